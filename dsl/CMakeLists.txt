@@ -1,0 +1,2 @@
+octile_dialect(alg/Alg alg)
+octile_mlir_library(octile_alg alg/Alg.cpp LINK MLIRArithDialect MLIRMathDialect)

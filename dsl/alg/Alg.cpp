@@ -1,0 +1,106 @@
+#include "dsl/alg/Alg.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+#include "dsl/alg/AlgDialect.cpp.inc"
+#include "dsl/alg/AlgEnums.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dsl/alg/AlgTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "dsl/alg/AlgOps.cpp.inc"
+
+namespace octile::alg {
+
+void AlgDialect::initialize() {
+  addTypes<TensorType>();
+  addOperations<
+#define GET_OP_LIST
+#include "dsl/alg/AlgOps.cpp.inc"
+      >();
+}
+
+unsigned bitWidth(Format format) {
+  switch (format) {
+  case Format::E4M3:
+  case Format::E5M2:
+  case Format::E8M0:
+    return 8;
+  case Format::E5M6:
+    return 12;
+  case Format::BF16:
+  case Format::F16:
+    return 16;
+  case Format::F32:
+  case Format::I32:
+    return 32;
+  }
+  llvm_unreachable("unknown format");
+}
+
+static Type elementType(TensorType tensor) {
+  Builder builder(tensor.getContext());
+  return tensor.getFormat() == Format::I32 ? Type(builder.getI32Type()) : builder.getF32Type();
+}
+
+static LogicalResult verifyAccess(Operation *op, TensorType tensor, ValueRange subscripts,
+                                  Type element) {
+  if (subscripts.size() != tensor.getRank())
+    return op->emitOpError() << "has " << subscripts.size() << " subscripts for a tensor of rank "
+                             << tensor.getRank();
+  if (element != elementType(tensor))
+    return op->emitOpError() << "must move a value of type " << elementType(tensor);
+  return success();
+}
+
+LogicalResult TensorOp::verify() {
+  if (getShape().size() != getRank())
+    return emitOpError("needs one extent for each axis");
+  if (getMajor() >= std::max(getRank(), 1U))
+    return emitOpError("has no axis ") << getMajor();
+  if (getMultiple() != 1 && getFormat() != Format::I32)
+    return emitOpError("can promise a multiple only of i32 elements");
+  return success();
+}
+
+LogicalResult DirectiveOp::verify() {
+  if (getWords().size() != getNumbers().size())
+    return emitOpError("needs as many words as numbers");
+  return success();
+}
+
+void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts) {
+  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts);
+}
+
+LogicalResult LoadOp::verify() {
+  return verifyAccess(*this, getTensor().getType(), getSubscripts(), getType());
+}
+
+LogicalResult StoreOp::verify() {
+  if (TensorOp tensor = declarationOf(getTensor()); tensor && tensor.getAccess() == Access::Input)
+    return emitOpError("writes an input");
+  return verifyAccess(*this, getTensor().getType(), getSubscripts(), getValue().getType());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (!llvm::all_of(getOver(), [](Value index) { return index.getDefiningOp<IndexOp>(); }))
+    return emitOpError("must reduce over results of alg.index");
+  return success();
+}
+
+LogicalResult ContractOp::verify() {
+  if (!getOver().getDefiningOp<IndexOp>())
+    return emitOpError("must sum over a result of alg.index");
+  for (Value operand : {getLhs(), getRhs()}) {
+    auto load = operand.getDefiningOp<LoadOp>();
+    if (!load || !isFp8(load.getTensor().getType().getFormat()))
+      return emitOpError("needs loads of FP8 tensors as its operands");
+  }
+  return success();
+}
+
+} // namespace octile::alg

@@ -1,0 +1,30 @@
+// The alg dialect: what a kernel computes.
+
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "dsl/alg/AlgDialect.h.inc"
+#include "dsl/alg/AlgEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dsl/alg/AlgTypes.h.inc"
+#define GET_OP_CLASSES
+#include "dsl/alg/AlgOps.h.inc"
+
+namespace octile::alg {
+
+/// The op that declares a value of tensor type.
+inline TensorOp declarationOf(mlir::Value tensor) { return tensor.getDefiningOp<TensorOp>(); }
+
+/// The bits that one element takes in memory.
+unsigned bitWidth(Format format);
+
+/// Whether the tensor cores can multiply elements of this format.
+inline bool isFp8(Format format) { return format == Format::E4M3 || format == Format::E5M2; }
+
+} // namespace octile::alg
