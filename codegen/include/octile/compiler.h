@@ -1,0 +1,147 @@
+// The C API of Octile's compiler (liboctile.so). docs/compiler-api.md is its manual.
+//
+// Different compilations may be used on different threads at once; one compilation, on one thread
+// at a time. No function prints, exits or aborts: a failure gives false or NULL, and
+// octile_compilation_diagnostics() says why. Text is UTF-8. Strings that are passed in are copied,
+// and strings that come back end in a zero byte and belong to their compilation.
+
+#pragma once
+
+#include "octile/runtime.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// The release and a digest of the compiler's sources, such as "0.1.0+3f9c2a71d04b8e65". It changes
+/// whenever generated code can, so it belongs in a cache key.
+const char *octile_compiler_version(void);
+
+//===----------------------------------------------------------------------===//
+// Options. A value out of range is reported by the compilation that is given it.
+//===----------------------------------------------------------------------===//
+
+typedef struct octile_options octile_options;
+
+octile_options *octile_options_create(void);
+void octile_options_destroy(octile_options *options);
+
+/// The kernel to compile. A file with only one needs no name.
+void octile_options_set_kernel(octile_options *options, const char *name);
+/// Fixes a size at compile time.
+void octile_options_set_size(octile_options *options, const char *name, int64_t value);
+/// Gives the typical value of a run-time size, or the typical number of points that a `where`
+/// leaves of an index. Hints steer the default schedule only.
+void octile_options_set_hint(octile_options *options, const char *name, int64_t value);
+/// The SMs that the default schedule plans for: 132 unless set.
+void octile_options_set_sm_count(octile_options *options, int64_t count);
+/// The memory bandwidth that it plans for, in gigabytes a second: 3100 unless set.
+void octile_options_set_bandwidth(octile_options *options, int64_t gigabytes_per_second);
+/// Gives a row of the output the same bits however many rows there are. Off unless set.
+void octile_options_set_batch_invariant(octile_options *options, bool enable);
+/// Lets a launch start while the stream's previous kernel still runs. On unless set.
+void octile_options_set_dependent_launch(octile_options *options, bool enable);
+/// `schedule NAME { ... }` blocks that replace those of the spec.
+void octile_options_set_schedule(octile_options *options, const char *text);
+/// The assembler to run, or "" for none. Unless set, it is $OCTILE_PTXAS, or else the first ptxas
+/// in $PATH, $CUDA_HOME/bin and /usr/local/cuda/bin.
+void octile_options_set_ptxas(octile_options *options, const char *path);
+
+//===----------------------------------------------------------------------===//
+// Compiling. Each step runs when its result is first asked for, and its result is kept.
+//===----------------------------------------------------------------------===//
+
+typedef struct octile_compilation octile_compilation;
+
+/// Starts on `length` bytes of a spec. Diagnostics call it `file_name`. `options` may be NULL, and
+/// may be destroyed afterwards. Never returns NULL: the spec's faults show in the calls below.
+octile_compilation *octile_compilation_create(const char *source, size_t length,
+                                              const char *file_name, const octile_options *options);
+void octile_compilation_destroy(octile_compilation *compilation);
+
+/// Every error, warning and note so far, ready to print; empty if there is none. Valid until the
+/// next call on the compilation.
+const char *octile_compilation_diagnostics(const octile_compilation *compilation);
+
+/// The names of the file's kernels, in order, ending in NULL. NULL if the file does not parse.
+const char *const *octile_compilation_kernels(octile_compilation *compilation);
+
+typedef enum octile_stage {
+  OCTILE_STAGE_ALG = 0,
+  OCTILE_STAGE_TILE = 1,
+  OCTILE_STAGE_PIPE = 2,
+  OCTILE_STAGE_SM90 = 3,
+  OCTILE_STAGE_LLVM = 4,
+  OCTILE_STAGE_PTX = 5,
+  /// The one stage that is not text, and the one that needs ptxas.
+  OCTILE_STAGE_CUBIN = 6,
+} octile_stage;
+
+/// The kernel at one stage, or NULL. Stores its length in bytes unless `size` is NULL.
+const char *octile_compilation_emit(octile_compilation *compilation, octile_stage stage,
+                                    size_t *size);
+
+/// The JSON manifest that the runtime loads beside the PTX or the cubin, or NULL.
+const char *octile_compilation_manifest(octile_compilation *compilation);
+
+/// A manifest with the kernel's sizes and tensors but no variants, or NULL. It needs no schedule, so
+/// it is quick; its alignments are all 1.
+const char *octile_compilation_signature(octile_compilation *compilation);
+
+/// The complete schedule in source syntax, with its costs as comments, or NULL.
+const char *octile_compilation_explain(octile_compilation *compilation);
+
+/// At most `limit` schedules that are worth timing, the likeliest first, ending in NULL; or NULL.
+/// Each suits octile_options_set_schedule().
+const char *const *octile_compilation_candidates(octile_compilation *compilation, size_t limit);
+
+/// The path of the ptxas that would make the cubin, or NULL if there is none. The driver can
+/// assemble the PTX instead.
+const char *octile_compilation_ptxas(octile_compilation *compilation);
+
+typedef enum octile_statistic {
+  /// The most registers that a thread of any function starts with.
+  OCTILE_STATISTIC_REGISTERS = 0,
+  /// The bytes of spill stores, over all functions.
+  OCTILE_STATISTIC_SPILL_BYTES = 1,
+  /// The number of C75xx notes, by which ptxas says that it serialised WGMMAs or the like.
+  OCTILE_STATISTIC_PERFORMANCE_NOTES = 2,
+} octile_statistic;
+
+/// A figure from ptxas's report, or -1 if no cubin can be made. Spills and notes are also warnings.
+int64_t octile_compilation_statistic(octile_compilation *compilation, octile_statistic statistic);
+
+//===----------------------------------------------------------------------===//
+// Running on the CPU. `tensors` are in host memory, in the order of the manifest.
+//===----------------------------------------------------------------------===//
+
+/// Told the share of the work that is done, from 0 to 1. Returning false abandons the work.
+typedef bool (*octile_progress)(void *context, double done);
+
+/// Sets what later simulations and checks report their progress to. NULL turns it off.
+void octile_compilation_set_progress(octile_compilation *compilation, octile_progress progress,
+                                     void *context);
+
+/// Fills the inputs, and outputs that are added into, with seeded random data that suits the kernel.
+bool octile_compilation_fill(octile_compilation *compilation, const octile_tensor *tensors,
+                             size_t count, uint64_t seed);
+
+/// Runs the lowered kernel in the simulator. `seed` picks the interleaving of its warps, and
+/// `sm_count` is the size of the simulated device, or 0 for that of the options. Races, deadlocks and
+/// stray accesses are errors.
+bool octile_compilation_simulate(octile_compilation *compilation, const octile_tensor *tensors,
+                                 size_t count, uint64_t seed, int64_t sm_count);
+
+/// Compares the outputs in `after` with the FP64 reference, element by element. `before` holds the
+/// same tensors as they were ahead of the run. Returns a line on the error of each output, or NULL
+/// if an element is out of bounds. The text is valid until the next check.
+const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
+                                     const octile_tensor *after, size_t count);
+
+#ifdef __cplusplus
+}
+#endif
