@@ -1,0 +1,166 @@
+// A checked kernel: a graph of expressions in which every fn and temporary has been expanded, and
+// equal expressions are one node. The alg builder and the reference evaluator both start here.
+
+#pragma once
+
+#include "dsl/Formats.h"
+#include "dsl/Location.h"
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace octile::dsl {
+
+enum class Type : uint8_t { Integer, Number, Truth };
+
+enum class Op : uint8_t {
+  Constant,
+  Size,
+  /// Its operand is its extent.
+  Index,
+  /// An element of an input. The operands are the subscripts.
+  Load,
+  /// An element of an output, read back. The operands are the subscripts, then the value stored.
+  Stored,
+  /// Reductions of their operand, with the meaning of alg.reduce.
+  Sum,
+  Max,
+  ToNumber,
+  Select,
+  Add,
+  Sub,
+  Mul,
+  /// Of integers, rounds down.
+  Div,
+  CeilDiv,
+  Less,
+  LessEqual,
+  Greater,
+  GreaterEqual,
+  Equal,
+  NotEqual,
+  And,
+  Or,
+  Negate,
+  Abs,
+  Exp,
+  Exp2,
+  Log2,
+  Ceil,
+  Floor,
+  Sqrt,
+  Rsqrt,
+  Tanh,
+  Erf
+};
+
+constexpr bool isComparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
+constexpr bool isReduction(Op op) { return op == Op::Sum || op == Op::Max; }
+
+struct Node;
+using Nodes = std::vector<const Node *>;
+
+struct Node {
+  Op op = Op::Constant;
+  Type type = Type::Integer;
+  Nodes operands = {};
+  /// A constant's value, which its type holds exactly.
+  double value = 0;
+  /// A size's place in Kernel::sizes, or a tensor's in Kernel::tensors.
+  unsigned symbol = 0;
+  /// An index's name.
+  std::string name = {};
+  /// A reduction's indices, keys and conditions.
+  Nodes over = {}, within = {}, conditions = {};
+
+  /// Where the expression was first written.
+  Location location = {};
+  /// Its place in Kernel::nodes, which is after that of every node that it uses.
+  unsigned id = 0;
+  /// The longest chain of operands below it.
+  unsigned depth = 0;
+  /// The indices that its value depends on, by id.
+  Nodes indices = {};
+  /// Whether its value depends on what a tensor holds.
+  bool readsMemory = false;
+
+  bool dependsOn(const Node *index) const { return std::ranges::count(indices, index) != 0; }
+  const Node *extent() const { return operands.front(); }
+  /// Of a Load or a Stored.
+  std::span<const Node *const> subscripts() const {
+    return std::span(operands).first(operands.size() - (op == Op::Stored ? 1 : 0));
+  }
+};
+
+struct Size {
+  std::string name;
+  Location location;
+};
+
+/// Numbered as alg::Access and runtime::Access are.
+enum class Access : uint8_t { Input, Output, Accumulate };
+
+struct Tensor {
+  std::string name;
+  Location location;
+  Format format = Format::F32;
+  Access access = Access::Input;
+  Nodes shape = {};
+  unsigned major = 0;
+  int64_t multiple = 1;
+};
+
+/// The definition of an output, with the meaning of alg.store.
+struct Store {
+  Location location;
+  unsigned tensor = 0;
+  Nodes subscripts;
+  const Node *value = nullptr;
+  Nodes conditions;
+};
+
+/// One line of a schedule. In an item, a missing word is empty and a missing number is -1.
+struct Directive {
+  std::string name;
+  Location location;
+  std::vector<std::string> words = {};
+  std::vector<int64_t> numbers = {};
+};
+
+struct Schedule {
+  Location location;
+  /// Null if it always applies.
+  const Node *when = nullptr;
+  std::vector<Directive> directives = {};
+};
+
+struct Kernel {
+  std::string name;
+  /// The name of the spec's file, for diagnostics.
+  std::string file;
+  Location location;
+  /// In the order in which the shapes first name them.
+  std::vector<Size> sizes;
+  /// Inputs, then outputs.
+  std::vector<Tensor> tensors;
+  std::vector<Store> stores;
+  std::vector<Schedule> schedules;
+  std::vector<std::unique_ptr<Node>> nodes;
+};
+
+/// Applies an integer operator or a comparison as the GPU does, wrapping to 32 bits. A division by
+/// zero gives zero.
+int64_t applyInteger(Op op, int64_t lhs, int64_t rhs);
+
+/// The value of an integer expression of sizes alone, given them in the order of Kernel::sizes.
+int64_t valueOf(const Node *node, std::span<const int64_t> sizes);
+
+std::vector<int64_t> shapeOf(const Tensor &tensor, std::span<const int64_t> sizes);
+
+/// An integer expression in source syntax.
+std::string spell(const Node *node, const Kernel &kernel);
+
+} // namespace octile::dsl
