@@ -1,0 +1,41 @@
+// How the runtime fails: with an exception inside, and a status and a message at the C boundary.
+
+#pragma once
+
+#include "octile/runtime.h"
+
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+namespace octile::runtime {
+
+class Error : public std::runtime_error {
+public:
+  Error(octile_status status, const std::string &message)
+      : std::runtime_error(message), status(status) {}
+
+  octile_status status;
+};
+
+/// Joins strings and numbers.
+template <typename... Parts>
+std::string concat(const Parts &...parts) {
+  std::string text;
+  auto append = [&]<typename Part>(const Part &part) {
+    if constexpr (std::is_arithmetic_v<Part>)
+      text += std::to_string(part);
+    else
+      text += part;
+  };
+  (append(parts), ...);
+  return text;
+}
+
+/// Throws an Error. Out of line, so that a check costs its caller one branch.
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(octile_status status, const Parts &...parts) {
+  throw Error(status, concat(parts...));
+}
+
+} // namespace octile::runtime
