@@ -1,0 +1,44 @@
+// The facts about Hopper (sm_90a) that the lowering depends on.
+
+#pragma once
+
+#include <cstdint>
+
+namespace octile::hopper {
+
+constexpr int64_t kLanes = 32;
+constexpr int64_t kGroupWarps = 4;
+constexpr int64_t kGroupThreads = kGroupWarps * kLanes;
+constexpr int64_t kMaxCluster = 8;
+
+constexpr int64_t kRegistersPerSm = 65536;
+constexpr int64_t kMaxRegisters = 255;
+
+constexpr int64_t kSharedPerSm = 228L * 1024;
+/// What the driver keeps for itself out of the above, for each CTA.
+constexpr int64_t kSharedReserved = 1024;
+constexpr int64_t sharedLimit(int64_t occupancy) {
+  return kSharedPerSm / occupancy - kSharedReserved;
+}
+constexpr int64_t kBarrierBytes = 8;
+
+/// One WGMMA multiplies kMmaRows rows by a multiple of kMmaColumnStep columns over kMmaDepth.
+constexpr int64_t kMmaRows = 64;
+constexpr int64_t kWarpRows = kMmaRows / kGroupWarps;
+constexpr int64_t kMmaColumnStep = 8;
+constexpr int64_t kMmaMaxColumns = 256;
+constexpr int64_t kMmaDepth = 32;
+
+/// The summed elements in one stage: a row of FP8 as wide as the widest swizzle.
+constexpr int64_t kStep = 128;
+/// A swizzle pattern repeats after eight rows, and a swizzled buffer starts where a pattern does.
+constexpr int64_t kSwizzleRows = 8;
+constexpr int64_t kSwizzleAlignment = kSwizzleRows * kStep;
+
+constexpr int64_t kTmaMaxBox = 256;
+constexpr int64_t kTmaMaxRank = 5;
+/// The widest access of a thread, and the unit of TMA's pitches and box rows.
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kTmaSharedAlignment = 128;
+
+} // namespace octile::hopper

@@ -1,0 +1,58 @@
+#include "lowering/pipe/Pipe.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+#include "lowering/pipe/PipeDialect.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "lowering/pipe/PipeTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "lowering/pipe/PipeOps.cpp.inc"
+
+namespace octile::pipe {
+
+void PipeDialect::initialize() {
+  addTypes<RingType, StageType>();
+  addOperations<
+#define GET_OP_LIST
+#include "lowering/pipe/PipeOps.cpp.inc"
+      >();
+}
+
+LogicalResult RingOp::verify() {
+  if (getStages() == 0 || getNames().size() != getBuffers().size())
+    return emitOpError("needs at least one stage, and a name for each buffer");
+  return success();
+}
+
+static LogicalResult verifyBuffers(Operation *op, Value ring, ValueRange buffers) {
+  auto declaration = ring.getDefiningOp<RingOp>();
+  if (!declaration || !llvm::equal(declaration.getBufferTypes(), buffers.getTypes()))
+    return op->emitOpError("must have the buffers that its ring declares");
+  if (!op->getParentOfType<RoleOp>())
+    return op->emitOpError("must be inside a role");
+  return success();
+}
+
+LogicalResult ProduceOp::verify() {
+  if (getBody()->getNumArguments() == 0)
+    return emitOpError("must take the stage's barrier");
+  return verifyBuffers(*this, getRing(), getBuffers());
+}
+
+LogicalResult ConsumeOp::verify() {
+  Block *block = (*this)->getBlock();
+  if (!getStage().hasOneUse() || getStage().user_begin()->getBlock() != block)
+    return emitOpError("must be released exactly once, in the same block");
+  Operation *release = *getStage().user_begin();
+  for (Value buffer : getBuffers())
+    for (Operation *user : buffer.getUsers())
+      if (release->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
+        return user->emitOpError("uses a buffer after its stage was released");
+  return verifyBuffers(*this, getRing(), getBuffers());
+}
+
+} // namespace octile::pipe

@@ -1,0 +1,32 @@
+// The tile dialect: what one CTA does, as a sequential program over tiles.
+
+#pragma once
+
+#include "dsl/alg/Alg.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include "lowering/tile/TileDialect.h.inc"
+#include "lowering/tile/TileEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "lowering/tile/TileTypes.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "lowering/tile/TileAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "lowering/tile/TileOps.h.inc"
+
+namespace octile::tile {
+
+constexpr unsigned kRows = 0;
+constexpr unsigned kColumns = 1;
+
+/// The bytes of an operand's or a scale's buffer.
+int64_t sharedBytes(mlir::Type buffer);
+
+/// Whether an op brings a step into shared memory.
+inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp>(op); }
+
+/// The loop over the steps of the sum that lies inside `root`, or null if it has no matmul.
+mlir::scf::ForOp findSumLoop(mlir::Operation *root);
+
+} // namespace octile::tile
