@@ -2,21 +2,14 @@
 
 #pragma once
 
-#include "octile/runtime.h"
+#include "octile/error.hpp"
 
-#include <stdexcept>
 #include <string>
 #include <type_traits>
 
 namespace octile::runtime {
 
-class Error : public std::runtime_error {
-public:
-  Error(octile_status status, const std::string &message)
-      : std::runtime_error(message), status(status) {}
-
-  octile_status status;
-};
+using octile::Error;
 
 /// Joins strings and numbers.
 template <typename... Parts>

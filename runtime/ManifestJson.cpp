@@ -8,7 +8,6 @@
 namespace octile::runtime {
 namespace {
 
-constexpr std::string_view kFileFormat = "octile-kernel";
 constexpr std::array<std::string_view, 4> kAccessNames = {"input", "output", "accumulate",
                                                           "workspace"};
 /// In the order of Parameter's alternatives.
@@ -24,14 +23,10 @@ public:
   explicit Writer(const Manifest &manifest) : manifest(manifest) {}
 
   Json write() const {
-    return {{"format", kFileFormat},
-            {"version", kManifestVersion},
-            {"kernel", manifest.kernel},
-            {"target", manifest.target},
-            {"compiler", manifest.compiler},
-            {"sizes", write(manifest.sizes)},
-            {"tensors", write(manifest.tensors)},
-            {"variants", write(manifest.variants)}};
+    return {{"format", kManifestFormat},          {"version", kManifestVersion},
+            {"kernel", manifest.kernel},          {"target", manifest.target},
+            {"compiler", manifest.compiler},      {"sizes", write(manifest.sizes)},
+            {"tensors", write(manifest.tensors)}, {"variants", write(manifest.variants)}};
   }
 
 private:
@@ -111,7 +106,7 @@ private:
 class Reader {
 public:
   Manifest read(const Field &root) {
-    root.expectFormat(kFileFormat, kManifestVersion);
+    root.expectFormat(kManifestFormat, kManifestVersion);
     Manifest manifest;
     manifest.kernel = root["kernel"].string();
     manifest.target = root["target"].string();

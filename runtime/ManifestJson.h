@@ -8,6 +8,9 @@
 
 namespace octile::runtime {
 
+/// The `format` field, which tells a manifest from other JSON.
+constexpr std::string_view kManifestFormat = "octile-kernel";
+
 std::string printManifest(const Manifest &manifest);
 
 /// Throws an Error unless the text is a manifest that passes verifyManifest, of a version that this

@@ -1,0 +1,142 @@
+// The C API: checks pointers, reads structs of any release's size, and turns exceptions into
+// statuses.
+
+#include "runtime/Kernel.h"
+
+#include <algorithm>
+#include <cstring>
+
+using namespace octile::runtime;
+
+struct octile_kernel : Kernel {
+  using Kernel::Kernel;
+};
+
+static thread_local std::string lastError;
+
+template <typename Body>
+static octile_status guard(const Body &body) noexcept {
+  try {
+    body();
+    return OCTILE_OK;
+  } catch (const Error &error) {
+    lastError = error.what();
+    return error.status;
+  } catch (const std::exception &error) {
+    lastError = concat("internal error in Octile's runtime: ", error.what());
+    return OCTILE_INTERNAL_ERROR;
+  }
+}
+
+template <typename Pointee>
+static Pointee *required(Pointee *pointer, const char *name) {
+  if (!pointer)
+    fail(OCTILE_INVALID_ARGUMENT, "'", name, "' is NULL");
+  return pointer;
+}
+
+template <typename Element>
+static std::span<Element> spanOf(Element *tensors, size_t count) {
+  return {count > 0 ? required(tensors, "tensors") : tensors, count};
+}
+
+static octile_launch_options readOptions(const octile_launch_options *given) {
+  octile_launch_options options = OCTILE_LAUNCH_OPTIONS_INIT;
+  if (!given)
+    return options;
+  // Fields that a later release adds are zero unless they ask for something.
+  const auto *bytes = reinterpret_cast<const char *>(given);
+  if (given->struct_size < sizeof(options))
+    fail(OCTILE_INVALID_ARGUMENT, "options.struct_size is ", given->struct_size,
+         "; start from OCTILE_LAUNCH_OPTIONS_INIT");
+  if ((given->flags & ~OCTILE_NO_DEPENDENT_LAUNCH) != 0 ||
+      std::any_of(bytes + sizeof(options), bytes + given->struct_size, std::identity()))
+    fail(OCTILE_INVALID_ARGUMENT, "the options need a later release of Octile's runtime");
+  if (given->max_sms < 0)
+    fail(OCTILE_INVALID_ARGUMENT, "options.max_sms is ", given->max_sms, "; expected 0 or more");
+  return *given;
+}
+
+static int resolveDevice(int32_t device) { return device == -1 ? currentDevice() : device; }
+
+const char *octile_last_error(void) { return lastError.c_str(); }
+
+octile_status octile_kernel_create(const char *manifest, const char *ptx, const void *cubin,
+                                   size_t cubin_bytes, octile_kernel **kernel) {
+  return guard([&] {
+    *required(kernel, "kernel") = nullptr;
+    *kernel = new octile_kernel(
+        {required(manifest, "manifest"), ptx ? ptx : "",
+         cubin ? std::string(static_cast<const char *>(cubin), cubin_bytes) : std::string()});
+  });
+}
+
+octile_status octile_kernel_load(const char *path, octile_kernel **kernel) {
+  return guard([&] {
+    *required(kernel, "kernel") = nullptr;
+    *kernel = new octile_kernel(loadArtifact(required(path, "path")));
+  });
+}
+
+octile_status octile_kernel_save(const octile_kernel *kernel, const char *path) {
+  return guard([&] { saveArtifact(required(kernel, "kernel")->artifact, required(path, "path")); });
+}
+
+void octile_kernel_destroy(octile_kernel *kernel) { delete kernel; }
+
+const char *octile_kernel_manifest(const octile_kernel *kernel) {
+  return kernel ? kernel->artifact.manifest.c_str() : nullptr;
+}
+
+octile_status octile_kernel_describe(const octile_kernel *kernel, octile_tensor *tensors,
+                                     size_t count, const octile_launch_options *options) {
+  return guard([&] {
+    const Manifest &manifest = required(kernel, "kernel")->manifest;
+    Sizes sizes(manifest, spanOf(tensors, count), readOptions(options).sizes);
+    for (size_t i = 0; i < count; ++i) {
+      if (tensors[i].rank != kUnknown)
+        continue;
+      // A tensor is transposed for the sake of a matmul, whose TMA loads need this pitch.
+      const Tensor &tensor = manifest.tensors[i];
+      bool transposed = tensor.major + 1 < std::ssize(tensor.shape);
+      void *data = tensors[i].data;
+      tensors[i] = sizes.describe(tensor, transposed ? kTmaAlignment : 1);
+      tensors[i].data = data;
+    }
+  });
+}
+
+octile_status octile_kernel_workspace(const octile_kernel *kernel, const octile_tensor *tensors,
+                                      size_t count, const octile_launch_options *options,
+                                      size_t *bytes) {
+  return guard([&] {
+    Plan plan(required(kernel, "kernel")->manifest, spanOf(tensors, count),
+              readOptions(options).sizes);
+    *required(bytes, "bytes") = plan.workspaceBytes();
+  });
+}
+
+octile_status octile_kernel_launch(const octile_kernel *kernel, const octile_tensor *tensors,
+                                   size_t count, const octile_launch_options *options) {
+  return guard(
+      [&] { required(kernel, "kernel")->launch(spanOf(tensors, count), readOptions(options)); });
+}
+
+octile_status octile_kernel_prepare(const octile_kernel *kernel, int32_t device) {
+  return guard([&] { required(kernel, "kernel")->prepare(resolveDevice(device)); });
+}
+
+size_t octile_tensor_bytes(const octile_tensor *tensor) {
+  bool valid = tensor && tensor->rank >= 0 && tensor->rank <= OCTILE_MAX_RANK &&
+               static_cast<size_t>(tensor->format) < kFormatNames.size();
+  return valid ? storageBytes(*tensor) : 0;
+}
+
+octile_status octile_device_query(int32_t device, octile_device_info *info) {
+  return guard([&] {
+    if (required(info, "info")->struct_size < sizeof(*info))
+      fail(OCTILE_INVALID_ARGUMENT, "info.struct_size is ", info->struct_size, "; expected ",
+           sizeof(*info));
+    *info = queryDevice(resolveDevice(device));
+  });
+}

@@ -1,0 +1,94 @@
+// Reads whole files, and writes them so that nobody sees half of one.
+
+#include "runtime/Files.h"
+
+#include "runtime/Error.h"
+
+#include <array>
+#include <cstdio>
+#include <list>
+#include <memory>
+#include <random>
+
+#include <unistd.h>
+
+namespace octile::runtime {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+struct Closer {
+  void operator()(FILE *file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<FILE, Closer>;
+
+[[noreturn]] void failOn(const char *action, const fs::path &path) {
+  std::string reason = std::generic_category().message(errno);
+  fail(OCTILE_BAD_FILE, "cannot ", action, " '", path.string(), "': ", reason);
+}
+
+/// A file's next contents, which are removed unless they are committed.
+class StagedFile {
+public:
+  explicit StagedFile(const fs::path &path) : path(path) {}
+  StagedFile(const StagedFile &) = delete;
+  StagedFile &operator=(const StagedFile &) = delete;
+  ~StagedFile() {
+    if (!temporary.empty())
+      std::remove(temporary.c_str());
+  }
+
+  void write(std::string_view bytes) {
+    // A rename would replace a device or a pipe, or a link and not what it points to.
+    std::error_code error;
+    bool exists = fs::exists(path, error);
+    if (!exists || fs::is_regular_file(path, error)) {
+      target = exists ? fs::canonical(path, error) : path;
+      temporary = target.parent_path() / concat(".octile-", getpid(), "-", std::random_device()());
+    }
+    File file(temporary.empty() ? std::fopen(path.c_str(), "we")
+                                : std::fopen(temporary.c_str(), "wxe"));
+    if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+        std::fflush(file.get()) != 0 || (!temporary.empty() && fsync(fileno(file.get())) != 0))
+      failOn("write", path);
+  }
+
+  void commit() {
+    if (!temporary.empty() && std::rename(temporary.c_str(), target.c_str()) != 0)
+      failOn("write", path);
+    temporary.clear();
+  }
+
+private:
+  fs::path path, target, temporary;
+};
+
+} // namespace
+
+std::string readFile(const fs::path &path, size_t limit) {
+  File file(std::fopen(path.c_str(), "re"));
+  if (!file)
+    failOn("read", path);
+  std::string bytes;
+  std::array<char, 1 << 16> block;
+  while (!std::feof(file.get())) {
+    size_t count = std::fread(block.data(), 1, block.size(), file.get());
+    if (std::ferror(file.get()))
+      failOn("read", path);
+    if (count > limit - bytes.size())
+      fail(OCTILE_BAD_FILE, "cannot read '", path.string(), "': it has over ", limit, " bytes");
+    bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+void writeFiles(std::span<const FileContents> files) {
+  std::list<StagedFile> staged;
+  for (const FileContents &file : files)
+    staged.emplace_back(file.path).write(file.bytes);
+  for (StagedFile &file : staged)
+    file.commit();
+}
+
+} // namespace octile::runtime

@@ -1,0 +1,62 @@
+// Finds the GPU and the context of a call, and loads the kernel there the first time.
+
+#include "runtime/Kernel.h"
+
+#include "runtime/ManifestJson.h"
+
+namespace octile::runtime {
+
+/// The one GPU that holds all the tensors of a call.
+static int findDevice(const Plan &plan) {
+  cuda::driver(); // Having no driver is a better reason than having no GPU memory.
+  std::optional<int> found;
+  size_t first = 0;
+  for (size_t i = 0; i < plan.tensors().size(); ++i) {
+    if (isEmpty(plan.tensors()[i]))
+      continue;
+    auto name = [&](size_t index) {
+      const Tensor &tensor = plan.declaration(index);
+      return tensor.access == Access::Workspace ? "the workspace"
+                                                : concat("argument '", tensor.name, "'");
+    };
+    std::optional<int> device = deviceOf(plan.tensors()[i].data);
+    if (!device)
+      fail(OCTILE_INVALID_ARGUMENT, name(i), " is not in GPU memory");
+    if (found && device != found)
+      fail(OCTILE_INVALID_ARGUMENT, name(i), " is on GPU ", *device, "; expected GPU ", *found,
+           ", which holds ", name(first));
+    if (!found) {
+      found = device;
+      first = i;
+    }
+  }
+  return found ? *found : currentDevice();
+}
+
+Kernel::Kernel(Artifact compiled)
+    : artifact(std::move(compiled)), manifest(parseManifest(artifact.manifest)) {
+  if (artifact.ptx.empty() && artifact.cubin.empty())
+    fail(OCTILE_BAD_FILE, "kernel '", manifest.kernel, "' has no code; expected PTX or a cubin");
+}
+
+const Module &Kernel::moduleIn(const DeviceScope &scope, int device) const {
+  unsigned long long context = scope.contextId();
+  std::scoped_lock lock(mutex);
+  for (const Module &module : modules)
+    if (module.isIn(context))
+      return module;
+  return modules.emplace_back(artifact, manifest, device, context);
+}
+
+void Kernel::prepare(int device) const { moduleIn(DeviceScope(device), device); }
+
+void Kernel::launch(std::span<const octile_tensor> arguments,
+                    const octile_launch_options &options) const {
+  Plan plan(manifest, arguments, options.sizes);
+  plan.bindWorkspace(options.workspace, options.workspace_bytes);
+  int device = options.device >= 0 ? options.device : findDevice(plan);
+  DeviceScope scope(device);
+  moduleIn(scope, device).launch(plan, options);
+}
+
+} // namespace octile::runtime

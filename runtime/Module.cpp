@@ -1,0 +1,197 @@
+// Loads a kernel's code into one context, and launches its functions.
+
+#include "runtime/Module.h"
+
+#include "runtime/MapCache.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace octile::runtime {
+
+using cuda::check;
+using cuda::driver;
+
+namespace {
+
+constexpr int kPortableCluster = 8;
+
+/// A launch's shape, with the attributes that it points to.
+class Config {
+public:
+  Config(const Launch &launch, int64_t clusters) {
+    config.grid = {static_cast<unsigned>(clusters * launch.cluster), 1, 1};
+    config.block = {static_cast<unsigned>(launch.threads), 1, 1};
+    config.sharedBytes = launch.sharedBytes;
+    config.attributes = attributes.data();
+    if (launch.cluster > 1)
+      add({cuda::LaunchAttributeId::ClusterShape, {static_cast<uint32_t>(launch.cluster), 1, 1}});
+  }
+  Config(const Config &) = delete;
+  Config &operator=(const Config &) = delete;
+
+  void add(const cuda::LaunchAttribute &attribute) {
+    attributes[config.attributeCount++] = attribute;
+  }
+
+  cuda::LaunchConfig config{};
+
+private:
+  std::array<cuda::LaunchAttribute, 2> attributes{};
+};
+
+} // namespace
+
+/// A driver older than the ptxas that made the cubin refuses it, but may still assemble the PTX.
+static cuda::Module loadCode(const Artifact &artifact, const std::string &kernel) {
+  std::string reasons;
+  for (auto [kind, code] : {std::pair("cubin", &artifact.cubin), std::pair("PTX", &artifact.ptx)}) {
+    if (code->empty())
+      continue;
+    std::array<char, 2048> log{};
+    std::array options = {cuda::JitOption::ErrorLog, cuda::JitOption::ErrorLogBytes};
+    std::array<void *, 2> values = {log.data(), cuda::pointerTo(log.size() - 1)};
+    cuda::Module module = nullptr;
+    cuda::Result result =
+        driver().loadModule(&module, code->c_str(), options.size(), options.data(), values.data());
+    if (result == cuda::kSuccess)
+      return module;
+    reasons += concat(reasons.empty() ? "" : "; ", "the driver refused its ", kind, ": ",
+                      cuda::describe(result), log[0] ? ": " : "", log.data());
+  }
+  fail(OCTILE_DRIVER_ERROR, "could not load kernel '", kernel, "': ", reasons);
+}
+
+Module::Module(const Artifact &artifact, const Manifest &manifest, int device,
+               unsigned long long contextId)
+    : device(device), contextId(contextId), smCount(queryDevice(device).sm_count) {
+  RelaxedCapture relaxed;
+  handle = loadCode(artifact, manifest.kernel);
+  try {
+    for (const Variant &variant : manifest.variants) {
+      functions.emplace_back();
+      for (const Launch &launch : variant.launches)
+        functions.back().push_back(prepare(launch));
+    }
+  } catch (...) {
+    driver().unloadModule(handle);
+    throw;
+  }
+}
+
+Module::~Module() {
+  try {
+    DeviceScope scope(device);
+    // Any other context is the caller's own, and may be gone. Its end frees all that is in it.
+    if (!isIn(scope.contextId()))
+      return;
+    RelaxedCapture relaxed;
+    driver().unloadModule(handle);
+    if (zeros)
+      driver().free(zeros);
+  } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the driver has shut down.
+  }
+}
+
+Module::Function Module::prepare(const Launch &launch) const {
+  Function function;
+  if (cuda::Result result =
+          driver().findFunction(&function.handle, handle, launch.function.c_str()))
+    fail(OCTILE_DRIVER_ERROR, "could not load function '", launch.function,
+         "': ", cuda::describe(result));
+  auto set = [&](cuda::FunctionAttribute attribute, int value) {
+    check(driver().setFunctionAttribute(function.handle, attribute, value), "configure a function");
+  };
+  set(cuda::FunctionAttribute::MaxDynamicSharedBytes, launch.sharedBytes);
+  if (launch.cluster > kPortableCluster)
+    set(cuda::FunctionAttribute::NonPortableCluster, 1);
+
+  int perSm = 0;
+  check(driver().residentBlocks(&perSm, function.handle, launch.threads, launch.sharedBytes),
+        "find a function's occupancy");
+  function.resident = smCount * std::min(perSm, launch.occupancy) / launch.cluster;
+
+  // A cluster lies within one group of SMs, so fewer may fit, and only the driver knows the groups.
+  // It is asked about a CTA with so much shared memory that no more than `occupancy` share an SM.
+  if (launch.cluster > 1 && function.resident > 0) {
+    int padded = launch.sharedBytes;
+    if (perSm > launch.occupancy)
+      padded = std::max(padded, deviceAttribute(device, cuda::DeviceAttribute::SharedBytesPerSm) /
+                                    (launch.occupancy + 1));
+    Config shape(launch, function.resident);
+    shape.config.sharedBytes = padded;
+    int clusters = 0;
+    set(cuda::FunctionAttribute::MaxDynamicSharedBytes, padded);
+    check(driver().residentClusters(&clusters, function.handle, &shape.config),
+          "find a function's occupancy");
+    set(cuda::FunctionAttribute::MaxDynamicSharedBytes, launch.sharedBytes);
+    function.resident = std::min(function.resident, clusters);
+  }
+  if (function.resident == 0)
+    fail(OCTILE_DRIVER_ERROR, "function '", launch.function, "' does not fit GPU ", device,
+         " with ", launch.threads, " threads, ", launch.sharedBytes,
+         " bytes of shared memory and clusters of ", launch.cluster);
+  return function;
+}
+
+/// The driver refuses an extent of zero, yet a sum over no elements must run and write zeros. A
+/// map of a single zero reads as an empty tensor does, and loses what is written to it.
+TensorMap Module::standIn(TensorMap empty, cuda::Stream stream) const {
+  constexpr size_t kBytes = 256;
+  std::scoped_lock lock(zerosMutex);
+  if (!zeros) {
+    RelaxedCapture relaxed;
+    check(driver().allocate(&zeros, kBytes), "allocate a stand-in for an empty tensor");
+  }
+  // On the caller's stream and at each use, since a graph that is being captured may never run.
+  check(driver().fillAsync(zeros, 0, kBytes, stream), "clear a stand-in for an empty tensor");
+  empty.address = zeros;
+  std::fill_n(empty.extents.begin(), empty.rank, 1);
+  std::fill_n(empty.strides.begin() + 1, empty.rank - 1, kTmaAlignment);
+  return empty;
+}
+
+void Module::launchOne(const Plan &plan, const Launch &launch, const Function &function,
+                       const octile_launch_options &options) const {
+  // The hardware spreads CTAs over idle SMs before it doubles up, so a cap allows one CTA per SM.
+  bool capped = options.max_sms > 0 && options.max_sms < smCount;
+  int resident =
+      capped ? std::min(function.resident, options.max_sms / launch.cluster) : function.resident;
+  int64_t clusters = plan.clusters(launch, resident, capped);
+  if (clusters == 0)
+    return;
+
+  auto *stream = static_cast<cuda::Stream>(options.stream);
+  std::array<cuda::EncodedMap, kMaxParameters> slots;
+  std::array<void *, kMaxParameters> pointers;
+  for (size_t i = 0; i < launch.parameters.size(); ++i) {
+    ParameterValue value = plan.evaluate(launch.parameters[i]);
+    if (const auto *map = std::get_if<TensorMap>(&value)) {
+      int tensor = std::get<TensorMapParameter>(launch.parameters[i]).tensor;
+      slots[i] = encodeMap(isEmpty(plan.tensors()[tensor]) ? standIn(*map, stream) : *map,
+                           plan.declaration(tensor).name);
+    } else if (const auto *wide = std::get_if<int64_t>(&value)) {
+      std::memcpy(&slots[i], wide, sizeof(*wide));
+    } else {
+      std::memcpy(&slots[i], &std::get<int32_t>(value), sizeof(int32_t));
+    }
+    pointers[i] = &slots[i];
+  }
+
+  Config shape(launch, clusters);
+  shape.config.stream = stream;
+  if (launch.dependent && !(options.flags & OCTILE_NO_DEPENDENT_LAUNCH))
+    shape.add({cuda::LaunchAttributeId::ProgrammaticSerialization, {1}});
+  if (cuda::Result result =
+          driver().launch(&shape.config, function.handle, pointers.data(), nullptr))
+    fail(OCTILE_DRIVER_ERROR, "could not launch '", launch.function, "' with ",
+         shape.config.grid[0], " CTAs of ", launch.threads, " threads: ", cuda::describe(result));
+}
+
+void Module::launch(const Plan &plan, const octile_launch_options &options) const {
+  const std::vector<Launch> &launches = plan.variant().launches;
+  for (size_t i = 0; i < launches.size(); ++i)
+    launchOne(plan, launches[i], functions[plan.variantIndex()][i], options);
+}
+
+} // namespace octile::runtime

@@ -1,0 +1,50 @@
+// A kernel's code as loaded into one context, and the launches of its functions.
+
+#pragma once
+
+#include "runtime/Artifact.h"
+#include "runtime/Device.h"
+#include "runtime/Plan.h"
+
+#include <mutex>
+
+namespace octile::runtime {
+
+/// Must be made and used with its context current.
+class Module {
+public:
+  Module(const Artifact &artifact, const Manifest &manifest, int device,
+         unsigned long long contextId);
+  ~Module();
+  Module(const Module &) = delete;
+  Module &operator=(const Module &) = delete;
+
+  bool isIn(unsigned long long context) const { return contextId == context; }
+
+  /// Queues each of the plan's launches that has work.
+  void launch(const Plan &plan, const octile_launch_options &options) const;
+
+private:
+  struct Function {
+    cuda::Function handle = nullptr;
+    /// The clusters that the device holds at once.
+    int resident = 0;
+  };
+
+  Function prepare(const Launch &launch) const;
+  void launchOne(const Plan &plan, const Launch &launch, const Function &function,
+                 const octile_launch_options &options) const;
+  TensorMap standIn(TensorMap empty, cuda::Stream stream) const;
+
+  int device;
+  unsigned long long contextId;
+  int smCount;
+  cuda::Module handle = nullptr;
+  /// By variant, then by launch.
+  std::vector<std::vector<Function>> functions;
+  /// What the maps of empty tensors point to, once one is needed.
+  mutable cuda::Address zeros = 0;
+  mutable std::mutex zerosMutex;
+};
+
+} // namespace octile::runtime
