@@ -24,7 +24,8 @@ constexpr float powerOfTwo(int exponent) {
 }
 
 /// A format with a sign, subnormals and a narrower exponent than FP32's.
-template <unsigned ExponentBits, unsigned MantissaBits, uint32_t LargestFinite> struct Minifloat {
+template <unsigned ExponentBits, unsigned MantissaBits, uint32_t LargestFinite>
+struct Minifloat {
   static constexpr int kBias = (1 << (ExponentBits - 1)) - 1;
   static constexpr uint32_t kSign = 1U << (ExponentBits + MantissaBits);
   static constexpr uint32_t kNaNBits = kSign - 1;

@@ -60,6 +60,25 @@ enum class Op : uint8_t {
 constexpr bool isComparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
 constexpr bool isReduction(Op op) { return op == Op::Sum || op == Op::Max; }
 
+/// Applies a comparison.
+template <typename T>
+constexpr bool compare(Op op, T lhs, T rhs) {
+  switch (op) {
+  case Op::Less:
+    return lhs < rhs;
+  case Op::LessEqual:
+    return lhs <= rhs;
+  case Op::Greater:
+    return lhs > rhs;
+  case Op::GreaterEqual:
+    return lhs >= rhs;
+  case Op::Equal:
+    return lhs == rhs;
+  default:
+    return lhs != rhs;
+  }
+}
+
 struct Node;
 using Nodes = std::vector<const Node *>;
 

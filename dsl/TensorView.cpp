@@ -8,13 +8,15 @@
 
 namespace octile::dsl {
 
-template <typename Word> static Word load(const std::byte *address) {
+template <typename Word>
+static Word load(const std::byte *address) {
   Word word;
   std::memcpy(&word, address, sizeof word);
   return word;
 }
 
-template <typename Word> static void store(std::byte *address, uint32_t bits) {
+template <typename Word>
+static void store(std::byte *address, uint32_t bits) {
   auto word = static_cast<Word>(bits);
   std::memcpy(address, &word, sizeof word);
 }

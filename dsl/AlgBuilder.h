@@ -1,0 +1,20 @@
+// Writes a checked kernel in the alg dialect.
+
+#pragma once
+
+#include "dsl/Kernel.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace octile::dsl {
+
+inline mlir::Location locate(llvm::StringRef file, Location location, mlir::MLIRContext &context) {
+  return mlir::FileLineColLoc::get(&context, file, location.line, location.column);
+}
+
+/// Adds one alg.kernel to `module` for each schedule of `kernel`, which `specialize` made from
+/// `fixed`. `hints` may be null.
+void appendAlgKernels(mlir::ModuleOp module, const Kernel &kernel,
+                      std::span<const std::optional<int64_t>> fixed, mlir::DictionaryAttr hints);
+
+} // namespace octile::dsl

@@ -1,0 +1,29 @@
+// How large a spec may be. Each limit is far above real use, and keeps a refusal quick and small.
+
+#pragma once
+
+#include <cstddef>
+
+namespace octile::dsl {
+
+constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+/// Brackets, calls and signs inside one another.
+constexpr unsigned kMaxNesting = 200;
+/// Operations in a chain, each using the last, once fns and temporaries are expanded.
+constexpr unsigned kMaxDepth = 1000;
+/// Distinct expressions in a file, once fns and temporaries are expanded.
+constexpr size_t kMaxNodes = 200'000;
+/// Steps of expansion and of proof in a file.
+constexpr size_t kMaxSteps = 5'000'000;
+/// A tensor map has no more axes than this.
+constexpr size_t kMaxRank = 5;
+/// Indices that one expression depends on.
+constexpr size_t kMaxIndices = 32;
+/// Parameters of one fn.
+constexpr size_t kMaxParameters = 64;
+/// Tensors of one kernel, and its sizes.
+constexpr size_t kMaxTensors = 256;
+/// Schedules of one kernel.
+constexpr size_t kMaxSchedules = 64;
+
+} // namespace octile::dsl

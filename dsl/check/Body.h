@@ -1,0 +1,14 @@
+// Checks the body of a kernel: its `where` lines and its definitions.
+
+#pragma once
+
+#include "dsl/check/Algebra.h"
+#include "dsl/check/Functions.h"
+
+namespace octile::dsl {
+
+/// Adds the stores to `kernel`, which has its sizes and tensors. Throws SpecError.
+void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
+               Kernel &kernel);
+
+} // namespace octile::dsl

@@ -1,0 +1,170 @@
+// Hash-consing and constant folding of nodes.
+
+#include "dsl/check/Graph.h"
+
+#include "dsl/Error.h"
+#include "dsl/Limits.h"
+
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/STLExtras.h"
+
+#include <bit>
+
+using llvm::Twine;
+
+namespace octile::dsl {
+
+Nodes unite(const Nodes &lhs, const Nodes &rhs) {
+  Nodes result;
+  std::ranges::set_union(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
+  return result;
+}
+
+Nodes subtract(const Nodes &lhs, const Nodes &rhs) {
+  Nodes result;
+  std::ranges::set_difference(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
+  return result;
+}
+
+Nodes indicesOf(std::span<const Node *const> nodes) {
+  Nodes result;
+  for (const Node *node : nodes)
+    result = unite(result, node->indices);
+  return result;
+}
+
+size_t Graph::Hash::operator()(const Node *node) const {
+  return llvm::hash_combine(node->op, std::bit_cast<uint64_t>(node->value), node->symbol,
+                            node->name, llvm::hash_combine_range(node->operands),
+                            llvm::hash_combine_range(node->over));
+}
+
+bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
+  auto fields = [](const Node *node) {
+    return std::tie(node->op, node->type, node->symbol, node->name, node->operands, node->over,
+                    node->within, node->conditions);
+  };
+  // By bits, since 0 and -0 are different constants.
+  return fields(lhs) == fields(rhs) &&
+         std::bit_cast<uint64_t>(lhs->value) == std::bit_cast<uint64_t>(rhs->value);
+}
+
+void Graph::spend(size_t steps) {
+  budget.steps += steps;
+  if (budget.steps > kMaxSteps)
+    throw SpecError(here, "checking this spec takes more than " + Twine(kMaxSteps) + " steps")
+        .note("look for fns or temporaries that double in size at each level");
+}
+
+const Node *Graph::fold(const Node &node) {
+  auto is = [&](size_t operand, double value) {
+    return node.operands[operand]->op == Op::Constant && node.operands[operand]->value == value;
+  };
+  bool isConstant = llvm::all_of(node.operands, [](auto *use) { return use->op == Op::Constant; });
+  switch (node.op) {
+  case Op::Constant:
+  case Op::Size:
+  case Op::Index:
+  case Op::Load:
+  case Op::Stored:
+    return nullptr;
+  case Op::ToNumber:
+    return isConstant ? constant(Type::Number, static_cast<float>(node.operands[0]->value))
+                      : nullptr;
+  case Op::Negate:
+    return isConstant ? constant(Type::Number, -node.operands[0]->value) : nullptr;
+  case Op::Select:
+    return node.operands[0]->op == Op::Constant ? node.operands[is(0, 1) ? 1 : 2] : nullptr;
+  case Op::And:
+  case Op::Or:
+    for (size_t side : {0, 1})
+      if (node.operands[side]->op == Op::Constant)
+        return node.operands[is(side, node.op == Op::And ? 1 : 0) ? 1 - side : side];
+    return nullptr;
+  default:
+    break;
+  }
+
+  // Arithmetic on numbers is left as the user wrote it.
+  if (node.operands[0]->type != Type::Integer)
+    return nullptr;
+  if (isConstant) {
+    int64_t result = applyInteger(node.op, static_cast<int64_t>(node.operands[0]->value),
+                                  static_cast<int64_t>(node.operands[1]->value));
+    return constant(node.type, static_cast<double>(result));
+  }
+  if (isComparison(node.op))
+    return nullptr;
+  double identity = node.op == Op::Add || node.op == Op::Sub ? 0 : 1;
+  if (is(1, identity))
+    return node.operands[0];
+  if (is(0, identity) && (node.op == Op::Add || node.op == Op::Mul))
+    return node.operands[1];
+  return nullptr;
+}
+
+const Node *Graph::make(Node node) {
+  spend(1 + node.conditions.size());
+  if (const Node *folded = fold(node))
+    return folded;
+  if (auto found = known.find(&node); found != known.end())
+    return *found;
+
+  node.id = kernel.nodes.size();
+  node.depth = 0;
+  node.readsMemory = node.op == Op::Load;
+  for (const Node *use : llvm::concat<const Node *>(node.operands, node.within, node.conditions)) {
+    node.depth = std::max(node.depth, use->depth + 1);
+    node.readsMemory |= use->readsMemory;
+  }
+  node.indices =
+      unite(subtract(unite(indicesOf(node.operands), indicesOf(node.conditions)), node.over),
+            indicesOf(node.within));
+
+  if (node.depth > kMaxDepth)
+    throw tooDeep(here);
+  if (node.indices.size() > kMaxIndices)
+    throw SpecError(here, "this depends on more than " + Twine(kMaxIndices) + " indices");
+  if (++budget.nodes > kMaxNodes)
+    throw SpecError(here, "the spec expands to more than " + Twine(kMaxNodes) + " expressions")
+        .note("look for fns or temporaries that double in size at each level");
+
+  Node *made = kernel.nodes.emplace_back(std::make_unique<Node>(std::move(node))).get();
+  if (made->op == Op::Index)
+    made->indices = {made};
+  known.insert(made);
+  return made;
+}
+
+const Node *Graph::constant(Type type, double value) {
+  return make({.op = Op::Constant, .type = type, .value = value, .location = here});
+}
+
+const Node *Graph::size(unsigned symbol) {
+  return make({.op = Op::Size, .symbol = symbol, .location = here});
+}
+
+const Node *Graph::index(std::string name, const Node *extent) {
+  return make({.op = Op::Index, .operands = {extent}, .name = std::move(name), .location = here});
+}
+
+const Node *Graph::apply(Op op, Nodes operands) {
+  Type type = operands.back()->type;
+  if (isComparison(op))
+    type = Type::Truth;
+  else if (op == Op::ToNumber)
+    type = Type::Number;
+  return make({.op = op, .type = type, .operands = std::move(operands), .location = here});
+}
+
+const Node *Graph::rebuild(const Node *node,
+                           llvm::function_ref<const Node *(const Node *)> replace) {
+  Node copy = *node;
+  for (const Node *&use :
+       llvm::concat<const Node *>(copy.over, copy.operands, copy.within, copy.conditions))
+    use = replace(use);
+  std::ranges::sort(copy.over, {}, &Node::id);
+  return make(std::move(copy));
+}
+
+} // namespace octile::dsl

@@ -1,0 +1,66 @@
+// Makes the nodes of a kernel, so that equal expressions are one node.
+
+#pragma once
+
+#include "dsl/Kernel.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+#include <unordered_set>
+
+namespace octile::dsl {
+
+/// The work done on one file, which dsl/Limits.h bounds.
+struct Budget {
+  size_t nodes = 0, steps = 0;
+};
+
+class Graph {
+public:
+  Graph(Kernel &kernel, Budget &budget) : kernel(kernel), budget(budget) {}
+
+  /// The node equal to `node`, after folding integer arithmetic. A new one takes its location.
+  const Node *make(Node node);
+
+  const Node *constant(Type type, double value);
+  const Node *integer(int64_t value) { return constant(Type::Integer, static_cast<double>(value)); }
+  const Node *size(unsigned symbol);
+  const Node *index(std::string name, const Node *extent);
+  /// An operator or a built-in function. Its type follows from the operands.
+  const Node *apply(Op op, Nodes operands);
+
+  /// `node` with `replace` applied to each node that it uses.
+  const Node *rebuild(const Node *node, llvm::function_ref<const Node *(const Node *)> replace);
+
+  /// Counts steps against the budget, and throws SpecError once it is spent.
+  void spend(size_t steps = 1);
+
+  std::string spell(const Node *node) const { return dsl::spell(node, kernel); }
+
+  /// The text being worked on, which new nodes and refusals point to.
+  Location here;
+
+private:
+  const Node *fold(const Node &node);
+
+  struct Hash {
+    size_t operator()(const Node *node) const;
+  };
+  struct Equal {
+    bool operator()(const Node *lhs, const Node *rhs) const;
+  };
+
+  Kernel &kernel;
+  Budget &budget;
+  std::unordered_set<const Node *, Hash, Equal> known;
+};
+
+// Sets of indices, as lists in the order of their ids.
+Nodes unite(const Nodes &lhs, const Nodes &rhs);
+Nodes subtract(const Nodes &lhs, const Nodes &rhs);
+inline bool includes(const Nodes &all, const Nodes &some) { return subtract(some, all).empty(); }
+inline bool overlap(const Nodes &lhs, const Nodes &rhs) { return subtract(lhs, rhs) != lhs; }
+/// The indices that any of `nodes` depends on.
+Nodes indicesOf(std::span<const Node *const> nodes);
+
+} // namespace octile::dsl

@@ -1,0 +1,189 @@
+// Looks up tensors, proves that subscripts fit, and expands the uses of definitions.
+
+#include "dsl/check/Scope.h"
+
+#include "dsl/Error.h"
+
+using llvm::StringRef;
+
+namespace octile::dsl {
+
+Scope::Scope(const syntax::Kernel &source, const Kernel &kernel, Algebra &algebra)
+    : source(source), kernel(kernel), algebra(algebra), graph(algebra.graph),
+      names(namesOf(kernel.tensors)) {
+  for (auto [position, tensor] : llvm::enumerate(kernel.tensors))
+    symbols[tensor.name] = {tensor.name, position, tensor.shape, {}};
+}
+
+Symbol *Scope::find(StringRef name) {
+  auto found = symbols.find(name);
+  return found == symbols.end() ? nullptr : &found->second;
+}
+
+Symbol &Scope::get(StringRef name, size_t rank, Location location) {
+  Symbol *symbol = find(name);
+  if (!symbol) {
+    for (const syntax::Definition &definition : source.definitions)
+      if (definition.target.name == name)
+        throw SpecError(location, quote(name) + " is used before it is defined")
+            .note("its definition is here", definition.target.location);
+    throw SpecError(location, "unknown tensor " + quote(name)).suggest(name, names, "tensors");
+  }
+  if (symbol->shape.size() != rank)
+    throw SpecError(location, quote(name) + " has " +
+                                  countOf(symbol->shape.size(), "axis", "axes") + ", but " +
+                                  countOf(rank, "subscript", "subscripts"))
+        .note("it is declared here", symbol->tensor ? kernel.tensors[*symbol->tensor].location
+                                                    : symbol->definitions.front().location);
+  return *symbol;
+}
+
+bool Scope::fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts) {
+  if (subscript->readsMemory || (subscript->op == Op::Index && subscript->extent() == length))
+    return true;
+  const Polynomial &position = algebra.expand(subscript);
+  return algebra.proves(position, facts) &&
+         algebra.proves(algebra.subtract(algebra.add(algebra.expand(length), -1), position), facts);
+}
+
+void Scope::checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax::Expr &access,
+                     const std::vector<Polynomial> &facts) {
+  for (auto [subscript, length, written] : llvm::zip(subscripts, symbol.shape, access.operands)) {
+    if (!length || fits(subscript, length, facts))
+      continue;
+    SpecError error(written.location, "subscript " + quote(graph.spell(subscript)) +
+                                          " may not fit this axis of " + quote(symbol.name) +
+                                          ", which has " + graph.spell(length) + " elements");
+    for (const Node *index : subscript->indices)
+      error.notes.push_back(
+          {quote(index->name) + " runs from 0 up to " + graph.spell(index->extent()), {}});
+    if (subscript->op == Op::Size)
+      throw std::move(error).note("letter case matters: " + quote(graph.spell(subscript)) +
+                                  " is a size, and an index starts in lower case");
+    if (length->op == Op::CeilDiv && subscript->indices.size() == 1 &&
+        subscript->indices[0]->extent() == length->operands[0])
+      throw std::move(error).note(
+          quote(subscript->indices[0]->name + "/" + graph.spell(length->operands[1])) + " fits");
+    throw error;
+  }
+}
+
+const Node *Scope::read(const Symbol &symbol, const Nodes &subscripts,
+                        const std::vector<Polynomial> &facts) {
+  if (!symbol.tensor)
+    return instantiate(symbol, subscripts, facts);
+  const Tensor &tensor = kernel.tensors[*symbol.tensor];
+  Node element{.op = Op::Load,
+               .type = tensor.format == Format::I32 ? Type::Integer : Type::Number,
+               .operands = subscripts,
+               .symbol = *symbol.tensor,
+               .location = graph.here};
+  if (tensor.access == Access::Input)
+    return graph.make(std::move(element));
+  if (symbol.definitions.empty())
+    throw SpecError(graph.here, "output " + quote(symbol.name) + " is read before it is defined")
+        .note("define it first; to add into what the caller passes, write '+='");
+  if (tensor.access == Access::Accumulate)
+    throw SpecError(graph.here, quote(symbol.name) + " is added into, so it cannot be read")
+        .note("define the value as a temporary, then add that and read that");
+  const Node *value = instantiate(symbol, subscripts, facts);
+  if (tensor.format == Format::I32)
+    return value;
+  element.op = Op::Stored;
+  element.operands.push_back(value);
+  return graph.make(std::move(element));
+}
+
+/// Whether `subscript` is `pattern` with something in the place of each index.
+bool Scope::matchForm(const Node *pattern, const Node *subscript, Substitution &substitution) {
+  graph.spend();
+  if (pattern->indices.empty())
+    return pattern == subscript;
+  if (pattern->op == Op::Index)
+    return substitution.try_emplace(pattern, subscript).first->second == subscript;
+  return pattern->op == subscript->op && pattern->symbol == subscript->symbol &&
+         pattern->type == subscript->type && !isReduction(pattern->op) &&
+         llvm::all_of_zip(pattern->operands, subscript->operands, [&](auto *part, auto *given) {
+           return matchForm(part, given, substitution);
+         });
+}
+
+/// Finds values of the indices in `pattern` that make it equal `subscript`.
+bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &substitution) {
+  if (Substitution attempt = substitution; matchForm(pattern, subscript, attempt)) {
+    substitution = std::move(attempt);
+    return true;
+  }
+  // Any point of a block will do, so take its first.
+  if (pattern->op == Op::Div)
+    return solve(pattern->operands[0], graph.apply(Op::Mul, {subscript, pattern->operands[1]}),
+                 substitution);
+  if (pattern->indices.size() != 1)
+    return false;
+  const Node *index = pattern->indices[0];
+  auto [step, offset] = algebra.expand(pattern).divide(index);
+  return step == 1 && indicesOf(offset.atoms()).empty() &&
+         matchForm(index, algebra.collapse(algebra.subtract(algebra.expand(subscript), offset)),
+                   substitution);
+}
+
+const Node *Scope::instantiate(const Symbol &symbol, const Nodes &subscripts,
+                               const std::vector<Polynomial> &facts) {
+  graph.spend(symbol.definitions.size());
+  for (const Symbol::Definition &definition : symbol.definitions)
+    if (definition.subscripts == subscripts)
+      return definition.value;
+
+  for (const Symbol::Definition &definition : symbol.definitions) {
+    Substitution substitution;
+    auto solves = [&](auto *pattern, auto *given) { return solve(pattern, given, substitution); };
+    auto isCovered = [&](auto entry) {
+      // A loaded subscript could fall in any of several parts.
+      return entry.second->readsMemory ? symbol.definitions.size() == 1
+                                       : fits(entry.second, entry.first->extent(), facts);
+    };
+    if (llvm::all_of_zip(definition.subscripts, subscripts, solves) &&
+        llvm::all_of(substitution, isCovered))
+      return substitute(definition.value, substitution, graph);
+  }
+  throw SpecError(graph.here, "no one definition of " + quote(symbol.name) +
+                                  " provably covers these subscripts")
+      .note("read it with subscripts of the form that defines it",
+            symbol.definitions.front().location);
+}
+
+/// The element that the subscripts name when every index is 0.
+std::vector<Polynomial> Scope::originOf(const Nodes &subscripts) {
+  Substitution zeros;
+  for (const Node *index : indicesOf(subscripts))
+    zeros[index] = graph.integer(0);
+  std::vector<Polynomial> origin;
+  for (const Node *subscript : subscripts)
+    origin.push_back(algebra.expand(substitute(subscript, zeros, graph)));
+  return origin;
+}
+
+void Scope::define(StringRef name, Symbol::Definition definition) {
+  graph.here = definition.location;
+  if (Symbol *symbol = find(name)) {
+    for (const Symbol::Definition &earlier : symbol->definitions)
+      if (!symbol->tensor || originOf(earlier.subscripts) == originOf(definition.subscripts))
+        throw SpecError(definition.location, quote(name) + " is defined twice")
+            .note("the first definition is here", earlier.location);
+    symbol->definitions.push_back(std::move(definition));
+    return;
+  }
+
+  Symbol &temporary = symbols[name] = {name, std::nullopt, {}, {definition}};
+  names.push_back(name.str());
+  for (const Node *subscript : definition.subscripts) {
+    const Node *length = nullptr;
+    if (subscript->op == Op::Index)
+      length = subscript->extent();
+    else if (subscript->op == Op::Div && subscript->operands[0]->op == Op::Index)
+      length = graph.apply(Op::CeilDiv, {subscript->operands[0]->extent(), subscript->operands[1]});
+    temporary.shape.push_back(length);
+  }
+}
+
+} // namespace octile::dsl

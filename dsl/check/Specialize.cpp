@@ -1,0 +1,116 @@
+// Rebuilds a kernel in a new graph, which folds what the fixed sizes make constant.
+
+#include "dsl/check/Specialize.h"
+
+#include "dsl/Error.h"
+#include "dsl/check/Graph.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace octile::dsl {
+namespace {
+
+class Specializer {
+public:
+  Specializer(const Kernel &kernel, Kernel &result, std::span<const std::optional<int64_t>> fixed)
+      : kernel(kernel), fixed(fixed), graph(result, budget), copies(kernel.nodes.size()) {}
+
+  const Node *operator()(const Node *node) {
+    const Node *&copy = copies[node->id];
+    if (!copy)
+      copy = rebuild(node);
+    return copy;
+  }
+
+  Nodes operator()(Nodes nodes) {
+    for (const Node *&node : nodes)
+      node = (*this)(node);
+    return nodes;
+  }
+
+private:
+  const Node *rebuild(const Node *node) {
+    graph.here = node->location;
+    if (node->op == Op::Size)
+      if (std::optional<int64_t> value = fixed[node->symbol])
+        return graph.integer(*value);
+    if (node->op == Op::Index) {
+      // Two indices of one name stay apart, even if their extents are now equal.
+      const Node *extent = (*this)(node->extent());
+      std::string name = node->name;
+      for (int suffix = 1; !indexNames.insert(name).second; ++suffix)
+        name = node->name + "." + std::to_string(suffix);
+      graph.here = node->location;
+      return graph.index(name, extent);
+    }
+    if (node->type == Type::Integer && node->op >= Op::Add && node->op <= Op::CeilDiv)
+      checkArithmetic(node, (*this)(node->operands[0]), (*this)(node->operands[1]));
+    return graph.rebuild(node, *this);
+  }
+
+  void checkArithmetic(const Node *node, const Node *lhs, const Node *rhs) const {
+    if (rhs->op != Op::Constant)
+      return;
+    if (node->op >= Op::Div && rhs->value < 1)
+      throw SpecError(node->location, "with these sizes, " + quote(spell(node, kernel)) +
+                                          " divides by " +
+                                          llvm::Twine(static_cast<int64_t>(rhs->value)));
+    if (node->op == Op::Mul && lhs->op == Op::Constant && lhs->value * rhs->value > INT32_MAX)
+      throw SpecError(node->location,
+                      "with these sizes, " + quote(spell(node, kernel)) + " overflows 32 bits");
+  }
+
+  const Kernel &kernel;
+  std::span<const std::optional<int64_t>> fixed;
+  Budget budget;
+  Graph graph;
+  Nodes copies;
+  llvm::StringSet<> indexNames;
+};
+
+bool isKnown(const Node *condition, bool truth) {
+  return condition->op == Op::Constant && (condition->value != 0) == truth;
+}
+
+} // namespace
+
+Kernel specialize(const Kernel &kernel, std::span<const std::optional<int64_t>> fixed) {
+  Kernel result{
+      kernel.name, kernel.file, kernel.location, kernel.sizes, kernel.tensors, kernel.stores,
+      {},          {}};
+  Specializer copy(kernel, result, fixed);
+
+  for (Tensor &tensor : result.tensors) {
+    for (const Node *&extent : tensor.shape) {
+      const Node *written = std::exchange(extent, copy(extent));
+      if (extent->op == Op::Constant && extent->value < 0)
+        throw SpecError(tensor.location, "with these sizes, the extent " +
+                                             quote(spell(written, kernel)) + " of " +
+                                             quote(tensor.name) + " is negative");
+    }
+  }
+
+  // The outputs' own indices come first, so that they keep their names.
+  for (Store &store : result.stores)
+    store.subscripts = copy(store.subscripts);
+  for (Store &store : result.stores) {
+    store.conditions = copy(store.conditions);
+    std::erase_if(store.conditions, [](const Node *condition) { return isKnown(condition, true); });
+    store.value = copy(store.value);
+  }
+
+  for (Schedule schedule : kernel.schedules) {
+    schedule.when = schedule.when ? copy(schedule.when) : nullptr;
+    if (!schedule.when || isKnown(schedule.when, true)) {
+      schedule.when = nullptr;
+      result.schedules.push_back(std::move(schedule));
+      return result;
+    }
+    if (!isKnown(schedule.when, false))
+      result.schedules.push_back(std::move(schedule));
+  }
+  result.schedules.push_back({kernel.location});
+  return result;
+}
+
+} // namespace octile::dsl
