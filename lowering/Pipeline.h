@@ -7,6 +7,7 @@
 #include "mlir/Pass/PassManager.h"
 
 #include <string>
+#include <vector>
 
 namespace octile::lowering {
 
@@ -38,5 +39,13 @@ std::string printSchedule(alg::KernelOp kernel);
 
 /// What that schedule costs, as comment lines: registers, shared memory, waves and the roofline.
 std::string explainSchedule(alg::KernelOp kernel);
+
+/// How many elements that schedule sums on the tensor cores between promotions; 0 for all of them.
+int64_t promotionInterval(alg::KernelOp kernel);
+
+/// Up to `limit` schedules for a kernel at the alg level, in source syntax. They keep to its
+/// directives, and come in the cost model's order, the default first.
+std::vector<std::string> candidateSchedules(alg::KernelOp kernel, const Options &options,
+                                            unsigned limit);
 
 } // namespace octile::lowering
