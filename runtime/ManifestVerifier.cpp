@@ -84,7 +84,6 @@ void verifyManifest(const Manifest &manifest) {
   require(manifest.target == Manifest().target, "the kernel is for ", manifest.target,
           ", and this release of Octile runs only ", Manifest().target);
   requireRange("the number of sizes", std::ssize(manifest.sizes), 0, kMaxSizes);
-  require(!manifest.variants.empty(), "the kernel has no variant");
   for (const Variant &variant : manifest.variants) {
     std::vector<const Tensor *> tensors;
     for (const auto *list : {&manifest.tensors, &variant.workspace})
