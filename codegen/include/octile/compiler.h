@@ -88,8 +88,8 @@ const char *octile_compilation_emit(octile_compilation *compilation, octile_stag
 /// The JSON manifest that the runtime loads beside the PTX or the cubin, or NULL.
 const char *octile_compilation_manifest(octile_compilation *compilation);
 
-/// A manifest with the kernel's sizes and tensors but no variants, or NULL. It needs no schedule, so
-/// it is quick; its alignments are all 1.
+/// A manifest with the kernel's sizes and tensors but no variants, or NULL. It needs no schedule,
+/// so it is quick; its alignments are all 1.
 const char *octile_compilation_signature(octile_compilation *compilation);
 
 /// The complete schedule in source syntax, with its costs as comments, or NULL.
@@ -122,23 +122,29 @@ int64_t octile_compilation_statistic(octile_compilation *compilation, octile_sta
 /// Told the share of the work that is done, from 0 to 1. Returning false abandons the work.
 typedef bool (*octile_progress)(void *context, double done);
 
-/// Sets what later simulations and checks report their progress to. NULL turns it off.
+/// Sets what later simulations report their progress to. NULL turns it off.
 void octile_compilation_set_progress(octile_compilation *compilation, octile_progress progress,
                                      void *context);
 
-/// Fills the inputs, and outputs that are added into, with seeded random data that suits the kernel.
+/// Fills the inputs, and outputs that are added into, with seeded random data that suits the
+/// kernel.
 bool octile_compilation_fill(octile_compilation *compilation, const octile_tensor *tensors,
                              size_t count, uint64_t seed);
 
+/// Whether the simulator takes tensors of these shapes and strides. It reads no element, so a size
+/// past its limits can be refused before any data is made.
+bool octile_compilation_can_simulate(octile_compilation *compilation, const octile_tensor *tensors,
+                                     size_t count);
+
 /// Runs the lowered kernel in the simulator. `seed` picks the interleaving of its warps, and
-/// `sm_count` is the size of the simulated device, or 0 for that of the options. Races, deadlocks and
-/// stray accesses are errors.
+/// `sm_count` is the size of the simulated device, or 0 for that of the options. Races, deadlocks
+/// and stray accesses are errors.
 bool octile_compilation_simulate(octile_compilation *compilation, const octile_tensor *tensors,
                                  size_t count, uint64_t seed, int64_t sm_count);
 
 /// Compares the outputs in `after` with the FP64 reference, element by element. `before` holds the
 /// same tensors as they were ahead of the run. Returns a line on the error of each output, or NULL
-/// if an element is out of bounds. The text is valid until the next check.
+/// if an element is further off than the kernel's arithmetic allows.
 const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
                                      const octile_tensor *after, size_t count);
 

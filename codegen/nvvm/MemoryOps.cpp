@@ -1,0 +1,126 @@
+// Converts the sm90 ops that move data: loads, stores and TMA.
+//
+// Addresses stay integers until the access, so instruction selection sees `register + constant`.
+
+#include "codegen/nvvm/Patterns.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace octile::sm90;
+
+namespace octile::codegen {
+namespace {
+
+using Space = NVVM::NVVMMemorySpace;
+
+Value alloc(NvvmBuilder &b, AllocOp op, AllocOp::Adaptor) {
+  auto type = LLVM::LLVMPointerType::get(b.getContext(), static_cast<unsigned>(Space::Shared));
+  Value memory = LLVM::AddressOfOp::create(b, type, kSharedMemory);
+  Value base = LLVM::PtrToIntOp::create(b, op.getType(), memory);
+  return LLVM::AddOp::create(b, base, b.i32(op.getOffsetAttr().getInt()));
+}
+
+// A global load is a plain one. ptxas would be free to hoist ld.global.nc above a grid_wait.
+template <typename Op, Space space>
+Values load(NvvmBuilder &b, Op op, typename Op::Adaptor in) {
+  Value pointer = b.pointer(in.getAddress(), space);
+  unsigned bytes = op.getBytes();
+  Type type = op.getType(0);
+  if (bytes < 4) {
+    Value bits = LLVM::LoadOp::create(b, b.getIntegerType(8 * bytes), pointer, bytes);
+    return {LLVM::ZExtOp::create(b, type, bits)};
+  }
+  if (bytes > 4)
+    type = VectorType::get(bytes / 4, type);
+  return b.split(LLVM::LoadOp::create(b, type, pointer, bytes));
+}
+
+template <typename Op, Space space>
+void store(NvvmBuilder &b, Op op, typename Op::Adaptor in) {
+  unsigned bytes = op.getBytes();
+  Value data = b.join(in.getWords());
+  if (bytes < 4)
+    data = LLVM::TruncOp::create(b, b.getIntegerType(8 * bytes), data);
+  LLVM::StoreOp::create(b, data, b.pointer(in.getAddress(), space), bytes);
+}
+
+void storeMatrix(NvvmBuilder &b, StoreMatrixOp op, StoreMatrixOp::Adaptor in) {
+  NVVM::StMatrixOp::create(b, b.shared(in.getAddress()), in.getWords(),
+                           op.getTranspose() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+                           b.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
+                           NVVM::LdStMatrixEltType::B16);
+}
+
+void storeRemote(NvvmBuilder &b, StoreRemoteOp, StoreRemoteOp::Adaptor in) {
+  Values operands;
+  for (Value address : {in.getAddress(), in.getBarrier()})
+    operands.push_back(
+        LLVM::PtrToIntOp::create(b, b.getI32Type(), b.remote(address, in.getRank())));
+
+  std::string constraints = "r,r";
+  SmallVector<std::string> words;
+  for (Value word : in.getWords()) {
+    words.push_back("$" + std::to_string(operands.size()));
+    operands.push_back(word);
+    constraints += ",f";
+  }
+  std::string type = "f32";
+  std::string data = llvm::join(words, ", ");
+  if (words.size() > 1) {
+    type = "v" + std::to_string(words.size()) + ".f32";
+    data = "{" + data + "}";
+  }
+  std::string text = llvm::formatv(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{0} [$0], {1}, [$1];", type,
+      data);
+  b.instruction(/*result=*/nullptr, text, constraints + ",~{memory}", operands);
+}
+
+void tmaLoad(NvvmBuilder &b, TmaLoadOp, TmaLoadOp::Adaptor in) {
+  Value mask = in.getMulticast();
+  if (mask)
+    mask = LLVM::TruncOp::create(b, b.getI16Type(), mask);
+  Value destination = b.pointer(in.getAddress(), mask ? Space::SharedCluster : Space::Shared);
+  NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+      b, destination, in.getMap(), in.getCoordinates(), b.shared(in.getBarrier()),
+      /*im2colOffsets=*/ValueRange(), mask, /*l2CacheHint=*/Value(), NVVM::TMALoadMode::TILE,
+      /*isCTAOnly=*/!mask, /*group=*/nullptr, /*predicate=*/Value());
+}
+
+void tmaStore(NvvmBuilder &b, TmaStoreOp op, TmaStoreOp::Adaptor in) {
+  Value source = b.shared(in.getAddress());
+  if (op.getAdd())
+    NVVM::CpAsyncBulkTensorReduceOp::create(b, in.getMap(), source, NVVM::TMAReduxKind::ADD,
+                                            NVVM::TMAStoreMode::TILE, in.getCoordinates(),
+                                            /*l2CacheHint=*/Value());
+  else
+    NVVM::CpAsyncBulkTensorSharedCTAToGlobalOp::create(
+        b, in.getMap(), source, in.getCoordinates(), /*l2CacheHint=*/Value(),
+        NVVM::TMAStoreMode::TILE, /*predicate=*/Value());
+}
+
+void tmaWait(NvvmBuilder &b, TmaWaitOp op, TmaWaitOp::Adaptor) {
+  NVVM::CpAsyncBulkWaitGroupOp::create(b, op.getPending(), /*read=*/b.getUnitAttr());
+}
+
+void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
+  if (in.getCoordinates().empty())
+    NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr, /*evictPriority=*/nullptr, in.getMap(),
+                             /*predicate=*/Value(), /*tensormap=*/true);
+  else
+    NVVM::CpAsyncBulkTensorPrefetchOp::create(b, in.getMap(), in.getCoordinates(),
+                                              /*im2colOffsets=*/ValueRange(),
+                                              NVVM::TMALoadMode::TILE, /*l2CacheHint=*/Value());
+}
+
+} // namespace
+
+void addMemoryRules(Rules &rules) {
+  rules.addAll(&load<LoadGlobalOp, Space::Global>, &load<LoadSharedOp, Space::Shared>,
+               &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
+  rules.addAll(alloc, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
+  rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
+}
+
+} // namespace octile::codegen

@@ -1,0 +1,206 @@
+// sm90-to-nvvm: turns each sm90.launch into a GPU function of the llvm and nvvm dialects.
+
+#include "codegen/nvvm/Sm90ToNvvm.h"
+
+#include "codegen/nvvm/Patterns.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace octile::codegen {
+namespace {
+
+bool isRegisterType(Type type) {
+  return type.isInteger(1) || type.isInteger(32) || type.isInteger(64) || type.isF32();
+}
+
+/// Whether NVPTX compiles the op. What it cannot select, it answers by ending the process.
+bool isKnownGood(Operation *op) {
+  if (auto alloc = dyn_cast<sm90::AllocOp>(op))
+    return alloc.getOffset().has_value();
+  if (isa_and_present<sm90::Sm90Dialect>(op->getDialect()))
+    return !isa<sm90::LaunchOp, sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp>(op);
+  if (isa_and_present<arith::ArithDialect>(op->getDialect()))
+    return !isa<arith::RemFOp>(op) && llvm::all_of(op->getResultTypes(), isRegisterType);
+  return isa<scf::ForOp, scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp,
+             math::SqrtOp, math::CeilOp, math::FloorOp, math::CopySignOp>(op);
+}
+
+/// A name goes into the PTX as it is, so it has to be an identifier there.
+bool isFunctionName(StringRef name) {
+  return !name.empty() && name != "_" && !llvm::isDigit(name.front()) &&
+         llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
+}
+
+LogicalResult checkLaunch(sm90::LaunchOp launch) {
+  if (!isFunctionName(launch.getName()))
+    return emitError(launch.getLoc()) << "'" << launch.getName() << "' cannot name a GPU function; "
+                                      << "use ASCII letters, digits and underscores";
+  WalkResult result = launch.getRegion().walk([](Operation *op) {
+    if (isKnownGood(op))
+      return WalkResult::advance();
+    emitError(op->getLoc()) << "the GPU back end cannot compile this '" << op->getName() << "'";
+    return WalkResult::interrupt();
+  });
+  return failure(result.wasInterrupted());
+}
+
+/// The lowering has unrolled what it wants unrolled. The mark also reaches ptxas, as a pragma.
+void forbidUnrolling(sm90::LaunchOp launch) {
+  Builder b(launch.getContext());
+  auto unroll = LLVM::LoopUnrollAttr::get(b.getContext(), /*disable=*/b.getBoolAttr(true), {}, {},
+                                          {}, {}, {}, {});
+  auto annotation = LLVM::LoopAnnotationAttr::get(b.getContext(), {}, {}, {}, unroll, {}, {}, {},
+                                                  {}, {}, {}, {}, {}, {}, {}, {});
+  launch.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
+}
+
+/// Replaces a kernel with a function for each of its launches. The rest of it is the manifest's.
+struct KernelPattern : OpConversionPattern<alg::KernelOp> {
+  using OpConversionPattern::OpConversionPattern;
+
+  LogicalResult matchAndRewrite(alg::KernelOp kernel, OpAdaptor,
+                                ConversionPatternRewriter &rewriter) const override {
+    for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
+      rewriter.setInsertionPoint(kernel);
+      LLVM::LLVMFuncOp function = declare(launch, rewriter);
+      Region &body = function.getBody();
+      rewriter.inlineRegionBefore(launch.getRegion(), body, body.end());
+      if (failed(rewriter.convertRegionTypes(&body, *getTypeConverter())))
+        return failure();
+      rewriter.setInsertionPointToEnd(&body.front());
+      LLVM::ReturnOp::create(rewriter, launch.getLoc(), ValueRange());
+    }
+    rewriter.eraseOp(kernel);
+    return success();
+  }
+
+private:
+  LLVM::LLVMFuncOp declare(sm90::LaunchOp launch, OpBuilder &b) const {
+    // Without grid_constant, LLVM would copy a tensor map to the stack, where TMA cannot read it.
+    DictionaryAttr byValue = b.getDictionaryAttr(
+        {b.getNamedAttr(LLVM::LLVMDialect::getByValAttrName(),
+                        TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), 128))),
+         b.getNamedAttr(LLVM::LLVMDialect::getAlignAttrName(), b.getI64IntegerAttr(64)),
+         b.getNamedAttr(NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr())});
+    SmallVector<Type> types;
+    SmallVector<Attribute> attributes;
+    for (Type type : launch.getBody()->getArgumentTypes()) {
+      types.push_back(getTypeConverter()->convertType(type));
+      attributes.push_back(isa<sm90::MapType>(type) ? byValue : b.getDictionaryAttr({}));
+    }
+    auto signature = LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), types);
+    auto function = LLVM::LLVMFuncOp::create(b, launch.getLoc(), launch.getName(), signature);
+    function.setArgAttrsAttr(b.getArrayAttr(attributes));
+
+    using NVVM::NVVMDialect;
+    auto along = [&](uint64_t x) {
+      return b.getDenseI32ArrayAttr({static_cast<int32_t>(x), 1, 1});
+    };
+    function->setAttr(NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
+    // Without maxntid, ptxas would ignore setmaxnreg.
+    function->setAttr(NVVMDialect::getMaxntidAttrName(), along(launch.getThreads()));
+    function->setAttr(NVVMDialect::getMinctasmAttrName(),
+                      b.getI32IntegerAttr(static_cast<int32_t>(launch.getOccupancy())));
+    if (launch.getCluster() > 1)
+      function->setAttr(NVVMDialect::getClusterDimAttrName(), along(launch.getCluster()));
+    return function;
+  }
+};
+
+/// Flooring by a power of two is one shift, which LLVM does not find in the general expansion.
+LogicalResult floorByShifting(arith::FloorDivSIOp op, PatternRewriter &rewriter) {
+  APInt divisor;
+  if (!matchPattern(op.getRhs(), m_ConstantInt(&divisor)) || !divisor.isStrictlyPositive() ||
+      !divisor.isPowerOf2())
+    return failure();
+  Value shift =
+      arith::ConstantIntOp::create(rewriter, op.getLoc(), op.getType(), divisor.logBase2());
+  rewriter.replaceOpWithNewOp<arith::ShRSIOp>(op, op.getLhs(), shift);
+  return success();
+}
+
+void declareSharedMemory(ModuleOp module) {
+  auto b = OpBuilder::atBlockBegin(module.getBody());
+  LLVM::GlobalOp::create(b, module.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+                         /*isConstant=*/false, LLVM::Linkage::External, kSharedMemory, Attribute(),
+                         /*alignment=*/1024, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
+}
+
+LogicalResult convert(ModuleOp module, const Slots &slots) {
+  MLIRContext *context = module.getContext();
+  LLVMTypeConverter types(context);
+  Type pointer = LLVM::LLVMPointerType::get(context);
+  types.addConversion([=](sm90::MapType) { return pointer; });
+  types.addConversion([=](sm90::VariableType) { return pointer; });
+  types.addConversion(convertPending);
+
+  RewritePatternSet patterns(context);
+  patterns.add<KernelPattern>(types, context);
+  Rules rules(types, patterns);
+  addThreadRules(rules);
+  addMemoryRules(rules);
+  addSyncRules(rules);
+  addWgmmaRules(rules, slots);
+  patterns.add(floorByShifting, /*benefit=*/2);
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  arith::populateArithToLLVMConversionPatterns(types, patterns);
+  populateMathToLLVMConversionPatterns(types, patterns);
+  ub::populateUBToLLVMConversionPatterns(types, patterns);
+  populateSCFToControlFlowConversionPatterns(patterns);
+  cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+
+  ConversionTarget target(*context);
+  target.addLegalDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  target.addLegalOp<ModuleOp>();
+  // Every op has one way down, and LLVM folds anyway. Both of these would only cost time.
+  ConversionConfig config;
+  config.allowPatternRollback = false;
+  config.foldingMode = DialectConversionFoldingMode::Never;
+  return applyFullConversion(module, target, std::move(patterns), config);
+}
+
+struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Sm90ToNvvm)
+
+  StringRef getArgument() const override { return "sm90-to-nvvm"; }
+  StringRef getDescription() const override {
+    return "Turns each sm90.launch into a GPU function of the llvm and nvvm dialects";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<cf::ControlFlowDialect, LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    Slots slots;
+    for (alg::KernelOp kernel : module.getOps<alg::KernelOp>()) {
+      for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
+        if (failed(checkLaunch(launch)))
+          return signalPassFailure();
+        forbidUnrolling(launch);
+        allocateSlots(launch, slots);
+      }
+    }
+    declareSharedMemory(module);
+    if (failed(convert(module, slots)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createSm90ToNvvm() { return std::make_unique<Sm90ToNvvm>(); }
+
+} // namespace octile::codegen

@@ -1,0 +1,76 @@
+// Converts the sm90 ops that synchronise: barriers, fences and grid dependencies.
+
+#include "codegen/nvvm/Patterns.h"
+
+using namespace mlir;
+using namespace octile::sm90;
+
+namespace octile::codegen {
+namespace {
+
+// At cluster scope, an arrive would come with a fence over the whole GPU.
+constexpr auto kScope = NVVM::MemScopeKind::CTA;
+
+void syncWarp(NvvmBuilder &b, SyncWarpOp, SyncWarpOp::Adaptor) {
+  NVVM::SyncWarpOp::create(b, b.allLanes());
+}
+
+void syncThreads(NvvmBuilder &b, SyncThreadsOp op, SyncThreadsOp::Adaptor) {
+  Value id = b.i32(op.getIdAttr().getInt());
+  NVVM::BarrierOp::create(b, /*res=*/Type(), id, b.i32(op.getThreadsAttr().getInt()),
+                          /*reductionOp=*/nullptr, /*reductionPredicate=*/Value());
+}
+
+void fence(NvvmBuilder &b, FenceOp op, FenceOp::Adaptor) {
+  if (op.getKind() == FenceKind::BarrierInit)
+    NVVM::FenceMbarrierInitOp::create(b);
+  else
+    NVVM::FenceProxyOp::create(b, NVVM::ProxyKind::async_shared,
+                               b.getAttr<NVVM::SharedSpaceAttr>(NVVM::SharedSpace::shared_cta));
+}
+
+void barrierInit(NvvmBuilder &b, BarrierInitOp op, BarrierInitOp::Adaptor in) {
+  Value barrier = b.shared(in.getBarrier());
+  NVVM::MBarrierInitOp::create(b, barrier, b.i32(op.getCountAttr().getInt()),
+                               /*predicate=*/Value());
+}
+
+void barrierArrive(NvvmBuilder &b, BarrierArriveOp, BarrierArriveOp::Adaptor in) {
+  // Only an arrival on the CTA's own barrier gives back a state, which nothing here needs.
+  if (in.getRank())
+    NVVM::MBarrierArriveOp::create(b, /*res=*/Type(), b.remote(in.getBarrier(), in.getRank()),
+                                   /*count=*/Value(), kScope);
+  else if (in.getExpect())
+    NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), b.shared(in.getBarrier()),
+                                           in.getExpect(), kScope, /*relaxed=*/false,
+                                           /*predicate=*/Value());
+  else
+    NVVM::MBarrierArriveOp::create(b, b.getI64Type(), b.shared(in.getBarrier()), /*count=*/Value(),
+                                   kScope);
+}
+
+void barrierWait(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
+  Value barrier = b.shared(in.getBarrier());
+  auto attempt = [&](OpBuilder &inner, Location loc, ValueRange) {
+    Type flag = inner.getI1Type();
+    Value done = NVVM::MBarrierTryWaitOp::create(inner, loc, flag, barrier, in.getParity(),
+                                                 /*ticks=*/Value(), kScope);
+    Value yes = LLVM::ConstantOp::create(inner, loc, flag, 1);
+    scf::ConditionOp::create(inner, loc, LLVM::XOrOp::create(inner, loc, done, yes), ValueRange());
+  };
+  auto retry = [](OpBuilder &inner, Location loc, ValueRange) { scf::YieldOp::create(inner, loc); };
+  scf::WhileOp::create(b, TypeRange(), ValueRange(), attempt, retry);
+}
+
+} // namespace
+
+void addSyncRules(Rules &rules) {
+  rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive, barrierWait);
+  auto aligned = UnitAttr::get(rules.getContext());
+  rules.rename<ClusterArriveOp, NVVM::ClusterArriveRelaxedOp>(aligned);
+  rules.rename<ClusterWaitOp, NVVM::ClusterWaitOp>(aligned);
+  rules.rename<GridWaitOp, NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::wait);
+  rules.rename<GridReleaseOp, NVVM::GriddepcontrolOp>(NVVM::GridDepActionKind::launch_dependents);
+}
+
+} // namespace octile::codegen
