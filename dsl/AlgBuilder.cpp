@@ -111,7 +111,7 @@ public:
 
 private:
   mlir::Location at(Location location) {
-    return locate(kernel.file, location, *builder.getContext());
+    return locate(kernel.files, location, *builder.getContext());
   }
 
   mlir::Type typeOf(const Node *node) {
@@ -196,7 +196,7 @@ void appendAlgKernels(ModuleOp module, const Kernel &kernel,
   context.loadDialect<alg::AlgDialect>();
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   for (const Schedule &schedule : kernel.schedules) {
-    auto op = alg::KernelOp::create(builder, locate(kernel.file, kernel.location, context),
+    auto op = alg::KernelOp::create(builder, locate(kernel.files, kernel.location, context),
                                     kernel.name, hints);
     KernelBuilder(kernel, op.getRegion().emplaceBlock(), context).build(schedule, fixed);
   }

@@ -8,8 +8,9 @@
 
 namespace octile::dsl {
 
-inline mlir::Location locate(llvm::StringRef file, Location location, mlir::MLIRContext &context) {
-  return mlir::FileLineColLoc::get(&context, file, location.line, location.column);
+inline mlir::Location locate(llvm::ArrayRef<std::string> files, Location location,
+                             mlir::MLIRContext &context) {
+  return mlir::FileLineColLoc::get(&context, files[location.file], location.line, location.column);
 }
 
 /// Adds one alg.kernel to `module` for each schedule of `kernel`, which `specialize` made from

@@ -38,6 +38,19 @@ static void printExcerpt(StringRef line, unsigned column, llvm::raw_ostream &out
   out.indent(caret) << "^\n";
 }
 
+static std::optional<StringRef> findLine(mlir::FileLineColLoc place,
+                                         const llvm::SourceMgr &sources) {
+  for (unsigned id = 1; id <= sources.getNumBuffers(); ++id) {
+    const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(id);
+    if (place.getFilename() != buffer.getBufferIdentifier())
+      continue;
+    std::vector<StringRef> lines = splitLines(buffer.getBuffer().take_front(kMaxSourceBytes));
+    if (place.getLine() - 1 < lines.size())
+      return lines[place.getLine() - 1];
+  }
+  return std::nullopt;
+}
+
 static StringRef labelOf(mlir::DiagnosticSeverity severity) {
   switch (severity) {
   case mlir::DiagnosticSeverity::Error:
@@ -50,8 +63,6 @@ static StringRef labelOf(mlir::DiagnosticSeverity severity) {
 }
 
 std::string renderDiagnostic(const mlir::Diagnostic &diagnostic, const llvm::SourceMgr &sources) {
-  const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(sources.getMainFileID());
-  std::vector<StringRef> lines = splitLines(buffer.getBuffer().take_front(kMaxSourceBytes));
   std::string text;
   llvm::raw_string_ostream out(text);
 
@@ -61,9 +72,8 @@ std::string renderDiagnostic(const mlir::Diagnostic &diagnostic, const llvm::Sou
       out << place.getFilename().getValue() << ':' << place.getLine() << ':' << place.getColumn()
           << ": ";
     out << labelOf(entry.getSeverity()) << ": " << entry.str() << '\n';
-    if (place && place.getFilename() == buffer.getBufferIdentifier() &&
-        place.getLine() - 1 < lines.size())
-      printExcerpt(lines[place.getLine() - 1], place.getColumn(), out);
+    if (std::optional<StringRef> line = place ? findLine(place, sources) : std::nullopt)
+      printExcerpt(*line, place.getColumn(), out);
   };
   print(diagnostic, true);
   for (const mlir::Diagnostic &note : diagnostic.getNotes())

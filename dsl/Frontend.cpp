@@ -15,20 +15,36 @@ using llvm::Twine;
 
 namespace octile::dsl {
 
-static void report(const SpecError &error, StringRef file, mlir::MLIRContext &context) {
+static void report(const SpecError &error, llvm::ArrayRef<std::string> files,
+                   mlir::MLIRContext &context) {
   mlir::InFlightDiagnostic diagnostic =
-      mlir::emitError(locate(file, error.location, context), error.message);
+      mlir::emitError(locate(files, error.location, context), error.message);
   for (const SpecError::Note &note : error.notes)
-    diagnostic.attachNote(locate(file, note.location.value_or(error.location), context))
+    diagnostic.attachNote(locate(files, note.location.value_or(error.location), context))
         << Twine(note.message);
 }
 
+static void replaceSchedules(syntax::File &spec, syntax::File replacement) {
+  if (!replacement.kernels.empty())
+    throw SpecError(replacement.kernels.front().location, "expected only schedules, not a kernel");
+  llvm::append_range(spec.functions, replacement.functions);
+  spec.schedules = std::move(replacement.schedules);
+}
+
 std::optional<Spec> readSpec(const llvm::SourceMgr &sources, mlir::MLIRContext &context) {
-  const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(sources.getMainFileID());
+  std::vector<std::string> files;
+  auto parseBuffer = [&](unsigned file) {
+    const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(file + 1);
+    files.push_back(buffer.getBufferIdentifier().str());
+    return parse(buffer.getBuffer(), file);
+  };
   try {
-    return Spec{checkFile(parse(buffer.getBuffer()), buffer.getBufferIdentifier())};
+    syntax::File spec = parseBuffer(0);
+    if (sources.getNumBuffers() > 1)
+      replaceSchedules(spec, parseBuffer(1));
+    return Spec{checkFile(spec, files)};
   } catch (const SpecError &error) {
-    report(error, buffer.getBufferIdentifier(), context);
+    report(error, files, context);
     return std::nullopt;
   }
 }
@@ -41,7 +57,7 @@ const Kernel *findKernel(const Spec &spec, StringRef name, mlir::MLIRContext &co
   std::string message = name.empty() ? "the spec has several kernels, so name the one to use"
                                      : "the spec has no kernel " + quote(name);
   report(SpecError(first.location, message).suggest(name, namesOf(spec.kernels), "kernels"),
-         first.file, context);
+         first.files, context);
   return nullptr;
 }
 
@@ -85,11 +101,11 @@ mlir::OwningOpRef<mlir::ModuleOp> buildAlg(const Kernel &kernel, const NamedValu
     Kernel specialized = specialize(kernel, values);
 
     mlir::OwningOpRef module =
-        mlir::ModuleOp::create(locate(kernel.file, kernel.location, context));
+        mlir::ModuleOp::create(locate(kernel.files, kernel.location, context));
     appendAlgKernels(*module, specialized, values, buildHints(hints, specialized, context));
     return module;
   } catch (const SpecError &error) {
-    report(error, kernel.file, context);
+    report(error, kernel.files, context);
     return nullptr;
   }
 }

@@ -22,7 +22,8 @@ struct Spec {
 
 using NamedValues = std::map<std::string, int64_t>;
 
-/// Parses and checks the main file of `sources`.
+/// Parses and checks the main file of `sources`. A second buffer, if there is one, holds schedules
+/// that replace all those of the main file.
 std::optional<Spec> readSpec(const llvm::SourceMgr &sources, mlir::MLIRContext &context);
 
 /// The kernel of that name, or the only one if `name` is empty. Otherwise reports the choices and

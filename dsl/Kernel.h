@@ -158,8 +158,9 @@ struct Schedule {
 
 struct Kernel {
   std::string name;
-  /// The name of the spec's file, for diagnostics.
-  std::string file;
+  /// For diagnostics: the name of the spec, then that of the schedules that replace its own, if
+  /// any.
+  std::vector<std::string> files;
   Location location;
   /// In the order in which the shapes first name them.
   std::vector<Size> sizes;

@@ -23,7 +23,10 @@ void evaluate(const Kernel &kernel, std::span<const int64_t> sizes,
 struct CheckOptions {
   /// The most products that the tensor cores add up before the sum moves to FP32. 0 is all of them.
   int64_t promoteEvery = 128;
-  /// Past this many multiply-adds in one output, a seeded sample of its rows is compared.
+  /// False for a device that adds those products in FP32, as the simulator does. That tightens the
+  /// bound about a hundredfold.
+  bool truncates = true;
+  /// Past this many multiply-adds in one output, a seeded sample of its tiles is compared.
   double workLimit = 2e11;
   uint64_t seed = 0;
 };

@@ -131,7 +131,7 @@ private:
 
 } // namespace
 
-std::vector<Kernel> checkFile(const syntax::File &file, llvm::StringRef fileName) {
+std::vector<Kernel> checkFile(const syntax::File &file, const std::vector<std::string> &fileNames) {
   if (file.kernels.empty())
     throw SpecError({}, "the spec has no kernel")
         .note("the smallest is 'kernel copy(x: f32[N]) -> (y: f32[N]) { y[n] = x[n] }'");
@@ -158,7 +158,7 @@ std::vector<Kernel> checkFile(const syntax::File &file, llvm::StringRef fileName
   std::vector<Kernel> kernels(file.kernels.size());
   for (auto [kernel, source] : llvm::zip(kernels, file.kernels)) {
     kernel.name = source.name;
-    kernel.file = fileName;
+    kernel.files = fileNames;
     kernel.location = source.location;
     KernelChecker(kernel, functions, budget).run(source, entries[source.name].schedules);
   }

@@ -7,6 +7,6 @@
 namespace octile::dsl {
 
 /// Throws SpecError.
-std::vector<Kernel> checkFile(const syntax::File &file, llvm::StringRef fileName);
+std::vector<Kernel> checkFile(const syntax::File &file, const std::vector<std::string> &fileNames);
 
 } // namespace octile::dsl

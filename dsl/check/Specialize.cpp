@@ -76,8 +76,8 @@ bool isKnown(const Node *condition, bool truth) {
 
 Kernel specialize(const Kernel &kernel, std::span<const std::optional<int64_t>> fixed) {
   Kernel result{
-      kernel.name, kernel.file, kernel.location, kernel.sizes, kernel.tensors, kernel.stores,
-      {},          {}};
+      kernel.name, kernel.files, kernel.location, kernel.sizes, kernel.tensors, kernel.stores, {},
+      {}};
   Specializer copy(kernel, result, fixed);
 
   for (Tensor &tensor : result.tensors) {

@@ -149,19 +149,19 @@ std::vector<StringRef> splitLines(StringRef source) {
   }
 }
 
-std::vector<Token> tokenize(StringRef source) {
+std::vector<Token> tokenize(StringRef source, unsigned file) {
+  Location end{1, 1, file};
   if (source.size() > kMaxSourceBytes)
-    throw SpecError({}, "the spec has " + llvm::Twine(source.size()) + " bytes; the limit is " +
-                            llvm::Twine(kMaxSourceBytes));
+    throw SpecError(end, "the spec has " + llvm::Twine(source.size()) + " bytes; the limit is " +
+                             llvm::Twine(kMaxSourceBytes));
   if (source.starts_with("\xff\xfe") || source.starts_with("\xfe\xff") ||
       source.take_front(2).contains('\0'))
-    throw SpecError({}, "this looks like UTF-16 text").note("save the spec as UTF-8");
+    throw SpecError(end, "this looks like UTF-16 text").note("save the spec as UTF-8");
 
   std::vector<Token> tokens;
-  Location location{0, 1};
-  Location end;
+  Location location{0, 1, file};
   for (StringRef line : splitLines(source)) {
-    location = {location.line + 1, 1};
+    location = {location.line + 1, 1, file};
     line = line.split('#').first;
     bool startsLine = true;
     while (!line.empty()) {

@@ -19,7 +19,7 @@ struct Token {
 };
 
 /// The tokens refer to `source`, and the last is an End. Throws SpecError.
-std::vector<Token> tokenize(llvm::StringRef source);
+std::vector<Token> tokenize(llvm::StringRef source, unsigned file);
 
 /// The lines of `source` as locations count them: with no byte-order mark and no line ends.
 std::vector<llvm::StringRef> splitLines(llvm::StringRef source);

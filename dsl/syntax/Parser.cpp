@@ -39,7 +39,7 @@ constexpr std::array<BinaryOperator, 12> kOperators = {{{"or", Op::Or, 0},
 
 class Parser {
 public:
-  explicit Parser(StringRef source) : tokens(tokenize(source)) {}
+  explicit Parser(std::vector<Token> tokens) : tokens(std::move(tokens)) {}
 
   syntax::File parseFile() {
     syntax::File file;
@@ -312,6 +312,8 @@ private:
 
 } // namespace
 
-syntax::File parse(StringRef source) { return Parser(source).parseFile(); }
+syntax::File parse(StringRef source, unsigned file) {
+  return Parser(tokenize(source, file)).parseFile();
+}
 
 } // namespace octile::dsl

@@ -6,7 +6,7 @@
 
 namespace octile::dsl {
 
-/// Throws SpecError.
-syntax::File parse(llvm::StringRef source);
+/// `file` goes into each location. Throws SpecError.
+syntax::File parse(llvm::StringRef source, unsigned file = 0);
 
 } // namespace octile::dsl
