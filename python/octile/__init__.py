@@ -1,0 +1,66 @@
+"""Scaled-FP8 matmul kernels for PyTorch, compiled on demand. docs/python.md is the manual.
+
+Names are imported when first used, so the `octile` command and the compiler's child processes run
+without PyTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from octile._compiler import CompileError as CompileError
+    from octile._compiler import CompileWarning as CompileWarning
+    from octile._functions import dequantize as dequantize
+    from octile._functions import grouped_matmul as grouped_matmul
+    from octile._functions import grouped_wgrad as grouped_wgrad
+    from octile._functions import masked_matmul as masked_matmul
+    from octile._functions import matmul as matmul
+    from octile._functions import quantize as quantize
+    from octile._functions import quantize_both as quantize_both
+    from octile._functions import swiglu as swiglu
+    from octile._kernel import Kernel as Kernel
+    from octile._kernel import compile as compile
+    from octile._precompile import precompile as precompile
+    from octile._settings import configure as configure
+    from octile._tensor import PER_ROW as PER_ROW
+    from octile._tensor import PER_TENSOR as PER_TENSOR
+    from octile._tensor import Fp8Tensor as Fp8Tensor
+    from octile.checkpoint import load_fp8 as load_fp8
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "_compiler": ("CompileError", "CompileWarning"),
+    "_functions": (
+        "dequantize",
+        "grouped_matmul",
+        "grouped_wgrad",
+        "masked_matmul",
+        "matmul",
+        "quantize",
+        "quantize_both",
+        "swiglu",
+    ),
+    "_kernel": ("Kernel", "compile"),
+    "_precompile": ("precompile",),
+    "_settings": ("configure",),
+    "_tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
+    "checkpoint": ("load_fp8",),
+}
+_SUBMODULES = ("checkpoint", "deep_gemm", "testing")
+
+__all__ = [name for names in _EXPORTS.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"octile.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"octile.{module}"), name)
+            return value
+    raise AttributeError(f"module 'octile' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

@@ -1,0 +1,115 @@
+"""Matches a call's tensors to a library kernel's parameters, and fits the spec to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from octile import _layout, _program
+from octile._settings import expect
+from octile._spec import WHOLE, Block, Parameter, Spec
+from octile._tensor import scale_shape
+
+# Flags of a call. They are plain integers, since an enumeration's operators are slow.
+ACCUMULATE = 1
+POWER_OF_TWO = 2
+NEVER_PROMOTE = 4
+
+_KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",), ("e5m6",))
+_WGMMA_DEPTH = 32
+
+
+class Binding:
+    """Checks types and shapes, before any time goes into compiling.
+
+    Attributes:
+        device: The tensors' device.
+        sizes: The value of each size that is the whole of some axis.
+        views: Each tensor as the specialised spec sees it.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        tensors: Sequence[torch.Tensor],
+        blocks: Sequence[Block],
+        names: Mapping[str, str],
+    ) -> None:
+        self._spec = spec
+        self._arguments = list(zip(spec.parameters, tensors, strict=True))
+        declared = [parameter.name for parameter in spec.parameters]
+        scales = [name for name in declared if name[0] == "s" and name[1:] in declared]
+        self._blocks = dict(zip(scales, blocks, strict=True))
+        self._labels = {name: names.get(name, name) for name in declared}
+        self._labels.update({name: f"{self._labels[name[1:]]}'s scale" for name in scales})
+
+        for parameter, tensor in self._arguments:
+            expect(self._labels[parameter.name], tensor, (torch.Tensor,))
+            _layout.check_dtype(
+                self._labels[parameter.name], tensor.dtype, self._formats(parameter)
+            )
+        self.device = _program.common_device(list(self._labels.values()), tensors)
+        self.sizes = self._infer_sizes()
+        self.views = [self._view(parameter, tensor) for parameter, tensor in self._arguments]
+
+    def specialise(self, flags: int) -> Spec:
+        """The spec, with these arguments' formats, blocks and orders."""
+        spec = self._spec
+        for parameter, tensor in self._arguments:
+            format = _layout.FORMATS[tensor.dtype]
+            spec = spec.retype(parameter.name, format)
+            if (block := self._blocks.get(parameter.name)) is not None:
+                # Scales of single rows are copied into the fast order, so one kernel serves any
+                # order. Those of larger blocks are a weight's, and are read as they lie.
+                transposed = tensor.stride(-2) == 1 and min(tensor.shape[-2:]) > 1
+                row_major = block[0] != 1 and not transposed
+                spec = spec.reblock(parameter.name, block, row_major=row_major)
+            if parameter.is_output and flags & ACCUMULATE:
+                spec = spec.accumulate(parameter.name)
+            if parameter.is_output and format in _layout.FP8_FORMATS:
+                rule = "power_of_two" if flags & POWER_OF_TWO else "scale"
+                spec = spec.call(f"{format}_{rule}", instead_of="e4m3_scale")
+        return spec
+
+    def _formats(self, parameter: Parameter) -> Sequence[str]:
+        if parameter.name in self._blocks:
+            return _layout.SCALE_FORMATS
+        return next(kind for kind in _KINDS if parameter.format in kind)
+
+    def _infer_sizes(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        origins: dict[str, str] = {}
+        for parameter, tensor in self._arguments:
+            if parameter.name in self._blocks or parameter.format == "e5m6":
+                continue
+            label, axes = self._labels[parameter.name], parameter.axes
+            problem = f"{label} has shape {list(tensor.shape)}; expected [{', '.join(axes)}]"
+            if tensor.dim() != len(axes):
+                raise ValueError(problem)
+            for axis, extent in zip(axes, tensor.shape, strict=True):
+                # The runtime checks an axis that is more than a size's name.
+                if axis.isidentifier() and sizes.setdefault(axis, extent) != extent:
+                    raise ValueError(f"{problem}, and {axis} is {sizes[axis]} in {origins[axis]}")
+                origins.setdefault(axis, label)
+        return sizes
+
+    def _view(self, parameter: Parameter, tensor: torch.Tensor) -> torch.Tensor:
+        block = self._blocks.get(parameter.name)
+        if block is None:
+            return tensor
+        label = self._labels[parameter.name]
+        data = next(data for other, data in self._arguments if other.name == parameter.name[1:])
+        if data.dtype != _layout.DTYPES["e5m6"]:
+            shape = scale_shape(data.shape, block)
+            if tensor.shape != shape:
+                raise ValueError(
+                    f"{label} has shape {list(tensor.shape)}; expected {list(shape)} for data of "
+                    f"shape {list(data.shape)} in blocks of {block}"
+                )
+        if self._spec.is_summed(parameter.name) and block[1] != WHOLE and block[1] % _WGMMA_DEPTH:
+            raise ValueError(
+                f"{label} has blocks of {block}; expected a multiple of {_WGMMA_DEPTH} along the "
+                "last axis, which is the one that is summed over"
+            )
+        return tensor.detach().squeeze([axis for axis in (-2, -1) if block[axis] == WHOLE])

@@ -1,0 +1,291 @@
+"""Ready functions over the library's kernels. None of them records gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from octile import _layout
+from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
+from octile._operation import Operation
+from octile._settings import expect
+from octile._spec import Block
+from octile._tensor import Fp8Tensor, check_block, check_matrix
+
+QUANTIZE = Operation("quantize")
+QUANTIZE_STACK = Operation("quantize_stack")
+QUANTIZE_BOTH = Operation("quantize_both")
+DEQUANTIZE = Operation("dequantize")
+DEQUANTIZE_STACK = Operation("dequantize_stack")
+DENSE = Operation("dense")
+DENSE_BIAS = Operation("dense_bias")
+DENSE_FP8 = Operation("dense_fp8")
+DENSE_BIAS_FP8 = Operation("dense_bias_fp8")
+MASKED = Operation("masked")
+RAGGED = Operation("ragged")
+PADDED = Operation("padded")
+GROUPED_WGRAD = Operation("grouped_wgrad")
+SWIGLU = Operation("swiglu")
+RAGGED_SWIGLU = Operation("ragged_swiglu")
+
+Offsets: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
+"""Where each expert's share begins and ends: E + 1 boundaries, or E begins and E ends."""
+
+_E4M3 = torch.float8_e4m3fn
+_FP8 = (_E4M3, torch.float8_e5m2)
+_NAMES = {"d": "out", "begin": "offsets' begins", "end": "offsets' ends"}
+
+
+def quantize(
+    x: torch.Tensor,
+    block: Sequence[int] = (1, 128),
+    *,
+    dtype: torch.dtype = _E4M3,
+    power_of_two: bool = False,
+) -> Fp8Tensor:
+    """Casts a matrix or a stack to FP8, scaling each block so that its peak is the largest value.
+
+    Args:
+        x: BF16, FP16 or FP32.
+        block: The rows and columns that share a scale, or -1 for all of them.
+        dtype: torch.float8_e4m3fn or torch.float8_e5m2.
+        power_of_two: Rounds each scale up to a power of two.
+    """
+    check_matrix("x", x)
+    q = _new_fp8(x.shape, block, dtype, x.device)
+    operation = QUANTIZE if x.dim() == 2 else QUANTIZE_STACK
+    operation((x, q.data, q.scale), (q.block,), POWER_OF_TWO if power_of_two else 0)
+    return q
+
+
+def quantize_both(
+    x: torch.Tensor,
+    block: Sequence[int] = (1, 128),
+    *,
+    dtype: torch.dtype = _E4M3,
+    power_of_two: bool = False,
+) -> tuple[Fp8Tensor, Fp8Tensor]:
+    """Gives `quantize(x)` and `quantize(x.T)` from one read of the matrix x."""
+    check_matrix("x", x)
+    q = _new_fp8(x.shape, block, dtype, x.device)
+    t = _new_fp8((x.shape[-1], x.shape[-2]), block, dtype, x.device)
+    tensors = (x, q.data, q.scale, t.data, t.scale)
+    QUANTIZE_BOTH(tensors, (q.block, t.block), POWER_OF_TWO if power_of_two else 0)
+    return q, t
+
+
+def dequantize(q: Fp8Tensor, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    """Multiplies the data by its scales, giving BF16, FP16 or FP32."""
+    expect("q", q, (Fp8Tensor,))
+    _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
+    x = torch.empty(q.shape, dtype=dtype, device=q.device)
+    operation = DEQUANTIZE if x.dim() == 2 else DEQUANTIZE_STACK
+    operation((q.data, q.scale, x), (q.block,))
+    return x
+
+
+def matmul(
+    a: Fp8Tensor,
+    b: Fp8Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    accumulate: bool = False,
+    fast_accumulation: bool = False,
+    varying: str = "M",
+) -> torch.Tensor | Fp8Tensor:
+    """Gives `a @ b.T + bias`, for a of shape [M, K] and b of shape [N, K].
+
+    Args:
+        a: The left operand. Its blocks, like b's, span a multiple of 32 along K, or all of it.
+        b: The right operand, laid out as a Linear layer's weight.
+        bias: Of shape [N].
+        out: Where the result goes.
+        out_dtype: BF16 (the default), FP16 or FP32; or an FP8 type, for an Fp8Tensor in blocks of
+            (1, 128).
+        accumulate: Adds the result into `out`.
+        fast_accumulation: Keeps the whole sum in the tensor cores' 14 bits or so. No scale may
+            change along K.
+        varying: The sizes that change from call to call, such as "K" for a weight gradient. Each
+            new value of another size compiles a kernel.
+    """
+    inputs: tuple[torch.Tensor, ...] = _operands(a, b)
+    if bias is not None:
+        inputs = (*inputs, bias)
+    if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
+        raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
+    shape = (a.data.shape[0], b.data.shape[0])
+    flags = (ACCUMULATE if accumulate else 0) | (NEVER_PROMOTE if fast_accumulation else 0)
+    if fast_accumulation and not all(x.block[1] == -1 or x.block[1] >= x.shape[1] for x in (a, b)):
+        raise ValueError(
+            f"fast_accumulation is set with blocks of {a.block} and {b.block}; expected scales "
+            "that do not change along K"
+        )
+    if out_dtype in _FP8 and out is None and not accumulate:
+        q = Fp8Tensor.empty(shape, (1, 128), out_dtype, a.data.device)
+        operation = DENSE_FP8 if bias is None else DENSE_BIAS_FP8
+        operation((*inputs, q.data, q.scale), (a.block, b.block, q.block), flags, varying)
+        return q
+    out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
+    operation = DENSE if bias is None else DENSE_BIAS
+    operation((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)
+    return out
+
+
+def grouped_matmul(
+    a: Fp8Tensor,
+    b: Fp8Tensor,
+    offsets: Offsets,
+    *,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    accumulate: bool = False,
+    expected_rows: int | None = None,
+) -> torch.Tensor:
+    """Multiplies each expert's rows of a [M, K] by its weight in b [E, N, K], giving [M, N].
+
+    Expert e owns rows `offsets[e]` up to `offsets[e + 1]`, with no padding between experts. Rows
+    that no expert owns are not written. `expected_rows`, an expert's typical number of rows, steers
+    only the schedule; the default is M / E.
+    """
+    inputs = (*_operands(a, b), *_ranges(offsets))
+    rows = a.data.shape[0]
+    out = _output(out, (rows, b.data.shape[-2]), out_dtype, torch.bfloat16, accumulate, a)
+    expected = typical_share("expected_rows", expected_rows, rows, b.data.shape[0])
+    RAGGED((*inputs, out), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
+    return out
+
+
+def masked_matmul(
+    a: Fp8Tensor,
+    b: Fp8Tensor,
+    rows: torch.Tensor,
+    *,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    accumulate: bool = False,
+    expected_rows: int | None = None,
+) -> torch.Tensor:
+    """Multiplies the first `rows[e]` rows of each slab of a [E, M, K] by b [E, N, K].
+
+    Gives [E, M, N], whose other rows are not written. `expected_rows` steers only the schedule; the
+    default is M.
+    """
+    inputs = (*_operands(a, b), rows)
+    shape = (*a.data.shape[:-1], b.data.shape[-2])
+    out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
+    expected = typical_share("expected_rows", expected_rows, a.data.shape[-2], 1)
+    MASKED((*inputs, out), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
+    return out
+
+
+def grouped_wgrad(
+    a: Fp8Tensor,
+    b: Fp8Tensor,
+    offsets: Offsets,
+    *,
+    out: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    accumulate: bool = False,
+    expected_tokens: int | None = None,
+) -> torch.Tensor:
+    """Gives [E, M, N]: for each expert, `a @ b.T` over its own columns of a [M, K] and b [N, K].
+
+    Each expert's columns must begin at a multiple of 128. The default type is FP32.
+    """
+    begin, end = _ranges(offsets)
+    inputs = (*_operands(a, b), begin, end)
+    shape = (begin.numel(), a.data.shape[0], b.data.shape[0])
+    out = _output(out, shape, out_dtype, torch.float32, accumulate, a)
+    expected = typical_share("expected_tokens", expected_tokens, a.data.shape[-1], shape[0])
+    flags = ACCUMULATE * accumulate
+    GROUPED_WGRAD((*inputs, out), (a.block, b.block), flags, "K", expected, _NAMES)
+    return out
+
+
+def swiglu(
+    a: Fp8Tensor,
+    gate: Fp8Tensor,
+    up: Fp8Tensor,
+    offsets: Offsets | None = None,
+    *,
+    dtype: torch.dtype = _E4M3,
+    power_of_two: bool = False,
+    expected_rows: int | None = None,
+) -> Fp8Tensor:
+    """Gives `quantize(silu(a @ gate.T) * (a @ up.T))` in blocks of (1, 128), from one kernel.
+
+    With `offsets`, the weights are stacks [E, N, K], and rows are shared out as in `grouped_matmul`.
+    """
+    for name, operand in (("a", a), ("gate", gate), ("up", up)):
+        expect(name, operand, (Fp8Tensor,))
+    rows = a.data.shape[0]
+    q = _new_fp8((rows, gate.data.shape[-2]), (1, 128), dtype, a.data.device)
+    inputs = (a.data, a.scale, gate.data, gate.scale, up.data, up.scale)
+    blocks = (a.block, gate.block, up.block, q.block)
+    flags = POWER_OF_TWO if power_of_two else 0
+    if offsets is None:
+        SWIGLU((*inputs, q.data, q.scale), blocks, flags)
+    else:
+        expected = typical_share("expected_rows", expected_rows, rows, gate.data.shape[0])
+        tensors = (*inputs, *_ranges(offsets), q.data, q.scale)
+        RAGGED_SWIGLU(tensors, blocks, flags, "M", expected, _NAMES)
+    return q
+
+
+def typical_share(name: str, given: int | None, total: int, experts: int) -> int:
+    """The caller's estimate of one expert's share of `total`, or else the mean."""
+    if given is None:
+        return max(total // max(experts, 1), 1)
+    if not isinstance(given, int):
+        expect(name, given, (int, torch.SymInt))
+    if given < 1:
+        raise ValueError(f"{name} is {given}; expected at least 1")
+    return given
+
+
+def _operands(a: Fp8Tensor, b: Fp8Tensor) -> tuple[torch.Tensor, ...]:
+    if not (isinstance(a, Fp8Tensor) and isinstance(b, Fp8Tensor)):
+        expect("a", a, (Fp8Tensor,))
+        expect("b", b, (Fp8Tensor,))
+    return a.data, a.scale, b.data, b.scale
+
+
+def _ranges(offsets: Offsets) -> tuple[torch.Tensor, torch.Tensor]:
+    if isinstance(offsets, tuple) and len(offsets) == 2:
+        expect("offsets[0]", offsets[0], (torch.Tensor,))
+        return offsets
+    expect("offsets", offsets, (torch.Tensor,))
+    if offsets.dim() != 1 or offsets.shape[0] == 0:
+        raise ValueError(f"offsets has shape {list(offsets.shape)}; expected [E + 1]")
+    return offsets[:-1], offsets[1:]
+
+
+def _new_fp8(
+    shape: Sequence[int], block: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Fp8Tensor:
+    checked: Block = check_block("block", block)
+    _layout.check_dtype("dtype", dtype, _layout.FP8_FORMATS)
+    return Fp8Tensor.empty(shape, checked, dtype, device)
+
+
+def _output(
+    out: torch.Tensor | None,
+    shape: Sequence[int],
+    dtype: torch.dtype | None,
+    default: torch.dtype,
+    accumulate: bool,
+    like: Fp8Tensor,
+) -> torch.Tensor:
+    if out is not None:
+        if dtype is not None and isinstance(out, torch.Tensor) and out.dtype != dtype:
+            raise TypeError(f"out has dtype {out.dtype}; expected out_dtype, which is {dtype}")
+        return out
+    if accumulate:
+        raise ValueError("accumulate is set, and out is None; expected a tensor to add into")
+    if dtype is not None:
+        _layout.check_dtype("out_dtype", dtype, _layout.WIDE_FORMATS)
+    return like.data.new_empty(shape, dtype=dtype or default)

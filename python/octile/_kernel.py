@@ -1,0 +1,173 @@
+"""Compiles a user's spec into a callable on torch tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from octile import _compiler, _layout, _program, _settings
+from octile._compilation import Request
+from octile._launch import Launch, Launchers
+from octile._settings import expect
+
+_CPU = torch.device("cpu")
+
+Device = torch.device | str | int | None
+
+
+def compile(
+    source: str | os.PathLike[str],
+    kernel: str | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    hints: Mapping[str, int] | None = None,
+    schedule: str | None = None,
+) -> Kernel:
+    """Compiles a spec, or raises a CompileError that says what is wrong with it.
+
+    Args:
+        source: The spec's text, or the path of its file.
+        kernel: Which kernel to compile, if there are several.
+        sizes: Sizes to fix at compile time. The others are read from each call's tensors.
+        hints: Typical values of the other sizes. They steer only the default schedule.
+        schedule: `schedule` blocks that replace those of the spec.
+    """
+    expect("source", source, (str, os.PathLike))
+    expect("kernel", kernel, (str, type(None)))
+    expect("schedule", schedule, (str, type(None)))
+    if isinstance(source, str) and any(mark in source for mark in "\n{("):
+        is_path = os.path.isfile(source)
+    else:
+        is_path = True
+    text = Path(source).read_bytes().decode(errors="surrogateescape") if is_path else str(source)
+    file_name = os.fspath(source) if is_path else "<spec>"
+    return Kernel(
+        Request(text, file_name, kernel, _items("sizes", sizes), _items("hints", hints), schedule)
+    )
+
+
+def _items(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+    expect(name, values, (Mapping, type(None)))
+    for key, value in (values or {}).items():
+        expect(f"a key of {name}", key, (str,))
+        expect(f"{name}[{key!r}]", value, (int,))
+        if not 0 <= value < 2**31:
+            raise ValueError(f"{name}[{key!r}] is {value}; expected 0 to {2**31 - 1}")
+    return tuple(sorted((values or {}).items()))
+
+
+class Kernel:
+    """A compiled kernel. Code for a GPU is generated at the first call there, or by `prepare`.
+
+    Attributes:
+        name: The kernel's name in its spec.
+        inputs: The names of its inputs, in order.
+        outputs: The names of its outputs.
+        sizes: The names of its sizes.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._signature = _program.load(self._current_request(), _CPU)
+        self._launchers = Launchers()
+        tensors = self._signature.tensors
+        self.name = self._signature.name
+        self.sizes = tuple(self._signature.size_names)
+        self.inputs = tuple(tensor.name for tensor in tensors if tensor.access == "input")
+        self.outputs = tuple(tensor.name for tensor in tensors if tensor.access != "input")
+
+    def __repr__(self) -> str:
+        return f"<octile.Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+    def __call__(
+        self,
+        *inputs: torch.Tensor,
+        out: torch.Tensor | Sequence[torch.Tensor | None] | None = None,
+        **named: torch.Tensor | int,
+    ) -> Any:
+        """Runs on the tensors' device and its current stream; CPU tensors run in the simulator.
+
+        Inputs go by position or by name. A size that no shape tells goes by name too. Returns the
+        output, or a tuple of several. Those that `out` does not give are allocated, as zeros if the
+        kernel adds into them.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.__call__)(*inputs, out=out, **named)
+        sizes = {name: named.pop(name) for name in self.sizes if name in named}
+        given = dict(_items("sizes", sizes))  # type: ignore[arg-type]
+        tensors = self._allocate([*self._inputs(inputs, named), *self._outputs(out)], given)
+        settings = _settings.current
+        key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
+        launcher = self._launchers.get(key)
+        if launcher is None:
+            device = _program.common_device(self.inputs + self.outputs, tensors)
+            if device.type != "meta":
+                program = _program.load(self._current_request(), device)
+                launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
+        if launcher is not None:
+            launcher(tensors)
+        outputs = tuple(tensors[len(self.inputs) :])
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def prepare(self, device: Device = None) -> None:
+        """Generates and loads the code for a device now. The default is the current GPU."""
+        _program.prepare(self._current_request(), _program.resolve(device))
+
+    def explain(self, device: Device = None) -> str:
+        """The schedule in source syntax, with its costs as comments."""
+        return str(_compiler.build(self._request_for(device), "explain")["explain"])
+
+    def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
+        """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
+        return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
+
+    def _request_for(self, device: Device) -> Request:
+        return _program.for_device(self._current_request(), _program.resolve(device))
+
+    def _current_request(self) -> Request:
+        return self._request._replace(batch_invariant=_settings.current.batch_invariant)
+
+    def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        remaining = self.inputs[len(positional) :]
+        if len(positional) > len(self.inputs) or set(named) != set(remaining):
+            got = ", ".join([f"{len(positional)} by position", *named])
+            raise TypeError(
+                f"kernel {self.name} got inputs {got}; expected {', '.join(self.inputs)}"
+            )
+        return [*positional, *(named[name] for name in remaining)]
+
+    def _outputs(self, out: Any) -> list[Any]:
+        if out is None:
+            return [None] * len(self.outputs)
+        outputs = list(out) if isinstance(out, tuple | list) else [out]
+        if len(outputs) != len(self.outputs):
+            raise TypeError(f"out has {len(outputs)} tensors; expected {', '.join(self.outputs)}")
+        return outputs
+
+    def _allocate(self, tensors: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+        """Checks each tensor's type, and replaces each missing output with a new one."""
+        declarations = self._signature.tensors
+        missing = []
+        for index, (declared, tensor) in enumerate(zip(declarations, tensors, strict=True)):
+            if tensor is None and declared.access != "input":
+                missing.append(index)
+            else:
+                expect(declared.name, tensor, (torch.Tensor,))
+                _layout.check_dtype(declared.name, tensor.dtype, (declared.format,))
+        if missing:
+            views = self._signature.describe(tensors, sizes)
+            device = next((t.device for t in tensors if t is not None), _CPU)
+            for index in missing:
+                declared = declarations[index]
+                shape, dtype = declared.storage_shape(views[index]), _layout.DTYPES[declared.format]
+                # Scales get the pitch that a matmul will want of them.
+                last = declared.major == len(shape) - 1
+                alignment = declared.alignment if last else _layout.ALIGNMENT
+                tensors[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
+                if declared.access == "accumulate":
+                    tensors[index].zero_()
+        return tensors

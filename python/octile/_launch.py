@@ -1,0 +1,159 @@
+"""Launches a program on tensors of one set of shapes and strides, with little work per call."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import torch
+
+from octile import _layout, _native
+from octile._program import Program
+from octile._settings import Settings
+
+Launcher = Callable[[Sequence[torch.Tensor]], None]
+
+_ADDRESS_BYTES = ctypes.sizeof(ctypes.c_void_p)
+_ANY_ALIGNED_ADDRESS = 4096
+_address = torch.Tensor.data_ptr
+# The public call builds a Stream object, which takes longer than all the rest of a launch.
+_current_stream: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda index: torch.cuda.current_stream(index).cuda_stream,
+)
+
+
+class Launchers(dict[Hashable, Launcher]):
+    """Launchers by whatever decides them. A server meets many row counts, so it is bounded."""
+
+    LIMIT = 8192
+
+    def add(self, key: Hashable, launcher: Launcher) -> Launcher:
+        if len(self) >= self.LIMIT:
+            self.clear()
+        self[key] = launcher
+        return launcher
+
+
+class _Direct:
+    """Runs on layouts that the kernel accepts. All but addresses and the stream is encoded once."""
+
+    def __init__(
+        self,
+        program: Program,
+        layouts: Sequence[torch.Tensor],
+        device: torch.device,
+        settings: Settings,
+        sizes: Mapping[str, int],
+    ) -> None:
+        self._program = program
+        self._device = device
+        self._gpu = device.index if device.type == "cuda" else None
+        self._count = len(layouts)
+        self._launch: Callable[..., int] = _native.runtime().octile_kernel_launch
+        self._options = program.options(sizes)
+        self._options.flags = 0 if settings.dependent_launch else _native.NO_DEPENDENT_LAUNCH
+        self._options.device = self._gpu or 0
+        self._options.max_sms = settings.max_sms
+        self._options_by_stream: dict[int, bytes] = {}
+
+        views = program.describe(layouts, sizes)
+        for view in views:
+            view.data = _ANY_ALIGNED_ADDRESS
+        self._workspace_bytes = program.workspace_bytes(views, self._options)
+        # An octile_tensor is an address, and then bytes that are the same in every call.
+        self._fields = [field for view in views for field in (0, bytes(view)[_ADDRESS_BYTES:])]
+        rest = ctypes.sizeof(_native.Tensor) - _ADDRESS_BYTES
+        self._pack = struct.Struct(f"P{rest}s" * self._count).pack
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> int:
+        """Returns the runtime's status."""
+        fields = self._fields.copy()  # Another thread may be here too.
+        fields[::2] = map(_address, tensors)
+        views = self._pack(*fields)
+        if self._gpu is None:
+            self._program.simulate(views, self._options.max_sms)
+            return 0
+        stream = _current_stream(self._gpu)
+        encoded = self._options_by_stream.get(stream)
+        if encoded is None:
+            options = _native.LaunchOptions.from_buffer_copy(self._options)
+            options.stream = stream
+            if size := self._workspace_bytes:
+                # Once freed, this memory goes only to later work on the same stream.
+                workspace = torch.empty(size, dtype=torch.uint8, device=self._device)
+                options.workspace, options.workspace_bytes = workspace.data_ptr(), size
+                encoded = bytes(options)
+            else:
+                encoded = self._options_by_stream[stream] = bytes(options)
+        return self._launch(self._program.handle, views, self._count, encoded)
+
+
+class Launch:
+    """Runs on any layout, by copying the tensors that the kernel cannot use as they are.
+
+    `tensors` are what the kernel sees of the first call's arguments: each is the argument itself,
+    or a view of it that starts at the same address.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        tensors: Sequence[torch.Tensor],
+        settings: Settings,
+        sizes: Mapping[str, int],
+    ) -> None:
+        self._declarations = program.tensors
+        self._device = tensors[0].device
+        self._arguments = (program, settings, sizes)
+        self._layouts = [
+            torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta") for t in tensors
+        ]
+        for declared, layout in zip(self._declarations, self._layouts, strict=True):
+            if declared.access != "input" and _layout.repeats_elements(layout):
+                raise ValueError(
+                    f"{declared.name} has strides {layout.stride()}; expected an output whose "
+                    "elements do not overlap"
+                )
+        self._unfit = [not d.accepts(t) for d, t in zip(self._declarations, tensors, strict=True)]
+        self._by_copies: dict[tuple[int, ...], tuple[_Direct, list[torch.Tensor]]] = {}
+        direct, _ = self._with_copies(tuple(i for i, unfit in enumerate(self._unfit) if unfit))
+        # The simulator reports every refusal as a fault, so it gets no first try.
+        self._first_try = None if any(self._unfit) or self._device.type != "cuda" else direct
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+        # The runtime refuses a misaligned address before it launches anything.
+        if self._first_try is None or self._first_try(tensors):
+            self._run_on_copies(tensors)
+
+    def _with_copies(self, copied: tuple[int, ...]) -> tuple[_Direct, list[torch.Tensor]]:
+        if copied not in self._by_copies:
+            layouts = list(self._layouts)
+            for index in copied:
+                old, declared = layouts[index], self._declarations[index]
+                layouts[index] = _layout.empty(
+                    old.shape, old.dtype, old.device, declared.major, declared.alignment
+                )
+            program, settings, sizes = self._arguments
+            direct = _Direct(program, layouts, self._device, settings, sizes)
+            self._by_copies[copied] = direct, layouts
+        return self._by_copies[copied]
+
+    def _run_on_copies(self, tensors: Sequence[torch.Tensor]) -> None:
+        copied = tuple(
+            index
+            for index, declared in enumerate(self._declarations)
+            if self._unfit[index] or _address(tensors[index]) % declared.alignment
+        )
+        direct, layouts = self._with_copies(copied)
+        staged, written = list(tensors), []
+        for index in copied:
+            old, new = self._layouts[index], layouts[index]
+            original = tensors[index].detach().as_strided(old.shape, old.stride())
+            # An output is copied in as well, since a kernel may add to it or leave parts alone.
+            staged[index] = original.new_empty_strided(new.shape, new.stride()).copy_(original)
+            if self._declarations[index].access != "input":
+                written.append((original, staged[index]))
+        _native.check(direct(staged))
+        for original, copy in written:
+            original.copy_(copy)

@@ -1,0 +1,114 @@
+"""How torch tensors appear to a kernel: their formats, shapes and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from octile import _native
+
+ALIGNMENT = 16
+"""The bytes that TMA needs addresses and pitches to be a multiple of."""
+
+DTYPES = {
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "f32": torch.float32,
+    "i32": torch.int32,
+    # Releases of PyTorch before 2.7 have no such type.
+    "e8m0": getattr(torch, "float8_e8m0fnu", torch.int8),
+    "e5m6": torch.uint8,
+}
+FORMATS = {dtype: name for name, dtype in DTYPES.items()}
+FP8_FORMATS = ("e4m3", "e5m2")
+SCALE_FORMATS = ("f32", "bf16", "e8m0")
+WIDE_FORMATS = ("bf16", "f16", "f32")
+
+
+def check_dtype(name: str, dtype: torch.dtype, formats: Sequence[str]) -> None:
+    if FORMATS.get(dtype) not in formats:
+        expected = " or ".join(str(DTYPES[format]) for format in formats)
+        verb = "is" if name.endswith("dtype") else "has dtype"
+        raise TypeError(f"{name} {verb} {dtype}; expected {expected}")
+
+
+def ceil_div(x: int, y: int) -> int:
+    return (x + y - 1) // y
+
+
+def align(x: int, y: int) -> int:
+    return ceil_div(x, y) * y
+
+
+def empty(
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    major: int = -1,
+    alignment: int = ALIGNMENT,
+) -> torch.Tensor:
+    """A tensor whose axis `major` is contiguous, with its other strides aligned."""
+    strides = [1] * len(shape)
+    if shape:
+        major %= len(shape)
+        stride = align(shape[major], max(alignment // dtype.itemsize, 1))
+        for axis in reversed(range(len(shape))):
+            if axis != major:
+                strides[axis] = stride
+                stride = stride * shape[axis]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def repeats_elements(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is expanded along some axis."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.numel() > 0 and any(extent > 1 and not stride for extent, stride in axes)
+
+
+class Declaration(NamedTuple):
+    """A tensor's entry in a manifest."""
+
+    name: str
+    format: str
+    access: str
+    major: int
+    alignment: int
+
+    @classmethod
+    def read(cls, entry: dict[str, Any]) -> Declaration:
+        return cls(*(entry[field] for field in cls._fields))
+
+    def accepts(self, tensor: torch.Tensor) -> bool:
+        """Whether the kernel can use these strides as they are."""
+        size = tensor.element_size()
+        axes = enumerate(zip(tensor.shape, tensor.stride(), strict=True))
+        return not tensor.numel() or (
+            not repeats_elements(tensor)
+            and all(
+                stride == 1 if axis == self.major else stride * size % self.alignment == 0
+                for axis, (extent, stride) in axes
+                if extent > 1
+            )
+        )
+
+    def describe(self, tensor: torch.Tensor, packed_extent: int | None = None) -> _native.Tensor:
+        """The runtime's view of a tensor. For e5m6, `packed_extent` is the elements in a row."""
+        if tensor.dim() > _native.MAX_RANK:
+            raise ValueError(f"{self.name} has {tensor.dim()} dimensions, which no kernel takes")
+        view = _native.Tensor(tensor.data_ptr(), _native.FORMATS.index(self.format), tensor.dim())
+        for axis, (extent, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
+            view.shape[axis], view.strides[axis] = extent, stride * tensor.element_size()
+        if packed_extent is not None:
+            view.shape[self.major] = packed_extent
+        return view
+
+    def storage_shape(self, view: _native.Tensor) -> list[int]:
+        """The shape of the torch tensor that holds a view: e5m6 rows are held as bytes."""
+        shape: list[int] = view.shape[: view.rank]
+        if self.format == "e5m6":
+            shape[self.major] = ceil_div(shape[self.major], 8) * 12
+        return shape

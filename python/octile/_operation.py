@@ -1,0 +1,182 @@
+"""Runs a kernel of the library: picks its variant for the arguments, and makes it a custom op."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+
+from octile import _program, _settings
+from octile._binding import NEVER_PROMOTE, Binding
+from octile._compilation import Request
+from octile._launch import Launch, Launcher, Launchers
+from octile._spec import Block, Spec, library
+
+BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
+"""A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
+EXPERT_BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 4096)
+"""The same for an expert's typical share of that size."""
+
+_recorded: contextvars.ContextVar[list[Request] | None] = contextvars.ContextVar(
+    "recorded", default=None
+)
+# Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
+_is_traced = torch.compiler.is_dynamo_compiling
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Request]]:
+    """Lists the kernels that calls on meta tensors stand for."""
+    requests: list[Request] = []
+    token = _recorded.set(requests)
+    try:
+        yield requests
+    finally:
+        _recorded.reset(token)
+
+
+def _bucket(value: int, edges: Sequence[int]) -> int:
+    return next((edge for edge in edges if value <= edge), edges[-1])
+
+
+def _nothing(tensors: Sequence[torch.Tensor]) -> None:
+    pass
+
+
+class Operation:
+    """A library kernel, which is also the custom op `octile::NAME`.
+
+    Each tensor may have any format of the same kind as its parameter's. The parameter `sX` holds
+    the scales of the parameter `X`, and may have any block.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._spec = library()[name]
+        self._input_count = sum(not parameter.is_output for parameter in self._spec.parameters)
+        self._launchers = Launchers()
+        qualified = f"octile::{name}"
+        torch.library.define(
+            qualified,
+            "(Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] blocks, int flags, str varying, "
+            "SymInt expected) -> ()",
+        )
+        torch.library.impl(qualified, ("cpu", "cuda"), self._run_op)
+        torch.library.register_fake(qualified, lambda *arguments: None)
+        self._op = getattr(torch.ops.octile, name).default
+
+    def __call__(
+        self,
+        tensors: Sequence[torch.Tensor],
+        blocks: tuple[Block, ...],
+        flags: int = 0,
+        varying: str = "M",
+        expected: int = 0,
+        names: Mapping[str, str] | None = None,
+        initial: torch.Tensor | None = None,
+    ) -> None:
+        """Runs the kernel. Only a tracer's call goes through PyTorch's dispatcher, which is slow.
+
+        Args:
+            tensors: The inputs and then the outputs, in the spec's order.
+            blocks: The block of each scale tensor, in the same order.
+            flags: A union of the flags in `_binding`.
+            varying: The sizes, one letter each, that stay run-time values. The rest are fixed.
+            expected: For a kernel with experts, the typical share that each has of `varying`.
+            names: What errors call the spec's parameters, where the caller has other names.
+            initial: Copied into the last output, once the arguments are known to be good.
+        """
+        out = tensors[-1]
+        if _is_traced() or (type(out) not in _PLAIN and isinstance(out, torch.Tensor)):
+            if initial is not None:
+                out.copy_(initial)
+            inputs = [tensor.detach() for tensor in tensors[: self._input_count]]
+            steps = [step for block in blocks for step in block]
+            self._op(inputs, list(tensors[self._input_count :]), steps, flags, varying, expected)
+            return
+        launcher = self._find(tensors, (blocks, flags, varying, expected), names)
+        if initial is not None:
+            out.detach().copy_(initial.detach())
+        launcher(tensors)
+
+    def _run_op(
+        self,
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        steps: list[int],
+        flags: int,
+        varying: str,
+        expected: int,
+    ) -> None:
+        tensors = [*inputs, *outputs]
+        blocks = tuple(zip(steps[::2], steps[1::2], strict=True))
+        self._find(tensors, (blocks, flags, varying, expected), None)(tensors)
+
+    def _find(
+        self,
+        tensors: Sequence[torch.Tensor],
+        options: tuple[tuple[Block, ...], int, str, int],
+        names: Mapping[str, str] | None,
+    ) -> Launcher:
+        """Arguments are checked only when their metadata is new."""
+        try:
+            key = (
+                _settings.current,
+                options,
+                *[(t.shape, t.stride(), t.dtype, t.device) for t in tensors],
+            )
+        except AttributeError:
+            key = None  # Binding names the argument that is not a tensor.
+        launcher = self._launchers.get(key)
+        if launcher is None:
+            blocks, flags, varying, expected = options
+            binding = Binding(self._spec, tensors, blocks, names or {})
+            launcher = self._plan(binding, flags, varying, expected)
+            if binding.device.type != "meta":
+                self._launchers.add(key, launcher)
+        return launcher
+
+    def _plan(self, binding: Binding, flags: int, varying: str, expected: int) -> Launcher:
+        if not any(tensor.numel() for tensor in binding.views[self._input_count :]):
+            return _nothing
+        settings = _settings.current
+        spec = binding.specialise(flags)
+        hints = self._hints(binding.sizes, varying, expected)
+        # A size of zero is left to run time, where every kernel has to cope with it anyway.
+        fixed = {name: size for name, size in binding.sizes.items() if size and name not in varying}
+        request = Request(
+            spec.source,
+            f"<library kernel {spec.name}>",
+            spec.name,
+            tuple(sorted(fixed.items())),
+            tuple(sorted(hints.items())),
+            _schedule(spec, fixed, hints, flags),
+            settings.batch_invariant,
+        )
+        if binding.device.type != "meta":
+            return Launch(_program.load(request, binding.device), binding.views, settings, {})
+        if (requests := _recorded.get()) is not None:
+            requests.append(request)
+        return _nothing
+
+    def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
+        if not expected:
+            return {name: _bucket(sizes[name], BUCKETS) for name in varying}
+        share = _bucket(expected, EXPERT_BUCKETS)
+        has_slabs = "E" in self._spec.parameters[0].axes
+        return {varying.lower(): share, varying: share if has_slabs else share * sizes["E"]}
+
+
+def _schedule(spec: Spec, fixed: dict[str, int], hints: dict[str, int], flags: int) -> str | None:
+    settings = _settings.current
+    if settings.schedule is not None:
+        text = settings.schedule
+    elif flags & NEVER_PROMOTE:
+        text = "promote never"
+    else:
+        return None
+    is_block = re.search(r"(?m)^\s*schedule\b", text)
+    return text if is_block else f"schedule {spec.name} {{\n{text}\n}}\n"

@@ -1,0 +1,107 @@
+"""Builds kernels ahead of their first call, in parallel."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import torch
+
+from octile import _program
+from octile._compilation import Request
+from octile._functions import matmul
+from octile._operation import BUCKETS, recording
+from octile._tensor import Fp8Tensor
+
+_META = torch.device("meta")
+_BAR_WIDTH = 30
+
+
+def precompile(
+    target: torch.nn.Module | Iterable[tuple[int, int] | Callable[[], object]],
+    *,
+    device: torch.device | str | int | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> int:
+    """Compiles and loads all the kernels that `target` needs, and returns how many there are.
+
+    Args:
+        target: A model, whose Octile layers get their kernels for every number of tokens. Or a
+            list, in which (N, K) stands for DeepSeek-V3's dense matmul at every M, and a function
+            for whatever ready functions it calls on meta tensors.
+        device: Where they will run: by default the model's device, or else the current GPU.
+        jobs: How many compile at once: by default, as many as there are cores.
+        progress: Draws a bar on standard error.
+    """
+    if isinstance(target, torch.nn.Module):
+        calls = _model_calls(target)
+    elif isinstance(target, Iterable) and not isinstance(target, str):
+        calls = ((None, call) for item in target for call in _item_calls(item))
+    else:
+        raise TypeError(f"target is of type {type(target).__name__}; expected a model or a list")
+    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+        raise ValueError(f"jobs is {jobs!r}; expected 1 or more")
+
+    needed: dict[tuple[Request, torch.device], None] = {}
+    for home, call in calls:
+        with recording() as requests:
+            call()
+        where = _program.resolve(home if device is None else device)
+        needed.update(dict.fromkeys((request, where) for request in requests))
+
+    # Each compiler runs in a child process, so threads are enough.
+    with ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0))) as pool:
+        futures = [pool.submit(_program.prepare, *kernel) for kernel in needed]
+        try:
+            for done, future in enumerate(as_completed(futures), start=1):
+                future.result()
+                if progress:
+                    _draw(done, len(futures))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return len(needed)
+
+
+def _item_calls(item: Any) -> list[Callable[[], object]]:
+    if callable(item):
+        return [item]
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    if not is_pair or not all(isinstance(size, int) and size > 0 for size in item):
+        raise ValueError(f"target holds {item!r}; expected (N, K) or a function")
+    operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=_META)
+    weight = operand(item, (128, 128))
+    return [functools.partial(matmul, operand((m, item[1]), (1, 128)), weight) for m in BUCKETS]
+
+
+def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], object]]]:
+    """A layer takes part by having `example_inputs()`: argument tuples of meta tensors."""
+    seen = set()
+    for layer in model.modules():
+        examples = getattr(layer, "example_inputs", None)
+        if examples is None:
+            continue
+        state = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
+        layouts = [(t.shape, t.stride(), t.dtype, t.device) for t in state.values()]
+        # Most of a model's layers repeat.
+        if (kind := (repr(layer), *layouts)) in seen:
+            continue
+        seen.add(kind)
+        home = next((t.device for t in state.values() if not t.is_meta), None)
+        hollow = {name: torch.empty_like(t, device=_META) for name, t in state.items()}
+        for inputs in examples():
+            yield home, functools.partial(torch.func.functional_call, layer, hollow, inputs)
+
+
+def _draw(done: int, total: int) -> None:
+    filled = _BAR_WIDTH * done // total
+    line = f"octile: [{'#' * filled:<{_BAR_WIDTH}}] {done}/{total} kernels"
+    if sys.stderr.isatty():
+        print(f"\r{line}", end="\n" if done == total else "", file=sys.stderr, flush=True)
+    elif 10 * done // total > 10 * (done - 1) // total:
+        print(line, file=sys.stderr)  # A log gets ten lines at most.

@@ -1,0 +1,74 @@
+"""The process-wide settings that steer compiling and launching."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from octile._tuning import Tuning
+
+
+class Settings(NamedTuple):
+    batch_invariant: bool = False
+    dependent_launch: bool = True
+    max_sms: int = 0
+    schedule: str | None = None
+    tuning: Tuning | None = None
+
+
+def _from_environment() -> Settings:
+    tuning = os.environ.get("OCTILE_TUNING")
+    return Settings(
+        batch_invariant=os.environ.get("OCTILE_BATCH_INVARIANT", "") not in ("", "0"),
+        dependent_launch=os.environ.get("OCTILE_DEPENDENT_LAUNCH") != "0",
+        tuning=Tuning(tuning) if tuning else None,
+    )
+
+
+current = _from_environment()
+
+
+def expect(name: str, value: object, kinds: Iterable[type]) -> None:
+    """Raises a TypeError unless an argument is of one of these types."""
+    if not isinstance(value, tuple(kinds)):
+        expected = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"{name} is of type {type(value).__name__}; expected {expected}")
+
+
+class configure:
+    """Changes settings for the whole process. In a `with` statement, restores them at its end.
+
+    Args:
+        batch_invariant: Gives a row of the output the same bits, however many rows there are.
+        dependent_launch: Lets a kernel start while the stream's previous one still runs.
+        max_sms: Occupies at most this many SMs; 0 for all of them.
+        schedule: Directives that replace the schedule of every ready function; None for none.
+        tuning: The path of a file that `octile tune` wrote; None for none.
+    """
+
+    _TYPES: dict[str, tuple[type, ...]] = {  # noqa: RUF012
+        "batch_invariant": (bool,),
+        "dependent_launch": (bool,),
+        "max_sms": (int,),
+        "schedule": (str, type(None)),
+        "tuning": (str, os.PathLike, type(None)),
+    }
+
+    def __init__(self, **changes: Any) -> None:
+        global current
+        for name, value in changes.items():
+            if name not in self._TYPES:
+                raise TypeError(f"there is no setting {name!r}; expected {', '.join(self._TYPES)}")
+            expect(name, value, self._TYPES[name])
+        if not 0 <= changes.get("max_sms", 0) < 2**31:
+            raise ValueError(f"max_sms is {changes['max_sms']}; expected a count, or 0 for all")
+        if changes.get("tuning") is not None:
+            changes["tuning"] = Tuning(changes["tuning"])
+        self._previous = current
+        current = current._replace(**changes)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        global current
+        current = self._previous

@@ -1,0 +1,54 @@
+"""DeepGEMM's global switches, as views of Octile's settings."""
+
+from octile import _program, _settings
+from octile._settings import configure, expect
+
+# The H100's, which the simulator's schedules are planned for.
+_SIMULATED_SMS = 132
+
+_tensor_core_share = 100
+
+
+def _device_sms() -> int:
+    device = _program.resolve(None)
+    return (
+        int(_program.device_info(device.index).sm_count)
+        if device.type == "cuda"
+        else _SIMULATED_SMS
+    )
+
+
+def get_num_sms() -> int:
+    """The most SMs that a kernel may occupy."""
+    return _settings.current.max_sms or _device_sms()
+
+
+def set_num_sms(new_num_sms: int) -> None:
+    """Caps the SMs that kernels occupy, or lifts the cap if given 0. Nothing is recompiled."""
+    expect("new_num_sms", new_num_sms, (int,))
+    total = _device_sms()
+    if not 0 <= new_num_sms <= total:
+        raise ValueError(f"new_num_sms is {new_num_sms}; expected 0 to {total}")
+    configure(max_sms=0 if new_num_sms == total else new_num_sms)
+
+
+def get_pdl() -> bool:
+    """Whether dependent launch is on. Unlike DeepGEMM's, it is by default."""
+    return _settings.current.dependent_launch
+
+
+def set_pdl(new_enable_pdl: bool) -> None:
+    configure(dependent_launch=bool(new_enable_pdl))
+
+
+def get_tc_util() -> int:
+    return _tensor_core_share
+
+
+def set_tc_util(new_tc_util: int) -> None:
+    """Only remembers the value: DeepGEMM throttles none of its Hopper kernels either."""
+    global _tensor_core_share
+    expect("new_tc_util", new_tc_util, (int,))
+    if not 0 <= new_tc_util <= 100:
+        raise ValueError(f"new_tc_util is {new_tc_util}; expected 0 to 100")
+    _tensor_core_share = new_tc_util or 100

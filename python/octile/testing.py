@@ -1,0 +1,51 @@
+"""Checks a kernel against its spec, evaluated in FP64 on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from octile import _layout, _program
+from octile._compilation import Compilation
+from octile._kernel import Device, Kernel
+
+_CPU = torch.device("cpu")
+_POISON = 0xFF
+
+
+def check(
+    kernel: Kernel, sizes: Mapping[str, int] | None = None, *, device: Device = None, seed: int = 0
+) -> str:
+    """Runs a kernel on seeded random inputs, and compares each element with the reference.
+
+    Returns a line on each output's error, or raises an AssertionError. `sizes` gives those that the
+    kernel does not fix. The default device is the current GPU, or the simulator if there is none.
+    """
+    program, sizes = kernel._signature, dict(sizes or {})
+    if unknown := sizes.keys() - set(program.size_names):
+        raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
+    shapes = program.describe([None] * len(program.tensors), sizes)
+    before = []
+    for declared, view in zip(program.tensors, shapes, strict=True):
+        shape, dtype = declared.storage_shape(view), _layout.DTYPES[declared.format]
+        before.append(_layout.empty(shape, dtype, _CPU, declared.major))
+        before[-1].untyped_storage().fill_(_POISON)
+
+    reference = Compilation(program.request)
+    api, handle, count = reference.api, reference.handle, len(before)
+    if not api.octile_compilation_fill(handle, program.describe(before, sizes), count, seed):
+        raise ValueError(reference.diagnostics().rstrip())
+    tensors = _copies(before, _program.resolve(device))
+    kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
+    after = _copies(tensors, _CPU)
+    report: bytes | None = api.octile_compilation_check(
+        handle, program.describe(before, sizes), program.describe(after, sizes), count
+    )
+    if report is None:
+        raise AssertionError(reference.diagnostics().rstrip())
+    return report.decode()
+
+
+def _copies(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    return [t.new_empty_strided(t.shape, t.stride(), device=device).copy_(t) for t in tensors]

@@ -1,0 +1,25 @@
+"""Every example and library kernel against the compiler's own reference, on ragged sizes."""
+
+import pytest
+
+import octile
+from octile import _spec
+from reference import example_kernels
+
+SOURCES = {f"{path.stem}-{name}": (path, name) for path, name in example_kernels()}
+SOURCES |= {f"library-{name}": (spec.source, name) for name, spec in _spec.library().items()}
+
+# The inputs that the compiler draws leave some experts empty.
+RAGGED_SIZES = [
+    {"M": 333, "T": 700, "N": 400, "K": 592, "E": 5},
+    {"M": 7, "T": 130, "N": 100, "K": 200, "E": 3},
+]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_agrees_with_the_reference(gpu, source):
+    kernel = octile.compile(*SOURCES[source])
+    for seed, values in enumerate(RAGGED_SIZES if gpu.type == "cuda" else RAGGED_SIZES[1:]):
+        sizes = {name: values.get(name, 144) for name in kernel.sizes}
+        report = octile.testing.check(kernel, sizes, device=gpu, seed=seed)
+        assert all(output in report for output in kernel.outputs)
