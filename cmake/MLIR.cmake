@@ -50,6 +50,12 @@ function(octile_use_mlir target)
   target_link_libraries(${target} PUBLIC octile_mlir_flags)
   target_precompile_headers(${target} REUSE_FROM octile_precompiled)
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  # The header is precompiled with -fPIC, and a program would otherwise get -fPIE.
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL EXECUTABLE)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+    target_compile_options(${target} PRIVATE -fPIC)
+  endif()
   add_dependencies(${target} octile_tablegen)
 endfunction()
 
