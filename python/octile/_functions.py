@@ -218,7 +218,7 @@ def swiglu(
 ) -> Fp8Tensor:
     """Gives `quantize(silu(a @ gate.T) * (a @ up.T))` in blocks of (1, 128), from one kernel.
 
-    With `offsets`, the weights are stacks [E, N, K], and rows are shared out as in `grouped_matmul`.
+    With `offsets`, the weights are stacks [E, N, K], and rows are owned as in `grouped_matmul`.
     """
     for name, operand in (("a", a), ("gate", gate), ("up", up)):
         expect(name, operand, (Fp8Tensor,))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from octile import _program, _settings
+from octile import _compiler, _program, _settings
 from octile._binding import NEVER_PROMOTE, Binding
 from octile._compilation import Request
 from octile._launch import Launch, Launcher, Launchers
@@ -153,9 +153,9 @@ class Operation:
             spec.name,
             tuple(sorted(fixed.items())),
             tuple(sorted(hints.items())),
-            _schedule(spec, fixed, hints, flags),
-            settings.batch_invariant,
+            batch_invariant=settings.batch_invariant,
         )
+        request = _with_schedule(request, spec, binding.sizes, flags)
         if binding.device.type != "meta":
             return Launch(_program.load(request, binding.device), binding.views, settings, {})
         if (requests := _recorded.get()) is not None:
@@ -170,13 +170,28 @@ class Operation:
         return {varying.lower(): share, varying: share if has_slabs else share * sizes["E"]}
 
 
-def _schedule(spec: Spec, fixed: dict[str, int], hints: dict[str, int], flags: int) -> str | None:
+def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags: int) -> Request:
+    """The schedule that the settings or the flags ask for, if any."""
     settings = _settings.current
-    if settings.schedule is not None:
-        text = settings.schedule
-    elif flags & NEVER_PROMOTE:
-        text = "promote never"
-    else:
-        return None
-    is_block = re.search(r"(?m)^\s*schedule\b", text)
-    return text if is_block else f"schedule {spec.name} {{\n{text}\n}}\n"
+    text = settings.schedule or ("promote never" if flags & NEVER_PROMOTE else None)
+    if text is not None:
+        is_block = re.search(r"(?m)^\s*schedule\b", text)
+        return request._replace(
+            schedule=text if is_block else f"schedule {spec.name} {{\n{text}\n}}\n"
+        )
+    if settings.tuning is None:
+        return request
+
+    def key(values: Mapping[str, int]) -> dict[str, int]:
+        fixed = dict(request.sizes)
+        return {name: x if name in fixed else _bucket(x, BUCKETS) for name, x in values.items()}
+
+    formats = [parameter.format for parameter in spec.parameters]
+    for schedule in settings.tuning.schedules(
+        spec.name, formats, settings.batch_invariant, lambda tuned: key(tuned) == key(sizes)
+    ):
+        # An entry does not record scale blocks, and its schedule may not be legal for these.
+        with contextlib.suppress(_compiler.CompileError):
+            _compiler.build(request._replace(schedule=schedule), "manifest")
+            return request._replace(schedule=schedule)
+    return request

@@ -15,6 +15,9 @@ from octile._layout import Declaration
 
 Views = ctypes.Array[_native.Tensor]
 
+# How much of its peak bandwidth a GPU's memory delivers.
+_SUSTAINED_SHARE = 0.925
+
 
 @functools.cache
 def device_info(index: int) -> _native.DeviceInfo:
@@ -49,7 +52,8 @@ def for_device(request: Request, device: torch.device) -> Request:
     if device.type != "cuda":
         return request
     info = device_info(device.index)
-    return request._replace(sm_count=info.sm_count, bandwidth=info.bandwidth)
+    bandwidth = int(info.bandwidth * _SUSTAINED_SHARE)
+    return request._replace(sm_count=info.sm_count, bandwidth=bandwidth)
 
 
 class Program:

@@ -1,4 +1,4 @@
-"""Prints and plots the results. Every ratio is the other's time over Octile's, so more is better."""
+"""Prints and plots the results. A ratio is the other's time over Octile's: more is better."""
 
 import re
 from statistics import fmean, geometric_mean

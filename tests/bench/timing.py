@@ -48,7 +48,7 @@ def replay(graph):
 
 
 def compare(calls, arguments, options):
-    """The median microseconds of each call. Samples are interleaved, so all meet the same clocks."""
+    """The median microseconds of each call. Samples are interleaved, to meet the same clocks."""
     if options.dry_run:
         return {name: seconds(call, arguments) * 1e6 for name, call in calls.items()}
     inputs = rotation(arguments)

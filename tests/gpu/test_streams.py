@@ -32,7 +32,7 @@ def capture(run):
 
 @pytest.mark.parametrize("rows", [1, 64, 1088])
 def test_chain_under_dependent_launch(cuda, rows):
-    """Each kernel reads the last one's output: as activations, and as weights, which it prefetches."""
+    """Each kernel reads the last one's output, as activations or as weights to prefetch."""
     width = 2048
     x = torch.empty(rows, width, dtype=BF16, device=cuda)
     weights = [torch.randn(width, width, dtype=BF16, device=cuda) * width**-0.5 for _ in range(4)]

@@ -55,7 +55,7 @@ def get_tma_aligned_size(x: int, element_size: int) -> int:
 
 
 def get_mn_major_tma_aligned_tensor(sf: torch.Tensor) -> torch.Tensor:
-    """The same scales, contiguous along their rows' axis with an aligned pitch. Copies if need be."""
+    """The same scales, column-major with an aligned pitch. Copies them if need be."""
     check_matrix("sf", sf)
     pitch = get_tma_aligned_size(sf.shape[-2], sf.element_size())
     strides = (pitch * sf.shape[-1], 1, pitch)[-sf.dim() :]
