@@ -62,16 +62,14 @@ static std::string loadCode(const Field &entry, const std::string &path) {
 Artifact loadArtifact(const std::string &path) {
   Artifact artifact;
   artifact.manifest = readFile(path, kLargestManifest);
-  try {
+  naming(path, [&] {
     parseManifest(artifact.manifest);
     Json json = parseJson(artifact.manifest);
     Field root(json);
     for (auto [kind, member] : kCodeKinds)
       if (std::optional<Field> entry = root["code"].find(kind))
         artifact.*member = loadCode(*entry, codePath(path, kind));
-  } catch (const Error &error) {
-    fail(error.status, path, ": ", error.what());
-  }
+  });
   return artifact;
 }
 

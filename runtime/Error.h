@@ -31,4 +31,14 @@ template <typename... Parts>
   throw Error(status, concat(parts...));
 }
 
+/// Runs `body`, and puts a file's path before the message of any Error that it throws.
+template <typename Body>
+auto naming(const std::string &path, const Body &body) {
+  try {
+    return body();
+  } catch (const Error &error) {
+    fail(error.status, path, ": ", error.what());
+  }
+}
+
 } // namespace octile::runtime

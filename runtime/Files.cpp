@@ -83,6 +83,17 @@ std::string readFile(const fs::path &path, size_t limit) {
   return bytes;
 }
 
+void requireWritable(const fs::path &path) {
+  std::error_code error;
+  if (fs::is_directory(path, error)) {
+    errno = EISDIR;
+    failOn("write", path);
+  }
+  fs::path folder = fs::absolute(path, error).parent_path() / ".";
+  if (access((fs::exists(path, error) ? path : folder).c_str(), W_OK) != 0)
+    failOn("write", path);
+}
+
 void writeFiles(std::span<const FileContents> files) {
   std::list<StagedFile> staged;
   for (const FileContents &file : files)

@@ -13,6 +13,10 @@ namespace octile::runtime {
 /// Throws an Error that names the path, also if the file has more than `limit` bytes.
 std::string readFile(const std::filesystem::path &path, size_t limit);
 
+/// Throws the Error that writing the file would, as far as permissions tell, before any work is
+/// done.
+void requireWritable(const std::filesystem::path &path);
+
 struct FileContents {
   std::filesystem::path path;
   std::string_view bytes;

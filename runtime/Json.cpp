@@ -3,6 +3,7 @@
 #include "runtime/Json.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace octile::runtime {
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "octile/runtime.h"
+#include "octile/runtime.hpp"
 #include "runtime/Manifest.h"
 
 #include <array>
