@@ -239,10 +239,21 @@ bool octile_compilation_simulate(octile_compilation *compilation, const octile_t
   });
 }
 
-const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
-                                     const octile_tensor *after, size_t count) {
+static const char *check(octile_compilation *compilation, codegen::HostTensors before,
+                         codegen::HostTensors after, codegen::Device device) {
   return compilation->run([&](Compilation &state) {
-    auto report = codegen::checkOutputs(state, {before, count}, {after, count});
+    auto report = codegen::checkOutputs(state, before, after, device);
     return report ? compilation->keep(*report)->c_str() : nullptr;
   });
+}
+
+const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
+                                     const octile_tensor *after, size_t count) {
+  return check(compilation, {before, count}, {after, count}, codegen::Device::Gpu);
+}
+
+const char *octile_compilation_check_simulated(octile_compilation *compilation,
+                                               const octile_tensor *before,
+                                               const octile_tensor *after, size_t count) {
+  return check(compilation, {before, count}, {after, count}, codegen::Device::Simulator);
 }

@@ -75,7 +75,7 @@ bool simulate(Compilation &compilation, HostTensors tensors, const sim::Options 
 }
 
 std::optional<std::string> checkOutputs(Compilation &compilation, HostTensors before,
-                                        HostTensors after) {
+                                        HostTensors after, Device device) {
   std::optional<Arguments> old = bind(compilation, before);
   std::optional<Arguments> now = old ? bind(compilation, after) : std::nullopt;
   if (!now || !compilation.manifest())
@@ -87,6 +87,7 @@ std::optional<std::string> checkOutputs(Compilation &compilation, HostTensors be
 
   dsl::CheckOptions options;
   options.promoteEvery = promotionInterval(compilation, now->sizes);
+  options.truncates = device == Device::Gpu;
   dsl::Report report =
       dsl::check(*compilation.kernel(), now->sizes.values(), old->views, now->views, options);
   if (report.passed())

@@ -18,8 +18,11 @@ bool canSimulate(Compilation &compilation, HostTensors tensors);
 
 bool simulate(Compilation &compilation, HostTensors tensors, const sim::Options &options);
 
+/// What made a result. The simulator adds in FP32, so it is held to a tighter bound.
+enum class Device : uint8_t { Gpu, Simulator };
+
 /// The report on each output, if all of them agree with the reference.
 std::optional<std::string> checkOutputs(Compilation &compilation, HostTensors before,
-                                        HostTensors after);
+                                        HostTensors after, Device device);
 
 } // namespace octile::codegen

@@ -148,6 +148,12 @@ bool octile_compilation_simulate(octile_compilation *compilation, const octile_t
 const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
                                      const octile_tensor *after, size_t count);
 
+/// The same, for a result of the simulator. It adds in FP32 where the tensor cores keep about 14
+/// bits, so this bound is much tighter.
+const char *octile_compilation_check_simulated(octile_compilation *compilation,
+                                               const octile_tensor *before,
+                                               const octile_tensor *after, size_t count);
+
 #ifdef __cplusplus
 }
 #endif
