@@ -3,6 +3,10 @@ octile_mlir_library(octile_alg alg/Alg.cpp LINK MLIRArithDialect MLIRMathDialect
 
 add_library(octile_formats STATIC Formats.cpp TensorView.cpp)
 
+add_library(octile_kernel STATIC Kernel.cpp)
+target_include_directories(octile_kernel SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
+target_link_libraries(octile_kernel PUBLIC octile_formats LLVMSupport)
+
 octile_mlir_library(octile_frontend
   syntax/Lexer.cpp
   syntax/Parser.cpp
@@ -21,5 +25,18 @@ octile_mlir_library(octile_frontend
   Diagnostics.cpp
   Error.cpp
   Frontend.cpp
-  Kernel.cpp
-  LINK octile_alg octile_formats)
+  LINK octile_alg octile_kernel)
+
+# The reference does its work in its own loops, so unlike the code above it is fully optimised.
+find_package(Threads REQUIRED)
+add_library(octile_reference STATIC
+  reference/Block.cpp
+  reference/Bounded.cpp
+  reference/Check.cpp
+  reference/Evaluator.cpp
+  reference/Multiply.cpp
+  reference/Plan.cpp
+  reference/RandomIntegers.cpp
+  reference/RandomNumbers.cpp
+  reference/Reduce.cpp)
+target_link_libraries(octile_reference PUBLIC octile_kernel Threads::Threads)

@@ -1,4 +1,4 @@
-// Evaluates and prints the integer expressions of a checked kernel.
+// Sets of indices, and the values and the spelling of integer expressions.
 
 #include "dsl/Kernel.h"
 
@@ -6,6 +6,30 @@
 #include "llvm/Support/MathExtras.h"
 
 namespace octile::dsl {
+
+Nodes unite(const Nodes &lhs, const Nodes &rhs) {
+  Nodes result;
+  std::ranges::set_union(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
+  return result;
+}
+
+Nodes subtract(const Nodes &lhs, const Nodes &rhs) {
+  Nodes result;
+  std::ranges::set_difference(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
+  return result;
+}
+
+Nodes indicesOf(std::span<const Node *const> nodes) {
+  Nodes result;
+  for (const Node *node : nodes)
+    result = unite(result, node->indices);
+  return result;
+}
+
+Nodes indicesOf(const Store &store) {
+  return unite(store.value->indices,
+               unite(indicesOf(store.subscripts), indicesOf(store.conditions)));
+}
 
 int64_t applyInteger(Op op, int64_t lhs, int64_t rhs) {
   auto wrap = [](int64_t value) { return static_cast<int32_t>(value); };

@@ -171,6 +171,15 @@ struct Kernel {
   std::vector<std::unique_ptr<Node>> nodes;
 };
 
+// Sets of indices, as lists in the order of their ids.
+Nodes unite(const Nodes &lhs, const Nodes &rhs);
+Nodes subtract(const Nodes &lhs, const Nodes &rhs);
+inline bool includes(const Nodes &all, const Nodes &some) { return subtract(some, all).empty(); }
+inline bool overlap(const Nodes &lhs, const Nodes &rhs) { return subtract(lhs, rhs) != lhs; }
+/// The indices that any of `nodes` depends on.
+Nodes indicesOf(std::span<const Node *const> nodes);
+Nodes indicesOf(const Store &store);
+
 /// Applies an integer operator or a comparison as the GPU does, wrapping to 32 bits. A division by
 /// zero gives zero.
 int64_t applyInteger(Op op, int64_t lhs, int64_t rhs);

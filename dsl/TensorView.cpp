@@ -25,6 +25,13 @@ int64_t TensorView::elementCount() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+std::vector<int64_t> TensorView::subscriptsOf(int64_t number) const {
+  std::vector<int64_t> subscripts(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; number /= shape[axis])
+    subscripts[axis] = number % shape[axis];
+  return subscripts;
+}
+
 int64_t TensorView::bitOffset(std::span<const int64_t> subscripts) const {
   int64_t offset = 0;
   for (size_t axis = 0; axis < subscripts.size(); ++axis)

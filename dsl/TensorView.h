@@ -20,6 +20,8 @@ struct TensorView {
   int major = 0;
 
   int64_t elementCount() const;
+  /// Of the element with that number in row-major order.
+  std::vector<int64_t> subscriptsOf(int64_t number) const;
 
   /// How many bits past `data` the next element along an axis lies.
   int64_t bitStride(size_t axis) const {

@@ -14,25 +14,6 @@ using llvm::Twine;
 
 namespace octile::dsl {
 
-Nodes unite(const Nodes &lhs, const Nodes &rhs) {
-  Nodes result;
-  std::ranges::set_union(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
-  return result;
-}
-
-Nodes subtract(const Nodes &lhs, const Nodes &rhs) {
-  Nodes result;
-  std::ranges::set_difference(lhs, rhs, std::back_inserter(result), {}, &Node::id, &Node::id);
-  return result;
-}
-
-Nodes indicesOf(std::span<const Node *const> nodes) {
-  Nodes result;
-  for (const Node *node : nodes)
-    result = unite(result, node->indices);
-  return result;
-}
-
 size_t Graph::Hash::operator()(const Node *node) const {
   return llvm::hash_combine(node->op, std::bit_cast<uint64_t>(node->value), node->symbol,
                             node->name, llvm::hash_combine_range(node->operands),

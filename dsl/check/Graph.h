@@ -55,12 +55,4 @@ private:
   std::unordered_set<const Node *, Hash, Equal> known;
 };
 
-// Sets of indices, as lists in the order of their ids.
-Nodes unite(const Nodes &lhs, const Nodes &rhs);
-Nodes subtract(const Nodes &lhs, const Nodes &rhs);
-inline bool includes(const Nodes &all, const Nodes &some) { return subtract(some, all).empty(); }
-inline bool overlap(const Nodes &lhs, const Nodes &rhs) { return subtract(lhs, rhs) != lhs; }
-/// The indices that any of `nodes` depends on.
-Nodes indicesOf(std::span<const Node *const> nodes);
-
 } // namespace octile::dsl

@@ -1,0 +1,238 @@
+// Runs the stores of a kernel in order, to write its outputs or to compare a device's with them.
+
+#include "dsl/reference/Evaluator.h"
+#include "dsl/reference/Parallel.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace octile::dsl {
+namespace {
+
+/// An element that a store writes, with its value before the conversion to its format.
+struct Write {
+  int64_t number, offset;
+  Bounded value;
+};
+using Consumer = llvm::function_ref<void(unsigned tensor, llvm::ArrayRef<Write>)>;
+
+void runTile(Run &run, const Store &store, Tile tile, bool needsValues, Consumer consume) {
+  Evaluator evaluator(run, std::move(tile));
+  Block mask = evaluator.conjoin(store.conditions);
+  if (!mayHold(mask))
+    return;
+  std::vector<const Block *> subscripts = evaluator(store.subscripts);
+  Block nothing = Block::uniform(Bounded::unknown(0));
+  const Block &value = needsValues ? evaluator(store.value) : nothing;
+  Nodes axes = unite(axesOf(subscripts), axesOf({&mask, &value}));
+
+  const TensorView &old = run.before[store.tensor];
+  bool adds = run.kernel.tensors[store.tensor].access == Access::Accumulate;
+  std::vector<int64_t> oldOffsets;
+  if (adds)
+    oldOffsets = evaluator.locate(old, subscripts, axes).offsets;
+  auto [offsets, numbers] = evaluator.locate(run.after[store.tensor], subscripts, axes);
+  Broadcast isInside(mask, axes, evaluator.tile);
+  Broadcast values(value, axes, evaluator.tile);
+
+  std::vector<Write> writes;
+  for (size_t point = 0; point < numbers.size(); ++point) {
+    if (isInside[point].high == 0 || numbers[point] < 0)
+      continue;
+    Bounded result =
+        isInside[point].low == 0 ? Bounded::unknown(values[point].value) : values[point];
+    if (adds)
+      result = applyBinary(Op::Add, store.value->type,
+                           Bounded::exactly(readElement(old, oldOffsets[point])), result);
+    writes.push_back({numbers[point], offsets[point], result});
+    run.marks[store.tensor][numbers[point]] |= Written;
+  }
+  if (needsValues)
+    consume(store.tensor, writes);
+}
+
+void runStores(Run &run, Consumer consume) {
+  for (const Store &store : run.kernel.stores)
+    if (run.marks[store.tensor].empty())
+      run.marks[store.tensor] =
+          std::vector<std::atomic<uint8_t>>(run.after[store.tensor].elementCount());
+
+  for (const Store &store : run.kernel.stores) {
+    Nodes indices = indicesOf(store);
+    int64_t count = run.plan.tileCount(indices);
+    double share = run.options.workLimit / (1 + run.plan.workOf(store.value));
+    forEachInParallel(count, [&](int64_t number) {
+      Tile tile;
+      run.plan.selectTile(indices, number, tile);
+      // The last tile has every ragged edge.
+      bool isSampled = number == count - 1 || Dice(run.options.seed)[number].uniform() <= share;
+      runTile(run, store, std::move(tile), isSampled, consume);
+    });
+  }
+}
+
+/// The comparisons of one tile, or of one output.
+struct Tally {
+  struct Case {
+    int64_t number = 0;
+    double actual = 0, expected = 0, bound = 0;
+    /// Of the bound.
+    double share = -1;
+  };
+  struct Norms {
+    double error = 0, reference = 0;
+  };
+  /// Misses are kept apart: where ranges overlap, another candidate may yet match the element.
+  Norms hitNorms, missNorms;
+  Case worstHit;
+  std::vector<Case> worstMisses;
+
+  void compare(const Write &write, const TensorView &tensor, std::atomic<uint8_t> &marks) {
+    Bounded allowed = stored(write.value, tensor.format);
+    double actual = readElement(tensor, write.offset);
+    bool isHit = allowed.isUnknown() || (actual >= allowed.low && actual <= allowed.high) ||
+                 (std::isnan(actual) && std::isnan(allowed.value));
+    if ((marks.fetch_or(isHit ? Compared | Matched : Compared) & Matched) != 0)
+      return;
+
+    double expected = write.value.value;
+    double error = std::fabs(actual - expected);
+    double bound = std::fabs((actual < allowed.value ? allowed.low : allowed.high) - expected);
+    if (isHit && !std::isfinite(error))
+      return;
+    Norms &norms = isHit ? hitNorms : missNorms;
+    norms.error += error * error;
+    norms.reference += expected * expected;
+    double share = error == 0 ? 0 : error / bound;
+    if (!isHit && worstMisses.empty())
+      worstMisses.emplace_back();
+    keepWorse(isHit ? worstHit : worstMisses.front(),
+              {write.number, actual, expected, bound, std::isnan(share) ? HUGE_VAL : share});
+  }
+
+  static void keepWorse(Case &worst, const Case &other) {
+    if (std::pair(other.share, -other.number) > std::pair(worst.share, -worst.number))
+      worst = other;
+  }
+
+  void merge(const Tally &other) {
+    for (auto member : {&Tally::hitNorms, &Tally::missNorms}) {
+      (this->*member).error += (other.*member).error;
+      (this->*member).reference += (other.*member).reference;
+    }
+    keepWorse(worstHit, other.worstHit);
+    llvm::append_range(worstMisses, other.worstMisses);
+  }
+};
+
+OutputReport summarize(const Run &run, unsigned tensor, const Tally &tally) {
+  const TensorView &before = run.before[tensor];
+  const TensorView &after = run.after[tensor];
+  OutputReport report;
+  report.name = run.kernel.tensors[tensor].name;
+  for (auto [number, atomic] : llvm::enumerate(run.marks[tensor])) {
+    uint8_t marks = atomic;
+    report.written += marks != 0 ? 1 : 0;
+    report.compared += (marks & Compared) != 0 ? 1 : 0;
+    report.wrong += (marks & (Compared | Matched)) == Compared ? 1 : 0;
+    if (marks != 0)
+      continue;
+    std::vector<int64_t> subscripts = after.subscriptsOf(static_cast<int64_t>(number));
+    int64_t oldOffset = before.bitOffset(subscripts);
+    int64_t offset = after.bitOffset(subscripts);
+    if (before.read(oldOffset) != after.read(offset) && report.stray++ == 0)
+      report.firstStray = {subscripts, readElement(after, offset), readElement(before, oldOffset)};
+  }
+
+  Tally::Norms norms = tally.hitNorms;
+  Tally::Case worst = tally.worstHit;
+  if (report.wrong != 0) {
+    norms.error += tally.missNorms.error;
+    norms.reference += tally.missNorms.reference;
+    worst = tally.worstMisses.front();
+    auto isWrong = [&](const Tally::Case &miss) {
+      return (run.marks[tensor][miss.number] & Matched) == 0;
+    };
+    for (const Tally::Case &miss : llvm::make_filter_range(tally.worstMisses, isWrong))
+      if (isWrong(worst))
+        Tally::keepWorse(worst, miss);
+      else
+        worst = miss;
+  }
+  report.relativeError = norms.error == 0 ? 0 : std::sqrt(norms.error / norms.reference);
+  if (worst.share >= 0)
+    report.worst = {after.subscriptsOf(worst.number), worst.actual, worst.expected, worst.bound};
+  return report;
+}
+
+} // namespace
+
+void evaluate(const Kernel &kernel, std::span<const int64_t> sizes,
+              std::span<const TensorView> tensors) {
+  Run run{kernel, sizes, tensors, tensors, {.workLimit = HUGE_VAL}};
+  // Neighbours can share a byte, and overlapping ranges an element.
+  std::mutex mutex;
+  runStores(run, [&](unsigned tensor, llvm::ArrayRef<Write> writes) {
+    const TensorView &view = tensors[tensor];
+    std::scoped_lock lock(mutex);
+    for (auto [number, offset, value] : writes)
+      if ((run.marks[tensor][number].fetch_or(Matched) & Matched) == 0)
+        view.write(offset, view.format == Format::I32
+                               ? static_cast<int32_t>(value.value)
+                               : encode(view.format, static_cast<float>(value.value)));
+  });
+}
+
+Report check(const Kernel &kernel, std::span<const int64_t> sizes,
+             std::span<const TensorView> before, std::span<const TensorView> after,
+             const CheckOptions &options) {
+  Run run{kernel, sizes, before, after, options};
+  std::vector<Tally> tallies(kernel.tensors.size());
+  std::mutex mutex;
+  runStores(run, [&](unsigned tensor, llvm::ArrayRef<Write> writes) {
+    Tally tally;
+    for (const Write &write : writes)
+      tally.compare(write, after[tensor], run.marks[tensor][write.number]);
+    std::scoped_lock lock(mutex);
+    tallies[tensor].merge(tally);
+  });
+
+  Report report;
+  for (auto [position, tensor] : llvm::enumerate(kernel.tensors))
+    if (tensor.access != Access::Input)
+      report.outputs.push_back(summarize(run, position, tallies[position]));
+  return report;
+}
+
+std::string Report::str() const {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  for (const OutputReport &output : outputs) {
+    auto describe = [&](const OutputReport::Element &element) {
+      out << llvm::formatv("  {0}[{1}] is ", output.name, llvm::iterator_range(element.subscripts))
+          << llvm::format("%.7g, but should be %.7g", element.actual, element.expected);
+    };
+    out << output.name << ": ";
+    if (output.wrong != 0)
+      out << llvm::formatv("{0} of {1} elements are wrong", output.wrong, output.compared);
+    else
+      out << llvm::formatv("{0} elements agree with the reference", output.compared);
+    if (output.compared < output.written)
+      out << llvm::formatv(" (a seeded sample of {0})", output.written);
+    out << llvm::format("; relative error %.2g\n", output.relativeError);
+    if (output.wrong != 0) {
+      describe(output.worst);
+      out << llvm::format(" to within %.2g\n", output.worst.bound);
+    }
+    if (output.stray != 0) {
+      out << llvm::formatv("{0}: {1} elements changed that the kernel must not write\n",
+                           output.name, output.stray);
+      describe(output.firstStray);
+      out << '\n';
+    }
+  }
+  return text;
+}
+
+} // namespace octile::dsl

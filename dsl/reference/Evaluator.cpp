@@ -1,0 +1,153 @@
+// The nodes that work point by point.
+
+#include "dsl/reference/Evaluator.h"
+
+namespace octile::dsl {
+
+std::shared_ptr<const Block> ReductionCache::get(const Node *node, const Tile &tile,
+                                                 llvm::function_ref<Block()> compute) {
+  // Small blocks are always kept, since they stand for the most work.
+  constexpr size_t kSmall = 1024;
+  constexpr size_t kCapacity = (size_t{256} << 20) / sizeof(Bounded);
+  std::vector<int64_t> key = {node->id};
+  for (const Node *index : node->indices)
+    key.push_back(tile.at(index).begin);
+  size_t points = pointCount(node->indices, tile);
+
+  auto entry = std::make_shared<Entry>();
+  if (std::scoped_lock lock(mutex); entries.contains(key)) {
+    entry = entries[key];
+  } else if (points <= kSmall || heldPoints + points <= kCapacity) {
+    entries[key] = entry;
+    heldPoints += points;
+  }
+  std::call_once(entry->once, [&] { entry->block = compute(); });
+  return {entry, &entry->block};
+}
+
+const Block &Evaluator::operator()(const Node *node) {
+  std::shared_ptr<const Block> &block = blocks[node];
+  if (block)
+    return *block;
+  if (isReduction(node->op)) {
+    block = run.reductions.get(node, tile, [&] {
+      const Matmul *matmul = run.plan.matmulOf(node);
+      return matmul ? multiply(node, *matmul, *this) : reduce(node, *this);
+    });
+    return *block;
+  }
+  Block result = compute(node);
+  if (node->type != Type::Number && node->op != Op::Index)
+    result.squeeze(tile);
+  block = std::make_shared<Block>(std::move(result));
+  return *block;
+}
+
+std::vector<const Block *> Evaluator::operator()(std::span<const Node *const> nodes) {
+  std::vector<const Block *> result;
+  for (const Node *node : nodes)
+    result.push_back(&(*this)(node));
+  return result;
+}
+
+Block Evaluator::conjoin(const Nodes &conditions) {
+  Block mask = Block::uniform(Bounded::exactly(1));
+  for (const Node *condition : conditions)
+    if (mayHold(mask))
+      mask = mapBlocks(
+          tile, [](Bounded a, Bounded b) { return applyBinary(Op::And, Type::Truth, a, b); }, mask,
+          (*this)(condition));
+  return mask;
+}
+
+Block Evaluator::compute(const Node *node) {
+  switch (node->op) {
+  case Op::Constant:
+    return Block::uniform(Bounded::exactly(node->value));
+  case Op::Size:
+    return Block::uniform(Bounded::exactly(static_cast<double>(run.sizes[node->symbol])));
+  case Op::Index:
+    return enumerate(node);
+  case Op::Load:
+    return load(node);
+  case Op::Stored:
+    return readBack(node);
+  default:
+    break;
+  }
+  std::vector<const Block *> operands = (*this)(node->operands);
+  Op op = node->op;
+  if (op == Op::Select)
+    return mapBlocks(tile, applySelect, *operands[0], *operands[1], *operands[2]);
+  if (operands.size() == 1)
+    return mapBlocks(tile, [op](Bounded x) { return applyUnary(op, x); }, *operands[0]);
+  Type type = node->operands[0]->type;
+  return mapBlocks(
+      tile, [op, type](Bounded a, Bounded b) { return applyBinary(op, type, a, b); }, *operands[0],
+      *operands[1]);
+}
+
+Block Evaluator::enumerate(const Node *index) const {
+  auto [begin, count] = tile.at(index);
+  Block block{count == 1 ? Nodes{} : Nodes{index}, {}};
+  for (int64_t value = begin; value < begin + count; ++value)
+    block.values.push_back(Bounded::exactly(static_cast<double>(value)));
+  return block;
+}
+
+Elements Evaluator::locate(const TensorView &tensor, llvm::ArrayRef<const Block *> subscripts,
+                           const Nodes &axes) const {
+  size_t count = pointCount(axes, tile);
+  Elements elements{std::vector<int64_t>(count), std::vector<int64_t>(count)};
+  for (auto [axis, block] : llvm::enumerate(subscripts)) {
+    Broadcast subscript(*block, axes, tile);
+    int64_t extent = tensor.shape[axis];
+    int64_t stride = tensor.bitStride(axis);
+    for (size_t point = 0; point < count; ++point) {
+      auto wanted = static_cast<int64_t>(subscript[point].value);
+      int64_t clamped = std::min(std::max<int64_t>(wanted, 0), extent - 1);
+      int64_t &number = elements.numbers[point];
+      elements.offsets[point] += clamped * stride;
+      number = number < 0 || wanted < 0 || wanted >= extent ? -1 : (number * extent) + wanted;
+    }
+  }
+  return elements;
+}
+
+Block Evaluator::load(const Node *node) {
+  const TensorView &tensor = run.before[node->symbol];
+  if (tensor.elementCount() == 0)
+    return Block::uniform(Bounded::exactly(0));
+  std::vector<const Block *> subscripts = (*this)(node->subscripts());
+  Block block{axesOf(subscripts), {}};
+  std::vector<int64_t> offsets = locate(tensor, subscripts, block.axes).offsets;
+  block.values.reserve(offsets.size());
+  for (int64_t offset : offsets)
+    block.values.push_back(Bounded::exactly(readElement(tensor, offset)));
+  return block;
+}
+
+/// Takes what the device stored, which has been checked already. That keeps later bounds tight: a
+/// scale may rightly be either of two powers of two, but the data must match the one that it is.
+Block Evaluator::readBack(const Node *node) {
+  const TensorView &tensor = run.after[node->symbol];
+  std::vector<const Block *> subscripts = (*this)(node->subscripts());
+  Block block{axesOf(subscripts), {}};
+  Elements elements = locate(tensor, subscripts, block.axes);
+  for (auto [offset, number] : llvm::zip(elements.offsets, elements.numbers)) {
+    bool isWritten = number >= 0 && run.marks[node->symbol][number] != 0;
+    // No stored value is unknown, so that can stand for a gap.
+    block.values.push_back(isWritten ? Bounded::exactly(readElement(tensor, offset))
+                                     : Bounded::unknown(0));
+  }
+  if (std::ranges::none_of(block.values, &Bounded::isUnknown))
+    return block;
+  return mapBlocks(
+      tile,
+      [&](Bounded read, Bounded value) {
+        return read.isUnknown() ? stored(value, tensor.format) : read;
+      },
+      block, (*this)(node->operands.back()));
+}
+
+} // namespace octile::dsl

@@ -1,0 +1,106 @@
+// Evaluates the nodes of a kernel on a tile.
+
+#pragma once
+
+#include "dsl/Reference.h"
+#include "dsl/reference/Plan.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+namespace octile::dsl {
+
+/// Keeps the blocks of reductions, which other tiles and later stores often need again.
+class ReductionCache {
+public:
+  std::shared_ptr<const Block> get(const Node *node, const Tile &tile,
+                                   llvm::function_ref<Block()> compute);
+
+private:
+  struct Entry {
+    std::once_flag once;
+    Block block;
+  };
+  std::mutex mutex;
+  std::map<std::vector<int64_t>, std::shared_ptr<Entry>> entries;
+  size_t heldPoints = 0;
+};
+
+/// What is known about an element of an output.
+enum Mark : uint8_t { Written = 1, Compared = 2, Matched = 4 };
+
+/// What all the threads of one run of the reference share.
+struct Run {
+  const Kernel &kernel;
+  std::span<const int64_t> sizes;
+  std::span<const TensorView> before, after;
+  CheckOptions options;
+  Plan plan{kernel, sizes};
+  ReductionCache reductions{};
+  /// For each tensor, the marks of its elements in row-major order.
+  std::vector<std::vector<std::atomic<uint8_t>>> marks{kernel.tensors.size()};
+};
+
+/// Where the elements that some subscripts name are, at each point of a tile.
+struct Elements {
+  /// For TensorView::read.
+  std::vector<int64_t> offsets;
+  /// In row-major order, or -1 where a subscript is outside its axis.
+  std::vector<int64_t> numbers;
+};
+
+class Evaluator {
+public:
+  Evaluator(Run &run, Tile tile) : run(run), tile(std::move(tile)) {}
+
+  /// The block lives as long as the evaluator.
+  const Block &operator()(const Node *node);
+  std::vector<const Block *> operator()(std::span<const Node *const> nodes);
+
+  /// Where all the conditions hold.
+  Block conjoin(const Nodes &conditions);
+
+  Elements locate(const TensorView &tensor, llvm::ArrayRef<const Block *> subscripts,
+                  const Nodes &axes) const;
+
+  Run &run;
+  const Tile tile;
+
+private:
+  Block compute(const Node *node);
+  Block enumerate(const Node *index) const;
+  Block load(const Node *node);
+  Block readBack(const Node *node);
+
+  std::unordered_map<const Node *, std::shared_ptr<const Block>> blocks;
+};
+
+/// Whether a block of truth values may be true anywhere.
+inline bool mayHold(const Block &mask) {
+  return std::ranges::any_of(mask.values, [](Bounded truth) { return truth.high != 0; });
+}
+
+/// The number or the integer that an element holds.
+inline double readElement(const TensorView &tensor, int64_t offset) {
+  uint32_t bits = tensor.read(offset);
+  if (tensor.format == Format::I32)
+    return static_cast<int32_t>(bits);
+  return decode(tensor.format, bits);
+}
+
+/// Any reduction, point by point.
+Block reduce(const Node *node, Evaluator &outer);
+
+/// A reduction that the plan knows as a matmul, with the error of the tensor cores.
+Block multiply(const Node *node, const Matmul &matmul, Evaluator &outer);
+
+/// A bound on the error of `count` FP32 additions in any order, relative to the sum of the addends'
+/// magnitudes. Each rounds by at most kRoundoff of that sum, either way, so by Hoeffding's
+/// inequality the second term is passed about once in 10^13 sums.
+inline double summationError(double count) {
+  return kRoundoff * std::min(count, 8 * std::sqrt(count));
+}
+
+} // namespace octile::dsl

@@ -1,0 +1,204 @@
+// Finds the matmuls of a kernel, and tiles its indices so that every block is small.
+
+#include "dsl/reference/Plan.h"
+
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <numeric>
+
+namespace octile::dsl {
+
+constexpr int64_t kTileLength = 128;
+constexpr double kMaxPoints = 2 * kTileLength * kTileLength;
+
+void forEachNode(const Nodes &roots, llvm::function_ref<void(const Node *)> visit) {
+  llvm::DenseSet<const Node *> seen;
+  Nodes found;
+  auto add = [&](const Node *node) {
+    if (seen.insert(node).second)
+      found.push_back(node);
+  };
+  llvm::for_each(roots, add);
+  for (size_t next = 0; next < found.size(); ++next) {
+    const Node *node = found[next];
+    llvm::for_each(
+        llvm::concat<const Node *const>(node->operands, node->over, node->within, node->conditions),
+        add);
+  }
+  std::ranges::sort(found, {}, &Node::id);
+  llvm::for_each(found, visit);
+}
+
+Nodes rootsOf(const Kernel &kernel) {
+  Nodes roots;
+  for (const Store &store : kernel.stores) {
+    roots.push_back(store.value);
+    llvm::append_range(roots, llvm::concat<const Node *const>(store.subscripts, store.conditions));
+  }
+  return roots;
+}
+
+std::vector<Factor> factorsOf(const Node *product) {
+  // Repeated squaring would double the list at each step.
+  constexpr size_t kMaxFactors = 32;
+  std::vector<Factor> factors = {{product, false}};
+  for (size_t next = 0; next < factors.size() && factors.size() < kMaxFactors;) {
+    auto [node, divides] = factors[next];
+    if (node->op != Op::Mul && node->op != Op::Div) {
+      ++next;
+      continue;
+    }
+    factors[next].node = node->operands[0];
+    factors.push_back({node->operands[1], divides != (node->op == Op::Div)});
+  }
+  return factors;
+}
+
+Plan::Plan(const Kernel &kernel, std::span<const int64_t> sizes) : kernel(kernel), sizes(sizes) {
+  // A reduction is the one kind of node whose operands have indices that it lacks, so the stores
+  // and the reductions between them give the shape of every block.
+  forEachNode(rootsOf(kernel), [&](const Node *node) { visit(node); });
+  for (const Store &store : kernel.stores)
+    shapes.push_back(indicesOf(store));
+  for (const Nodes &shape : shapes)
+    limitPoints(shape);
+}
+
+void Plan::visit(const Node *node) {
+  if (node->op == Op::Index) {
+    extents[node] = std::max<int64_t>(valueOf(node->extent(), sizes), 0);
+    lengths[node] = kTileLength;
+  }
+  if (!isReduction(node->op))
+    return;
+  if (std::optional<Matmul> matmul = recognize(node))
+    matmuls[node] = std::move(*matmul);
+  else
+    shapes.push_back(unite(node->indices, node->over));
+}
+
+std::optional<Matmul> Plan::recognize(const Node *sum) {
+  if (sum->op != Op::Sum || !sum->within.empty())
+    return std::nullopt;
+  std::vector<Factor> factors = factorsOf(sum->operands[0]);
+  Nodes operands;
+  for (auto [node, divides] : factors)
+    if (!divides && node->op == Op::Load && isFp8(kernel.tensors[node->symbol].format) &&
+        overlap(node->indices, sum->over))
+      operands.push_back(node);
+  if (operands.size() < 2)
+    return std::nullopt;
+  // Scales may be FP8 as well, but they have fewer elements.
+  std::ranges::sort(operands, {}, [](const Node *load) {
+    return std::pair(-std::ranges::count(load->operands, Op::Index, &Node::op), load->id);
+  });
+
+  auto longest = [&](const Nodes &indices) -> const Node * {
+    auto found =
+        std::ranges::max_element(indices, {}, [&](auto *index) { return extents.at(index); });
+    return found == indices.end() ? nullptr : *found;
+  };
+  // An index inside a loaded subscript picks a whole matrix, and is not an axis of it.
+  auto plainIndices = [](const Node *load) {
+    Nodes indices;
+    for (const Node *subscript : load->operands)
+      if (!subscript->readsMemory)
+        indices = unite(indices, subscript->indices);
+    return indices;
+  };
+  Matmul matmul;
+  matmul.inner = longest(sum->over);
+  Nodes left = subtract(plainIndices(operands[0]), sum->over);
+  Nodes right = subtract(plainIndices(operands[1]), sum->over);
+  matmul.row = longest(subtract(left, right));
+  matmul.column = longest(subtract(right, left));
+
+  // Whatever else varies must hold still within a tile.
+  Nodes all = unite(sum->indices, sum->over);
+  auto allBut = [&](const Node *own) {
+    Nodes others = subtract(all, {matmul.inner});
+    return own ? subtract(others, {own}) : others;
+  };
+  for (const Node *index : allBut(matmul.row))
+    if (index != matmul.column)
+      lengths[index] = 1;
+  for (Factor factor : factors) {
+    if (!overlap(factor.node->indices, sum->over)) {
+      matmul.outside.push_back(factor);
+      continue;
+    }
+    bool isRight =
+        factor.node != operands[0] && matmul.column && factor.node->dependsOn(matmul.column);
+    (isRight ? matmul.right : matmul.left).push_back(factor);
+    keepConstant(factor.node, allBut(isRight ? matmul.column : matmul.row));
+  }
+  for (const Node *condition : sum->conditions)
+    keepConstant(condition, allBut(nullptr));
+
+  // An index that picks each point's range, such as an expert, adds no work of its own.
+  for (const Node *index : all)
+    if (index == matmul.row || index == matmul.column || index == matmul.inner ||
+        (operands[0]->dependsOn(index) && operands[1]->dependsOn(index)))
+      matmul.work *= static_cast<double>(extents.at(index));
+  return matmul;
+}
+
+/// Shortens the tiles of `indices` until `node` is constant along them in each tile.
+void Plan::keepConstant(const Node *root, const Nodes &indices) {
+  auto shorten = [&](const Node *index, int64_t period) {
+    if (index->op == Op::Index && llvm::is_contained(indices, index))
+      lengths[index] = std::gcd(lengths[index], period);
+  };
+  shorten(root, 1);
+  forEachNode({root}, [&](const Node *node) {
+    bool isBlock = node->op == Op::Div && node->type == Type::Integer;
+    for (const Node *operand : node->operands)
+      shorten(operand, isBlock ? valueOf(node->operands[1], sizes) : 1);
+  });
+}
+
+void Plan::limitPoints(const Nodes &indices) {
+  auto lengthOf = [&](const Node *index) { return std::min(lengths[index], extents[index]); };
+  while (true) {
+    double points = 1;
+    const Node *victim = nullptr;
+    for (const Node *index : indices) {
+      points *= static_cast<double>(lengthOf(index));
+      // The shortest index is likely a batch, which loses least from short tiles.
+      if (lengthOf(index) > 1 && (!victim || extents[index] < extents[victim]))
+        victim = index;
+    }
+    if (points <= kMaxPoints)
+      return;
+    lengths[victim] /= 2;
+  }
+}
+
+int64_t Plan::tileCount(const Nodes &indices) const {
+  int64_t count = 1;
+  for (const Node *index : indices)
+    count *= llvm::divideCeilSigned(extents.at(index), lengths.at(index));
+  return count;
+}
+
+void Plan::selectTile(const Nodes &indices, int64_t number, Tile &tile) const {
+  for (const Node *index : llvm::reverse(indices)) {
+    int64_t count = tileCount({index});
+    int64_t begin = number % count * lengths.at(index);
+    tile[index] = {begin, std::min(lengths.at(index), extents.at(index) - begin)};
+    number /= count;
+  }
+}
+
+double Plan::workOf(const Node *root) const {
+  double work = 0;
+  forEachNode({root}, [&](const Node *node) {
+    if (const Matmul *matmul = matmulOf(node))
+      work += matmul->work;
+  });
+  return work;
+}
+
+} // namespace octile::dsl

@@ -1,0 +1,67 @@
+// How the reference walks a kernel: the tiles of each index, and the sums that are matmuls.
+
+#pragma once
+
+#include "dsl/reference/Block.h"
+
+#include <optional>
+
+namespace octile::dsl {
+
+/// A product, as the values that multiply and those that divide.
+struct Factor {
+  const Node *node;
+  bool divides;
+};
+std::vector<Factor> factorsOf(const Node *product);
+
+/// A sum of products of two FP8 elements and some scales. Within a tile, it is a product of two
+/// matrices, times the factors that are the same all along the sum.
+struct Matmul {
+  /// The axes of those matrices. `row` and `column` may be null.
+  const Node *row = nullptr, *column = nullptr, *inner = nullptr;
+  std::vector<Factor> left, right, outside;
+  /// The multiply-adds that it takes in all.
+  double work = 1;
+};
+
+class Plan {
+public:
+  Plan(const Kernel &kernel, std::span<const int64_t> sizes);
+
+  /// Null unless `node` is such a sum.
+  const Matmul *matmulOf(const Node *node) const {
+    auto found = matmuls.find(node);
+    return found == matmuls.end() ? nullptr : &found->second;
+  }
+
+  /// Every tile of an index starts at a multiple of its length.
+  int64_t tileLength(const Node *index) const { return lengths.at(index); }
+  int64_t tileCount(const Nodes &indices) const;
+  /// Sets the ranges of `indices` to those of their tile with that number.
+  void selectTile(const Nodes &indices, int64_t number, Tile &tile) const;
+
+  /// The multiply-adds behind a value.
+  double workOf(const Node *node) const;
+
+private:
+  void visit(const Node *node);
+  std::optional<Matmul> recognize(const Node *sum);
+  void keepConstant(const Node *node, const Nodes &indices);
+  void limitPoints(const Nodes &indices);
+
+  const Kernel &kernel;
+  std::span<const int64_t> sizes;
+  llvm::DenseMap<const Node *, int64_t> extents, lengths;
+  llvm::DenseMap<const Node *, Matmul> matmuls;
+  /// The sets of indices over which blocks will be made.
+  std::vector<Nodes> shapes;
+};
+
+/// Calls `visit` once for each node that the roots use, and for themselves, in the order of ids.
+void forEachNode(const Nodes &roots, llvm::function_ref<void(const Node *)> visit);
+
+/// Every node that a store uses directly.
+Nodes rootsOf(const Kernel &kernel);
+
+} // namespace octile::dsl

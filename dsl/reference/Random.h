@@ -1,0 +1,14 @@
+// The two halves of fillRandom.
+
+#pragma once
+
+#include "dsl/Reference.h"
+#include "dsl/reference/Parallel.h"
+
+namespace octile::dsl {
+
+/// Fills the i32 inputs with counts, ranges, names and offsets that are valid for their uses.
+void fillIntegers(const Kernel &kernel, std::span<const int64_t> sizes,
+                  std::span<const TensorView> tensors, Dice dice);
+
+} // namespace octile::dsl

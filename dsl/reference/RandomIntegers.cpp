@@ -1,0 +1,252 @@
+// Random i32 inputs. The conditions and subscripts that read a tensor tell what it is for.
+
+#include "dsl/reference/Plan.h"
+#include "dsl/reference/Random.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <numeric>
+
+namespace octile::dsl {
+namespace {
+
+using Symbols = llvm::SmallSetVector<unsigned, 2>;
+
+/// The tensors that bound one expression of indices, such as `m`, from below and from above.
+struct Bounds {
+  Symbols lower, upper;
+};
+
+/// A tensor whose elements are subscripts of an axis.
+struct Names {
+  int64_t limit = INT32_MAX;
+  /// It is read once for this many elements, as in `expert[m/128 * 128]`.
+  int64_t block = 1;
+  /// A condition tests it, so that -1 can mean none.
+  bool mayBeNone = false;
+  bool areDistinct = false;
+};
+
+class IntegerFiller {
+public:
+  IntegerFiller(const Kernel &kernel, std::span<const int64_t> sizes,
+                std::span<const TensorView> tensors, Dice dice)
+      : kernel(kernel), sizes(sizes), tensors(tensors), dice(dice) {}
+
+  void run() {
+    for (const Store &store : kernel.stores) {
+      noteSubscripts(store.subscripts, store.tensor, /*isStore=*/true);
+      llvm::for_each(store.conditions, [&](const Node *condition) { noteCondition(condition); });
+    }
+    forEachNode(rootsOf(kernel), [&](const Node *node) {
+      if (node->op == Op::Load)
+        noteSubscripts(node->operands, node->symbol, /*isStore=*/false);
+      if (isComparison(node->op))
+        noteCondition(node);
+    });
+
+    // Each kind overwrites those before it, which say less about a tensor.
+    for (unsigned symbol = 0; symbol < tensors.size(); ++symbol)
+      if (tensors[symbol].format == Format::I32 && kernel.tensors[symbol].access != Access::Output)
+        set(symbol,
+            [&](int64_t number) { return dice[symbol][number].below(8) * multipleOf(symbol); });
+    for (auto [symbol, use] : names)
+      fillNames(symbol, use);
+    for (unsigned symbol : offsets)
+      fillOffsets(symbol, {});
+    for (const auto &[member, sides] : bounds)
+      fillRanges(countOf(member), sides);
+  }
+
+private:
+  int64_t multipleOf(unsigned symbol) const { return kernel.tensors[symbol].multiple; }
+
+  /// Sets each element from its number in row-major order.
+  void set(unsigned symbol, llvm::function_ref<int64_t(int64_t)> valueAt) const {
+    const TensorView &tensor = tensors[symbol];
+    for (int64_t number = 0, count = tensor.elementCount(); number < count; ++number) {
+      int64_t value =
+          llvm::divideFloorSigned(valueAt(number), multipleOf(symbol)) * multipleOf(symbol);
+      tensor.write(tensor.bitOffset(tensor.subscriptsOf(number)), static_cast<uint32_t>(value));
+    }
+  }
+
+  /// The terms of a sum, each with its sign.
+  static void splitTerms(const Node *node, int sign,
+                         std::vector<std::pair<const Node *, int>> &terms) {
+    constexpr size_t kMaxTerms = 64;
+    if ((node->op != Op::Add && node->op != Op::Sub) || terms.size() > kMaxTerms) {
+      terms.emplace_back(node, sign);
+      return;
+    }
+    splitTerms(node->operands[0], sign, terms);
+    splitTerms(node->operands[1], node->op == Op::Add ? sign : -sign, terms);
+  }
+
+  static Symbols tensorsIn(const Node *root) {
+    Symbols symbols;
+    forEachNode({root}, [&](const Node *node) {
+      if (node->op == Op::Load && node->type == Type::Integer)
+        symbols.insert(node->symbol);
+    });
+    return symbols;
+  }
+
+  /// How many values an index takes, or the blocks of one.
+  int64_t countOf(const Node *member) const {
+    int64_t count = std::max<int64_t>(valueOf(member->indices[0]->extent(), sizes), 0);
+    if (member->op != Op::Div)
+      return count;
+    return applyInteger(Op::CeilDiv, count, valueOf(member->operands[1], sizes));
+  }
+
+  void noteCondition(const Node *condition) {
+    if (!isComparison(condition->op) || condition->operands[0]->type != Type::Integer)
+      return;
+    // The terms of a sum that the condition keeps below zero.
+    int sign = condition->op == Op::Greater || condition->op == Op::GreaterEqual ? -1 : 1;
+    std::vector<std::pair<const Node *, int>> terms;
+    splitTerms(condition->operands[0], sign, terms);
+    splitTerms(condition->operands[1], -sign, terms);
+    auto member = llvm::find_if(
+        terms, [](auto term) { return !term.first->readsMemory && !term.first->indices.empty(); });
+
+    for (auto [term, termSign] : terms) {
+      for (unsigned symbol : tensorsIn(term)) {
+        if (member == terms.end()) {
+          names[symbol].mayBeNone = true;
+        } else if (condition->op == Op::Equal || condition->op == Op::NotEqual) {
+          names[symbol].limit = countOf(member->first);
+        } else if (termSign != member->second) {
+          Bounds &sides = bounds[member->first];
+          (member->second > 0 ? sides.upper : sides.lower).insert(symbol);
+        }
+      }
+    }
+  }
+
+  void noteSubscripts(const Nodes &subscripts, unsigned tensor, bool isStore) {
+    for (auto [subscript, extent] : llvm::zip(subscripts, tensors[tensor].shape)) {
+      if (subscript->op == Op::Load) {
+        Names &use = names[subscript->symbol];
+        use.limit = std::min(use.limit, extent);
+        use.areDistinct |= isStore;
+        for (const Node *position : subscript->operands)
+          if (position->op == Op::Mul && position->operands[1]->indices.empty() &&
+              !position->readsMemory)
+            use.block = std::max<int64_t>(valueOf(position->operands[1], sizes), 1);
+        continue;
+      }
+      std::vector<std::pair<const Node *, int>> terms;
+      splitTerms(subscript->op == Op::Div ? subscript->operands[0] : subscript, 1, terms);
+      for (auto [term, sign] : terms)
+        if (term->op == Op::Load && sign > 0)
+          offsets.insert(term->symbol);
+    }
+  }
+
+  void fillNames(unsigned symbol, Names use) const {
+    Dice own = dice[symbol];
+    int64_t limit = use.limit == INT32_MAX ? 8 : use.limit;
+    std::vector<int64_t> order(use.areDistinct ? limit : 0);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t name) { return own[0][name].uniform(); });
+    set(symbol, [&](int64_t number) -> int64_t {
+      Dice block = own[1][number / use.block];
+      // A quarter of the blocks end in padding, and a few are nothing else. The first has a name.
+      int64_t used = block[0].below(4) == 0 ? block[1].below(use.block) : use.block;
+      if (use.mayBeNone && number > 0 && (number % use.block >= used || block[2].below(16) == 0))
+        return -1;
+      if (use.areDistinct)
+        return number < limit ? order[number] : -1;
+      return block[3].below(limit);
+    });
+  }
+
+  /// Packs ranges of the given lengths one after another.
+  void fillOffsets(unsigned symbol, const std::vector<int64_t> &lengths) const {
+    int64_t next = 0;
+    set(symbol, [&](int64_t number) {
+      int64_t length = std::cmp_less(number, lengths.size()) ? lengths[number] : 1;
+      return std::exchange(next,
+                           next + static_cast<int64_t>(llvm::alignTo(length, multipleOf(symbol))));
+    });
+  }
+
+  /// `count + 1` sorted cuts from 0 to `limit`. About a quarter of the ranges between are empty.
+  std::vector<int64_t> cut(int64_t limit, int64_t count, int64_t multiple, Dice own) const {
+    std::vector<double> weights(count + 1);
+    int64_t full = own[0].below(count);
+    for (int64_t part = 0; part < count; ++part)
+      weights[part + 1] =
+          weights[part] + (part != full && own[1][part].below(4) == 0 ? 0 : own[2][part].uniform());
+    std::vector<int64_t> cuts;
+    for (double weight : weights) {
+      auto place = static_cast<int64_t>(static_cast<double>(limit) * weight / weights.back());
+      cuts.push_back(weight == weights.back() ? limit : place / multiple * multiple);
+    }
+    return cuts;
+  }
+
+  void fillRanges(int64_t limit, const Bounds &sides) {
+    unsigned first = sides.lower.empty() ? sides.upper.front() : sides.lower.front();
+    Dice own = dice[first];
+    int64_t count = tensors[first].elementCount();
+    if (count == 0)
+      return;
+    std::vector<int64_t> lengths;
+    if (sides.lower.empty() || sides.upper.empty()) {
+      // Counts, of which some are 0 and some are everything.
+      for (int64_t part = 0; part < count; ++part) {
+        int64_t kind = count == 1 ? 2 : own[0][part].below(6);
+        lengths.push_back(kind < 2 ? kind * limit : own[1][part].below(limit + 1));
+      }
+      for (unsigned symbol : llvm::concat<const unsigned>(sides.lower, sides.upper))
+        set(symbol, [&](int64_t number) { return lengths[number % count]; });
+    } else if (sides.upper.size() == 1 && sides.upper.front() == first) {
+      // One tensor of cuts. If it has no element for the last, it holds the ends.
+      bool hasBoth = count > 1 && kernel.tensors[first].shape.back()->op == Op::Add;
+      std::vector<int64_t> cuts = cut(limit, hasBoth ? count - 1 : count, multipleOf(first), own);
+      set(first, [&](int64_t number) { return cuts[hasBoth ? number : number + 1]; });
+      std::adjacent_difference(cuts.begin() + 1, cuts.end(), std::back_inserter(lengths));
+    } else {
+      std::vector<int64_t> cuts = cut(limit, count, multipleOf(first), own);
+      for (int64_t part = 0; part < count; ++part) {
+        int64_t room = cuts[part + 1] - cuts[part];
+        int64_t gap = own[3][part].below(std::min(room, std::max<int64_t>(multipleOf(first), 4)));
+        lengths.push_back(room - (gap * own[4][part].below(2)));
+      }
+      // `m < begin[e] + count[e]` has the lower bound on both sides.
+      bool isCount = sides.upper.contains(first);
+      for (unsigned symbol : sides.upper)
+        set(symbol, [&](int64_t number) {
+          return lengths[number % count] + (isCount ? 0 : cuts[number % count]);
+        });
+      for (unsigned symbol : sides.lower)
+        set(symbol, [&](int64_t number) { return cuts[number % count]; });
+    }
+    for (unsigned symbol : offsets)
+      if (!sides.lower.contains(symbol) && !sides.upper.contains(symbol))
+        fillOffsets(symbol, lengths);
+  }
+
+  const Kernel &kernel;
+  std::span<const int64_t> sizes;
+  std::span<const TensorView> tensors;
+  Dice dice;
+  llvm::MapVector<const Node *, Bounds> bounds;
+  llvm::MapVector<unsigned, Names> names;
+  /// Tensors that are added to an index in a subscript.
+  Symbols offsets;
+};
+
+} // namespace
+
+void fillIntegers(const Kernel &kernel, std::span<const int64_t> sizes,
+                  std::span<const TensorView> tensors, Dice dice) {
+  IntegerFiller(kernel, sizes, tensors, dice).run();
+}
+
+} // namespace octile::dsl
