@@ -6,3 +6,4 @@ octile_tablegen(passes/Passes.td passes/Passes.h.inc -gen-pass-decls -name Lower
 octile_mlir_library(octile_tile tile/Layout.cpp tile/Tile.cpp LINK octile_alg MLIRSCFDialect)
 octile_mlir_library(octile_pipe pipe/Pipe.cpp LINK octile_tile)
 octile_mlir_library(octile_sm90 sm90/Formats.cpp sm90/Sm90.cpp LINK octile_alg MLIRSCFDialect)
+add_subdirectory(sim)

@@ -1,0 +1,124 @@
+// Checks each access to global memory against its tensor's rows and their history.
+
+#include "lowering/sim/machine/GlobalMemory.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace octile::sim {
+
+/// Each tensor lies in the middle of a region of 2^48 bytes.
+constexpr unsigned kRegionShift = 48;
+
+GlobalMemory::Tensor::Tensor(const runtime::Tensor &declaration, const octile_tensor &view)
+    : declaration(declaration), data(static_cast<std::byte *>(view.data)),
+      alignment(std::max(declaration.alignment, runtime::elementBytes(declaration.format))),
+      elementShift(std::countr_zero(std::max(1U, 0U + runtime::elementBytes(declaration.format)))) {
+  if (runtime::isEmpty(view))
+    return;
+  rowBytes = runtime::rowBytes(declaration.format, view.rank ? view.shape[declaration.major] : 1);
+  for (int axis = 0; axis < view.rank; ++axis)
+    if (axis != declaration.major && view.shape[axis] > 1 && view.strides[axis] != 0)
+      axes.push_back({view.shape[axis], view.strides[axis], 0});
+  std::ranges::sort(axes, std::greater(), &Axis::stride);
+
+  int64_t rows = 1;
+  int64_t span = rowBytes;
+  bool overlaps = false;
+  for (size_t index = axes.size(); index-- > 0;) {
+    Axis &axis = axes[index];
+    overlaps |= axis.stride < span;
+    axis.rows = rows;
+    rows *= axis.extent;
+    span += (axis.extent - 1) * axis.stride;
+  }
+  // An address does not tell rows apart that overlap, so they count as one long row.
+  if (overlaps) {
+    axes.clear();
+    rows = 1;
+    rowBytes = span;
+  }
+  if (declaration.access != runtime::Access::Input)
+    writers.assign(rows * rowBytes >> elementShift,
+                   declaration.access == runtime::Access::Accumulate ? kCaller : kNobody);
+}
+
+/// Finds the last row that starts at or before `offset`.
+bool GlobalMemory::Tensor::seek(int64_t offset) {
+  if (offset >= rowOffset && offset < rowOffset + rowBytes)
+    return true;
+  if (offset < 0)
+    return false;
+  rowOffset = row = 0;
+  for (const Axis &axis : axes) {
+    int64_t subscript = std::min((offset - rowOffset) / axis.stride, axis.extent - 1);
+    rowOffset += subscript * axis.stride;
+    row += subscript * axis.rows;
+  }
+  return true;
+}
+
+GlobalMemory::GlobalMemory(const runtime::Plan &plan) {
+  for (const octile_tensor &view : plan.tensors())
+    tensors.emplace_back(plan.declaration(tensors.size()), view);
+}
+
+uint64_t GlobalMemory::addressOf(size_t tensor) const {
+  return ((2 * tensor + 3) << (kRegionShift - 1)) + tensors[tensor].alignment;
+}
+
+GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, size_t bytes,
+                                         bool isStore) {
+  std::string_view verb = isStore ? "writes " : "reads ";
+  size_t index = (address >> kRegionShift) - 1;
+  if (index >= tensors.size())
+    warp.fail("out of bounds", concat(verb, "address ", address, ", which is in no tensor"));
+  Tensor &tensor = tensors[index];
+  const std::string &name = tensor.declaration.name;
+  if (isStore && tensor.declaration.access == runtime::Access::Input)
+    warp.fail("out of bounds", concat("writes to '", name, "', which is an input"));
+
+  auto offset = static_cast<int64_t>(address - addressOf(index));
+  bool found = tensor.seek(offset);
+  int64_t begin = offset - tensor.rowOffset;
+  int64_t end = begin + static_cast<int64_t>(bytes);
+  if (!found || (end > tensor.rowBytes &&
+                 (isStore || end > runtime::roundUp(tensor.rowBytes, tensor.alignment))))
+    warp.fail("out of bounds",
+              concat(verb, bytes, " bytes at byte ", begin, " of row ", tensor.row, " of '", name,
+                     "', whose rows have ", tensor.rowBytes, " bytes"));
+
+  end = std::min(end, tensor.rowBytes);
+  if (begin >= end)
+    return {tensor, 0, 0, {}};
+  Place place{tensor, offset, static_cast<size_t>(end - begin), {}};
+  if (!tensor.writers.empty()) {
+    int64_t first = (tensor.row * tensor.rowBytes + begin) >> tensor.elementShift;
+    int64_t last = (tensor.row * tensor.rowBytes + end - 1) >> tensor.elementShift;
+    place.writers = std::span(tensor.writers).subspan(first, last - first + 1);
+  }
+  return place;
+}
+
+void GlobalMemory::load(const Warp &warp, uint64_t address, std::span<std::byte> out) {
+  Place place = locate(warp, address, out.size(), /*isStore=*/false);
+  for (const uint32_t &writer : place.writers) {
+    if (writer != kNobody && (writer < firstCluster || writer == cluster))
+      continue;
+    int64_t offset = place.offset + ((&writer - place.writers.data()) << place.tensor.elementShift);
+    warp.fail(writer == kNobody ? "never written" : "race",
+              concat("reads byte ", offset, " of '", place.tensor.declaration.name, "', which ",
+                     writer == kNobody ? "nothing has written before"
+                                       : "another cluster of the same launch writes"));
+  }
+  auto padding = std::copy_n(place.tensor.data + place.offset, place.bytes, out.begin());
+  std::fill(padding, out.end(), ~std::byte{});
+}
+
+void GlobalMemory::store(const Warp &warp, uint64_t address, std::span<const std::byte> value) {
+  Place place = locate(warp, address, value.size(), /*isStore=*/true);
+  std::ranges::fill(place.writers, cluster);
+  std::ranges::copy(value, place.tensor.data + place.offset);
+}
+
+} // namespace octile::sim

@@ -1,0 +1,71 @@
+// Global memory: the kernel's tensors, their bounds, and who wrote each element.
+
+#pragma once
+
+#include "lowering/sim/machine/Warp.h"
+#include "runtime/Plan.h"
+
+namespace octile::sim {
+
+/// A kernel sees made-up addresses. Each names its tensor, so that a stray access never lands in a
+/// neighbour, and each is no better aligned than the manifest promises.
+class GlobalMemory {
+public:
+  /// The plan's workspace must be bound.
+  explicit GlobalMemory(const runtime::Plan &plan);
+
+  uint64_t addressOf(size_t tensor) const;
+
+  /// Makes all that has been written visible to every cluster.
+  void beginLaunch() { firstCluster = cluster + 1; }
+  void beginCluster() { ++cluster; }
+
+  /// A load may run past its row, up to the tensor's alignment. Those bytes read as all ones.
+  void load(const Warp &warp, uint64_t address, std::span<std::byte> out);
+  void store(const Warp &warp, uint64_t address, std::span<const std::byte> value);
+
+private:
+  struct Axis {
+    int64_t extent;
+    int64_t stride;
+    /// The rows between neighbours along the axis.
+    int64_t rows;
+  };
+
+  struct Tensor {
+    Tensor(const runtime::Tensor &declaration, const octile_tensor &view);
+    bool seek(int64_t offset);
+
+    const runtime::Tensor &declaration;
+    std::byte *data;
+    int64_t alignment;
+    /// The axes between rows, from the widest stride.
+    std::vector<Axis> axes;
+    int64_t rowBytes = 0;
+    /// The row of the latest access: its offset and its number.
+    int64_t rowOffset = 0;
+    int64_t row = 0;
+    /// For each element of a writable tensor, the cluster that wrote it last.
+    std::vector<uint32_t> writers;
+    unsigned elementShift;
+  };
+
+  /// The part of an access that lies within a row.
+  struct Place {
+    const Tensor &tensor;
+    int64_t offset;
+    size_t bytes;
+    std::span<uint32_t> writers;
+  };
+
+  Place locate(const Warp &warp, uint64_t address, size_t bytes, bool isStore);
+
+  static constexpr uint32_t kNobody = 0;
+  static constexpr uint32_t kCaller = 1;
+
+  std::vector<Tensor> tensors;
+  uint32_t cluster = kCaller;
+  uint32_t firstCluster = kCaller;
+};
+
+} // namespace octile::sim
