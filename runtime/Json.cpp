@@ -3,21 +3,30 @@
 #include "runtime/Json.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace octile::runtime {
 
 constexpr int kMaxDepth = 256;
+/// The library takes time that is quadratic in the members of one object or array.
+constexpr int kMaxMembers = 20'000;
 constexpr size_t kLineWidth = 100;
 
 Json parseJson(std::string_view text) {
-  auto limitDepth = [](int depth, Json::parse_event_t, Json &) {
+  using Event = Json::parse_event_t;
+  std::array<int, kMaxDepth + 2> members{};
+  auto limit = [&](int depth, Event event, Json &) {
     if (depth > kMaxDepth)
       fail(OCTILE_BAD_FILE, "the JSON nests more than ", kMaxDepth, " deep");
+    if (event == Event::object_start || event == Event::array_start)
+      members[depth + 1] = 0;
+    else if (event != Event::key && ++members[depth] > kMaxMembers)
+      fail(OCTILE_BAD_FILE, "the JSON has a list of more than ", kMaxMembers, " members");
     return true;
   };
   try {
-    return Json::parse(text, limitDepth);
+    return Json::parse(text, limit);
   } catch (const Json::parse_error &error) {
     fail(OCTILE_BAD_FILE, "the JSON is ", error.byte > text.size() ? "cut short" : "malformed",
          " at byte ", std::min(error.byte, text.size()));

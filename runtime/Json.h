@@ -15,7 +15,7 @@ namespace octile::runtime {
 /// Keeps fields in the order of writing, which is the order to read them in.
 using Json = nlohmann::ordered_json;
 
-/// Throws an Error if the text is not JSON, or nests deeply enough to threaten the stack.
+/// Throws an Error if the text is not JSON, or is too deep or too wide to read safely.
 Json parseJson(std::string_view text);
 
 /// Indents, but keeps each value that fits on one line there.

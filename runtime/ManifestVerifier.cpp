@@ -84,14 +84,15 @@ void verifyManifest(const Manifest &manifest) {
   require(manifest.target == Manifest().target, "the kernel is for ", manifest.target,
           ", and this release of Octile runs only ", Manifest().target);
   requireRange("the number of sizes", std::ssize(manifest.sizes), 0, kMaxSizes);
+  requireRange("the number of tensors", std::ssize(manifest.tensors), 0, kMaxTensors);
+  std::ranges::for_each(manifest.tensors, verifyTensor);
   for (const Variant &variant : manifest.variants) {
     std::vector<const Tensor *> tensors;
     for (const auto *list : {&manifest.tensors, &variant.workspace})
       for (const Tensor &tensor : *list)
         tensors.push_back(&tensor);
     requireRange("the number of tensors", std::ssize(tensors), 0, kMaxTensors);
-    for (const Tensor *tensor : tensors)
-      verifyTensor(*tensor);
+    std::ranges::for_each(variant.workspace, verifyTensor);
     for (const Launch &launch : variant.launches)
       verifyLaunch(launch, tensors);
   }

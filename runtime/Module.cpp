@@ -5,6 +5,7 @@
 #include "runtime/MapCache.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace octile::runtime {
@@ -87,8 +88,8 @@ Module::~Module() {
       return;
     RelaxedCapture relaxed;
     driver().unloadModule(handle);
-    if (zeros)
-      driver().free(zeros);
+    for (auto [bytes, address] : zeroBuffers)
+      driver().free(address);
   } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the driver has shut down.
   }
 }
@@ -134,21 +135,51 @@ Module::Function Module::prepare(const Launch &launch) const {
   return function;
 }
 
-/// The driver refuses an extent of zero, yet a sum over no elements must run and write zeros. A
-/// map of a single zero reads as an empty tensor does, and loses what is written to it.
-TensorMap Module::standIn(TensorMap empty, cuda::Stream stream) const {
-  constexpr size_t kBytes = 256;
+/// A buffer is never freed for a larger one, since a captured graph may still hold its address.
+cuda::Address Module::zeros(size_t bytes, cuda::Stream stream) const {
+  bytes = std::bit_ceil(bytes);
   std::scoped_lock lock(zerosMutex);
-  if (!zeros) {
+  auto buffer = zeroBuffers.lower_bound(bytes);
+  if (buffer == zeroBuffers.end()) {
     RelaxedCapture relaxed;
-    check(driver().allocate(&zeros, kBytes), "allocate a stand-in for an empty tensor");
+    cuda::Address address = 0;
+    check(driver().allocate(&address, bytes), "allocate a stand-in for an empty tensor");
+    buffer = zeroBuffers.emplace(bytes, address).first;
   }
   // On the caller's stream and at each use, since a graph that is being captured may never run.
-  check(driver().fillAsync(zeros, 0, kBytes, stream), "clear a stand-in for an empty tensor");
-  empty.address = zeros;
-  std::fill_n(empty.extents.begin(), empty.rank, 1);
-  std::fill_n(empty.strides.begin() + 1, empty.rank - 1, kTmaAlignment);
-  return empty;
+  check(driver().fillAsync(buffer->second, 0, bytes, stream),
+        "clear a stand-in for an empty tensor");
+  return buffer->second;
+}
+
+/// A sum over no elements must still run and write zeros. Its loads clamp their indices and do not
+/// branch, so an empty input is given one row of zeros. What TMA stores to an empty output lands
+/// apart from that row.
+cuda::Address Module::standIn(const Plan &plan, int tensor, cuda::Stream stream) const {
+  constexpr size_t kSinkBytes = 1024;
+  const Tensor &declaration = plan.declaration(tensor);
+  int64_t length = std::max<int64_t>(plan.tensors()[tensor].shape[declaration.major], 1);
+  int64_t row = roundUp(rowBytes(declaration.format, length), kTmaAlignment);
+  cuda::Address sink = zeros(kSinkBytes + row, stream);
+  return declaration.access == Access::Input ? sink + kSinkBytes : sink;
+}
+
+ParameterValue Module::evaluate(const Plan &plan, const Parameter &parameter,
+                                cuda::Stream stream) const {
+  ParameterValue value = plan.evaluate(parameter);
+  if (const auto *address = std::get_if<AddressParameter>(&parameter);
+      address && isEmpty(plan.tensors()[address->tensor]))
+    return static_cast<int64_t>(standIn(plan, address->tensor, stream));
+
+  // The driver refuses an extent of zero. A map of a single zero reads as an empty tensor does.
+  if (const auto *map = std::get_if<TensorMapParameter>(&parameter);
+      map && isEmpty(plan.tensors()[map->tensor])) {
+    auto &single = std::get<TensorMap>(value);
+    single.address = standIn(plan, map->tensor, stream);
+    std::fill_n(single.extents.begin(), single.rank, 1);
+    std::fill_n(single.strides.begin() + 1, single.rank - 1, kTmaAlignment);
+  }
+  return value;
 }
 
 void Module::launchOne(const Plan &plan, const Launch &launch, const Function &function,
@@ -165,11 +196,10 @@ void Module::launchOne(const Plan &plan, const Launch &launch, const Function &f
   std::array<cuda::EncodedMap, kMaxParameters> slots;
   std::array<void *, kMaxParameters> pointers;
   for (size_t i = 0; i < launch.parameters.size(); ++i) {
-    ParameterValue value = plan.evaluate(launch.parameters[i]);
+    ParameterValue value = evaluate(plan, launch.parameters[i], stream);
     if (const auto *map = std::get_if<TensorMap>(&value)) {
       int tensor = std::get<TensorMapParameter>(launch.parameters[i]).tensor;
-      slots[i] = encodeMap(isEmpty(plan.tensors()[tensor]) ? standIn(*map, stream) : *map,
-                           plan.declaration(tensor).name);
+      slots[i] = encodeMap(*map, plan.declaration(tensor).name);
     } else if (const auto *wide = std::get_if<int64_t>(&value)) {
       std::memcpy(&slots[i], wide, sizeof(*wide));
     } else {

@@ -6,6 +6,7 @@
 #include "runtime/Device.h"
 #include "runtime/Plan.h"
 
+#include <map>
 #include <mutex>
 
 namespace octile::runtime {
@@ -34,7 +35,10 @@ private:
   Function prepare(const Launch &launch) const;
   void launchOne(const Plan &plan, const Launch &launch, const Function &function,
                  const octile_launch_options &options) const;
-  TensorMap standIn(TensorMap empty, cuda::Stream stream) const;
+  /// As Plan::evaluate, but with valid memory for an empty tensor.
+  ParameterValue evaluate(const Plan &plan, const Parameter &parameter, cuda::Stream stream) const;
+  cuda::Address standIn(const Plan &plan, int tensor, cuda::Stream stream) const;
+  cuda::Address zeros(size_t bytes, cuda::Stream stream) const;
 
   int device;
   unsigned long long contextId;
@@ -42,8 +46,8 @@ private:
   cuda::Module handle = nullptr;
   /// By variant, then by launch.
   std::vector<std::vector<Function>> functions;
-  /// What the maps of empty tensors point to, once one is needed.
-  mutable cuda::Address zeros = 0;
+  /// What stands in for empty tensors, by size.
+  mutable std::map<size_t, cuda::Address> zeroBuffers;
   mutable std::mutex zerosMutex;
 };
 

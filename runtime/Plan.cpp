@@ -135,8 +135,12 @@ ParameterValue Plan::evaluate(const Parameter &parameter) const {
     return describeMap(*map);
   if (const auto *address = std::get_if<AddressParameter>(&parameter))
     return addressOf(views[address->tensor]);
-  if (const auto *stride = std::get_if<StrideParameter>(&parameter))
-    return views[stride->tensor].strides[stride->axis];
+  if (const auto *stride = std::get_if<StrideParameter>(&parameter)) {
+    // Every row of an empty tensor is the first, so one row can stand in for it.
+    const octile_tensor &view = views[stride->tensor];
+    bool acrossRows = stride->axis != declaration(stride->tensor).major;
+    return acrossRows && isEmpty(view) ? int64_t{0} : view.strides[stride->axis];
+  }
   const Expr &expr = std::get<ValueParameter>(parameter).value;
   int64_t value = sizeValues.evaluate(expr);
   if (!std::in_range<int32_t>(value))

@@ -1,5 +1,6 @@
 // Tests launching through the C API, against the mock driver.
 
+#include "runtime/Device.h"
 #include "tests/unit/runtime/Fixtures.h"
 #include "tests/unit/runtime/MockDriver.h"
 
@@ -28,6 +29,14 @@ Value parameter(size_t index) {
   Value value;
   std::memcpy(&value, state().launches.back().parameters.at(index).data(), sizeof(value));
   return value;
+}
+
+/// Whether the bytes lie within one allocation, and are all zero.
+bool holdsZeros(cuda::Address address, size_t size) {
+  std::string bytes(size, 1);
+  DeviceScope scope(0);
+  return cuda::driver().download(bytes.data(), address, size) == cuda::kSuccess &&
+         bytes == std::string(size, 0);
 }
 
 /// Makes a context current for a while, as a caller would.
@@ -161,8 +170,17 @@ TEST_F(LaunchTest, GivesAnEmptySumAMapOfZeros) {
   kernel.launch(tensors);
   auto a = parameter<mock::Map>(0);
   EXPECT_THAT(a.extents, ElementsAre(1, 1, 0, 0, 0));
-  ASSERT_TRUE(state().allocations.contains(a.address));
-  EXPECT_EQ(*static_cast<char *>(cuda::pointerTo(a.address)), 0);
+  EXPECT_TRUE(holdsZeros(a.address, 16));
+}
+
+TEST_F(LaunchTest, GivesAnEmptyInputAWholeRowOfZeros) {
+  for (int64_t rows : {300, 100'000, 17}) {
+    tensors = matmulTensors(rows, 128, 0);
+    tensors[A].data = tensors[Scales].data = tensors[B].data = nullptr;
+    kernel.launch(tensors);
+    EXPECT_TRUE(holdsZeros(parameter<cuda::Address>(2), 4 * rows));
+    EXPECT_EQ(parameter<int64_t>(3), 0);
+  }
 }
 
 TEST_F(LaunchTest, RepeatsWithNoLoadingEncodingOrAllocating) {

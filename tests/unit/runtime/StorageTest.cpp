@@ -55,6 +55,18 @@ TEST(ManifestTest, RefusesWhatIsNotAManifest) {
   EXPECT_THAT(ERROR_OF(parseManifest("[1e999]")), HasSubstr("too large"));
   EXPECT_THAT(ERROR_OF(parseManifest("[]")), HasSubstr("expected an object"));
   EXPECT_THAT(ERROR_OF(parseManifest(std::string(100'000, '['))), HasSubstr("nests"));
+  std::string wide = "[";
+  for (int i = 0; i < 100'000; ++i)
+    wide += "0,";
+  EXPECT_THAT(ERROR_OF(parseManifest(wide)), HasSubstr("more than 20000 members"));
+}
+
+TEST(ManifestTest, ChecksTheTensorsOfASignature) {
+  Manifest signature = matmulManifest();
+  signature.variants.clear();
+  signature.tensors[A].major = 9;
+  EXPECT_EQ(ERROR_OF(parseManifest(printManifest(signature))),
+            "the major axis of 'a' is 9; expected 0 to 1");
 }
 
 struct StorageTest : ::testing::Test {
