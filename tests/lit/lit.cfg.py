@@ -28,7 +28,12 @@ for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "OCTILE_PTXAS"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 
+# The mock driver runs no code. $OCTILE_MOCK_CAPABILITY sets the compute capability of its GPU.
+mock = "env LD_LIBRARY_PATH=" + os.path.join(config.build_dir, "tests", "mock")
+
 config.substitutions += [
+    ("%with_mock_gpu", mock),
+    ("%without_gpu", mock + " OCTILE_MOCK_CAPABILITY=0"),
     ("%examples", os.path.join(config.source_dir, "examples")),
     ("%root", config.source_dir),
     ("%build", config.build_dir),
@@ -47,5 +52,7 @@ def has_hopper() -> bool:
 
 if shutil.which(os.environ.get("OCTILE_PTXAS", "ptxas"), path=path):
     config.available_features.add("ptxas")
+if shutil.which("nvcc"):
+    config.available_features.add("cuda")
 if has_hopper():
     config.available_features.add("gpu")

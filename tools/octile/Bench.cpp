@@ -1,0 +1,38 @@
+// `octile bench`: times a kernel on the GPU.
+
+#include "tools/octile/Commands.h"
+#include "tools/octile/Reports.h"
+
+#include <iomanip>
+#include <sstream>
+
+namespace octile::cli {
+
+void bench(const Arguments &arguments) {
+  Problem problem(arguments);
+  octile_device_info device = queryDevice(kGpu);
+  problem.request.target(device);
+
+  Compilation compilation(problem.request);
+  Kernel kernel = compilation.kernel();
+  compilation.printWarnings();
+  Workload workload(compilation.manifest(), problem.sizes);
+  problem.fill(workload, compilation);
+  Timing timing = timeKernels({&kernel, 1}, workload, problem.launchOptions()).front();
+
+  Measurement measurement{problem, device, compilation.explain(), timing};
+  if (arguments.json) {
+    print(printBenchReport(measurement, workload.payloadBytes()));
+    return;
+  }
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(2) << problem.title() << " on " << device.name << ": "
+       << timing.median << " us\n  the median of " << timing.samples << " samples of "
+       << timing.calls << " calls, from " << timing.fastest << " to " << timing.slowest << " us\n  "
+       << std::setprecision(0) << workload.payloadBytes() / timing.median / 1000
+       << " GB/s, counting each tensor once\n\n"
+       << measurement.schedule;
+  printLine(text.str());
+}
+
+} // namespace octile::cli

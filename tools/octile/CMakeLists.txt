@@ -1,0 +1,38 @@
+# The parts of the command that call neither library, apart so that unit tests can link them.
+add_library(octile_cli_support STATIC
+  Arguments.cpp
+  Progress.cpp
+  Safetensors.cpp
+  TensorFile.cpp
+  Workload.cpp)
+target_include_directories(octile_cli_support PUBLIC ${PROJECT_SOURCE_DIR}/codegen/include)
+target_link_libraries(octile_cli_support PUBLIC octile_formats octile_manifest octile_system)
+
+if(NOT TARGET octile_compiler)
+  return()
+endif()
+
+add_executable(octile_cli
+  Bench.cpp
+  Commands.cpp
+  Compilation.cpp
+  Compile.cpp
+  Gpu.cpp
+  Main.cpp
+  Problem.cpp
+  Reports.cpp
+  Run.cpp
+  Timing.cpp
+  Tune.cpp)
+target_link_libraries(octile_cli PRIVATE octile_cli_support octile_compiler octile_runtime)
+
+# The libraries are found in the library folder of the same tree, built or installed.
+set_target_properties(octile_cli PROPERTIES
+  OUTPUT_NAME octile
+  EXPORT_NAME octile
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+# The time goes to the two libraries, so optimising most of the command would only slow the build.
+target_compile_options(octile_cli PRIVATE -O0)
+set_source_files_properties(Arguments.cpp Safetensors.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,164 @@
+// The compiler's C API with ownership and exceptions, driven by the command line.
+
+#include "tools/octile/Compilation.h"
+
+#include "runtime/Error.h"
+#include "runtime/Files.h"
+#include "runtime/ManifestJson.h"
+#include "tools/octile/Progress.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <sstream>
+#include <utility>
+
+namespace octile::cli {
+
+/// Only keeps a wrong path from filling memory; the compiler states the real limit.
+constexpr size_t kLargestSpec = size_t{64} << 20;
+/// The share of its peak bandwidth that a GPU sustains: 3100 of an H100's 3350 GB/s.
+constexpr double kSustainedBandwidth = 0.925;
+
+static bool isWholeSchedule(const std::string &text) {
+  std::istringstream lines(text);
+  for (std::string word, rest; lines >> word; std::getline(lines, rest))
+    if (!word.starts_with('#'))
+      return word == "schedule";
+  return false;
+}
+
+Request::Request(const Arguments &given)
+    : arguments(given),
+      source(runtime::readFile(given.file == "-" ? "/dev/stdin" : given.file, kLargestSpec)) {
+  if (!given.schedule)
+    return;
+  std::string text = *given.schedule;
+  if (!isWholeSchedule(text)) {
+    arguments.schedule.reset();
+    text = runtime::concat("schedule ", Compilation(*this).signature().kernel, " {\n", text, "\n}");
+  }
+  // A semicolon stands for a line break, which is awkward to type in a shell.
+  bool inComment = false;
+  for (char &character : text) {
+    inComment = character == '#' || (inComment && character != '\n');
+    if (character == ';' && !inComment)
+      character = '\n';
+  }
+  arguments.schedule = text + "\n";
+}
+
+void Request::target(const octile_device_info &device) {
+  arguments.sms = std::min(arguments.sms.value_or(device.sm_count), device.sm_count);
+  if (device.bandwidth > 0)
+    bandwidth = static_cast<int>(device.bandwidth * kSustainedBandwidth);
+}
+
+static octile_compilation *start(const Request &request) {
+  const Arguments &arguments = request.arguments;
+  octile_options *options = octile_options_create();
+  if (!arguments.kernel.empty())
+    octile_options_set_kernel(options, arguments.kernel.c_str());
+  for (const auto &[name, value] : arguments.sizes)
+    octile_options_set_size(options, name.c_str(), value);
+  for (const auto &[name, value] : arguments.hints)
+    octile_options_set_hint(options, name.c_str(), value);
+  if (arguments.schedule)
+    octile_options_set_schedule(options, arguments.schedule->c_str());
+  if (arguments.sms)
+    octile_options_set_sm_count(options, *arguments.sms);
+  if (request.bandwidth)
+    octile_options_set_bandwidth(options, *request.bandwidth);
+  octile_options_set_batch_invariant(options, arguments.batchInvariant);
+  octile_options_set_dependent_launch(options, arguments.dependentLaunch);
+  octile_compilation *compilation = octile_compilation_create(
+      request.source.data(), request.source.size(),
+      arguments.file == "-" ? "<stdin>" : arguments.file.c_str(), options);
+  octile_options_destroy(options);
+  return compilation;
+}
+
+Compilation::Compilation(const Request &request)
+    : handle(start(request), octile_compilation_destroy) {}
+
+std::string Compilation::takeDiagnostics() {
+  std::string_view all = octile_compilation_diagnostics(handle.get());
+  return std::string(all.substr(std::min(std::exchange(diagnosticsTaken, all.size()), all.size())));
+}
+
+void Compilation::printWarnings() { std::fputs(takeDiagnostics().c_str(), stderr); }
+
+template <typename Result>
+Result Compilation::require(Result result) {
+  if (!result)
+    throw Diagnostics(takeDiagnostics());
+  return result;
+}
+
+template <typename Call>
+auto Compilation::withProgress(const char *label, const Call &call) {
+  Progress progress(label);
+  auto report = [](void *context, double done) {
+    static_cast<Progress *>(context)->report(done);
+    return true;
+  };
+  octile_compilation_set_progress(handle.get(), report, &progress);
+  auto result = call();
+  octile_compilation_set_progress(handle.get(), nullptr, nullptr);
+  return require(result);
+}
+
+std::string_view Compilation::emit(octile_stage stage) {
+  size_t size = 0;
+  const char *bytes = require(octile_compilation_emit(handle.get(), stage, &size));
+  return {bytes, size};
+}
+
+runtime::Manifest Compilation::signature() {
+  return runtime::parseManifest(require(octile_compilation_signature(handle.get())));
+}
+
+runtime::Manifest Compilation::manifest() {
+  return runtime::parseManifest(require(octile_compilation_manifest(handle.get())));
+}
+
+std::string Compilation::explain() { return require(octile_compilation_explain(handle.get())); }
+
+std::vector<std::string> Compilation::candidates(size_t limit) {
+  std::vector<std::string> schedules;
+  for (const auto *next = require(octile_compilation_candidates(handle.get(), limit)); *next;
+       ++next)
+    schedules.emplace_back(*next);
+  return schedules;
+}
+
+bool Compilation::hasAssembler() { return octile_compilation_ptxas(handle.get()) != nullptr; }
+
+Kernel Compilation::kernel() {
+  std::string ptx(emit(OCTILE_STAGE_PTX));
+  std::string_view cubin = hasAssembler() ? emit(OCTILE_STAGE_CUBIN) : std::string_view();
+  return Kernel::create(require(octile_compilation_manifest(handle.get())), ptx, cubin);
+}
+
+void Compilation::fill(std::span<const octile_tensor> tensors, uint64_t seed) {
+  require(octile_compilation_fill(handle.get(), tensors.data(), tensors.size(), seed));
+}
+
+void Compilation::requireSimulable(std::span<const octile_tensor> tensors) {
+  require(octile_compilation_can_simulate(handle.get(), tensors.data(), tensors.size()));
+}
+
+void Compilation::simulate(std::span<const octile_tensor> tensors, uint64_t seed) {
+  withProgress("simulating", [&] {
+    return octile_compilation_simulate(handle.get(), tensors.data(), tensors.size(), seed, 0);
+  });
+}
+
+std::string Compilation::check(std::span<const octile_tensor> before,
+                               std::span<const octile_tensor> after, Device ranOn) {
+  auto *compare =
+      ranOn == Device::Gpu ? octile_compilation_check : octile_compilation_check_simulated;
+  return withProgress(
+      "checking", [&] { return compare(handle.get(), before.data(), after.data(), after.size()); });
+}
+
+} // namespace octile::cli

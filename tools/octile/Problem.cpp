@@ -1,0 +1,66 @@
+// Finds a value for each of a kernel's sizes, and data for its inputs.
+
+#include "tools/octile/Problem.h"
+
+#include "runtime/Error.h"
+#include "tools/octile/Gpu.h"
+
+namespace octile::cli {
+
+using runtime::concat;
+
+static std::vector<int64_t> sizesFrom(const Arguments &arguments,
+                                      const runtime::Manifest &signature) {
+  std::vector<int64_t> values;
+  std::string missing, example;
+  for (const runtime::Size &size : signature.sizes) {
+    auto hint = arguments.hints.find(size.name);
+    if (size.fixed || hint != arguments.hints.end()) {
+      values.push_back(size.fixed ? *size.fixed : hint->second);
+      continue;
+    }
+    missing += concat(missing.empty() ? "" : ", ", size.name);
+    example += concat(example.empty() ? "" : ",", size.name, "=256");
+  }
+  if (!missing.empty())
+    runtime::fail(OCTILE_INVALID_ARGUMENT, "kernel '", signature.kernel, "' needs a value for ",
+                  missing, "; add, for example, --size ", example);
+  return values;
+}
+
+Problem::Problem(const Arguments &arguments)
+    : request(arguments), signature(Compilation(request).signature()) {
+  if (arguments.inputs.empty()) {
+    sizes = sizesFrom(arguments, signature);
+    return;
+  }
+  sizes = inputs.emplace(arguments.inputs).sizes(signature);
+  for (size_t i = 0; i < sizes.size(); ++i)
+    if (!signature.sizes[i].fixed && sizes[i] > 0)
+      request.arguments.hints.try_emplace(signature.sizes[i].name, sizes[i]);
+}
+
+void Problem::fill(Workload &workload, Compilation &compilation) const {
+  workload.poison();
+  if (inputs)
+    inputs->load(workload);
+  else
+    compilation.fill(workload.views(), request.arguments.seed);
+}
+
+std::string Problem::title() const {
+  std::string values;
+  for (size_t i = 0; i < sizes.size(); ++i)
+    values += concat(i > 0 ? ", " : "", signature.sizes[i].name, "=", sizes[i]);
+  return values.empty() ? signature.kernel : concat(signature.kernel, " (", values, ")");
+}
+
+LaunchOptions Problem::launchOptions() const {
+  LaunchOptions options;
+  options.device = kGpu;
+  options.max_sms = request.arguments.sms.value_or(0);
+  options.sizes = sizes.data();
+  return options;
+}
+
+} // namespace octile::cli

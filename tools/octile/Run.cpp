@@ -1,0 +1,73 @@
+// `octile run`: runs a kernel once, on the GPU or in the simulator, and checks what it wrote.
+
+#include "runtime/Error.h"
+#include "tools/octile/Commands.h"
+#include "tools/octile/Gpu.h"
+#include "tools/octile/Problem.h"
+
+namespace octile::cli {
+
+using runtime::concat;
+
+namespace {
+
+struct Place {
+  /// Absent for the simulator.
+  std::optional<octile_device_info> gpu;
+  std::string description;
+};
+
+} // namespace
+
+static Place choosePlace(std::optional<Device> asked) {
+  if (asked == Device::Simulator)
+    return {std::nullopt, "the simulator"};
+  try {
+    octile_device_info gpu = queryDevice(kGpu);
+    return {gpu, concat("the GPU (", gpu.name, ")")};
+  } catch (const Error &error) {
+    if (asked == Device::Gpu)
+      throw;
+    return {std::nullopt, concat("the simulator, since ", error.what())};
+  }
+}
+
+void run(const Arguments &arguments) {
+  Problem problem(arguments);
+  if (!arguments.outputs.empty())
+    requireOutputPath(arguments.outputs, arguments);
+  Place place = choosePlace(arguments.device);
+  if (place.gpu)
+    problem.request.target(*place.gpu);
+
+  Compilation compilation(problem.request);
+  Workload before(compilation.manifest(), problem.sizes);
+  std::optional<Kernel> kernel;
+  if (place.gpu)
+    kernel = compilation.kernel();
+  else
+    compilation.requireSimulable(before.views());
+  compilation.printWarnings();
+  problem.fill(before, compilation);
+
+  printLine(concat("running ", problem.title(), " on ", place.description));
+  Workload after = before;
+  if (kernel)
+    runOnGpu(*kernel, after, problem.launchOptions());
+  else
+    compilation.simulate(after.views(), arguments.seed);
+
+  after.requireOnlyOutputsChanged(before);
+  if (arguments.check) {
+    Device ranOn = kernel ? Device::Gpu : Device::Simulator;
+    printLine(compilation.check(before.views(), after.views(), ranOn));
+    printLine("ok: the result agrees with the FP64 reference");
+  }
+  compilation.printWarnings();
+  if (!arguments.outputs.empty()) {
+    saveOutputs(after, arguments.outputs);
+    printLine("wrote " + arguments.outputs);
+  }
+}
+
+} // namespace octile::cli
