@@ -21,6 +21,13 @@ add_link_options(-fuse-ld=lld -Wl,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}) # TableGen's output
 
+option(OCTILE_FUZZ "Build tests/fuzz with libFuzzer, and everything with ASan and UBSan" OFF)
+if(OCTILE_FUZZ)
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+                      -fno-sanitize=vptr -gline-tables-only)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(GNUInstallDirs)
 include(cmake/MLIR.cmake)
 
@@ -29,6 +36,7 @@ add_subdirectory(dsl)
 add_subdirectory(lowering)
 add_subdirectory(codegen)
 add_subdirectory(tools)
+include(cmake/Install.cmake)
 
 option(OCTILE_BUILD_TESTS "Build the tests" ON)
 if(OCTILE_BUILD_TESTS)

@@ -1,4 +1,5 @@
-# Two kinds of test: lit files under lit/, and a GoogleTest program for each folder under unit/.
+# The tests that CTest runs: a GoogleTest program for each folder under unit/, the fuzzers' corpora,
+# and the lit files under lit/.
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
@@ -23,6 +24,15 @@ foreach(list_file IN LISTS unit_tests)
   cmake_path(GET list_file PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+add_subdirectory(fuzz)
+
+# A lit test builds the C++ example against an install. This target gives the linter its flags.
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
+  add_library(octile_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/Launch.cpp)
+  target_link_libraries(octile_example PRIVATE octile_runtime CUDA::cudart)
+endif()
 
 # build/bin/octile-lit runs any file or folder under lit/. CTest runs each folder as one test.
 find_program(OCTILE_LIT lit REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})

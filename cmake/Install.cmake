@@ -1,0 +1,22 @@
+# What `cmake --install` installs. The component `binaries` alone goes into the Python wheel, and
+# `development` adds the headers and what find_package(octile) needs.
+include(CMakePackageConfigHelpers)
+
+if(NOT TARGET octile_compiler)
+  return()
+endif()
+
+set_target_properties(octile_compiler PROPERTIES EXPORT_NAME compiler)
+install(TARGETS octile_cli octile_compiler octile_runtime EXPORT octile
+  RUNTIME COMPONENT binaries
+  LIBRARY COMPONENT binaries
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+install(DIRECTORY codegen/include/ runtime/include/ TYPE INCLUDE COMPONENT development)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/octile)
+install(EXPORT octile FILE octileConfig.cmake NAMESPACE octile:: DESTINATION ${package_dir}
+  COMPONENT development)
+write_basic_package_version_file(octileConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/octileConfigVersion.cmake DESTINATION ${package_dir}
+  COMPONENT development)
