@@ -1,0 +1,61 @@
+# A thin front for CMake. Each target first installs what the machine lacks.
+#
+#   make        build the command, as build/bin/octile, and its libraries
+#   make demo   compile examples/dense.oct, run it and check the result
+#   make test   run every test; those that need a GPU are skipped without one
+#   make lint   run the formatters' checks and the linters
+#   make format reformat the sources
+
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+
+export PATH := $(CURDIR)/.toolchain/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)/python
+
+CXX_SOURCES = $(shell find codegen dsl examples lowering runtime tests tools \
+                -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
+
+.PHONY: octile demo test lint format clean configure everything
+.NOTPARALLEL:
+
+octile: configure
+	cmake --build build --parallel $(JOBS) --target octile_cli
+
+demo: octile
+	build/bin/octile compile examples/dense.oct --size N=4096,K=7168 -o build/demo/
+	build/bin/octile explain examples/dense.oct --size M=4096,N=4096,K=7168
+	build/bin/octile run examples/dense.oct --size M=256,N=256,K=1024
+
+test: everything $(VENV)/installed
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(VENV)/bin/python -m pytest
+
+# clang-tidy reads the generated and the precompiled headers.
+lint: configure $(VENV)/installed
+	tools/dev/setup.sh clang-format-22 clang-tidy-22
+	@clang-format-22 --dry-run --Werror $(CXX_SOURCES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	cmake --build build --parallel $(JOBS) --target octile_tablegen octile_precompiled
+	@$(VENV)/bin/python tools/dev/tidy.py --jobs $(JOBS) $(filter %.cpp %.c,$(CXX_SOURCES))
+
+format: $(VENV)/installed
+	tools/dev/setup.sh clang-format-22
+	@clang-format-22 -i $(CXX_SOURCES)
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf build
+
+configure:
+	tools/dev/setup.sh
+	test -f build/build.ninja || cmake -B build -G Ninja
+
+everything: configure
+	cmake --build build --parallel $(JOBS)
+
+$(VENV)/installed: tests/requirements.txt | configure
+	test -x $(VENV)/bin/python || python3 -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,132 @@
+"""Runs the commands and code samples of the README and the docs.
+
+The blocks of a page run in order, in one scratch folder. A block's language says what is done:
+
+    sh        run by bash, with `octile` on the path
+    python    run, with the names that the page's earlier blocks defined
+    oct       each kernel in it is compiled
+    c, cpp    compiled against Octile's headers
+
+and the words after the language qualify that:
+
+    gpu        needs a Hopper GPU
+    cuda       needs the CUDA toolkit
+    setup      builds or installs Octile, which the test run itself has done
+    fails      must fail
+    file=NAME  is saved under that name
+"""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import which
+
+import pytest
+
+from octile import _native
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = _native.library_dir().parent
+FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
+RUNNABLE = {"sh", "python", "oct", "c", "cpp"}
+SHOWN_ONLY = {"text", "json", "mlir", "llvm", "ptx", "cmake", "toml", "ebnf", "diff"}
+MARKS = {"gpu", "cuda", "setup", "fails", "file"}
+
+
+@dataclass
+class Block:
+    page: str
+    line: int
+    language: str
+    marks: dict[str, str]
+    text: str
+
+    def __str__(self):
+        return f"{self.page}:{self.line}"
+
+
+def read_blocks():
+    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
+        source = page.read_text()
+        for fence in FENCE.finditer(source):
+            language, *words = fence[2].split() or ["text"]
+            marks = dict(word.partition("=")[::2] for word in words)
+            line = source.count("\n", 0, fence.start()) + 1
+            yield Block(page.name, line, language, marks, textwrap.dedent(fence[3]))
+
+
+BLOCKS = list(read_blocks())
+
+
+class Page:
+    """The folder and the Python names that a page's blocks share."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.names = {"__name__": "sample"}
+        for name in ("examples", "python", "tests"):
+            (folder / name).symlink_to(ROOT / name)
+        (folder / "build").symlink_to(BUILD)
+
+    def run(self, block):
+        path = self.folder / block.marks.get("file", f"line{block.line}.{block.language}")
+        path.write_text(block.text)
+        if block.language == "python":
+            exec(compile(block.text, path, "exec"), self.names)
+        elif block.language == "sh":
+            subprocess.run(["bash", "-e", "-o", "pipefail", path], check=True)
+        elif block.language == "oct":
+            self.compile_spec(path, block.text)
+        elif block.language in ("c", "cpp"):
+            standard = "-std=c11" if block.language == "c" else "-std=c++20"
+            includes = [f"-I{ROOT / part}/include" for part in ("codegen", "runtime")]
+            subprocess.run(["cc", standard, "-fsyntax-only", *includes, path], check=True)
+
+    @staticmethod
+    def compile_spec(path, text):
+        kernels = re.findall(r"^kernel (\w+)", text, re.MULTILINE)
+        for choice in [["--kernel", kernel] for kernel in kernels] or [[]]:
+            command = ["octile", "compile", path.name, *choice, "--emit", "ptx", "-o", os.devnull]
+            subprocess.run(command, check=True)
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    return {name: Page(tmp_path_factory.mktemp(name)) for name in {b.page for b in BLOCKS}}
+
+
+def test_every_block_is_of_a_known_kind():
+    assert BLOCKS
+    known = RUNNABLE | SHOWN_ONLY
+    assert [str(b) for b in BLOCKS if b.language not in known or b.marks.keys() - MARKS] == []
+
+
+@pytest.mark.parametrize(
+    "block",
+    [b for b in BLOCKS if (b.language in RUNNABLE or "file" in b.marks) and "setup" not in b.marks],
+    ids=str,
+)
+def test_sample(block, pages, monkeypatch, request):
+    if "gpu" in block.marks:
+        request.getfixturevalue("cuda")
+    if "cuda" in block.marks and not which("nvcc"):
+        pytest.skip("needs the CUDA toolkit")
+    page = pages[block.page]
+    monkeypatch.chdir(page.folder)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
+    for folder in (Path(sys.executable).parent, BUILD / "bin"):
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+    if "fails" not in block.marks:
+        page.run(block)
+    elif block.language == "python":
+        with pytest.raises((TypeError, ValueError, RuntimeError)):
+            page.run(block)
+    else:
+        with pytest.raises(subprocess.CalledProcessError) as failure:
+            page.run(block)
+        assert failure.value.returncode in (1, 2)
