@@ -78,6 +78,14 @@ def grouped_product(a, b, offsets):
     return Expected(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
+def gated(gate, up):
+    """SwiGLU of two products. The slope of SiLU is at most 1.1."""
+    activation, moved = torch.nn.functional.silu(gate.value), 1.1 * gate.slack
+    value = activation * up.value
+    slack = moved * (up.value.abs() + up.slack) + activation.abs() * up.slack
+    return Expected(value, slack + value.abs() * 2**-18)
+
+
 def assert_close(actual, expected, label=""):
     """Allows each element its slack, and then one rounding to the type of `actual`."""
     if isinstance(expected, torch.Tensor):

@@ -4,9 +4,10 @@ import base64
 import ctypes
 import itertools
 import json
+import re
 import sys
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from octile import _native, _ptxas
 
@@ -21,8 +22,17 @@ class Request(NamedTuple):
     hints: tuple[tuple[str, int], ...] = ()
     schedule: str | None = None
     batch_invariant: bool = False
-    sm_count: int | None = None
-    bandwidth: int | None = None
+    # An H100's, which the simulator's schedules are planned for too.
+    sm_count: int = 132
+    bandwidth: int = 3100
+
+    def with_schedule(self, text: str | None) -> Self:
+        """Takes whole `schedule` blocks, or bare directives. A semicolon ends a line."""
+        if text is not None:
+            text = re.sub(r"(#.*)|;", lambda match: match[1] or "\n", text)
+            if not re.search(r"(?m)^\s*schedule\b", text):
+                text = f"schedule {self.kernel} {{\n{text}\n}}\n"
+        return self._replace(schedule=text)
 
 
 class Compilation:
@@ -39,10 +49,8 @@ class Compilation:
             api.octile_options_set_hint(options, name.encode(), value)
         if request.schedule is not None:
             api.octile_options_set_schedule(options, request.schedule.encode())
-        if request.sm_count is not None:
-            api.octile_options_set_sm_count(options, request.sm_count)
-        if request.bandwidth is not None:
-            api.octile_options_set_bandwidth(options, request.bandwidth)
+        api.octile_options_set_sm_count(options, request.sm_count)
+        api.octile_options_set_bandwidth(options, request.bandwidth)
         api.octile_options_set_batch_invariant(options, request.batch_invariant)
         api.octile_options_set_ptxas(options, _encode(ptxas or ""))
         source = _encode(request.source)
@@ -57,6 +65,9 @@ class Compilation:
 
     def manifest(self) -> str | None:
         return _decode(self.api.octile_compilation_manifest(self.handle))
+
+    def signature(self) -> str | None:
+        return _decode(self.api.octile_compilation_signature(self.handle))
 
     def explain(self) -> str | None:
         return _decode(self.api.octile_compilation_explain(self.handle))
@@ -84,12 +95,12 @@ def _make(request: Request, product: str, limit: int) -> dict[str, Any]:
     ptxas = _ptxas.find() if product == "code" else None
     compilation = Compilation(request, ptxas)
     parts: dict[str, Any] = {}
-    if product == "explain":
-        parts["explain"] = compilation.explain()
+    if product == "signature":
+        parts["manifest"] = compilation.signature()
     elif product == "candidates":
         parts["candidates"] = compilation.candidates(limit)
     else:
-        parts["manifest"] = compilation.manifest()
+        parts["manifest"], parts["explain"] = compilation.manifest(), compilation.explain()
     if product == "code":
         parts["ptx"] = _decode(compilation.emit("ptx"))
     if ptxas:

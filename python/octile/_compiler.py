@@ -15,7 +15,7 @@ from typing import Any, Literal
 from octile import _cache, _native, _ptxas
 from octile._compilation import Request
 
-Product = Literal["manifest", "code", "explain", "candidates"]
+Product = Literal["signature", "manifest", "code", "candidates"]
 
 _CHILD = "import sys; sys.path.append(sys.argv[1]); from octile._compilation import serve; serve()"
 

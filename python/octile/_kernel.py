@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -34,7 +35,8 @@ def compile(
         kernel: Which kernel to compile, if there are several.
         sizes: Sizes to fix at compile time. The others are read from each call's tensors.
         hints: Typical values of the other sizes. They steer only the default schedule.
-        schedule: `schedule` blocks that replace those of the spec.
+        schedule: Replaces those of the spec: `schedule` blocks, or directives such as
+            "tile m 64, n 128; stages 4".
     """
     expect("source", source, (str, os.PathLike))
     expect("kernel", kernel, (str, type(None)))
@@ -45,9 +47,11 @@ def compile(
         is_path = True
     text = Path(source).read_bytes().decode(errors="surrogateescape") if is_path else str(source)
     file_name = os.fspath(source) if is_path else "<spec>"
-    return Kernel(
-        Request(text, file_name, kernel, _items("sizes", sizes), _items("hints", hints), schedule)
-    )
+    request = Request(text, file_name, kernel, _items("sizes", sizes), _items("hints", hints))
+    if schedule is not None and kernel is None:
+        signature = json.loads(_compiler.build(request, "signature")["manifest"])
+        request = request._replace(kernel=signature["kernel"])
+    return Kernel(request.with_schedule(schedule))
 
 
 def _items(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
@@ -105,7 +109,9 @@ class Kernel:
         launcher = self._launchers.get(key)
         if launcher is None:
             device = _program.common_device(self.inputs + self.outputs, tensors)
-            if device.type != "meta":
+            if device.type == "meta":
+                _program.record(self._current_request())
+            else:
                 program = _program.load(self._current_request(), device)
                 launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
         if launcher is not None:
@@ -119,7 +125,7 @@ class Kernel:
 
     def explain(self, device: Device = None) -> str:
         """The schedule in source syntax, with its costs as comments."""
-        return str(_compiler.build(self._request_for(device), "explain")["explain"])
+        return str(_compiler.build(self._request_for(device), "manifest")["explain"])
 
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""

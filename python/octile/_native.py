@@ -91,6 +91,7 @@ _COMPILER: dict[str, tuple[Any, ...]] = {
     "compilation_diagnostics": (c_char_p, c_void_p),
     "compilation_emit": (c_void_p, c_void_p, c_int, c_void_p),
     "compilation_manifest": (c_char_p, c_void_p),
+    "compilation_signature": (c_char_p, c_void_p),
     "compilation_explain": (c_char_p, c_void_p),
     "compilation_candidates": (POINTER(c_char_p), c_void_p, c_size_t),
     "compilation_fill": (c_bool, c_void_p, c_void_p, c_size_t, c_uint64),

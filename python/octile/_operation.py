@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -20,23 +18,17 @@ BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 EXPERT_BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 4096)
 """The same for an expert's typical share of that size."""
 
-_recorded: contextvars.ContextVar[list[Request] | None] = contextvars.ContextVar(
-    "recorded", default=None
-)
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 _is_traced = torch.compiler.is_dynamo_compiling
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_all_launchers: list[Launchers] = []
 
 
-@contextlib.contextmanager
-def recording() -> Iterator[list[Request]]:
-    """Lists the kernels that calls on meta tensors stand for."""
-    requests: list[Request] = []
-    token = _recorded.set(requests)
-    try:
-        yield requests
-    finally:
-        _recorded.reset(token)
+def forget_kernels() -> None:
+    """Makes each next call go to the disk cache, as a new process's would."""
+    _program.forget_programs()
+    for launchers in _all_launchers:
+        launchers.clear()
 
 
 def _bucket(value: int, edges: Sequence[int]) -> int:
@@ -58,6 +50,7 @@ class Operation:
         self._spec = library()[name]
         self._input_count = sum(not parameter.is_output for parameter in self._spec.parameters)
         self._launchers = Launchers()
+        _all_launchers.append(self._launchers)
         qualified = f"octile::{name}"
         torch.library.define(
             qualified,
@@ -158,8 +151,7 @@ class Operation:
         request = _with_schedule(request, spec, binding.sizes, flags)
         if binding.device.type != "meta":
             return Launch(_program.load(request, binding.device), binding.views, settings, {})
-        if (requests := _recorded.get()) is not None:
-            requests.append(request)
+        _program.record(request)
         return _nothing
 
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
@@ -167,7 +159,10 @@ class Operation:
             return {name: _bucket(sizes[name], BUCKETS) for name in varying}
         share = _bucket(expected, EXPERT_BUCKETS)
         has_slabs = "E" in self._spec.parameters[0].axes
-        return {varying.lower(): share, varying: share if has_slabs else share * sizes["E"]}
+        hints = {varying: share if has_slabs else share * sizes["E"]}
+        if self._spec.has_index("e"):
+            hints[varying.lower()] = share  # What the `where` leaves of the axis, for each expert.
+        return hints
 
 
 def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags: int) -> Request:
@@ -175,10 +170,7 @@ def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags
     settings = _settings.current
     text = settings.schedule or ("promote never" if flags & NEVER_PROMOTE else None)
     if text is not None:
-        is_block = re.search(r"(?m)^\s*schedule\b", text)
-        return request._replace(
-            schedule=text if is_block else f"schedule {spec.name} {{\n{text}\n}}\n"
-        )
+        return request.with_schedule(text)
     if settings.tuning is None:
         return request
 

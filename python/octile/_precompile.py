@@ -15,7 +15,7 @@ import torch
 from octile import _program
 from octile._compilation import Request
 from octile._functions import matmul
-from octile._operation import BUCKETS, recording
+from octile._operation import BUCKETS
 from octile._tensor import Fp8Tensor
 
 _META = torch.device("meta")
@@ -50,7 +50,7 @@ def precompile(
 
     needed: dict[tuple[Request, torch.device], None] = {}
     for home, call in calls:
-        with recording() as requests:
+        with _program.recording() as requests:
             call()
         where = _program.resolve(home if device is None else device)
         needed.update(dict.fromkeys((request, where) for request in requests))

@@ -1,11 +1,13 @@
 """A compiled kernel, loaded for a GPU or for the simulator."""
 
 import base64
+import contextlib
+import contextvars
 import ctypes
 import functools
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
@@ -17,6 +19,26 @@ Views = ctypes.Array[_native.Tensor]
 
 # How much of its peak bandwidth a GPU's memory delivers.
 _SUSTAINED_SHARE = 0.925
+
+_recorded: contextvars.ContextVar[list[Request] | None] = contextvars.ContextVar(
+    "recorded", default=None
+)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Request]]:
+    """Lists the kernels that calls on meta tensors stand for."""
+    requests: list[Request] = []
+    token = _recorded.set(requests)
+    try:
+        yield requests
+    finally:
+        _recorded.reset(token)
+
+
+def record(request: Request) -> None:
+    if (requests := _recorded.get()) is not None:
+        requests.append(request)
 
 
 @functools.cache
@@ -52,7 +74,7 @@ def for_device(request: Request, device: torch.device) -> Request:
     if device.type != "cuda":
         return request
     info = device_info(device.index)
-    bandwidth = int(info.bandwidth * _SUSTAINED_SHARE)
+    bandwidth = int(round(info.bandwidth * _SUSTAINED_SHARE, -2))
     return request._replace(sm_count=info.sm_count, bandwidth=bandwidth)
 
 
@@ -66,7 +88,6 @@ class Program:
         self.name: str = manifest["kernel"]
         self.size_names: list[str] = [size["name"] for size in manifest["sizes"]]
         self.tensors = [Declaration.read(entry) for entry in manifest["tensors"]]
-        self.schedules: list[str] = [variant["schedule"] for variant in manifest["variants"]]
         self.lock = threading.Lock()
         self.handle = ctypes.c_void_p()
         cubin = base64.b64decode(parts.get("cubin", ""))
@@ -135,6 +156,9 @@ class Program:
 @functools.cache
 def _load(request: Request, on_gpu: bool) -> Program:
     return Program(request, on_gpu)
+
+
+forget_programs = _load.cache_clear
 
 
 def load(request: Request, device: torch.device) -> Program:

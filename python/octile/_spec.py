@@ -56,6 +56,9 @@ class Spec:
         """Whether a tensor is a factor of a sum."""
         return re.search(rf"\bsum\([^()]*\b{tensor}\[", self.kernel) is not None
 
+    def has_index(self, name: str) -> bool:
+        return re.search(rf"\[{name}[],]", self.kernel) is not None
+
     def retype(self, tensor: str, format: str) -> Spec:
         """Declares another number format for a tensor."""
         return self._edit(rf"\b{tensor}: \w+\[", f"{tensor}: {format}[")

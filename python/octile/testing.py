@@ -14,6 +14,21 @@ _CPU = torch.device("cpu")
 _POISON = 0xFF
 
 
+def empty_arguments(
+    kernel: Kernel, sizes: Mapping[str, int] | None = None, *, device: Device = None
+) -> list[torch.Tensor]:
+    """Uninitialised inputs and then outputs, in layouts that the kernel takes with no copy."""
+    program, sizes = kernel._signature, dict(sizes or {})
+    if unknown := sizes.keys() - set(program.size_names):
+        raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
+    views = program.describe([None] * len(program.tensors), sizes)
+    where = _program.resolve(device)
+    return [
+        _layout.empty(entry.storage_shape(view), _layout.DTYPES[entry.format], where, entry.major)
+        for entry, view in zip(program.tensors, views, strict=True)
+    ]
+
+
 def check(
     kernel: Kernel, sizes: Mapping[str, int] | None = None, *, device: Device = None, seed: int = 0
 ) -> str:
@@ -23,14 +38,9 @@ def check(
     kernel does not fix. The default device is the current GPU, or the simulator if there is none.
     """
     program, sizes = kernel._signature, dict(sizes or {})
-    if unknown := sizes.keys() - set(program.size_names):
-        raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
-    shapes = program.describe([None] * len(program.tensors), sizes)
-    before = []
-    for declared, view in zip(program.tensors, shapes, strict=True):
-        shape, dtype = declared.storage_shape(view), _layout.DTYPES[declared.format]
-        before.append(_layout.empty(shape, dtype, _CPU, declared.major))
-        before[-1].untyped_storage().fill_(_POISON)
+    before = empty_arguments(kernel, sizes, device=_CPU)
+    for tensor in before:
+        tensor.untyped_storage().fill_(_POISON)
 
     reference = Compilation(program.request)
     api, handle, count = reference.api, reference.handle, len(before)

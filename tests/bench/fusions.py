@@ -2,58 +2,90 @@
 
 import functools
 import re
-from pathlib import Path
 
 import torch
 
 import octile
-from octile import _layout
-from problems import BLOCKS, ROWS, Problem, deep_gemm_peers, gaussian, scaled_mm
+from octile import _settings
+from problems import Problem, deep_gemm_peers, expect_products, gaussian, poison, scaled_mm, whole
+from reference import BF16, BLOCKS, E4M3, ROOT, ROWS, gated, product, wide
 from timing import nbytes
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-BF16 = torch.bfloat16
 
 
 def copy(shape, device):
-    arguments = [torch.randn(shape, dtype=BF16, device=device) for _ in range(2)]
-    return Problem(arguments, lambda x: x[0].copy_(x[1]), traffic=nbytes(arguments))
+    arguments = {name: torch.randn(shape, dtype=BF16, device=device) for name in "xd"}
+    return Problem(arguments, lambda x: x["d"].copy_(x["x"]), traffic=nbytes(arguments))
+
+
+def in_e4m3(value, slack=0):
+    """Allows for three bits of mantissa, and for the subnormals of a block with a large peak."""
+    magnitude = value.abs() + slack
+    return value.float(), (slack + magnitude * 2**-4 + magnitude.max() / 448 * 2**-9).float()
+
+
+def keeping(function):
+    """Each launch of a graph then writes other memory, as the L2 cache would otherwise help."""
+    return lambda x: x.update(kept=function(x))
+
+
+def drop(x):
+    """The next result is likely to get the same memory, so that is poisoned first."""
+    for tensor in torch.utils._pytree.tree_leaves(x.pop("kept", [])):
+        tensor.untyped_storage().fill_(0xFF)
 
 
 def quantiser(function, reads, shape, device):
     x = torch.randn(shape, dtype=BF16, device=device)
     traffic = reads * x.nbytes + nbytes(function(x.to("meta")))
-    arguments = {"x": x}
-    # Keeping each result stops the allocator from giving every launch the same, cached, memory.
-    return Problem(arguments, lambda x: x.update(kept=function(x["x"])), traffic=traffic)
+
+    def result(x):
+        kept = x["kept"]
+        return torch.stack([wide(kept[0]), wide(kept[1]).T]) if type(kept) is tuple else wide(kept)
+
+    call = keeping(lambda x: function(x["x"]))
+    return Problem({"x": x}, call, {}, lambda x: in_e4m3(x["x"].float()), result, drop, traffic)
 
 
 def dequantiser(shape, device):
     q = gaussian(shape, ROWS, device)
-    traffic = nbytes(q) + 2 * q.data.numel()
-    return Problem({"q": q}, lambda x: x.update(kept=octile.dequantize(x["q"])), traffic=traffic)
+    return Problem(
+        {"q": q},
+        keeping(lambda x: octile.dequantize(x["q"])),
+        expected=lambda x: (wide(q), wide(q).abs() * (2**-8 + 2**-22)),
+        result=lambda x: x["kept"],
+        reset=drop,
+        traffic=nbytes(q) + 2 * q.data.numel(),
+    )
 
 
 def example(path, name, sizes, shape, device):
+    """The result is not checked here: the compiler's reference would take minutes at this size."""
     rows, columns = shape
     fixed = {size: rows if size in "TM" else columns for size in sizes}
-    kernel = octile.compile(path, name, sizes=fixed)
-    if device.type == "meta":
-        return Problem([], kernel)
-    program = kernel._signature
-    tensors = []
-    views = program.describe([None] * len(program.tensors), {})
-    for declared, view in zip(program.tensors, views, strict=True):
-        extents, dtype = declared.storage_shape(view), _layout.DTYPES[declared.format]
-        tensor = _layout.empty(extents, dtype, device, declared.major)
-        tensors.append(tensor.copy_(torch.rand(extents, device=device) + 0.5))
-    count = len(kernel.inputs)
-    return Problem(tensors, lambda x: kernel(*x[:count], out=x[count:]), traffic=nbytes(tensors))
+
+    @functools.cache
+    def kernel(schedule):
+        return octile.compile(path, name, sizes=fixed, schedule=schedule)
+
+    tensors = octile.testing.empty_arguments(kernel(None), device=device)
+    if device.type != "meta":
+        for tensor in tensors:
+            tensor.copy_(torch.randn(tensor.shape, device=device).abs_() + 0.5)
+    count = len(kernel(None).inputs)
+
+    def call(x):
+        kernel(_settings.current.schedule)(*x["all"][:count], out=x["all"][count:])
+
+    # A maximum over the whole of an input, on which other outputs depend, takes a second read.
+    body = path.read_text().partition(f"kernel {name}(")[2].partition("\n}")[0]
+    peak = re.search(r"(\w+)\[\]\s*=.*\bmax\(", body)
+    rereads = peak is not None and f"{peak[1]}[]" in body[peak.end() :]
+    return Problem({"all": tensors}, call, traffic=nbytes(tensors) + rereads * tensors[0].nbytes)
 
 
 def streaming_examples():
     """The examples' kernels that have neither a matmul nor experts, with their sizes' names."""
-    for path in sorted(EXAMPLES.rglob("*.oct")):
+    for path in sorted((ROOT / "examples").rglob("*.oct")):
         for name, inputs, outputs in re.findall(
             r"(?ms)^kernel (\w+)\((.*?)->(.*?)\{", re.sub("#.*", "", path.read_text())
         ):
@@ -61,8 +93,8 @@ def streaming_examples():
                 yield path, name, set(re.findall(r"\b[A-Z]\w*", inputs + outputs))
 
 
-def streaming(options):
-    shape = (128, 256) if options.dry_run else (8192, 7168)
+def streaming(dry_run):
+    shape = (128, 256) if dry_run else (8192, 7168)
     quantisers = {
         "quantize 1x128": (octile.quantize, 1),
         "quantize 128x1": (functools.partial(octile.quantize, block=(128, 1)), 1),
@@ -84,7 +116,12 @@ def activate_and_quantize(projections):
     gate, up = projections.float().chunk(2, dim=1)
     blocks = (torch.nn.functional.silu(gate) * up).unflatten(1, (-1, 128))
     scale = blocks.abs().amax(2, keepdim=True).clamp(min=1e-4) / 448
-    return (blocks / scale).to(torch.float8_e4m3fn).flatten(1), scale.squeeze(2)
+    return (blocks / scale).to(E4M3).flatten(1), scale.squeeze(2)
+
+
+@functools.cache
+def compiled_activation():
+    return torch.compile(activate_and_quantize, dynamic=False)
 
 
 def fused_swiglu(m, n, k, device):
@@ -93,22 +130,27 @@ def fused_swiglu(m, n, k, device):
         "w": gaussian((2 * n, k), BLOCKS, device),
         "d": torch.empty(m, 2 * n, dtype=BF16, device=device),
     }
-    compiled = torch.compile(activate_and_quantize, dynamic=False)
 
-    def fused(x):
+    def weights(x):
         halves = zip(x["w"].data.chunk(2), x["w"].scale.chunk(2), strict=True)
-        x["q"] = octile.swiglu(x["a"], *(octile.Fp8Tensor(*half, BLOCKS) for half in halves))
+        return [octile.Fp8Tensor(*half, BLOCKS) for half in halves]
 
     def unfused(dg, x):
         dg.fp8_gemm_nt(tuple(x["a"]), tuple(x["w"]), x["d"])
-        x["q"] = compiled(x["d"])
+        x["kept"] = compiled_activation()(x["d"])
 
-    # The two round at different points, so only the scales are close enough to compare.
-    return Problem(arguments, fused, deep_gemm_peers(unfused), lambda x: tuple(x["q"])[1])
+    return Problem(
+        arguments,
+        keeping(lambda x: octile.swiglu(x["a"], *weights(x))),
+        deep_gemm_peers(unfused, device),
+        lambda x: in_e4m3(*gated(*(product(x["a"], weight) for weight in weights(x)))),
+        lambda x: wide(octile.Fp8Tensor(*x["kept"], ROWS)),
+        drop,
+    )
 
 
-def swiglu(options):
-    for m, n, k in [(16, 128, 256)] if options.dry_run else [(128, 2048, 7168), (4096, 2048, 7168)]:
+def swiglu(dry_run):
+    for m, n, k in [(16, 128, 256)] if dry_run else [(128, 2048, 7168), (4096, 2048, 7168)]:
         yield f"swiglu {m}x{n}x{k}", functools.partial(fused_swiglu, m, n, k)
 
 
@@ -122,13 +164,14 @@ def per_tensor_matmul(m, n, k, fast, device):
         arguments,
         lambda x: octile.matmul(x["a"], x["b"], out=x["d"], fast_accumulation=fast),
         {"cublas": functools.partial(scaled_mm, fast=fast)} if device.type == "cuda" else {},
-        lambda x: x["d"],
+        expect_products(whole),
+        reset=poison,
     )
 
 
-def per_tensor(options):
+def per_tensor(dry_run):
     layers = [(2112, 7168), (4096, 7168), (7168, 2048)]
     shapes = [(m, n, k) for m in (128, 4096) for n, k in layers]
-    for m, n, k in [(16, 128, 256)] if options.dry_run else shapes:
+    for m, n, k in [(16, 128, 256)] if dry_run else shapes:
         for fast, label in ((False, "promoted"), (True, "fast")):
             yield f"{label} {m}x{n}x{k}", functools.partial(per_tensor_matmul, m, n, k, fast)

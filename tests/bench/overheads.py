@@ -1,23 +1,25 @@
 """What a call costs on the host: when warm, the first time, and from the disk cache."""
 
-import statistics
+import os
+import tempfile
 import time
 
 import torch
 
 import octile
 import problems
-from octile import _functions, _operation, _program
-from timing import seconds
+from octile import _operation
+from reference import BF16, BLOCKS, ROWS
+from timing import seconds, summarize, synchronize
 
 # Few enough that the driver's queue never fills, which would make the host wait for the GPU.
 CALLS = 200
 
 
-def host_time(options, device):
-    a, b = (problems.gaussian((128, 256), block, device) for block in ((1, 128), (128, 128)))
-    x, w = (torch.randn(128, 256, dtype=torch.bfloat16, device=device) for _ in range(2))
-    d = torch.empty(128, 128, dtype=torch.bfloat16, device=device)
+def host_time(announce, options, device):
+    a, b = (problems.gaussian((128, 256), block, device) for block in (ROWS, BLOCKS))
+    x, w = (torch.randn(128, 256, dtype=BF16, device=device) for _ in range(2))
+    d = torch.empty(128, 128, dtype=BF16, device=device)
     pairs, transposed = (tuple(a), tuple(b), d), w.T
     calls = {
         "octile": lambda: octile.deep_gemm.fp8_gemm_nt(*pairs),
@@ -25,35 +27,32 @@ def host_time(options, device):
         "torch.mm": lambda: torch.mm(x, transposed),
         "torch.mm(out=)": lambda: torch.mm(x, transposed, out=d),
     }
-    if not options.no_peers and (peer := problems.real_deep_gemm()):
+    if device.type == "cuda" and not options.no_peers and (peer := problems.real_deep_gemm()):
         calls["deepgemm"] = lambda: peer.fp8_gemm_nt(*pairs)
 
     count = 1 if options.dry_run else CALLS
     samples = {name: [] for name in calls}
-    for _ in range(1 if options.dry_run else options.samples):
+    for _ in range(options.samples):
         for name, call in calls.items():
-            seconds(call)
+            seconds(device, call)
             start = time.perf_counter()
             for _ in range(count):
                 call()
             samples[name].append((time.perf_counter() - start) / count * 1e6)
-    return {"us": {name: statistics.median(values) for name, values in samples.items()}}
+    synchronize(device)
+    return {name: summarize(values) for name, values in samples.items()}
 
 
-def startup(shape, options, device):
-    """Needs empty disk caches. Shapes that share a kernel find it compiled, as a user's would."""
-    problem = problems.for_shape(shape, device)
-    seconds(lambda: None)
-    times = {"octile": seconds(problem.octile, problem.arguments)}
-    forget_loaded_kernels()
-    times["octile_cached"] = seconds(problem.octile, problem.arguments)
-    if not options.no_peers and "deepgemm" in problem.peers:
-        times["deepgemm"] = seconds(problem.peers["deepgemm"], problem.arguments)
-    return {"us": {name: value * 1e6 for name, value in times.items()}}
-
-
-def forget_loaded_kernels():
-    _program._load.cache_clear()
-    for operation in vars(_functions).values():
-        if isinstance(operation, _operation.Operation):
-            operation._launchers.clear()
+def first_call(announce, job, options, device):
+    """For a process that has run no matmul yet. The time of starting CUDA is not counted."""
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ.update(OCTILE_CACHE_DIR=f"{empty}/ours", DG_JIT_CACHE_DIR=f"{empty}/theirs")
+        problem = job.make(device)
+        synchronize(device)
+        times = {"octile": seconds(device, problem.octile, problem.arguments)}
+        _operation.forget_kernels()
+        times["octile_cached"] = seconds(device, problem.octile, problem.arguments)
+        if not options.no_peers and "deepgemm" in problem.peers:
+            problems.real_deep_gemm().get_num_sms()  # This starts its own runtime.
+            times["deepgemm"] = seconds(device, problem.peers["deepgemm"], problem.arguments)
+    return {name: {"us": value * 1e6} for name, value in times.items()}

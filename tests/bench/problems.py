@@ -2,38 +2,43 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 
 import octile
 from octile.deep_gemm import align
+from reference import BF16, BLOCKS, E4M3, F32, ROWS, int32, product
 
 SLAB_ROWS = 1024
-ROWS, BLOCKS = (1, 128), (128, 128)
 
 
 class Problem(NamedTuple):
+    """Each function takes the arguments."""
+
     arguments: dict
-    # Takes the arguments. It may be called on meta tensors, to learn which kernels it needs.
+    # It may be called on meta tensors, to learn which kernels it needs.
     octile: Callable
-    peers: dict[str, Callable] = {}  # noqa: RUF012
-    # The part of the arguments that every candidate must agree on, if there is one.
-    result: Callable | None = None
+    peers: Mapping[str, Callable] = {}
+    # Gives the right result, with NaN where there is none, and a bound on each element's error.
+    expected: Callable | None = None
+    result: Callable = lambda x: x["d"]
+    # Makes sure that no contender passes on the result of the one before.
+    reset: Callable = lambda x: None
     # The bytes that must cross the memory bus, for kernels that are judged by that.
     traffic: int = 0
 
 
 @functools.cache
 def real_deep_gemm():
-    found = torch.cuda.is_available() and importlib.util.find_spec("deep_gemm")
-    return importlib.import_module("deep_gemm") if found else None
+    return importlib.import_module("deep_gemm") if importlib.util.find_spec("deep_gemm") else None
 
 
-def deep_gemm_peers(call):
+def deep_gemm_peers(call, device):
     """`call(module, arguments)` on DeepGEMM, with dependent launch off and on."""
-    module = real_deep_gemm()
+    module = device.type == "cuda" and real_deep_gemm()
 
     def run(pdl, arguments):
         module.set_pdl(pdl)
@@ -45,12 +50,44 @@ def deep_gemm_peers(call):
 
 def gaussian(shape, block, device):
     """Data spread over the FP8 range, as a quantiser would leave it."""
-    q = octile.Fp8Tensor.empty(shape, block, torch.float8_e4m3fn, device)
+    q = octile.Fp8Tensor.empty(shape, block, E4M3, device)
     if device.type != "meta":
-        values = torch.empty(shape, dtype=torch.bfloat16, device=device).normal_(std=140)
+        values = torch.empty(shape, dtype=BF16, device=device).normal_(std=140)
         q.data.copy_(values.clamp_(-448, 448))
         q.scale.uniform_(0.5 / 140, 1.5 / 140)
     return q
+
+
+def part(q, index):
+    """Some rows of an operand with a scale for each row, or a matrix of a stack."""
+    return octile.Fp8Tensor(q.data[index], q.scale[index], q.block)
+
+
+def expect_products(pieces):
+    """`pieces(arguments)` gives places in the output, each with the operands of its product."""
+
+    def expected(x):
+        value = torch.full_like(x["d"], torch.nan, dtype=F32)
+        bound = torch.zeros_like(value)
+        for place, a, b in pieces(x):
+            exact = product(a, b)
+            value[place] = exact.value
+            bound[place] = exact.slack + exact.value.abs() * torch.finfo(x["d"].dtype).eps / 2
+        return value, bound
+
+    return expected
+
+
+def whole(x):
+    return [(..., x["a"], x["b"])]
+
+
+def poison(x):
+    x["d"].fill_(torch.nan)
+
+
+def clear(x):
+    x["d"].zero_()
 
 
 def scaled_mm(x, fast=False):
@@ -64,80 +101,88 @@ def pairs(x):
     return tuple(x["a"]), tuple(x["b"]), x["d"]
 
 
-def problem(arguments, call, peers=(), result=lambda x: x["d"]):
-    peers = {**deep_gemm_peers(call), **dict(peers)}
-    return Problem(arguments, functools.partial(call, octile.deep_gemm), peers, result)
+def problem(arguments, call, pieces, reset=poison):
+    """`call(module, arguments)` serves for both DeepGEMM and octile.deep_gemm."""
+    d = arguments["d"]
+    peers = deep_gemm_peers(call, d.device)
+    # cuBLAS has no groups, and takes rows only in fours.
+    if pieces is whole and d.shape[0] % 4 == 0 and d.is_cuda:
+        peers["cublas"] = scaled_mm
+    ours = functools.partial(call, octile.deep_gemm)
+    return Problem(arguments, ours, peers, expect_products(pieces), reset=reset)
 
 
 def operands(a_shape, b_shape, b_block, d_shape, d_dtype, device):
     return {
         "a": gaussian(a_shape, ROWS, device),
         "b": gaussian(b_shape, b_block, device),
-        "d": torch.empty(d_shape, dtype=d_dtype, device=device),
+        "d": torch.zeros(d_shape, dtype=d_dtype, device=device),
     }
-
-
-def cublas(shape, device):
-    # It takes neither a number of rows that is not a multiple of four, nor a CPU tensor.
-    return {"cublas": scaled_mm} if shape.m % 4 == 0 and device.type == "cuda" else {}
 
 
 def dense(shape, device):
     _, _, m, n, k = shape
-    arguments = operands((m, k), (n, k), BLOCKS, (m, n), torch.bfloat16, device)
-    return problem(arguments, lambda dg, x: dg.fp8_gemm_nt(*pairs(x)), cublas(shape, device))
+    arguments = operands((m, k), (n, k), BLOCKS, (m, n), BF16, device)
+    return problem(arguments, lambda dg, x: dg.fp8_gemm_nt(*pairs(x)), whole)
 
 
 def wgrad(shape, device):
     """cuBLAS overwrites the result, where the others add to it."""
     _, _, m, n, k = shape
     return problem(
-        operands((m, k), (n, k), ROWS, (m, n), torch.float32, device),
+        operands((m, k), (n, k), ROWS, (m, n), F32, device),
         lambda dg, x: dg.fp8_gemm_nt(*pairs(x), c=x["d"], recipe=(1, 1, 128)),
-        cublas(shape, device),
+        whole,
+        clear,
     )
 
 
 def contiguous(shape, device):
     _, groups, mean, n, k = shape
-    experts = []
+    experts, owned = [], []
     for expert, count in enumerate(shape.counts(mean)):
+        owned.append(slice(len(experts), len(experts) + count))
         experts += [expert] * count + [-1] * (-count % 128)
     m = len(experts)
-    arguments = operands((m, k), (groups, n, k), BLOCKS, (m, n), torch.bfloat16, device)
-    arguments["experts"] = torch.tensor(experts, dtype=torch.int32, device=device)
+    arguments = operands((m, k), (groups, n, k), BLOCKS, (m, n), BF16, device)
     return problem(
-        arguments,
+        {**arguments, "experts": int32(experts, device)},
         lambda dg, x: dg.m_grouped_fp8_gemm_nt_contiguous(*pairs(x), x["experts"]),
-        result=lambda x: x["d"][x["experts"] >= 0],
+        lambda x: ((rows, part(x["a"], rows), part(x["b"], e)) for e, rows in enumerate(owned)),
     )
 
 
 def masked(shape, device):
     _, groups, mean, n, k = shape
-    m = max(SLAB_ROWS, align(2 * mean, 128))
-    arguments = operands(
-        (groups, m, k), (groups, n, k), BLOCKS, (groups, m, n), torch.bfloat16, device
-    )
-    arguments["rows"] = torch.tensor(shape.counts(mean), dtype=torch.int32, device=device)
+    m, counts = max(SLAB_ROWS, align(2 * mean, 128)), shape.counts(mean)
+    arguments = operands((groups, m, k), (groups, n, k), BLOCKS, (groups, m, n), BF16, device)
+    places = [(expert, slice(count)) for expert, count in enumerate(counts)]
     return problem(
-        arguments,
+        {**arguments, "rows": int32(counts, device)},
         lambda dg, x: dg.m_grouped_fp8_gemm_nt_masked(*pairs(x), x["rows"], mean),
-        result=lambda x: x["d"][torch.arange(m, device=device) < x["rows"][:, None]],
+        lambda x: ((place, part(x["a"], place), part(x["b"], place[0])) for place in places),
     )
 
 
 def k_grouped(shape, device):
     _, groups, m, n, mean = shape
     ks = [align(count, 128) for count in shape.counts(mean)]
-    arguments = operands((m, sum(ks)), (n, sum(ks)), ROWS, (groups, m, n), torch.float32, device)
-    arguments["ks"] = torch.tensor(ks, dtype=torch.int32, device=device)
+    arguments = operands((m, sum(ks)), (n, sum(ks)), ROWS, (groups, m, n), F32, device)
 
     def call(dg, x):
         a, b = ((x[name].data.view(-1), x[name].scale) for name in "ab")
         dg.k_grouped_fp8_gemm_nt_contiguous(a, b, x["d"], ks, x["ks"], x["d"])
 
-    return problem(arguments, call)
+    def unpack(q, begin, end):
+        rows = q.shape[0]
+        data = q.data.view(-1)[rows * begin : rows * end].view(rows, -1)
+        return octile.Fp8Tensor(data, q.scale[:, begin // 128 : end // 128], ROWS)
+
+    def pieces(x):
+        for group, span in enumerate(itertools.pairwise([0, *itertools.accumulate(ks)])):
+            yield group, unpack(x["a"], *span), unpack(x["b"], *span)
+
+    return problem({**arguments, "ks": int32(ks, device)}, call, pieces, clear)
 
 
 def for_shape(shape, device):

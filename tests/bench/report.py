@@ -1,114 +1,126 @@
-"""Prints and plots the results. A ratio is the other's time over Octile's: more is better."""
+"""Prints the results. A ratio is the other's time over Octile's: more is better."""
 
-import re
 from statistics import fmean, geometric_mean
 
 PEERS = ("deepgemm", "cublas")
 
 
+def is_ours(name):
+    return name.startswith(("octile", "invariant", "#", "@"))
+
+
 def times(row):
     """DeepGEMM counts with the better of dependent launch on and off."""
-    found = dict(row.get("us", {}))
+    found = {name: trial["us"] for name, trial in row.get("trials", {}).items() if "us" in trial}
     if "deepgemm_pdl" in found:
         found["deepgemm"] = min(found.pop("deepgemm_pdl"), found.get("deepgemm", float("inf")))
     return found
 
 
 def ratios(rows, other):
-    return [t[other] / t["octile"] for t in map(times, rows) if other in t]
+    return [t[other] / t["octile"] for t in map(times, rows) if other in t and "octile" in t]
 
 
-def extra_schedules(row):
-    """Those that gave the right result, the fastest first."""
-    good = [name for name in times(row) if name[0] == "#" and name not in row["notes"]]
-    return sorted(good, key=row["us"].get)
+def fastest_schedule(row):
+    """The name of the fastest that gave the right result, if any was tried beside the default."""
+    right = [n for n in times(row) if n[0] in "#@" and "wrong" not in row["trials"][n]]
+    if not right or "octile" not in times(row):
+        return None
+    return min(["octile", *right], key=times(row).get)
 
 
-def one_line(schedule):
-    body = re.sub(r"#.*|^\s*schedule[^{]*\{|\}", "", schedule, flags=re.MULTILINE)
-    return "; ".join(part.strip() for part in body.splitlines() if part.strip())
+def is_refused(name, trial):
+    """A schedule from a file may well be one that the compiler rightly refuses."""
+    return name[0] == "@" and trial.get("error", "").startswith("CompileError")
+
+
+def has_failed(row):
+    return "error" in row or any(
+        is_ours(name) and not is_refused(name, trial) and trial.keys() & {"error", "wrong"}
+        for name, trial in row["trials"].items()
+    )
 
 
 def line(row):
-    text = f"{row['name']:<34}"
-    if "error" in row:
-        return f"{text} FAILED: {row['error']}"
-    found = times(row)
-    ours = found.pop("octile")
-    text += f"{ours:10.1f} us"
-    if row.get("bytes"):
-        text += f"  {row['bytes'] / ours / 1e3:6.0f} GB/s"
+    trials, found = row.get("trials", {}), times(row)
+    text = f"{row['name']:<30}"
+    if ours := found.pop("octile", None):
+        text += f"{ours:8.1f}"
+        if row.get("bytes"):
+            text += f" {row['bytes'] / ours / 1e3:5.0f} GB/s"
+    if predicted := trials.get("octile", {}).get("predicted"):
+        text += f" model {predicted:.1f}"
+        text += "" if ours else f"  {trials['octile']['schedule']}"
     for name, time in found.items():
-        if name[0] != "#":
-            text += f"  {name} {time:.1f} ({time / ours:.2f}x)"
-    if extra := extra_schedules(row):
-        best = extra[0]
-        text += f"\n    {ours / found[best]:.2f}x with {best}: {one_line(row['schedules'][best])}"
-    for name, note in row.get("notes", {}).items():
-        text += f"\n    {name}: {note.splitlines()[0][:150]}"
+        if name[0] not in "#@":
+            text += f" {name} {time:.1f}" + (f" ({time / ours:.2f}x)" if ours else "")
+    if (best := fastest_schedule(row)) not in (None, "octile"):
+        default = trials["octile"]["schedule"].split("; ")
+        changes = [part for part in trials[best]["schedule"].split("; ") if part not in default]
+        text += f"\n    {best} is {ours / found[best]:.2f}x: {'; '.join(changes)}"
+    if "error" in row:
+        text += f" FAILED: {row['error']}"
+    for kind in ("error", "wrong", "warning"):
+        names = [n for n, trial in trials.items() if kind in trial and not is_refused(n, trial)]
+        if names:
+            more = f" and {len(names) - 1} more" if names[1:] else ""
+            first = trials[names[0]][kind].partition("\n")[0]
+            text += f"\n    {kind.upper()} in {names[0]}{more}: {first[:160]}"
+    if refused := [trial for name, trial in trials.items() if is_refused(name, trial)]:
+        reason = refused[0]["error"].partition("error: ")[2].partition("\n")[0]
+        text += f"\n    {len(refused)} refused, such as: {reason[:100]}"
     return text
 
 
-def summary(results):
-    rows = [row for row in results["rows"] if "error" not in row]
-    sections = {}
-    for row in rows:
-        sections.setdefault(row["section"], []).append(row)
-    lines = ["", ", ".join(f"{key}: {value}" for key, value in results["setup"].items())]
-
+def groups_of(results):
+    """The rows that are averaged together."""
     groups = {}
-    for row in sections.get("shapes", []):
-        groups.setdefault(row["group"], []).append(row)
-    groups["all shapes"] = sections.get("shapes", [])
-    groups |= {name: sections.get(name, []) for name in ("swiglu", "per_tensor")}
-    for name, members in groups.items():
-        text = ""
-        for peer in PEERS:
-            if found := ratios(members, peer):
-                text += f"  over {peer} {geometric_mean(found):.3f} (worst {min(found):.2f})"
-        if gains := [
-            max(row["us"]["octile"] / row["us"][extra[0]], 1)
-            for row in members
-            if (extra := extra_schedules(row))
-        ]:
-            text += f"  tuning gains {geometric_mean(gains):.3f}"
-        if text:
-            lines.append(f"{name:<11}{len(members):3}{text}")
+    for row in results["rows"]:
+        if row["section"] == "shapes":
+            groups.setdefault(row["group"], []).append(row)
+    groups["all"] = [row for rows in groups.values() for row in rows]
+    for section in ("others", "swiglu", "per_tensor"):
+        groups[section] = in_section(results, section)
+    return {name: rows for name, rows in groups.items() if rows}
 
-    speeds = {
-        row["name"]: row["bytes"] / row["us"]["octile"] for row in sections.get("streaming", [])
-    }
-    if copy := speeds.pop("copy", None):
-        lines += [f"{name:<34}{speed / copy:5.0%} of copy" for name, speed in speeds.items()]
-    for name in ("octile", "octile_cached", "deepgemm"):
-        if found := [row["us"][name] for row in sections.get("startup", []) if name in row["us"]]:
-            lines.append(f"first call, {name}: {fmean(found) / 1e3:.1f} ms on average")
-    if failed := len(results["rows"]) - len(rows):
+
+def in_section(results, section):
+    return [row for row in results["rows"] if row["section"] == section]
+
+
+def tuning_gains(rows):
+    tuned = [(times(row), fastest_schedule(row)) for row in rows]
+    return [found["octile"] / found[best] for found, best in tuned if best]
+
+
+def shares_of_copy(results):
+    rows = [row for row in in_section(results, "streaming") if "octile" in times(row)]
+    speeds = {row["name"]: row["bytes"] / times(row)["octile"] for row in rows}
+    copy = speeds.pop("copy", None)
+    return {name: speed / copy for name, speed in speeds.items()} if copy else {}
+
+
+def first_call_means(results):
+    """In milliseconds."""
+    rows = [times(row) for row in in_section(results, "startup")]
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: fmean(row[name] for row in rows if name in row) / 1e3 for name in names}
+
+
+def summary(results):
+    lines = ["", ", ".join(f"{key}: {value}" for key, value in results["setup"].items())]
+    for name, rows in groups_of(results).items():
+        text = ""
+        for other in (*PEERS, "invariant"):
+            if found := ratios(rows, other):
+                text += f"  over {other} {geometric_mean(found):.3f} (least {min(found):.2f})"
+        if gains := tuning_gains(rows):
+            text += f"  tuning gains {geometric_mean(gains):.3f} (most {max(gains):.2f})"
+        timed = sum("octile" in times(row) for row in rows)
+        lines.append(f"{name:<11}{timed:3} of {len(rows):<3}{text}")
+    lines += [f"{name:<34}{share:5.0%} of copy" for name, share in shares_of_copy(results).items()]
+    for name, mean in first_call_means(results).items():
+        lines.append(f"first call, {name}: {mean:.1f} ms on average")
+    if failed := sum(map(has_failed, results["rows"])):
         lines.append(f"{failed} FAILED")
     return "\n".join(lines)
-
-
-def plot(results, path):
-    from matplotlib.figure import Figure
-
-    rows = [row for row in results["rows"] if row["section"] == "shapes" and "error" not in row]
-    figure = Figure(figsize=(max(5, 0.19 * len(rows) + 1), 5), layout="constrained")
-    axes = figure.subplots()
-    styles = {"deepgemm": ("DeepGEMM", "o"), "cublas": ("cuBLAS block scaling", "x")}
-    for peer, (label, marker) in styles.items():
-        points = [(x, ratio) for x, row in enumerate(rows) for ratio in ratios([row], peer)]
-        if points:
-            axes.scatter(*zip(*points, strict=True), label=f"over {label}", marker=marker, s=22)
-            axes.legend()
-    axes.axhline(1, color="black", linewidth=0.8)
-    for x, row in enumerate(rows):
-        if x == 0 or row["group"] != rows[x - 1]["group"]:
-            axes.axvline(x - 0.5, color="lightgrey")
-            where = axes.get_xaxis_transform()
-            axes.text(x - 0.3, 1.01, row["group"], transform=where, fontsize=8)
-    labels = [row["name"].split()[1] for row in rows]
-    axes.set_xticks(range(len(rows)), labels, rotation=90, fontsize=7)
-    axes.set(xlim=(-1, len(rows)), xlabel="experts * M x N x K", ylabel="Octile's speed-up")
-    axes.set_title(results["setup"]["device"], pad=18)
-    axes.grid(axis="y", alpha=0.3)
-    figure.savefig(path, dpi=130)

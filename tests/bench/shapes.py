@@ -1,8 +1,9 @@
-"""The matmul shapes to time."""
+"""The matmul shapes to time: DeepSeek-V3's in shapes.csv, and other models' in others.csv."""
 
 import csv
 import random
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 FAMILIES = ("decode", "prefill", "wgrad", "contiguous", "masked", "k_grouped")
@@ -27,20 +28,25 @@ class Shape(NamedTuple):
         return [int(mean * generator.uniform(0.7, 1.3)) for _ in range(self.groups)]
 
 
-def select(options):
-    with options.shapes.open() as file:
-        shapes = [
-            Shape(row["family"], *(int(row[field]) for field in Shape._fields[1:]))
-            for row in csv.DictReader(file)
-        ]
+def matches(pattern, name):
+    return re.search(pattern, name) is not None
+
+
+def select(section, options):
+    """Names and shapes. A dry run gets a tiny stand-in for the first of each family."""
+    path = Path(__file__).with_name("others.csv" if section == "others" else "shapes.csv")
+    shapes = [
+        Shape(row["family"], *(int(row[field]) for field in Shape._fields[1:]))
+        for row in csv.DictReader(path.read_text().splitlines())
+    ]
     shapes = [
         shape
         for shape in shapes
         if shape.family in options.families
         and (not options.rows or shape.m in options.rows)
-        and re.search(options.match, str(shape))
+        and matches(options.match, str(shape))
     ][:: options.every]
-    if options.dry_run:
-        families = {shape.family: min(shape.groups, 2) for shape in shapes}
-        return [Shape(family, groups, 16, 128, 256) for family, groups in families.items()]
-    return shapes
+    if not options.dry_run:
+        return [(str(shape), shape) for shape in shapes]
+    firsts = reversed({shape.family: shape for shape in reversed(shapes)}.values())
+    return [(str(s), Shape(s.family, min(s.groups, 2), min(s.m, 16), 128, 256)) for s in firsts]

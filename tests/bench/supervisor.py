@@ -1,117 +1,108 @@
-"""Times Octile beside cuBLAS and DeepGEMM: `python tests/bench --help`.
+"""Runs work in child processes, so that a kernel that hangs or faults costs only its own result."""
 
-Measurements run in one child process. If a kernel faults or hangs it, a new child takes over.
-"""
-
-import argparse
-import json
 import multiprocessing
-import os
-import sys
-import tempfile
-from pathlib import Path
+import multiprocessing.connection
+import multiprocessing.forkserver
+import time
 
-import report
-from shapes import FAMILIES
-
-SECTIONS = ("shapes", "streaming", "swiglu", "per_tensor", "host", "startup")
-
-
-def parse_arguments():
-    def listed(choices=None, kind=str):
-        def parse(text):
-            items = [kind(item) for item in text.split(",")]
-            if choices and not set(items) <= set(choices):
-                raise argparse.ArgumentTypeError(f"expected some of {', '.join(choices)}")
-            return items
-
-        return parse
-
-    parser = argparse.ArgumentParser(prog="python tests/bench", description=__doc__)
-    add = parser.add_argument
-    add("--sections", type=listed(SECTIONS), default=["shapes"], help=", ".join(SECTIONS))
-    add("--families", type=listed(FAMILIES), default=FAMILIES, help=", ".join(FAMILIES))
-    add("--rows", type=listed(kind=int), help="only shapes with these values of m")
-    add("--match", default="", help="only measurements whose name has this regular expression")
-    add("--every", type=int, default=1, help="only every nth of those shapes")
-    add("--shapes", type=Path, default=Path(__file__).with_name("shapes.csv"))
-    add("--candidates", type=int, default=0, help="also time the compiler's best N schedules")
-    add("--schedules", type=Path, help="JSON: a regular expression for names -> schedules to time")
-    add("--no-peers", action="store_true", help="time Octile alone")
-    add("--samples", type=int, default=11, help="the median is taken over this many")
-    add("--rested", action="store_true", help="time single launches, each after a rest of 1.5 s")
-    add("--timeout", type=float, default=120, help="the seconds that one measurement may take")
-    add("--json", type=Path, help="where the results go, rewritten after each one")
-    add("--plot", type=Path, help="where a plot of the shapes goes")
-    add("--load", type=Path, help="report on the results in this file, and measure nothing")
-    add("--dry-run", action="store_true", help="rehearse on tiny CPU tensors; times mean nothing")
-    return parser.parse_args()
+# The server has imported PyTorch but never touches CUDA, so its children start at once.
+CONTEXT = multiprocessing.get_context("forkserver")
+PATIENCE = 120
+"""The seconds allowed to a step that may start CUDA or run a compiler."""
 
 
-def measure(options, sections, skip, environment, connection):
-    os.environ.update(environment)
-    import runner
-
-    runner.run(options, sections, skip, connection.send)
+def start_server():
+    CONTEXT.set_forkserver_preload(["torch", "octile.deep_gemm", "deep_gemm"])
+    multiprocessing.forkserver.ensure_running()
 
 
-def supervise(options, sections, environment, results):
-    """Runs children until every measurement has a result, or a group to blame for having none."""
-    context = multiprocessing.get_context("spawn")
-    skip = set()
+class Failure(Exception):
+    """A child hung or died. `culprit` is what it last said it was running, if anything."""
+
+    def __init__(self, culprit, reason):
+        super().__init__(reason)
+        self.culprit = culprit
+
+
+def describe(error):
+    return f"{type(error).__name__}: {str(error).strip()[:600]}"
+
+
+def _serve(connection):
+    def announce(culprit=None, seconds=PATIENCE):
+        connection.send(("step", (culprit, seconds)))
+
     while True:
-        receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=measure, args=(options, sections, skip, environment, sender))
-        child.start()
-        sender.close()
-        started, failure = None, "took too long"
+        function, arguments = connection.recv()
         try:
-            # Compiling comes before the first measurement, and has no limit.
-            while receiver.poll(options.timeout if started else None):
-                kind, message = receiver.recv()
-                if kind == "setup":
-                    results["setup"] = message
-                elif kind == "start":
-                    started = message
-                elif kind == "result":
-                    skip.add((message["section"], message["name"]))
-                    record(options, results, message)
-                else:
-                    child.join()
-                    return
-        except EOFError:
-            failure = "ended the process"
-        child.kill()
-        child.join()
-        if started is None:
-            sys.exit("the benchmark could not start")
-        record(options, results, {**started, "error": f"{failure}; skipping the rest of its group"})
-        skip.add((started["section"], started["group"]))
+            connection.send(("result", function(announce, *arguments)))
+        except Exception as error:
+            connection.send(("error", describe(error)))
 
 
-def record(options, results, row):
-    results["rows"].append(row)
-    print(report.line(row), flush=True)
-    if options.json:
-        draft = options.json.with_suffix(".draft")
-        draft.write_text(json.dumps(results, indent=1))
-        draft.replace(options.json)
+class Worker:
+    """A child process. A new one takes its place after a failure."""
+
+    def __init__(self):
+        self._process = None
+
+    def submit(self, function, *arguments):
+        """Starts `function(announce, *arguments)`, which announces each step and its time limit."""
+        if self._process is None:
+            self.connection, theirs = CONTEXT.Pipe()
+            self._process = CONTEXT.Process(target=_serve, args=(theirs,))
+            self._process.start()
+            theirs.close()
+        self.connection.send((function, arguments))
+
+    def result(self):
+        culprit, seconds = None, PATIENCE
+        try:
+            while self.connection.poll(seconds):
+                kind, message = self.connection.recv()
+                if kind == "result":
+                    return message
+                if kind == "error":
+                    break
+                culprit, seconds = message
+            else:
+                message = f"hung for {seconds:g} s"
+        except (EOFError, ConnectionError):
+            message = "ended its process"
+        self.stop()  # After a fault, a process's CUDA context is of no more use.
+        raise Failure(culprit, message)
+
+    def stop(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.join(PATIENCE)
+            self._process = None
 
 
-def main():
-    options = parse_arguments()
-    results = {"version": 1, "setup": {}, "rows": []}
-    if options.load:
-        results = json.loads(options.load.read_text())
-        print("\n".join(map(report.line, results["rows"])))
-    else:
-        if warm := [section for section in options.sections if section != "startup"]:
-            supervise(options, warm, {}, results)
-        if "startup" in options.sections:
-            with tempfile.TemporaryDirectory() as cold:
-                caches = {"OCTILE_CACHE_DIR": f"{cold}/octile", "DG_JIT_CACHE_DIR": f"{cold}/dg"}
-                supervise(options, ["startup"], caches, results)
-    print(report.summary(results))
-    if options.plot:
-        report.plot(results, options.plot)
-    return any("error" in row or "DISAGREES" in str(row.get("notes")) for row in results["rows"])
+def in_parallel(function, items, width, deadline, *, reuse):
+    """Yields each item with its result or its Failure, in the order in which they finish."""
+    waiting, idle, busy = list(items), [Worker() for _ in range(width)], {}
+    try:
+        while waiting or busy:
+            while waiting and idle:
+                worker, item = idle.pop(), waiting.pop(0)
+                worker.submit(function, item)
+                busy[worker.connection] = worker, item
+            seconds = min(PATIENCE, deadline - time.monotonic())
+            ready = seconds > 0 and multiprocessing.connection.wait(list(busy), seconds)
+            if not ready:
+                for item in [item for _, item in busy.values()] + waiting:
+                    yield item, Failure(None, "did not finish in time")
+                return
+            for connection in ready:
+                worker, item = busy.pop(connection)
+                idle.append(worker)
+                try:
+                    yield item, worker.result()
+                except Failure as failure:
+                    yield item, failure
+                if not reuse:
+                    worker.stop()
+    finally:
+        for worker in idle + [worker for worker, _ in busy.values()]:
+            worker.stop()

@@ -13,80 +13,108 @@ REST_SECONDS = 1.5
 SAMPLE_MICROSECONDS = 2000
 
 
+def synchronize(device):
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 def nbytes(arguments):
     return sum(leaf.nbytes for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor))
 
 
-def rotation(arguments):
+def rotation(arguments, most):
     """Copies of the arguments, with the same strides, that together outgrow the L2 cache."""
 
     def copy(tensor):
         return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
-    count = min(int(ROTATION_BYTES // nbytes(arguments)), MOST_COPIES)
+    count = min(int(ROTATION_BYTES // nbytes(arguments)), most)
     return [arguments, *(tree_map_only(torch.Tensor, copy, arguments) for _ in range(count))]
 
 
-def capture(call, inputs):
-    graph = torch.cuda.CUDAGraph()
-    # torch.cuda.graph() would empty the allocator's cache each time, which is slow.
-    graph.capture_begin()
-    try:
-        for arguments in inputs:
-            call(arguments)
-    finally:
-        graph.capture_end()
-    return graph
+class Graph:
+    """One call on each of the inputs."""
+
+    def __init__(self, call, inputs, pool):
+        self.graph = torch.cuda.CUDAGraph()
+        # torch.cuda.graph() would empty the allocator's cache each time, which is slow.
+        self.graph.capture_begin(pool=pool)
+        try:
+            for arguments in inputs:
+                call(arguments)
+        finally:
+            self.graph.capture_end()
+
+    def replay(self):
+        """Gives a function that waits for the end, and tells the microseconds taken."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        self.graph.replay()
+        end.record()
+        return lambda: end.synchronize() or start.elapsed_time(end) * 1e3
 
 
-def replay(graph):
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    graph.replay()
-    end.record()
-    return start, end
+class Rehearsal:
+    """Stands in for a Graph on the CPU."""
+
+    def __init__(self, call, inputs, pool):
+        self.call, self.inputs = call, inputs
+
+    def replay(self):
+        elapsed = sum(seconds(torch.device("cpu"), self.call, x) for x in self.inputs)
+        return lambda: elapsed * 1e6
 
 
-def compare(calls, arguments, options):
-    """The median microseconds of each call. Samples are interleaved, to meet the same clocks."""
-    if options.dry_run:
-        return {name: seconds(call, arguments) * 1e6 for name, call in calls.items()}
-    inputs = rotation(arguments)
+def compare(calls, arguments, options, device, watch):
+    """Samples of each call's microseconds. They are interleaved, to meet the same clocks.
+
+    `watch(name, extra_seconds)` is told which call runs next, or None for several.
+    """
+    if not calls:
+        return {}
+    on_gpu = device.type == "cuda"
+    capture, pool = (Graph, torch.cuda.graph_pool_handle()) if on_gpu else (Rehearsal, None)
+    inputs = rotation(arguments, MOST_COPIES if on_gpu and not options.rested else 0)
+    name, call = next(iter(calls.items()))
+    watch(name)
+    probe = capture(call, inputs, pool)
+    once = min(probe.replay()() for _ in range(2 if on_gpu else 1))
     if not options.rested:
-        start, end = replay(capture(next(iter(calls.values())), inputs))
-        end.synchronize()
-        inputs *= int(SAMPLE_MICROSECONDS // (start.elapsed_time(end) * 1e3)) + 1
-    timed = inputs[:1] if options.rested else inputs
-    graphs = [(name, capture(call, timed)) for name, call in calls.items()]
-    for _, graph in graphs:
-        replay(graph)
+        inputs *= int(SAMPLE_MICROSECONDS // max(once, SAMPLE_MICROSECONDS / 100)) + 1
 
-    events = {name: [] for name in calls}
+    graphs, round_seconds = [], 0
+    for name, call in calls.items():
+        watch(name)
+        graphs.append((name, capture(call, inputs, pool)))
+        round_seconds += graphs[-1][1].replay()() / 1e6 + REST_SECONDS * options.rested
+
+    watch(None, 2 * options.samples * round_seconds)
+    pending = {name: [] for name in calls}
+    graphs[0][1].replay()  # The GPU is then busy while the host queues the first sample.
     for sample in range(options.samples):
-        # Each takes its turn at following each position, since power draw carries over.
+        # Each takes its turn at each position, since power draw carries over.
         turn = sample % len(graphs)
         for name, graph in graphs[turn:] + graphs[:turn]:
             if options.rested:
-                rest()
-            events[name].append(replay(graph))
-    torch.cuda.synchronize()
-    return {
-        name: statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e3 / len(timed)
-        for name, pairs in events.items()
-    }
+                rest(device)
+            pending[name].append(graph.replay())
+    return {name: [wait() / len(inputs) for wait in waits] for name, waits in pending.items()}
 
 
-def rest():
-    torch.cuda.synchronize()
+def summarize(samples):
+    return {"us": statistics.median(samples), "least_us": min(samples), "most_us": max(samples)}
+
+
+def rest(device):
+    synchronize(device)
     time.sleep(REST_SECONDS)
     # This evicts the L2 cache, and keeps the GPU busy while the host queues the launch.
-    torch.zeros(int(ROTATION_BYTES), dtype=torch.uint8, device="cuda")
+    torch.zeros(int(ROTATION_BYTES), dtype=torch.uint8, device=device)
 
 
-def seconds(call, *arguments):
-    """The wall time of one call, to the end of its work on the GPU."""
+def seconds(device, call, *arguments):
+    """The wall time of one call, to the end of its work."""
     start = time.perf_counter()
     call(*arguments)
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    synchronize(device)
     return time.perf_counter() - start

@@ -1,21 +1,15 @@
 """DeepGEMM's global switches, as views of Octile's settings."""
 
 from octile import _program, _settings
+from octile._compilation import Request
 from octile._settings import configure, expect
-
-# The H100's, which the simulator's schedules are planned for.
-_SIMULATED_SMS = 132
 
 _tensor_core_share = 100
 
 
 def _device_sms() -> int:
     device = _program.resolve(None)
-    return (
-        int(_program.device_info(device.index).sm_count)
-        if device.type == "cuda"
-        else _SIMULATED_SMS
-    )
+    return _program.for_device(Request("", ""), device).sm_count
 
 
 def get_num_sms() -> int:

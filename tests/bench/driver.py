@@ -1,0 +1,151 @@
+"""Takes the chosen measurements in order, while the kernels of later ones still compile."""
+
+import collections
+import functools
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import fusions
+import measurement
+import octile
+import overheads
+import planning
+import problems
+import shapes
+from supervisor import Failure, Worker, in_parallel
+
+CORES = len(os.sched_getaffinity(0))
+# A restart takes seconds, so a fault that many kernels share must not be met in each of them.
+MOST_RESTARTS_FOR_A_SHAPE = 3
+MOST_LOSSES_IN_A_GROUP = 3
+
+
+class Job(NamedTuple):
+    section: str
+    group: str
+    name: str
+    # Takes a device, and gives a Problem.
+    make: Callable
+
+    def row(self, **fields):
+        return {"section": self.section, "group": self.group, "name": self.name, **fields}
+
+
+def jobs_of(section, options):
+    if section in ("shapes", "others", "startup"):
+        return [
+            Job(section, shape.family, name, functools.partial(problems.for_shape, shape))
+            for name, shape in shapes.select(section, options)
+        ]
+    return [
+        Job(section, section, name, make)
+        for name, make in getattr(fusions, section)(options.dry_run)
+        if name == "copy" or shapes.matches(options.match, name)
+    ]
+
+
+def run(options, setup):
+    """Yields a row for each measurement, and describes the machine in `setup`."""
+    start = time.monotonic()
+    deadline = start + options.budget
+    warnings.simplefilter("ignore", octile.CompileWarning)  # The rows carry them.
+    on_gpu = not (options.dry_run or options.compile_only)
+    if on_gpu and not torch.cuda.is_available():
+        sys.exit("the benchmark needs a Hopper GPU; without one, try --dry-run or --compile-only")
+    device = torch.device("cuda:0" if on_gpu else "cpu")
+    peer = on_gpu and not options.no_peers and problems.real_deep_gemm()
+    setup["device"] = torch.cuda.get_device_name(device) if on_gpu else "no GPU"
+    setup |= {"torch": torch.__version__, "octile": octile.__version__}
+    setup["deepgemm"] = peer.__version__ if peer else None
+    setup["method"] = f"median of {options.samples}" + ", rested" * options.rested
+
+    sections = [section for section in options.sections if section not in ("host", "startup")]
+    jobs = [job for section in sections for job in jobs_of(section, options)]
+    pool, worker = ThreadPoolExecutor(CORES), Worker()
+    try:
+        if not options.compile_only:
+            worker.submit(measurement.start, device)
+        plans = planning.plan(jobs, options, device, pool)
+        if peer:
+            compile_deep_gemm(jobs, device, deadline)
+        if not options.compile_only:
+            worker.result()
+        yield from measure_all(zip(jobs, plans, strict=True), options, device, worker, deadline)
+        pool.shutdown(cancel_futures=True)
+        if "host" in options.sections and not options.compile_only:
+            yield host_time(options, device, worker)
+    finally:
+        worker.stop()
+        pool.shutdown(wait=False, cancel_futures=True)
+    if "startup" in options.sections and not options.compile_only:
+        yield from first_calls(options, device, deadline)
+    setup["seconds"] = round(time.monotonic() - start)
+
+
+def compile_deep_gemm(jobs, device, deadline):
+    """DeepGEMM compiles one kernel at a time in each process, so it gets many processes."""
+    cache = Path(os.environ.get("DG_JIT_CACHE_DIR") or Path.home() / ".deep_gemm")
+    record = cache / "benchmarked.txt"
+    known = record.read_text().splitlines() if record.exists() else []
+    cold = [j for j in jobs if j.section in ("shapes", "others", "swiglu") and j.name not in known]
+    call = functools.partial(measurement.call_deep_gemm, device=device)
+    for job, outcome in in_parallel(call, cold, CORES, deadline, reuse=True):
+        if not isinstance(outcome, Failure):
+            cache.mkdir(parents=True, exist_ok=True)
+            with record.open("a") as file:
+                print(job.name, file=file)
+
+
+def measure_all(planned, options, device, worker, deadline):
+    losses = collections.Counter()
+    for job, plan in planned:
+        if time.monotonic() > deadline:
+            yield job.row(error="skipped, as the time ran out")
+        elif losses[job.section, job.group] >= MOST_LOSSES_IN_A_GROUP:
+            yield job.row(error="skipped, after repeated failures in its group")
+        elif options.compile_only:
+            yield job.row(trials=plan())
+        else:
+            row, restarts = measure(job, plan(), options, device, worker)
+            losses[job.section, job.group] += restarts and "us" not in row["trials"]["octile"]
+            yield row
+
+
+def measure(job, trials, options, device, worker):
+    """Tries again without whichever contender hangs or faults. Also counts those restarts."""
+    for restarts in range(MOST_RESTARTS_FOR_A_SHAPE + 1):
+        worker.submit(measurement.measure, job.make, trials, options, device)
+        try:
+            return job.row(**worker.result()), restarts
+        except Failure as failure:
+            reason = str(failure)
+            if failure.culprit is None:
+                break
+            trials.setdefault(failure.culprit, {})["error"] = reason
+    return job.row(trials=trials, error=reason), restarts + 1
+
+
+def host_time(options, device, worker):
+    row = {"section": "host", "group": "host", "name": "host time"}
+    worker.submit(overheads.host_time, options, device)
+    try:
+        return {**row, "trials": worker.result()}
+    except Failure as failure:
+        return {**row, "error": str(failure)}
+
+
+def first_calls(options, device, deadline):
+    """Each shape gets a new process and empty caches, and a core to itself."""
+    call = functools.partial(overheads.first_call, options=options, device=device)
+    jobs = jobs_of("startup", options)
+    for job, outcome in in_parallel(call, jobs, max(CORES // 2, 1), deadline, reuse=False):
+        failed = isinstance(outcome, Failure)
+        yield job.row(error=str(outcome)) if failed else job.row(trials=outcome)
