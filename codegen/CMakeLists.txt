@@ -14,3 +14,42 @@ octile_mlir_library(octile_nvvm
 octile_mlir_library(octile_back_end Ptx.cpp Ptxas.cpp Recovery.cpp
   LINK octile_nvvm MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVM
        MLIRNVVMToLLVMIRTranslation)
+
+if(NOT TARGET octile_lowering OR NOT TARGET octile_reference OR NOT TARGET octile_sim)
+  return()
+endif()
+
+# The version holds a digest of all that can change generated code, so that no cache goes stale.
+set(patterns dsl/*.cpp dsl/*.h dsl/*.td lowering/*.cpp lowering/*.h lowering/*.td codegen/*.cpp
+             codegen/*.h runtime/Manifest*)
+list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
+file(GLOB_RECURSE digested CONFIGURE_DEPENDS ${patterns})
+add_custom_command(OUTPUT Version.c
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=Version.c -DRELEASE=${PROJECT_VERSION}
+          -DSALT=${LLVM_PACKAGE_VERSION} "-DSOURCES=${digested}"
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/Version.cmake
+  DEPENDS ${digested} Version.cmake
+  VERBATIM)
+add_library(octile_version OBJECT Version.c)
+
+octile_mlir_library(octile_c_api CApi.cpp Compilation.cpp HostRun.cpp
+  LINK octile_back_end octile_frontend octile_lowering octile_manifest_builder octile_reference
+       octile_sim)
+target_include_directories(octile_c_api PRIVATE include)
+
+# liboctile.so holds its own copy of LLVM and shows none of it, so it can share a process with
+# another, such as Triton's.
+add_library(octile_compiler SHARED $<TARGET_OBJECTS:octile_version>)
+target_include_directories(octile_compiler INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(octile_compiler PRIVATE octile_c_api)
+target_link_options(octile_compiler PRIVATE
+  "LINKER:--undefined-glob=octile_compilation_*"
+  LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
+  $<$<CONFIG:Release>:-s>)
+set_target_properties(octile_compiler PROPERTIES
+  OUTPUT_NAME octile
+  EXPORT_NAME compiler
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)

@@ -6,6 +6,16 @@ using namespace mlir;
 
 namespace octile::codegen {
 
+void NvvmBuilder::repeatUntil(function_ref<Value()> attempt) {
+  Block *before = getBlock();
+  Block *after = rewriter.splitBlock(before, getInsertionPoint());
+  Block *loop = createBlock(after);
+  LLVM::CondBrOp::create(*this, attempt(), after, loop);
+  setInsertionPointToEnd(before);
+  LLVM::BrOp::create(*this, loop);
+  setInsertionPointToStart(after);
+}
+
 Value NvvmBuilder::i32(int64_t value) {
   return LLVM::ConstantOp::create(*this, getI32IntegerAttr(static_cast<int32_t>(value)));
 }

@@ -17,7 +17,11 @@ using Values = llvm::SmallVector<mlir::Value>;
 /// A builder that knows the idioms of the llvm dialect which many patterns need.
 class NvvmBuilder : public mlir::ImplicitLocOpBuilder {
 public:
-  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  NvvmBuilder(mlir::Location location, mlir::RewriterBase &rewriter)
+      : ImplicitLocOpBuilder(location, rewriter), rewriter(rewriter) {}
+
+  /// Builds a loop of one block, which runs `attempt` until that gives true.
+  void repeatUntil(llvm::function_ref<mlir::Value()> attempt);
 
   mlir::Value i32(int64_t value);
   /// The mask of a whole warp.
@@ -43,6 +47,9 @@ public:
   /// One instruction for which LLVM has no intrinsic. With no result, it is there for its effect.
   mlir::Value instruction(mlir::Type result, llvm::StringRef text, llvm::StringRef constraints,
                           mlir::ValueRange operands);
+
+private:
+  mlir::RewriterBase &rewriter;
 };
 
 /// Turns functions, each of which builds the replacement of one op, into conversion patterns.

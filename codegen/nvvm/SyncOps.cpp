@@ -51,15 +51,10 @@ void barrierArrive(NvvmBuilder &b, BarrierArriveOp, BarrierArriveOp::Adaptor in)
 
 void barrierWait(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
   Value barrier = b.shared(in.getBarrier());
-  auto attempt = [&](OpBuilder &inner, Location loc, ValueRange) {
-    Type flag = inner.getI1Type();
-    Value done = NVVM::MBarrierTryWaitOp::create(inner, loc, flag, barrier, in.getParity(),
-                                                 /*ticks=*/Value(), kScope);
-    Value yes = LLVM::ConstantOp::create(inner, loc, flag, 1);
-    scf::ConditionOp::create(inner, loc, LLVM::XOrOp::create(inner, loc, done, yes), ValueRange());
-  };
-  auto retry = [](OpBuilder &inner, Location loc, ValueRange) { scf::YieldOp::create(inner, loc); };
-  scf::WhileOp::create(b, TypeRange(), ValueRange(), attempt, retry);
+  b.repeatUntil([&]() -> Value {
+    return NVVM::MBarrierTryWaitOp::create(b, b.getI1Type(), barrier, in.getParity(),
+                                           /*ticks=*/Value(), kScope);
+  });
 }
 
 } // namespace

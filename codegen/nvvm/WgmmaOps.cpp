@@ -90,8 +90,8 @@ void allocateSlots(LaunchOp launch, Slots &slots) {
   });
 
   for (auto &[key, ops] : users) {
-    NvvmBuilder b(ops.front()->getLoc(), launch.getContext());
-    b.setInsertionPointToStart(scopeOf(ops));
+    IRRewriter rewriter(OpBuilder::atBlockBegin(scopeOf(ops)));
+    NvvmBuilder b(ops.front()->getLoc(), rewriter);
     Value zero = LLVM::ConstantOp::create(b, b.getF32FloatAttr(0));
     Value cleared = b.pin(Values(key.second.getRegisters(), zero));
     Value storage = b.variable(cleared.getType());
