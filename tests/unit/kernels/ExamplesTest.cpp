@@ -1,0 +1,85 @@
+// Each kernel under examples/ agrees with the reference, on ragged sizes and with empty experts.
+
+#include "tests/unit/kernels/Trial.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <ctime>
+
+namespace octile::test {
+namespace {
+
+bool isInteger(dsl::Format format) { return format == dsl::Format::I32; }
+
+/// Gives `E` the number of experts, and the kernel's other sizes `extents` in turn.
+Sizes assign(const runtime::Manifest &manifest, int64_t experts, std::array<int64_t, 3> extents) {
+  Sizes sizes;
+  size_t next = 0;
+  for (const runtime::Size &size : manifest.sizes)
+    sizes[size.name] = size.name == "E" ? experts : extents[next++ % extents.size()];
+  return sizes;
+}
+
+void checkExample(const Recipe &recipe, Device device) {
+  Build build(recipe);
+  const runtime::Manifest &manifest = build.manifest();
+  Sizes ragged = assign(manifest, 6, {300, 400, 200});
+  // The random counts leave about a quarter of the experts empty.
+  uint64_t seed = 0;
+  for (const Sizes &sizes : {ragged, assign(manifest, 3, {7, 96, 131}),
+                             assign(manifest, 2, {256, 128, 384}), assign(manifest, 1, {1, 1, 1}),
+                             assign(manifest, 2, {0, 64, 64}), assign(manifest, 2, {64, 0, 64})})
+    Trial(build, sizes, ++seed).check(device);
+
+  Sizes fixed = ragged;
+  fixed.erase(manifest.sizes.front().name);
+  Recipe specialised = recipe;
+  specialised.fixed = fixed;
+  Build special(specialised);
+  Trial(special, ragged, ++seed).check(device);
+
+  if (std::ranges::count(manifest.tensors, runtime::Format::I32, &runtime::Tensor::format) == 0)
+    return;
+  for (float count : {0.0F, -128.0F}) {
+    Trial allEmpty(build, ragged, ++seed);
+    allEmpty.inputs.overwrite(isInteger, [&] { return count; });
+    allEmpty.check(device);
+  }
+  // Ranges that overlap have no one right result, but no count may lead outside the tensors.
+  Dice dice(seed);
+  for (int round = 0; round < 3; ++round) {
+    Trial wild(build, ragged, ++seed);
+    wild.inputs.overwrite(isInteger, [&] {
+      return dice.pick({-0x1p31F, -128.0F, 0.0F, 128.0F, 256.0F, 512.0F, 0x1p31F - 128});
+    });
+    wild.run(device).requireSame(wild.inputs, /*outputs=*/false);
+  }
+}
+
+void checkExamples(Device device) {
+  std::vector<Recipe> recipes = Recipe::ofExamples();
+  ASSERT_FALSE(recipes.empty());
+  forEachInParallel(std::ssize(recipes),
+                    [&](int64_t number) { checkExample(recipes[number], device); });
+}
+
+TEST(Simulator, ExamplesAgreeWithTheReference) { checkExamples(Device::Simulator); }
+
+TEST(Gpu, ExamplesAgreeWithTheReference) {
+  if (std::string reason = whyNoGpu(); !reason.empty())
+    GTEST_SKIP() << reason;
+  checkExamples(Device::Gpu);
+}
+
+TEST(Simulator, TakesUnderTwoSecondsFor256x256x1024) {
+  Build build(Recipe::ofExample("dense.oct"));
+  Trial trial(build, {{"M", 256}, {"N", 256}, {"K", 1024}}, 0);
+  // Processor time, which a busy machine does not inflate.
+  std::clock_t start = std::clock();
+  trial.run(Device::Simulator);
+  EXPECT_LT(static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC, 2);
+}
+
+} // namespace
+} // namespace octile::test

@@ -1,0 +1,173 @@
+// Breaks each synchronising op of real kernels in turn. The simulator must report every break,
+// unless `whyRedundant` says why the kernel is still sound.
+
+#include "codegen/ManifestBuilder.h"
+#include "dsl/Frontend.h"
+#include "dsl/Reference.h"
+#include "lowering/Pipeline.h"
+#include "lowering/sim/Simulator.h"
+#include "lowering/sm90/Sm90.h"
+#include "tests/unit/kernels/Tensors.h"
+
+#include <gtest/gtest.h>
+
+using namespace mlir;
+
+namespace octile::test {
+namespace {
+
+using namespace sm90;
+
+struct Subject {
+  const char *name;
+  const char *file;
+  const char *kernel;
+  const char *directives;
+  /// Together they must reach every op, and go round every ring.
+  std::vector<Sizes> sizes;
+};
+
+void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; }
+
+enum class Mutation : uint8_t { Drop, FlipParity };
+
+bool synchronises(Operation *op) {
+  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, FenceOp, GridWaitOp,
+             SyncThreadsOp, SyncWarpOp, TmaCommitOp, TmaWaitOp, WgmmaCommitOp, WgmmaFenceOp,
+             WgmmaWaitOp>(op);
+}
+
+void mutate(Operation *op, Mutation mutation) {
+  if (mutation == Mutation::Drop)
+    return op->erase();
+  auto wait = cast<BarrierWaitOp>(op);
+  ImplicitLocOpBuilder builder(op->getLoc(), op);
+  Value one = arith::ConstantIntOp::create(builder, 1, 32);
+  wait.getParityMutable().assign(arith::XOrIOp::create(builder, wait.getParity(), one));
+}
+
+/// Why dropping this op leaves a sound kernel; null if it does not.
+const char *whyRedundant(Operation *op) { return nullptr; }
+
+class Mutations : public testing::TestWithParam<Subject> {
+protected:
+  void SetUp() override {
+    DialectRegistry registry;
+    lowering::registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.getDiagEngine().registerHandler(
+        [&](Diagnostic &diagnostic) { report += dsl::renderDiagnostic(diagnostic, sources); });
+
+    const Subject &subject = GetParam();
+    auto file = llvm::MemoryBuffer::getFile(Twine(OCTILE_SOURCE_DIR "/examples/") + subject.file);
+    ASSERT_TRUE(file);
+    sources.AddNewSourceBuffer(std::move(*file), {});
+    std::string schedule =
+        llvm::formatv("schedule {0} {{\n{1}\n}", subject.kernel, subject.directives);
+    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(schedule, "<schedule>"), {});
+    spec = dsl::readSpec(sources, context);
+    const dsl::Kernel *kernel = spec ? dsl::findKernel(*spec, subject.kernel, context) : nullptr;
+    ASSERT_TRUE(kernel) << report;
+
+    dsl::NamedValues fixed;
+    if (StringRef(subject.directives).contains("overlap on"))
+      fixed["K"] = subject.sizes.front().at("K");
+    module = dsl::buildAlg(*kernel, fixed, {}, context);
+    PassManager manager(&context);
+    lowering::buildPipeline(manager, lowering::Level::Sm90, {});
+    ASSERT_TRUE(module && succeeded(manager.run(*module))) << report;
+    manifest = codegen::buildManifest(*module);
+    ASSERT_TRUE(manifest) << report;
+
+    Dice dice(0);
+    for (const Sizes &sizes : subject.sizes) {
+      Tensors &tensors = inputs.emplace_back(*manifest, sizes, dice);
+      dsl::fillRandom(*kernel, tensors.sizes(), tensors.elements(), dice.seed());
+    }
+  }
+
+  /// Two SMs send each worker round its persistent loop.
+  bool isSound(ModuleOp candidate) {
+    report.clear();
+    return llvm::all_of(llvm::enumerate(inputs), [&](auto numbered) {
+      Tensors tensors = numbered.value();
+      return succeeded(sim::simulate(candidate, *manifest, tensors.views(),
+                                     {.seed = numbered.index(), .smCount = 2}));
+    });
+  }
+
+  void check(Operation *op, Mutation mutation) {
+    IRMapping copies;
+    OwningOpRef<ModuleOp> mutant = cast<ModuleOp>(module.get()->clone(copies));
+    mutate(copies.lookup(op), mutation);
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    if (!isSound(*mutant))
+      EXPECT_TRUE(StringRef(report).contains(GetParam().file)) << "no line is named:\n" << report;
+    else if (mutation == Mutation::FlipParity || !whyRedundant(op))
+      ADD_FAILURE() << (mutation == Mutation::Drop ? "dropping" : "flipping")
+                    << " this is not reported: " << (out << *op, text);
+  }
+
+  llvm::SourceMgr sources;
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  std::string report;
+  std::optional<dsl::Spec> spec;
+  OwningOpRef<ModuleOp> module;
+  std::optional<runtime::Manifest> manifest;
+  std::vector<Tensors> inputs;
+};
+
+TEST_P(Mutations, AreReportedOrRedundant) {
+  ASSERT_TRUE(isSound(*module)) << report;
+  int count = 0;
+  module->walk([&](Operation *op) {
+    if (!synchronises(op))
+      return;
+    ++count;
+    check(op, Mutation::Drop);
+    if (isa<BarrierWaitOp>(op))
+      check(op, Mutation::FlipParity);
+  });
+  EXPECT_GT(count, 0);
+}
+
+const std::vector<Sizes> kDenseSizes = {{{"M", 320}, {"N", 192}, {"K", 640}},
+                                        {{"M", 130}, {"N", 260}, {"K", 128}}};
+const std::vector<Sizes> kExpertSizes = {
+    {{"E", 4}, {"M", 400}, {"N", 128}, {"K", 384}, {"T", 1024}}};
+
+const Subject kSubjects[] = {
+    {"Plain", "dense.oct", "dense",
+     "tile m 128, n 64\n stages 2\n cluster m 1\n split 1\n loaders 1\n partials 1\n unroll 1",
+     kDenseSizes},
+    {"Multicast", "dense.oct", "dense", "tile m 64, n 64\n swap off\n stages 3\n cluster m 2",
+     kDenseSizes},
+    {"TwoPartials", "dense.oct", "dense",
+     "tile m 64, n 64\n swap off\n stages 3\n split 1\n partials 2\n unroll 2\n loaders 2",
+     kDenseSizes},
+    {"Split", "dense.oct", "dense", "tile m 32, n 64\n swap on\n stages 2\n split 2\n unroll 1",
+     kDenseSizes},
+    {"Overlap",
+     "dense.oct",
+     "dense",
+     "tile m 64, n 128\n swap off\n chunk 64\n stages 2\n unroll 1\n overlap on",
+     {kDenseSizes[0]}},
+    {"Ragged", "experts.oct", "ragged", "tile m 64, n 64\n stages 2\n unroll 1", kExpertSizes},
+    {"GroupedGradient", "experts.oct", "grouped_wgrad", "tile n 64, k 64\n stages 2\n unroll 1",
+     kExpertSizes},
+    {"Swiglu", "swiglu.oct", "swiglu", "tile m 64, n 128\n swap off\n stages 2\n unroll 1",
+     kDenseSizes},
+    {"Quantiser",
+     "quantize.oct",
+     "quantize_both",
+     "waves 1\n occupancy 1",
+     {{{"T", 400}, {"K", 400}}}},
+    {"Peak", "quantize.oct", "cast_delayed", "", {{{"T", 400}, {"K", 400}}}},
+};
+
+INSTANTIATE_TEST_SUITE_P(Examples, Mutations, testing::ValuesIn(kSubjects),
+                         testing::PrintToStringParamName());
+
+} // namespace
+} // namespace octile::test
