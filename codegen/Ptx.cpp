@@ -37,8 +37,15 @@ void initializeNvptx() {
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  // Only an option gives 32-bit shared pointers. This copy of LLVM is ours alone, so it is safe.
-  llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr")->addOccurrence(0, "", "true");
+  // This copy of LLVM is ours alone, so it is safe to set its global options.
+  auto set = [](StringRef name, StringRef value) {
+    llvm::cl::getRegisteredOptions().lookup(name)->addOccurrence(0, name, value);
+  };
+  // Shared pointers of 32 bits.
+  set("nvptx-short-ptr", "true");
+  // The coalescer gives up on a register with many definitions, such as a partial in an unrolled
+  // loop. One move left between two wgmmas makes ptxas serialise them all.
+  set("large-interval-size-threshold", "1000000");
 }
 
 std::unique_ptr<llvm::TargetMachine> createMachine() {

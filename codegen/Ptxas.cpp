@@ -41,6 +41,9 @@ public:
       problem = stream.error();
       stream.clear_error();
     }
+    // A relative name could pass for one of ptxas's options.
+    if (!problem)
+      problem = sys::fs::make_absolute(name);
     if (problem)
       return createStringError("cannot write a temporary file for ptxas: " + problem.message() +
                                "; set TMPDIR to a folder with room");

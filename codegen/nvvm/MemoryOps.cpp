@@ -1,6 +1,4 @@
 // Converts the sm90 ops that move data: loads, stores and TMA.
-//
-// Addresses stay integers until the access, so instruction selection sees `register + constant`.
 
 #include "codegen/nvvm/Patterns.h"
 
@@ -74,7 +72,7 @@ void storeRemote(NvvmBuilder &b, StoreRemoteOp, StoreRemoteOp::Adaptor in) {
   std::string text = llvm::formatv(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{0} [$0], {1}, [$1];", type,
       data);
-  b.instruction(/*result=*/nullptr, text, constraints + ",~{memory}", operands);
+  b.instruction(text, constraints + ",~{memory}", operands);
 }
 
 void tmaLoad(NvvmBuilder &b, TmaLoadOp, TmaLoadOp::Adaptor in) {
@@ -105,9 +103,9 @@ void tmaWait(NvvmBuilder &b, TmaWaitOp op, TmaWaitOp::Adaptor) {
 }
 
 void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
+  // Given nvvm.prefetch, LLVM would fetch the map twice: as a parameter, and by its address.
   if (in.getCoordinates().empty())
-    NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr, /*evictPriority=*/nullptr, in.getMap(),
-                             /*predicate=*/Value(), /*tensormap=*/true);
+    b.instruction("prefetch.tensormap [$0];", "l", in.getMap());
   else
     NVVM::CpAsyncBulkTensorPrefetchOp::create(b, in.getMap(), in.getCoordinates(),
                                               /*im2colOffsets=*/ValueRange(),

@@ -65,8 +65,9 @@ Values NvvmBuilder::split(Value value) {
 }
 
 static Value createAsm(NvvmBuilder &b, Type result, StringRef text, StringRef constraints,
-                       ValueRange operands, bool hasEffects) {
-  return LLVM::InlineAsmOp::create(b, result, operands, text, constraints, hasEffects,
+                       ValueRange operands) {
+  return LLVM::InlineAsmOp::create(b, result, operands, text, constraints,
+                                   /*has_side_effects=*/true,
                                    /*is_align_stack=*/false, LLVM::TailCallKind::None,
                                    /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr)
       .getRes();
@@ -80,12 +81,11 @@ Value NvvmBuilder::pin(ValueRange values) {
   Type type = values.front().getType();
   if (values.size() > 1)
     type = LLVM::LLVMStructType::getLiteral(getContext(), SmallVector<Type>(values.size(), type));
-  return createAsm(*this, type, "", llvm::join(constraints, ","), values, /*hasEffects=*/true);
+  return createAsm(*this, type, "", llvm::join(constraints, ","), values);
 }
 
-Value NvvmBuilder::instruction(Type result, StringRef text, StringRef constraints,
-                               ValueRange operands) {
-  return createAsm(*this, result, text, constraints, operands, /*hasEffects=*/!result);
+void NvvmBuilder::instruction(StringRef text, StringRef constraints, ValueRange operands) {
+  createAsm(*this, /*result=*/nullptr, text, constraints, operands);
 }
 
 namespace {

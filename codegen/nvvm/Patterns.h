@@ -44,9 +44,8 @@ public:
 
   /// The values, as one struct if they are several, through an empty asm that LLVM cannot move.
   mlir::Value pin(mlir::ValueRange values);
-  /// One instruction for which LLVM has no intrinsic. With no result, it is there for its effect.
-  mlir::Value instruction(mlir::Type result, llvm::StringRef text, llvm::StringRef constraints,
-                          mlir::ValueRange operands);
+  /// One instruction without a result, for which LLVM has no intrinsic that will do.
+  void instruction(llvm::StringRef text, llvm::StringRef constraints, mlir::ValueRange operands);
 
 private:
   mlir::RewriterBase &rewriter;

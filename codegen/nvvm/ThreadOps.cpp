@@ -132,7 +132,9 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
   case Function::Reciprocal:
     if (op.getFlush())
       return NVVM::RcpApproxFtzF32Op::create(b, op.getType(), in.getValue());
-    return b.instruction(op.getType(), "rcp.approx.f32 $0, $1;", "=f,f", in.getValue());
+    // This one has no intrinsic, but it is what NVPTX selects for an approximate 1 / x.
+    return LLVM::FDivOp::create(b, LLVM::ConstantOp::create(b, b.getF32FloatAttr(1)), in.getValue(),
+                                LLVM::FastmathFlags::afn);
   }
   llvm_unreachable("unknown function");
 }

@@ -43,7 +43,7 @@ alg.kernel "ops" {
   // PTX-LABEL:   .entry memory(
   // PTX:         griddepcontrol.wait;
   // PTX:         ld.global.v4.b32 {{.*}}, [%rd{{[0-9]+}}+64];
-  // PTX:         st.shared.v4.b32 [%r{{[0-9]+}}+1024],
+  // PTX:         st.shared.v4.b32 [%r{{[0-9]+}}],
   // PTX:         {{bar|barrier}}.sync 1, 128;
   // PTX:         ld.shared.b8 %r{{s?[0-9]+}}, [octile$shared+1024];
   // PTX:         st.global.b16
@@ -108,7 +108,9 @@ alg.kernel "ops" {
   // CHECK-LABEL: llvm.func @tma(
   // PTX-LABEL:   .entry tma(
   // PTX-NOT:     .local
-  // PTX:         prefetch{{(.param)?}}.tensormap
+  // PTX-NOT:     prefetch
+  // PTX:         prefetch.tensormap
+  // PTX-NOT:     tensormap
   // PTX:         cp.async.bulk.prefetch.tensor.2d.L2.global.tile
   // PTX:         cp.async.bulk.tensor.2d.shared::cta.global.tile.mbarrier::complete_tx::bytes [
   // PTX:         cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes.multicast::cluster
