@@ -17,7 +17,7 @@ struct Options {
   /// Few SMs make a small problem go round the persistent loop.
   int64_t smCount = 132;
   /// Told the share of the work that is done, from 0 to 1. Returning false abandons the run.
-  std::function<bool(double)> progress;
+  std::function<bool(double)> progress = nullptr;
 };
 
 /// Runs the kernel that `manifest` describes on `tensors`, which are in host memory and in the

@@ -14,9 +14,16 @@ GlobalMemory::Tensor::Tensor(const runtime::Tensor &declaration, const octile_te
     : declaration(declaration), data(static_cast<std::byte *>(view.data)),
       alignment(std::max(declaration.alignment, runtime::elementBytes(declaration.format))),
       elementShift(std::countr_zero(std::max(1U, 0U + runtime::elementBytes(declaration.format)))) {
-  if (runtime::isEmpty(view))
+  bool isEmpty = runtime::isEmpty(view);
+  if (isEmpty && declaration.access != runtime::Access::Input)
     return;
-  rowBytes = runtime::rowBytes(declaration.format, view.rank ? view.shape[declaration.major] : 1);
+  int64_t length = view.rank ? std::max<int64_t>(view.shape[declaration.major], 1) : 1;
+  rowBytes = runtime::rowBytes(declaration.format, length);
+  if (isEmpty) {
+    standIn.resize(rowBytes);
+    data = standIn.data();
+    return;
+  }
   for (int axis = 0; axis < view.rank; ++axis)
     if (axis != declaration.major && view.shape[axis] > 1 && view.strides[axis] != 0)
       axes.push_back({view.shape[axis], view.strides[axis], 0});

@@ -38,6 +38,8 @@ private:
 
     const runtime::Tensor &declaration;
     std::byte *data;
+    /// The one row of zeros that the runtime puts behind an empty input.
+    std::vector<std::byte> standIn;
     int64_t alignment;
     /// The axes between rows, from the widest stride.
     std::vector<Axis> axes;

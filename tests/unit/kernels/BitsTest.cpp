@@ -78,7 +78,7 @@ void compareWithSimulator(const std::function<Tensors(Build &, Trial &)> &other)
     Trial trial(build, sizesFor(build), number);
     makeExact(trial);
     Tensors simulated = trial.run(Device::Simulator);
-    other(build, trial).requireSame(simulated, /*outputs=*/true);
+    trial.requireSameBits(other(build, trial), std::move(simulated));
   });
 }
 

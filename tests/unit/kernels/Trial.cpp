@@ -128,6 +128,7 @@ Tensors Trial::run(Device device) {
     else
       build.require(
           octile_compilation_simulate(build.get(), views.data(), views.size(), interleaving, sms));
+    tensors.requireSame(inputs, /*outputs=*/false);
   });
   return tensors;
 }
@@ -137,10 +138,13 @@ void Trial::check(Device device) {
   auto compare =
       device == Device::Gpu ? octile_compilation_check : octile_compilation_check_simulated;
   titled(title, [&] {
-    result.requireSame(inputs, /*outputs=*/false);
     std::vector<octile_tensor> before = inputs.views();
     build.require(compare(build.get(), before.data(), result.views().data(), before.size()));
   });
+}
+
+void Trial::requireSameBits(Tensors result, Tensors expected) const {
+  titled(title, [&] { result.requireSame(expected, /*outputs=*/true); });
 }
 
 void Trial::requireRepeats(int count) {

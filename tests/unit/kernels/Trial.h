@@ -17,12 +17,14 @@ public:
   /// The seed decides the layouts, the data, the interleaving and the number of SMs.
   Trial(Build &build, const Sizes &sizes, uint64_t seed);
 
-  /// The tensors after a run. A GPU that hangs or faults ends the process, since nothing more
-  /// could run on it.
+  /// The tensors after a run, which may change no byte but the outputs' elements. A GPU that hangs
+  /// or faults ends the process, since nothing more could run on it.
   Tensors run(Device device);
 
-  /// Runs, and compares the outputs with the reference and all other bytes with what they were.
+  /// Runs, and compares the outputs with the reference.
   void check(Device device);
+
+  void requireSameBits(Tensors result, Tensors expected) const;
 
   /// Launches this many times on the GPU, each from the same inputs, and compares the bits.
   void requireRepeats(int count);

@@ -175,6 +175,17 @@ TEST_F(Models, StmatrixStoresRowsOrColumns) {
   }
 }
 
+TEST_F(Models, AnEmptyInputReadsAsOneRowOfZeros) {
+  add({.name = "x", .rows = 0});
+  Matrix &out = add({.name = "out", .access = "output"});
+  out.fill(numbered);
+  ASSERT_EQ(run(R"(
+    %word = sm90.load_global %x_own bytes 4 : i32
+    sm90.store_global %out_own bytes 4, %word : i32)"),
+            "");
+  expectElements(out, [](int, int) { return 0.0F; });
+}
+
 class Wgmmas : public Models {
 protected:
   /// Multiplies 64 rows of `a` by 16 of `b` over 32 elements, from `first` on, into a seed of 1.
