@@ -11,8 +11,9 @@ constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 constexpr unsigned kMaxNesting = 200;
 /// Operations in a chain, each using the last, once fns and temporaries are expanded.
 constexpr unsigned kMaxDepth = 1000;
-/// Distinct expressions in a file, once fns and temporaries are expanded.
-constexpr size_t kMaxNodes = 200'000;
+/// Distinct expressions in a kernel and in a file, once fns and temporaries are expanded.
+constexpr size_t kMaxKernelNodes = 20'000;
+constexpr size_t kMaxFileNodes = 500'000;
 /// Steps of expansion and of proof in a file.
 constexpr size_t kMaxSteps = 5'000'000;
 /// A tensor map has no more axes than this.

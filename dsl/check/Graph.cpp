@@ -106,9 +106,13 @@ const Node *Graph::make(Node node) {
     throw tooDeep(here);
   if (node.indices.size() > kMaxIndices)
     throw SpecError(here, "this depends on more than " + Twine(kMaxIndices) + " indices");
-  if (++budget.nodes > kMaxNodes)
-    throw SpecError(here, "the spec expands to more than " + Twine(kMaxNodes) + " expressions")
+  if (kernel.nodes.size() == kMaxKernelNodes)
+    throw SpecError(here,
+                    "the kernel expands to more than " + Twine(kMaxKernelNodes) + " expressions")
         .note("look for fns or temporaries that double in size at each level");
+  if (++budget.nodes > kMaxFileNodes)
+    throw SpecError(here, "the spec expands to more than " + Twine(kMaxFileNodes) + " expressions")
+        .note("move some of its kernels to another file");
 
   Node *made = kernel.nodes.emplace_back(std::make_unique<Node>(std::move(node))).get();
   if (made->op == Op::Index)

@@ -4,33 +4,13 @@
 
 namespace octile::dsl {
 
-std::shared_ptr<const Block> ReductionCache::get(const Node *node, const Tile &tile,
-                                                 llvm::function_ref<Block()> compute) {
-  // Small blocks are always kept, since they stand for the most work.
-  constexpr size_t kSmall = 1024;
-  constexpr size_t kCapacity = (size_t{256} << 20) / sizeof(Bounded);
-  std::vector<int64_t> key = {node->id};
-  for (const Node *index : node->indices)
-    key.push_back(tile.at(index).begin);
-  size_t points = pointCount(node->indices, tile);
-
-  auto entry = std::make_shared<Entry>();
-  if (std::scoped_lock lock(mutex); entries.contains(key)) {
-    entry = entries[key];
-  } else if (points <= kSmall || heldPoints + points <= kCapacity) {
-    entries[key] = entry;
-    heldPoints += points;
-  }
-  std::call_once(entry->once, [&] { entry->block = compute(); });
-  return {entry, &entry->block};
-}
-
 const Block &Evaluator::operator()(const Node *node) {
   std::shared_ptr<const Block> &block = blocks[node];
   if (block)
     return *block;
   if (isReduction(node->op)) {
-    block = run.reductions.get(node, tile, [&] {
+    size_t bytes = pointCount(node->indices, tile) * sizeof(Bounded);
+    block = run.reductions.get(node->id, node->indices, tile, bytes, [&] {
       const Matmul *matmul = run.plan.matmulOf(node);
       return matmul ? multiply(node, *matmul, *this) : reduce(node, *this);
     });

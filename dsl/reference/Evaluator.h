@@ -3,30 +3,16 @@
 #pragma once
 
 #include "dsl/Reference.h"
+#include "dsl/reference/Cache.h"
 #include "dsl/reference/Plan.h"
 
 #include <atomic>
-#include <map>
-#include <mutex>
 #include <unordered_map>
 
 namespace octile::dsl {
 
-/// Keeps the blocks of reductions, which other tiles and later stores often need again.
-class ReductionCache {
-public:
-  std::shared_ptr<const Block> get(const Node *node, const Tile &tile,
-                                   llvm::function_ref<Block()> compute);
-
-private:
-  struct Entry {
-    std::once_flag once;
-    Block block;
-  };
-  std::mutex mutex;
-  std::map<std::vector<int64_t>, std::shared_ptr<Entry>> entries;
-  size_t heldPoints = 0;
-};
+/// One tile of an operand of a matmul, times its scales.
+struct Matrix;
 
 /// What is known about an element of an output.
 enum Mark : uint8_t { Written = 1, Compared = 2, Matched = 4 };
@@ -38,7 +24,8 @@ struct Run {
   std::span<const TensorView> before, after;
   CheckOptions options;
   Plan plan{kernel, sizes};
-  ReductionCache reductions{};
+  Cache<Block> reductions{size_t{256} << 20};
+  Cache<std::shared_ptr<const Matrix>> matrices{size_t{640} << 20};
   /// For each tensor, the marks of its elements in row-major order.
   std::vector<std::vector<std::atomic<uint8_t>>> marks{kernel.tensors.size()};
 };

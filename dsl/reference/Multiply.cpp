@@ -73,6 +73,17 @@ OCTILE_VECTOR_CLONES void addStep(const Panel &left, size_t row, const Panel &ri
   }
 }
 
+} // namespace
+
+struct Matrix {
+  /// All the steps of the first lanes, then those of the next.
+  std::vector<Panel> panels;
+  /// The largest relative error of an element.
+  double error = 0;
+};
+
+namespace {
+
 class Multiplier {
 public:
   Multiplier(const Node *node, const Matmul &matmul, Evaluator &outer)
@@ -111,8 +122,11 @@ private:
   }
 
   void addTile(Evaluator &inner, const Block &mask) {
-    std::vector<Panel> left = pack(matmul.left, matmul.row, inner, mask);
-    std::vector<Panel> right = pack(matmul.right, matmul.column, inner, mask);
+    auto leftMatrix = fetch(/*isRight=*/false, inner, mask);
+    auto rightMatrix = fetch(/*isRight=*/true, inner, mask);
+    factorError = std::max({factorError, leftMatrix->error, rightMatrix->error});
+    const std::vector<Panel> &left = leftMatrix->panels;
+    const std::vector<Panel> &right = rightMatrix->panels;
     size_t steps = left.size() / panelsOf(rowCount);
     for (size_t step = 0; step < steps; ++step, ++stepCount) {
       auto position = inner.tile.at(matmul.inner).begin + static_cast<int64_t>(step * kStep);
@@ -126,9 +140,25 @@ private:
     }
   }
 
-  /// The product of `factors`, in panels: all the steps of the first lanes, then of the next.
-  std::vector<Panel> pack(llvm::ArrayRef<Factor> factors, const Node *index, Evaluator &inner,
-                          const Block &mask) {
+  /// Packing takes longer than multiplying, so a matrix that meets several others is kept.
+  std::shared_ptr<const Matrix> fetch(bool isRight, Evaluator &inner, const Block &mask) const {
+    const std::vector<Factor> &factors = isRight ? matmul.right : matmul.left;
+    const Node *own = isRight ? matmul.column : matmul.row;
+    const Node *other = isRight ? matmul.row : matmul.column;
+    auto compute = [&] { return std::make_shared<const Matrix>(pack(factors, own, inner, mask)); };
+
+    Nodes indices = unite(indicesOf(node->conditions), indicesOf(listOf({own, matmul.inner})));
+    for (Factor factor : factors)
+      indices = unite(indices, factor.node->indices);
+    if (!other || includes(indices, {other}) || outer.run.plan.tileCount({other}) < 3)
+      return compute();
+    size_t bytes = pointCount(listOf({own, matmul.inner}), inner.tile) * sizeof(double);
+    return *outer.run.matrices.get((2 * node->id) + (isRight ? 1 : 0), indices, inner.tile, bytes,
+                                   compute);
+  }
+
+  Matrix pack(llvm::ArrayRef<Factor> factors, const Node *index, Evaluator &inner,
+              const Block &mask) const {
     const Tile &tile = inner.tile;
     Nodes axes = listOf({index, matmul.inner});
     std::vector<double> products(pointCount(axes, tile), 1);
@@ -144,7 +174,6 @@ private:
       for (size_t point = 0; point < products.size(); ++point)
         products[point] *= divides ? 1 / values[point].value : values[point].value;
     }
-    factorError = std::max(factorError, uncertainty);
 
     size_t depth = tile.at(matmul.inner).count;
     size_t steps = (depth + kStep - 1) / kStep;
@@ -162,7 +191,7 @@ private:
         panel.negative[lane] |= static_cast<uint32_t>(value < 0) << (place % kStep);
       }
     }
-    return panels;
+    return {std::move(panels), uncertainty};
   }
 
   Block collect() const {
