@@ -17,3 +17,4 @@ endfunction()
 
 octile_fuzzer(manifest_fuzzer ManifestFuzzer.cpp LINK octile_manifest)
 octile_fuzzer(safetensors_fuzzer SafetensorsFuzzer.cpp LINK octile_cli_support)
+octile_fuzzer(spec_fuzzer SpecFuzzer.cpp MLIR LINK octile_frontend)

@@ -1,0 +1,43 @@
+// Any text is either refused with a diagnostic, or gives kernels whose alg dialect verifies.
+
+#include "dsl/Frontend.h"
+
+#include "mlir/IR/Verifier.h"
+
+using namespace octile::dsl;
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  llvm::SourceMgr sources;
+  llvm::StringRef text(reinterpret_cast<const char *>(data), size);
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, "spec.oct", false), {});
+  std::string message;
+  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
+    message = renderDiagnostic(diagnostic, sources);
+  });
+  auto requireMessage = [&] {
+    if (!std::exchange(message, {}).starts_with("spec.oct:"))
+      throw std::logic_error("a refusal has no place");
+  };
+
+  std::optional<Spec> spec = readSpec(sources, context);
+  if (!spec) {
+    requireMessage();
+    return 0;
+  }
+  for (const Kernel &kernel : spec->kernels) {
+    // The last of these leaves the sizes open.
+    for (int64_t everySize : {0, 129, INT32_MAX, -1}) {
+      NamedValues fixed;
+      for (const Size &declared : kernel.sizes)
+        if (everySize >= 0)
+          fixed[declared.name] = everySize;
+      mlir::OwningOpRef<mlir::ModuleOp> module = buildAlg(kernel, fixed, {}, context);
+      if (!module)
+        requireMessage();
+      else if (mlir::failed(mlir::verify(*module)))
+        throw std::logic_error(message);
+    }
+  }
+  return 0;
+}

@@ -1,0 +1,33 @@
+"""Usage: cases.py accept|refuse FILE
+
+Compiles each case of FILE to the alg dialect, and prints the IR or the error. A line that starts
+with `#---` begins a case, and any options for the compiler follow on it. Line numbers are kept.
+"""
+
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+MARKER = "#---"
+
+
+def main(verdict: str, path: Path) -> None:
+    lines = path.read_text(encoding="utf-8").split("\n")
+    starts = [number for number, line in enumerate(lines) if line.startswith(MARKER)]
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+        options = shlex.split(lines[start].removeprefix(MARKER))
+        with tempfile.TemporaryDirectory() as folder:
+            text = "\n" * start + "\n".join(lines[start:end])
+            Path(folder, path.name).write_text(text, encoding="utf-8")
+            command = ["octile", "compile", path.name, "--emit", "alg", *options]
+            run = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+        status, silent = (0, run.stderr) if verdict == "accept" else (1, run.stdout)
+        if run.returncode != status or silent:
+            sys.exit(f"{path}:{start + 1}: exit {run.returncode}: {run.stderr.decode()}")
+        sys.stdout.buffer.write(run.stdout + run.stderr)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
