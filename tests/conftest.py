@@ -1,6 +1,8 @@
 """Fixtures for the tests of the Python package and for those that need a GPU."""
 
 import os
+import sys
+import tempfile
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ import torch
 pytest.register_assert_rewrite("reference")
 
 NO_GPU = "needs a Hopper GPU"
+MOST_IDLE_BYTES = 2**30
 
 
 def has_hopper():
@@ -20,9 +23,35 @@ def pytest_addoption(parser):
     )
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    os.environ.setdefault("OCTILE_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+def pytest_configure(config):
+    """Workers inherit the folder, and so compile each kernel once between them."""
+    if "OCTILE_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="octile-kernels-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["OCTILE_CACHE_DIR"] = folder.name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cuda", "gpu"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker("gpu")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A fault on the GPU spoils its process. A worker then ends, and xdist starts another."""
+    try:
+        return (yield)
+    finally:
+        if torch.cuda.is_initialized() and "PYTEST_XDIST_WORKER" in os.environ:
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError as error:
+                print(str(error).partition("\n")[0], file=sys.__stderr__, flush=True)
+                os._exit(1)
+            if torch.cuda.memory_reserved() > MOST_IDLE_BYTES:
+                torch.cuda.empty_cache()
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +59,7 @@ def _seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test in the simulator, and again on the GPU."""
     if request.param == "cuda" and not has_hopper():

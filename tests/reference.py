@@ -1,7 +1,11 @@
 """Test inputs, FP64 references, and a bound on the error of each element."""
 
 import itertools
+import os
 import re
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,6 +132,28 @@ def assert_quantized(q, expected):
 
 def bits(tensor):
     return tensor.contiguous().view(torch.uint8)
+
+
+def fit(device, size, most=256):
+    """The size on a GPU, and at most `most` in the simulator."""
+    return size if device.type == "cuda" else min(size, most)
+
+
+def assert_repeatable(run, device, repeats=1000):
+    first = bits(run()).clone()
+    differs = torch.zeros((), dtype=torch.bool, device=device)
+    for _ in range(fit(device, repeats, 1)):
+        differs |= (bits(run()) != first).any()
+    assert not differs
+
+
+def run_python(code, *arguments, **environment):
+    """What the code prints in a new interpreter, where it must succeed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    environment = {**os.environ, **{name: str(value) for name, value in environment.items()}}
+    child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert child.returncode == 0, child.stderr[-3000:]
+    return child.stdout
 
 
 class Guarded:

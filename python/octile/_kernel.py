@@ -76,7 +76,7 @@ class Kernel:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._signature = _program.load(self._current_request(), _CPU)
+        self._signature = _program.load(request, _CPU)
         self._launchers = Launchers()
         tensors = self._signature.tensors
         self.name = self._signature.name
@@ -135,7 +135,16 @@ class Kernel:
         return _program.for_device(self._current_request(), _program.resolve(device))
 
     def _current_request(self) -> Request:
-        return self._request._replace(batch_invariant=_settings.current.batch_invariant)
+        settings = _settings.current
+        request = self._request._replace(batch_invariant=settings.batch_invariant)
+        if settings.tuning is None or request.schedule is not None:
+            return request
+        known = [item for item in request.sizes + request.hints if item[0] in self.sizes]
+        return settings.tuning.apply(
+            request._replace(kernel=self.name),
+            [tensor.format for tensor in self._signature.tensors],
+            lambda tuned: all(item in tuned.items() for item in known),
+        )
 
     def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         remaining = self.inputs[len(positional) :]

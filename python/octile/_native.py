@@ -97,6 +97,7 @@ _COMPILER: dict[str, tuple[Any, ...]] = {
     "compilation_fill": (c_bool, c_void_p, c_void_p, c_size_t, c_uint64),
     "compilation_simulate": (c_bool, c_void_p, c_void_p, c_size_t, c_uint64, c_int64),
     "compilation_check": (c_char_p, c_void_p, c_void_p, c_void_p, c_size_t),
+    "compilation_check_simulated": (c_char_p, c_void_p, c_void_p, c_void_p, c_size_t),
 }
 
 _EXCEPTIONS = {1: ValueError, 2: TypeError}

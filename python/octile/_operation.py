@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _compiler, _program, _settings
+from octile import _program, _settings
 from octile._binding import NEVER_PROMOTE, Binding
 from octile._compilation import Request
 from octile._launch import Launch, Launcher, Launchers
@@ -179,11 +178,4 @@ def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags
         return {name: x if name in fixed else _bucket(x, BUCKETS) for name, x in values.items()}
 
     formats = [parameter.format for parameter in spec.parameters]
-    for schedule in settings.tuning.schedules(
-        spec.name, formats, settings.batch_invariant, lambda tuned: key(tuned) == key(sizes)
-    ):
-        # An entry does not record scale blocks, and its schedule may not be legal for these.
-        with contextlib.suppress(_compiler.CompileError):
-            _compiler.build(request._replace(schedule=schedule), "manifest")
-            return request._replace(schedule=schedule)
-    return request
+    return settings.tuning.apply(request, formats, lambda tuned: key(tuned) == key(sizes))

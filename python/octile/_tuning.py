@@ -1,10 +1,14 @@
 """Reads the schedules that `octile tune --save` found."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from octile import _compiler
+from octile._compilation import Request
 
 FORMAT = "octile-tuning"
 VERSION = 1
@@ -43,17 +47,20 @@ class Tuning:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is not a version {VERSION} tuning file: {cause}") from None
 
-    def schedules(
+    def apply(
         self,
-        kernel: str,
+        request: Request,
         formats: Sequence[str],
-        batch_invariant: bool,
         suits: Callable[[Mapping[str, int]], bool],
-    ) -> Iterator[str]:
-        """Those of a kernel whose sizes suit the caller, the latest first."""
-        wanted = (kernel, sorted(formats), batch_invariant)
+    ) -> Request:
+        """Gives a request the schedule of the latest entry whose sizes suit the caller, if any."""
+        wanted = (request.kernel, sorted(formats), request.batch_invariant)
         for entry in reversed(self._entries):
-            if (entry.kernel, entry.formats, entry.batch_invariant) == wanted and suits(
-                entry.sizes
-            ):
-                yield entry.schedule
+            is_same_kernel = (entry.kernel, entry.formats, entry.batch_invariant) == wanted
+            if is_same_kernel and suits(entry.sizes):
+                tuned = request.with_schedule(entry.schedule)
+                # An entry does not record scale blocks, so its schedule may be illegal for these.
+                with contextlib.suppress(_compiler.CompileError):
+                    _compiler.build(tuned, "manifest")
+                    return tuned
+        return request

@@ -88,7 +88,7 @@ def _weight_block(settings: dict[str, Any], folder: Path) -> Block:
     return check_block("the checkpoint's weight block", block or (1, WHOLE))
 
 
-def _hollow(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> torch.Tensor:
+def _hollow(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> Any:
     # One that is there already is being tied, and has to keep its identity.
     return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), False)
 

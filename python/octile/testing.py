@@ -40,16 +40,19 @@ def check(
     program, sizes = kernel._signature, dict(sizes or {})
     before = empty_arguments(kernel, sizes, device=_CPU)
     for tensor in before:
-        tensor.untyped_storage().fill_(_POISON)
+        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
 
     reference = Compilation(program.request)
     api, handle, count = reference.api, reference.handle, len(before)
     if not api.octile_compilation_fill(handle, program.describe(before, sizes), count, seed):
         raise ValueError(reference.diagnostics().rstrip())
-    tensors = _copies(before, _program.resolve(device))
+    where = _program.resolve(device)
+    tensors = _copies(before, where)
     kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
     after = _copies(tensors, _CPU)
-    report: bytes | None = api.octile_compilation_check(
+    is_real = where.type == "cuda"
+    compare = api.octile_compilation_check if is_real else api.octile_compilation_check_simulated
+    report: bytes | None = compare(
         handle, program.describe(before, sizes), program.describe(after, sizes), count
     )
     if report is None:

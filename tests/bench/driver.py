@@ -79,8 +79,8 @@ def run(options, setup):
         if not options.compile_only:
             worker.result()
         yield from measure_all(zip(jobs, plans, strict=True), options, device, worker, deadline)
-        pool.shutdown(cancel_futures=True)
         if "host" in options.sections and not options.compile_only:
+            pool.shutdown(cancel_futures=True)
             yield host_time(options, device, worker)
     finally:
         worker.stop()

@@ -84,12 +84,13 @@ def example(path, name, sizes, shape, device):
 
 
 def streaming_examples():
-    """The examples' kernels that have neither a matmul nor experts, with their sizes' names."""
+    """The examples' kernels on plain matrices that have no matmul, with their sizes' names."""
     for path in sorted((ROOT / "examples").rglob("*.oct")):
         for name, inputs, outputs in re.findall(
             r"(?ms)^kernel (\w+)\((.*?)->(.*?)\{", re.sub("#.*", "", path.read_text())
         ):
-            if len(re.findall(r": e[45]m[23]\[", inputs)) < 2 and "i32" not in inputs:
+            is_matmul = len(re.findall(r": e[45]m[23]\[", inputs)) > 1
+            if not is_matmul and not re.search(r"i32|\[[^],]*,[^],]*,", inputs):
                 yield path, name, set(re.findall(r"\b[A-Z]\w*", inputs + outputs))
 
 

@@ -13,7 +13,7 @@ import torch
 import octile
 from octile import _compiler, _program
 from shapes import matches
-from supervisor import describe
+from supervisor import PATIENCE, describe
 
 META = torch.device("meta")
 
@@ -57,7 +57,7 @@ def plan(jobs, options, device, pool):
         wanted = {"octile": {}}
         if options.batch_invariant:
             wanted["invariant"] = {"batch_invariant": True}
-        ranked = [text for ranking in rankings for text in ranking.result()["candidates"]]
+        ranked = [text for ranking in rankings for text in ranking.result(PATIENCE)["candidates"]]
         given = [text for pattern, text in listed if matches(pattern, job.name)]
         for mark, texts in (("#", ranked), ("@", given)):
             wanted |= {f"{mark}{i}": {"schedule": one_line(text)} for i, text in enumerate(texts)}
@@ -107,7 +107,7 @@ def collect(wanted, kernels):
 
 def facts_of(kernels):
     """Of a call that takes several kernels, these describe the first."""
-    products = [future.result() for _, future in kernels]
+    products = [future.result(PATIENCE) for _, future in kernels]
     if not products:
         return {}
     explanation = products[0]["explain"]

@@ -1,7 +1,7 @@
 """Inputs for each family of shapes, and the calls that Octile and its peers make on them."""
 
 import functools
-import importlib.util
+import importlib
 import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -33,7 +33,11 @@ class Problem(NamedTuple):
 
 @functools.cache
 def real_deep_gemm():
-    return importlib.import_module("deep_gemm") if importlib.util.find_spec("deep_gemm") else None
+    try:
+        return importlib.import_module("deep_gemm")
+    except Exception as error:
+        print(f"DeepGEMM is left out: {error!r}")
+        return None
 
 
 def deep_gemm_peers(call, device):

@@ -43,7 +43,7 @@ def has_failed(row):
 
 def line(row):
     trials, found = row.get("trials", {}), times(row)
-    text = f"{row['name']:<30}"
+    text = f"{row['name']:<29} "
     if ours := found.pop("octile", None):
         text += f"{ours:8.1f}"
         if row.get("bytes"):

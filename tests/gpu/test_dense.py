@@ -1,12 +1,25 @@
 """The dense kernel on the GPU, over sizes and schedules."""
 
 import itertools
+import json
+import subprocess
+import sys
 
 import pytest
 import torch
 
 import octile
-from reference import BF16, ROOT, Guarded, assert_close, bits, operands, product
+from reference import (
+    BF16,
+    ROOT,
+    Guarded,
+    assert_close,
+    assert_repeatable,
+    bits,
+    fit,
+    operands,
+    product,
+)
 
 SPEC = ROOT / "examples" / "dense.oct"
 
@@ -35,9 +48,7 @@ every_schedule = pytest.mark.parametrize("schedule", [*WRITTEN, *HINTED])
 
 
 def compile_dense(schedule):
-    directives = WRITTEN.get(schedule, "").replace("; ", "\n")
-    text = f"schedule dense {{\n{directives}\n}}"
-    return octile.compile(SPEC, schedule=text, hints=HINTED.get(schedule))
+    return octile.compile(SPEC, schedule=WRITTEN.get(schedule, ""), hints=HINTED.get(schedule))
 
 
 def check(kernel, m, n, k, device):
@@ -82,6 +93,28 @@ def test_same_bits_as_the_simulator(gpu, schedule):
 @pytest.mark.parametrize(("m", "n", "k"), [(7, 576, 7168), (128, 2112, 7168), (1088, 2112, 1152)])
 def test_schedules_that_the_tuner_may_pick(gpu, m, n, k, rank):
     options = {"sizes": {"N": n, "K": k}, "hints": {"M": m}}
-    candidates = octile.compile(SPEC, schedule="schedule dense {}", **options).candidates(6, gpu)
+    candidates = octile.compile(SPEC, schedule="", **options).candidates(6, gpu)
     kernel = octile.compile(SPEC, schedule=candidates[rank % len(candidates)], **options)
     check(kernel, m if gpu.type == "cuda" else 7, n, k, gpu)
+
+
+@pytest.mark.parametrize("split", [2, 3, 4, 8])
+@pytest.mark.parametrize("swap", ["on", "off"])
+def test_a_split_sum_repeats_its_bits(gpu, swap, split):
+    kernel = octile.compile(SPEC, schedule=f"swap {swap}; split {split}", hints={"M": 16, "N": 576})
+    a, b = operands(16, fit(gpu, 576, 64), fit(gpu, 7168, 1152), gpu)
+    assert_close(kernel(*a, *b), product(a, b))
+    assert_repeatable(lambda: kernel(*a, *b), gpu)
+
+
+def test_the_package_takes_what_the_tuner_saves(cuda, tmp_path):
+    path = tmp_path / "tuning.json"
+    command = ["tune", SPEC, "--size", "M=16,N=576,K=1152", "--candidates", "3", "--save", path]
+    subprocess.run([sys.executable, "-m", "octile", *command], check=True)
+    (entry,) = json.loads(path.read_text())["entries"]
+    with octile.configure(tuning=path):
+        with octile._program.recording() as requests:
+            octile.matmul(*(q.to("meta") for q in operands(9, 576, 1152, "cpu")))
+        assert [request.schedule for request in requests] == [entry["schedule"]]
+        a, b = operands(9, 576, 1152, cuda)
+        assert_close(octile.matmul(a, b), product(a, b))

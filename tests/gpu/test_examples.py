@@ -11,8 +11,8 @@ SOURCES |= {f"library-{name}": (spec.source, name) for name, spec in _spec.libra
 
 # The inputs that the compiler draws leave some experts empty.
 RAGGED_SIZES = [
-    {"M": 333, "T": 700, "N": 400, "K": 592, "E": 5},
-    {"M": 7, "T": 130, "N": 100, "K": 200, "E": 3},
+    {"M": 333, "T": 700, "N": 400, "K": 592, "E": 5, "P": 1400},
+    {"M": 7, "T": 130, "N": 100, "K": 200, "E": 3, "P": 512},
 ]
 
 
@@ -20,6 +20,6 @@ RAGGED_SIZES = [
 def test_agrees_with_the_reference(gpu, source):
     kernel = octile.compile(*SOURCES[source])
     for seed, values in enumerate(RAGGED_SIZES if gpu.type == "cuda" else RAGGED_SIZES[1:]):
-        sizes = {name: values.get(name, 144) for name in kernel.sizes}
+        sizes = {name: values[name] for name in kernel.sizes}
         report = octile.testing.check(kernel, sizes, device=gpu, seed=seed)
         assert all(output in report for output in kernel.outputs)

@@ -15,7 +15,8 @@ from reference import (
     Guarded,
     assert_close,
     assert_quantized,
-    bits,
+    assert_repeatable,
+    fit,
     grouped_product,
     int32,
     operands,
@@ -23,18 +24,6 @@ from reference import (
     random_fp8,
     wide,
 )
-
-
-def fit(device, size, most=256):
-    return size if device.type == "cuda" else min(size, most)
-
-
-def assert_repeatable(run, device, repeats=1000):
-    first = bits(run()).clone()
-    differs = torch.zeros((), dtype=torch.bool, device=device)
-    for _ in range(fit(device, repeats, 1)):
-        differs |= (bits(run()) != first).any()
-    assert not differs
 
 
 @pytest.mark.parametrize(("n", "k"), [(576, 7168), (2112, 7168), (7168, 2048), (24576, 1536)])
@@ -62,7 +51,7 @@ def test_weight_gradients(gpu, m, n, tokens):
         return octile.matmul(a, b, out=start.clone(), accumulate=True, varying="K")
 
     assert_close(run(), product(a, b).plus(start))
-    assert_repeatable(run, gpu, 200)
+    assert_repeatable(run, gpu, 1000 if m * n < 2**20 else 200)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +68,7 @@ def test_grouped_weight_gradients(gpu, m, n, counts):
     x, y = wide(a), wide(b)
     for expert, (begin, end) in enumerate(itertools.pairwise(offsets)):
         assert_close(out[expert], product(x[:, begin:end], y[:, begin:end]), f"expert {expert}:")
-    repeats = 1000 if len(counts) <= 8 else 50
-    assert_repeatable(lambda: octile.grouped_wgrad(a, b, boundaries), gpu, repeats)
+    assert_repeatable(lambda: octile.grouped_wgrad(a, b, boundaries), gpu)
 
 
 @pytest.mark.parametrize("mean", [5, 20, 100, 200, 1500])
@@ -93,11 +81,13 @@ def test_experts(gpu, mean):
 
     a, boundaries = random_fp8((offsets[-1], k), ROWS, gpu), int32(offsets, gpu)
     assert_close(octile.grouped_matmul(a, b, boundaries), grouped_product(a, b, offsets))
-    assert_repeatable(lambda: octile.grouped_matmul(a, b, boundaries), gpu, 200)
+    assert_repeatable(lambda: octile.grouped_matmul(a, b, boundaries), gpu)
 
     slabs, rows = random_fp8((len(counts), 2 * mean, k), ROWS, gpu), int32(counts, gpu)
     out = Guarded((len(counts), 2 * mean, n), BF16, gpu)
-    octile.masked_matmul(slabs, b, rows, out=out.tensor, expected_rows=mean)
+    assert_repeatable(
+        lambda: octile.masked_matmul(slabs, b, rows, out=out.tensor, expected_rows=mean), gpu
+    )
     valid = torch.arange(2 * mean, device=gpu) < rows[:, None]
     assert_close(out.tensor[valid], product(slabs, b).at(valid))
     out.assert_intact(valid)

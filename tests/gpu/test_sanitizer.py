@@ -1,8 +1,9 @@
-"""Small problems under compute-sanitizer. Run as a program, this file launches them.
+"""The library's kernels under compute-sanitizer. Run as a program, this file launches them.
 
 compute-sanitizer --tool memcheck python tests/gpu/test_sanitizer.py [KIND ...]
 """
 
+import functools
 import os
 import shutil
 import subprocess
@@ -15,59 +16,89 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import octile
-from reference import BF16, BLOCKS, ROWS, int32, operands, random_fp8
+from octile import _program, _spec
+from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
+
+CLEAN = {
+    "memcheck": "ERROR SUMMARY: 0 errors",
+    "racecheck": "RACECHECK SUMMARY: 0 hazards",
+    "synccheck": "ERROR SUMMARY: 0 errors",
+}
 
 
-# Inputs are made on the CPU, so that Octile's kernels are nearly the only ones to instrument.
+def operand(shape, device, block=ROWS):
+    """Made on the CPU, so that Octile's kernels are nearly the only ones to instrument."""
+    return random_fp8(shape, block, "cpu").to(device)
+
+
 def dense(device):
     for m, n, k in [(7, 576, 1152), (100, 272, 96), (1088, 2112, 384)]:
-        a, b = operands(m if device == "cuda" else 7, n, k, "cpu")
-        octile.matmul(a.to(device), b.to(device))
+        octile.matmul(
+            operand((7 if device == "cpu" else m, k), device), operand((n, k), device, BLOCKS)
+        )
+    a, b = operand((100, 400), device), operand((272, 400), device, BLOCKS)
+    bias = torch.randn(272, dtype=BF16).to(device)
+    octile.matmul(a, b, bias)
+    octile.matmul(a, b, bias, out_dtype=E4M3)
+    octile.matmul(a, b, out_dtype=E4M3)
+    octile.swiglu(a, b, b)
 
 
-def wgrad(device):
-    a, b = (q.to(device) for q in operands(400, 272, 700, "cpu", ROWS))
-    octile.matmul(a, b, out=torch.zeros(400, 272).to(device), accumulate=True, varying="K")
-    octile.grouped_wgrad(a, b, int32([0, 0, 256, 700], device))
-
-
-def experts(device):
+def grouped(device):
     """Some of the counts are out of range, and must be clamped."""
-    b = random_fp8((3, 272, 400), BLOCKS, "cpu").to(device)
-    slabs, rows = (random_fp8(s, ROWS, "cpu").to(device) for s in [(3, 24, 400), (300, 400)])
+    a, b = operand((400, 700), device), operand((272, 700), device)
+    octile.matmul(a, b, out=torch.zeros(400, 272).to(device), accumulate=True, varying="K")
+    octile.grouped_wgrad(a, b, int32([-128, 0, 256, 9000], device))
+
+    b = operand((3, 272, 400), device, BLOCKS)
+    slabs, rows = operand((3, 24, 400), device), operand((300, 400), device)
     octile.masked_matmul(slabs, b, int32([-5, 1000, 7], device))
-    octile.grouped_matmul(rows, b, int32([-9, 200, 130, 5000], device))
+    octile.grouped_matmul(rows, b, (int32([-9, 200, 250], device), int32([130, 7, 5000], device)))
     octile.swiglu(rows, b, b, int32([0, 0, 130, 300], device))
+    experts = int32([1] * 128 + [-1] * 128 + [99] * 44, device)
+    d = torch.empty(300, 272, dtype=BF16, device=device)
+    octile.deep_gemm.m_grouped_fp8_gemm_nt_contiguous(rows, b, d, experts)
 
 
 def quantisers(device):
     x = torch.randn(333, 200, dtype=BF16).to(device)
     octile.dequantize(octile.quantize_both(x)[1])
+    octile.dequantize(octile.quantize(x.view(3, 111, 200)))
     octile.quantize(x, BLOCKS)
     octile.quantize(x, octile.PER_TENSOR)
 
 
-KINDS = {run.__name__: run for run in (dense, wgrad, experts, quantisers)}
+KINDS = {run.__name__: run for run in (dense, grouped, quantisers)}
 
 
+def test_the_kinds_cover_the_library():
+    with _program.recording() as requests:
+        for run in KINDS.values():
+            run("meta")
+    assert {request.kernel for request in requests} >= _spec.library().keys()
+
+
+@pytest.mark.parametrize("tool", CLEAN)
 @pytest.mark.parametrize("kind", KINDS)
-def test_memcheck_is_clean(gpu, kind):
+def test_is_clean(gpu, kind, tool):
     if gpu.type == "cpu":
-        KINDS[kind]("cpu")  # The simulator makes the same checks.
+        KINDS[kind]("cpu")  # The simulator makes the same checks, and raises what it finds.
         return
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    tool = ["compute-sanitizer", "--tool", "memcheck", "--target-processes", "application-only"]
+    octile.precompile([functools.partial(KINDS[kind], "meta")], progress=False)
+    options = ["--tool", tool, "--target-processes", "application-only", "--print-limit", "5"]
     result = subprocess.run(
-        [*tool, "--error-exitcode", "9", sys.executable, __file__, kind],
+        ["compute-sanitizer", *options, "--error-exitcode", "9", sys.executable, __file__, kind],
         # With its cache, PyTorch would put many tensors in one allocation.
         env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
         capture_output=True,
         text=True,
         check=False,
     )
-    assert result.returncode == 0, result.stdout[:3000] + result.stderr[-2000:]
-    assert "ERROR SUMMARY: 0 errors" in result.stdout
+    findings = [line for line in result.stdout.splitlines() if "Host Frame" not in line]
+    assert result.returncode == 0, "\n".join(findings[:30]) + result.stderr[-1500:]
+    assert CLEAN[tool] in result.stdout
 
 
 if __name__ == "__main__":

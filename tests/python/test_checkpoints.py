@@ -1,0 +1,172 @@
+"""`octile.load_fp8`, against the same models with their weights dequantised."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import octile
+from octile import Fp8Tensor, _compiler, _operation
+from octile.checkpoint import Fp8Experts, Fp8Linear
+from reference import BF16, BLOCKS, E4M3, F32, block_peaks, spread, wide
+
+transformers = pytest.importorskip("transformers")
+safetensors = pytest.importorskip("safetensors.torch")
+
+# Written by `save(folder, "qwen3_moe", "native")`.
+STORED = Path(__file__).with_name("data") / "qwen3_moe_fp8"
+
+# The sizes leave a short block at the end of most axes.
+COMMON = {
+    "vocab_size": 32,
+    "hidden_size": 144,
+    "intermediate_size": 48,
+    "moe_intermediate_size": 48,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    # Every token goes to both experts, so that no rounding can change its route.
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.1,
+}
+MODELS = {
+    "qwen3_moe": {"num_key_value_heads": 1, "head_dim": 16, "num_experts": 2},
+    "deepseek_v3": {
+        "num_key_value_heads": 2,
+        "n_routed_experts": 2,
+        "first_k_dense_replace": 0,
+        "n_group": 1,
+        "topk_group": 1,
+        "q_lora_rank": 32,
+        "kv_lora_rank": 32,
+        "qk_rope_head_dim": 8,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 16,
+    },
+    "llama": {"num_key_value_heads": 1, "head_dim": 16, "tie_word_embeddings": True},
+}
+
+
+def compressed(**weights):
+    return {
+        "quant_method": "compressed-tensors",
+        "config_groups": {"group_0": {"weights": weights}},
+    }
+
+
+# The configuration, the name of a scale, its block and its type.
+NATIVE = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+FORMATS = {
+    "native": (NATIVE, "weight_scale_inv", BLOCKS, F32),
+    "blocks": (compressed(block_structure=[128, 128]), "weight_scale", BLOCKS, BF16),
+    "channels": (compressed(strategy="channel"), "weight_scale", octile.PER_ROW, F32),
+}
+
+
+def save(folder, kind, format):
+    """Writes a random model, with every projection in FP8."""
+    quantization, suffix, block, scale_dtype = FORMATS[format]
+    config = transformers.AutoConfig.for_model(kind, **COMMON, **MODELS[kind])
+    transformers.AutoModelForCausalLM.from_config(config, dtype=BF16).save_pretrained(folder)
+    tensors = safetensors.load_file(folder / "model.safetensors")
+    for key, weight in list(tensors.items()):
+        if re.search(r"proj\w*\.weight$", key):
+            # Each block gets a scale of its own magnitude.
+            peaks = block_peaks(weight.float(), block)
+            scale = (peaks / 440 * 2 ** torch.randint(0, 4, peaks.shape)).to(scale_dtype)
+            tensors[key] = (weight / spread(scale.float(), block, weight.shape)).to(E4M3)
+            tensors[key.removesuffix("weight") + suffix] = scale
+    safetensors.save_file(tensors, folder / "model.safetensors")
+    edit_config(folder, quantization_config=quantization)
+
+
+def edit_config(folder, **changes):
+    settings = json.loads((folder / "config.json").read_text()) | changes
+    kept = {name: value for name, value in settings.items() if name not in changes or value}
+    (folder / "config.json").write_text(json.dumps(kept, indent=2) + "\n")
+
+
+def dequantised(folder, format, scratch):
+    """The model as transformers itself loads it, from FP32 weights."""
+    _, suffix, block, _ = FORMATS[format]
+    shutil.copytree(folder, scratch)
+    tensors = safetensors.load_file(folder / "model.safetensors")
+    for key in [key for key in tensors if key.endswith(suffix)]:
+        name = key.removesuffix(suffix) + "weight"
+        tensors[name] = wide(Fp8Tensor(tensors[name], tensors.pop(key), block)).float()
+    safetensors.save_file(tensors, scratch / "model.safetensors", metadata={"format": "pt"})
+    edit_config(scratch, quantization_config=None)
+    return transformers.AutoModelForCausalLM.from_pretrained(scratch, dtype=F32)
+
+
+def check_logits(folder, format, device, scratch):
+    model = octile.load_fp8(folder, device=device)
+    tokens = torch.randint(32, (2, 4))
+    logits = model(tokens.to(device)).logits.float().cpu()
+    with torch.no_grad():
+        exact = dequantised(folder, format, scratch)(tokens).logits
+    # Quantising an input costs about 2.7%, and a token passes some ten such steps.
+    assert (logits - exact).norm() / exact.norm() < 0.027 * 10**0.5
+    return model
+
+
+def test_the_stored_checkpoint(device, tmp_path):
+    model = check_logits(STORED, "native", device, tmp_path / "wide")
+    assert isinstance(model.model.layers[0].mlp.experts, Fp8Experts)
+    layer, name = model.half().model.layers[0].self_attn.q_proj, "model.layers.0.self_attn.q_proj"
+    assert isinstance(layer, Fp8Linear)
+    stored = safetensors.load_file(STORED / "model.safetensors")
+    assert layer.weight.dtype == E4M3
+    assert torch.equal(layer.weight.float().cpu(), stored[f"{name}.weight"].float())
+    assert torch.equal(layer.weight_scale_inv.cpu(), stored[f"{name}.weight_scale_inv"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "format"), [("deepseek_v3", "native"), ("qwen3_moe", "blocks"), ("llama", "channels")]
+)
+def test_logits_are_within_fp8_error(device, tmp_path, kind, format):
+    save(tmp_path / "fp8", kind, format)
+    check_logits(tmp_path / "fp8", format, device, tmp_path / "wide")
+
+
+def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
+    model = octile.load_fp8(STORED, device=gpu)
+    assert octile.precompile(model, progress=False) > 0
+    _operation.forget_kernels()
+    monkeypatch.setattr(_compiler, "_run_child", lambda *arguments: pytest.fail("compiled"))
+    prompt = torch.randint(32, (3, 30), device=gpu)
+    assert model.generate(prompt, min_new_tokens=2, max_new_tokens=2).shape == (3, 32)
+
+
+def drop_a_scale(folder):
+    tensors = safetensors.load_file(folder / "model.safetensors")
+    del tensors["model.layers.0.self_attn.q_proj.weight_scale_inv"]
+    safetensors.save_file(tensors, folder / "other.safetensors")
+    (folder / "model.safetensors").unlink()
+
+
+def truncate(folder):
+    path = folder / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-100])
+
+
+DAMAGE = {
+    "expected a folder with config.json": lambda folder: (folder / "config.json").unlink(),
+    "has quant_method None": lambda folder: edit_config(folder, quantization_config=None),
+    "q_proj.weight is in FP8": drop_a_scale,
+    "model.safetensors is damaged": truncate,
+    "q_proj.weight has shape [32, 144]": lambda folder: edit_config(folder, hidden_size=160),
+    "scale has shape [1, 2]; expected [1, 3]": lambda folder: edit_config(
+        folder, quantization_config=NATIVE | {"weight_block_size": [64, 64]}
+    ),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_checkpoint_is_refused(tmp_path, message):
+    folder = shutil.copytree(STORED, tmp_path / "fp8")
+    DAMAGE[message](folder)
+    with pytest.raises(ValueError, match=re.escape(message)):
+        octile.load_fp8(folder, device="cpu")

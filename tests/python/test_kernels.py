@@ -1,0 +1,117 @@
+"""`octile.compile`, on a user's own specs."""
+
+import json
+
+import pytest
+import torch
+
+import octile
+from reference import BF16, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
+
+DENSE = ROOT / "examples" / "dense.oct"
+SCALED = """
+kernel scaled(x: f32[M, K], gain: f32[K]) -> (y: f32[M, K], peak: f32[M]) {
+  y[m, k] = x[m, k] * gain[k]
+  peak[m] = max(y[m, k])
+}
+"""
+
+
+def test_infers_sizes_and_allocates_the_output(device):
+    kernel = octile.compile(DENSE)
+    assert (kernel.name, kernel.inputs, kernel.outputs) == ("dense", ("a", "sa", "b", "sb"), ("d",))
+    for m, n, k in [(7, 144, 256), (130, 16, 96)]:
+        a, b = operands(m, n, k, device)
+        out = kernel(*a, *b)
+        assert (out.dtype, out.device.type) == (BF16, device.type)
+        assert_close(out, product(a, b))
+
+
+def test_text_with_several_outputs_and_named_inputs(device):
+    x, gain = torch.randn(9, 50, device=device), torch.randn(50, device=device)
+    mine = torch.empty(9, device=device)
+    y, peak = octile.compile(SCALED)(x, gain=gain, out=(None, mine))
+    assert peak is mine
+    assert torch.equal(y, x * gain)
+    assert torch.equal(peak, y.amax(1))
+
+
+def test_an_output_that_is_added_into_starts_at_zero(device):
+    kernel = octile.compile(ROOT / "examples" / "wgrad.oct", hints={"N": 64, "K": 64})
+    a, b = operands(40, 48, 200, device, ROWS)
+    out = kernel(*a, *b)
+    assert out.dtype == F32
+    assert_close(out, product(a, b))
+    first = out.clone()
+    assert_close(kernel(*a, *b, out=out), product(a, b).plus(first))
+
+
+def test_a_quantisers_scales_come_in_the_layout_that_a_matmul_reads(device):
+    x = torch.randn(7, 200, dtype=BF16, device=device)
+    q, s, _, _ = octile.compile(ROOT / "examples" / "quantize.oct", "quantize_both")(x)
+    assert s.stride() == (1, 8)
+    assert_quantized(octile.Fp8Tensor(q, s, ROWS), x)
+
+
+def test_a_spec_from_another_editor(tmp_path):
+    path = tmp_path / "有 空格; $(x).oct"
+    text = "\ufeff# 缩放\n" + SCALED.strip().replace("  ", "\t")
+    path.write_bytes(text.replace("\n", "\r\n").encode())
+    assert octile.compile(path).explain("cpu") == octile.compile(SCALED).explain("cpu")
+
+
+def test_directives_replace_the_specs_schedule():
+    explanation = octile.compile(DENSE, schedule="tile m 64, n 32; stages 3").explain("cpu")
+    assert "tile m 64, n 32" in explanation
+    assert "stages 3" in explanation
+
+
+def test_candidates_compile_and_agree_with_the_reference(device):
+    options = {"sizes": {"N": 144, "K": 384}, "hints": {"M": 16}}
+    candidates = octile.compile(DENSE, schedule="", **options).candidates(3, device)
+    assert len(set(candidates)) == 3
+    for schedule in candidates:
+        kernel = octile.compile(DENSE, schedule=schedule, **options)
+        assert "d" in octile.testing.check(kernel, {"M": 7}, device=device)
+
+
+def tuning_file(folder, schedule, **changes):
+    entry = {
+        "kernel": "dense",
+        "formats": ["e4m3", "f32", "e4m3", "f32", "bf16"],
+        "sizes": {"M": 10, "K": 256, "N": 144},
+        "batch_invariant": False,
+        "schedule": f"schedule dense {{\n  {schedule}\n}}\n",
+    }
+    path = folder / "tuning.json"
+    path.write_text(
+        json.dumps({"format": "octile-tuning", "version": 1, "entries": [entry], **changes})
+    )
+    return path
+
+
+def schedules_of(m, n, k):
+    with octile._program.recording() as requests:
+        octile.matmul(*operands(m, n, k, "meta"))
+    return [request.schedule for request in requests]
+
+
+def test_a_tuning_file_serves_the_sizes_that_it_was_made_for(device, tmp_path):
+    with octile.configure(tuning=tuning_file(tmp_path, "tile m 64, n 48")):
+        assert "n 48" in schedules_of(16, 144, 256)[0]
+        assert schedules_of(17, 144, 256) == schedules_of(16, 160, 256) == [None]
+        assert "n 48" in octile.compile(DENSE, sizes={"N": 144, "K": 256}).explain(device)
+        assert "n 48" not in octile.compile(DENSE, sizes={"N": 160, "K": 256}).explain(device)
+        a, b = operands(7, 144, 256, device)
+        assert_close(octile.matmul(a, b), product(a, b))
+    assert schedules_of(16, 144, 256) == [None]
+
+
+def test_a_tuned_schedule_that_does_not_compile_is_passed_over(tmp_path):
+    with octile.configure(tuning=tuning_file(tmp_path, "stages 1000")):
+        assert schedules_of(16, 144, 256) == [None]
+
+
+def test_a_tuning_file_from_a_newer_release_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="version 2, from a newer release"):
+        octile.configure(tuning=tuning_file(tmp_path, "", version=2))
