@@ -120,6 +120,9 @@ def LowerTransfers : KernelPass<"lower-transfers",
 def Distribute : KernelPass<"distribute",
     "Replace each fragment and map by the registers and instructions of one thread">;
 
+def OrderLaunches : KernelPass<"order-launches",
+    "Let a launch overlap the kernels before and after it in its stream">;
+
 def LowerRings : KernelPass<"lower-rings",
     "Turn rings into shared buffers, mbarriers and each role's place in them">;
 

@@ -146,8 +146,8 @@ LogicalResult StoreOp::verify() {
   alg::TensorType tensor = getTensor().getType();
   if (getSubscripts().size() != tensor.getRank())
     return emitOpError("needs a subscript for each axis");
-  if (getAdd() && tensor.getFormat() != alg::Format::F32)
-    return emitOpError("can add only into f32");
+  if (getAdd() && (tensor.getFormat() != alg::Format::F32 || !getStaging()))
+    return emitOpError("can add only into f32, and through staging");
   return success();
 }
 

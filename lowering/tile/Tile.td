@@ -192,21 +192,24 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
   let summary = "runs scalar code at each point of a tile";
   let description = [{
     The body takes the point's row and column, and its element of each input. It holds `arith`,
-    `math`, `alg.load`, `tile.reduce`, `tile.sweep` and `tile.store`.
+    `math`, `alg.load`, `tile.reduce`, `tile.sweep` and `tile.store`. Its layout should give
+    `vectors` neighbours to one thread, and must end a digit where `blocks` end.
 
     ```mlir
-    tile.map [%row, %column] shape [128, 128] (%sum : !tile.fragment<128, 128>) {
+    tile.map [%row, %column] shape [128, 128] vectors [1, 8] blocks [1, 1]
+        (%sum : !tile.fragment<128, 128>) {
     ^bb0(%m: i32, %n: i32, %value: f32):
       tile.store %value, %d[%m, %n] : f32, <bf16, 2>
     }
     ```
   }];
   let arguments = (ins I32:$row, I32:$column, Variadic<Tile_FragmentType>:$inputs,
-                       Tile_Array<2>:$shape, OptionalAttr<Tile_LayoutAttr>:$layout);
+                       Tile_Array<2>:$shape, Tile_Array<2>:$vectors, Tile_Array<2>:$blocks,
+                       OptionalAttr<Tile_LayoutAttr>:$layout);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    `[` $row `,` $column `]` `shape` $shape (` ` `(` $inputs^ `:` type($inputs) `)`)?
-    (`layout` $layout^)? attr-dict-with-keyword $region
+    `[` $row `,` $column `]` `shape` $shape `vectors` $vectors `blocks` $blocks
+    (` ` `(` $inputs^ `:` type($inputs) `)`)? (`layout` $layout^)? attr-dict-with-keyword $region
   }];
   let extraClassDeclaration = [{
     ::mlir::Value getOrigin(unsigned axis) { return axis == 0 ? getRow() : getColumn(); }
@@ -246,9 +249,10 @@ def Tile_StagingOp : Tile_Op<"staging"> {
 }
 
 def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments, ParentOneOf<["MapOp", "SweepOp"]>]> {
-  let summary = "writes an element, or with `add` adds to it, as `alg.store` does";
+  let summary = "writes an element, unless a subscript falls outside its axis";
   let description = [{
-    With `staging`, a warp whose points all meet the condition writes through TMA.
+    Points that share an element and agree on the condition write it once. With `staging`, a warp
+    whose points all meet the condition writes through TMA, which can also `add` to the element.
   }];
   let arguments = (ins AnyTypeOf<[F32, I32]>:$value, Alg_TensorType:$tensor,
                        Variadic<I32>:$subscripts, Optional<I1>:$condition,

@@ -1,0 +1,61 @@
+#include "lowering/Pipeline.h"
+
+#include "lowering/passes/Passes.h"
+
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+namespace generated {
+#define GEN_PASS_REGISTRATION
+#include "lowering/passes/Passes.h.inc"
+} // namespace generated
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<alg::AlgDialect, tile::TileDialect, pipe::PipeDialect, sm90::Sm90Dialect,
+                  arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
+}
+
+void registerPasses() { generated::registerLoweringPasses(); }
+
+void buildPipeline(OpPassManager &manager, Level level, const Options &options) {
+  if (level == Level::Alg)
+    return;
+  OpPassManager &kernel = manager.nest<alg::KernelOp>();
+  kernel.addPass(createRebaseBlocks());
+  kernel.addPass(createFactorScales());
+  kernel.addPass(createSplitLaunches());
+  kernel.addPass(createResolveSchedule(
+      {options.smCount, options.bandwidth, options.batchInvariant, options.dependentLaunch}));
+
+  kernel.addPass(createTileKernel());
+  kernel.addPass(createPlaceScales());
+  kernel.addPass(createSplitReduction());
+  kernel.addPass(createInsertPromotion());
+  kernel.addPass(createAssignLayouts());
+  kernel.addPass(createStageOutputs());
+  kernel.addPass(createFormClusters());
+  kernel.addPass(createLowerTileOrder());
+  kernel.addPass(createCSEPass());
+  if (level == Level::Tile)
+    return;
+
+  kernel.addPass(createSplitRoles());
+  kernel.addPass(createPipelineSteps());
+  kernel.addPass(createCSEPass());
+  if (level == Level::Pipe)
+    return;
+
+  kernel.addPass(createHoistReciprocals());
+  kernel.addPass(createExpandMath());
+  kernel.addPass(createLowerTransfers());
+  kernel.addPass(createDistribute());
+  kernel.addPass(createOrderLaunches());
+  kernel.addPass(createLowerRings());
+  kernel.addPass(createLowerRoles());
+  kernel.addPass(createAllocateShared());
+  kernel.addPass(createOutlineLaunches());
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,173 @@
+// Turns fetches into TMA copies, and gathers into ordinary loads.
+//
+// A load takes longer than a step, so a gathering warp cannot wait for one in each. Its lanes load
+// the scales of many steps at once, and then each lane hands its own to the stage that they are for.
+
+#include "lowering/Target.h"
+#include "lowering/passes/Passes.h"
+#include "lowering/schedule/Schedule.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/threads/Memory.h"
+#include "lowering/threads/Thread.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_LOWERTRANSFERS
+#include "lowering/passes/Passes.h.inc"
+
+using hopper::kLanes;
+using hopper::kStep;
+
+namespace {
+
+/// The entries that a lane can hold in a producer's few registers.
+constexpr int64_t kMostHeld = 8;
+
+/// Calls `copy` with each box of this CTA's share of a fetch, and its offset in the buffer.
+void forEachBox(Builder &builder, tile::FetchOp fetch, function_ref<void(TmaBox, Int)> copy) {
+  alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
+  SmallVector<int64_t> box(fetch.getBox());
+  SmallVector<Value> subscripts = fetch.getSubscripts();
+  for (auto [subscript, thickness, extent] : llvm::zip_equal(subscripts, box, tensor.getShape()))
+    if (thickness == 1 && !findInCone<alg::LoadOp>(subscript).empty())
+      subscript = builder(subscript).clampTo(extent);
+  if (isa<tile::ScalesType>(fetch.getType()))
+    return copy(TmaBox(builder, tensor, subscripts, box, 0), builder.i32(0));
+
+  size_t rows = 0;
+  while (rows == tensor.getMajor() || box[rows] == 1)
+    ++rows;
+  int64_t sharers = fetch.getMulticast() ? Schedule::of(fetch).cluster : 1;
+  int64_t share = box[rows] / sharers;
+  for (box[rows] = std::min(share, hopper::kTmaMaxBox); share % box[rows] != 0;)
+    box[rows] -= hopper::kSwizzleRows;
+  Int first = sharers > 1 ? builder(tile::RankOp::create(builder)) * share : builder.i32(0);
+  Int origin = builder(subscripts[rows]);
+  for (int64_t row = 0; row < share; row += box[rows]) {
+    subscripts[rows] = origin + (first + row);
+    copy(TmaBox(builder, tensor, subscripts, box, kStep), (first + row) * kStep);
+  }
+}
+
+void lowerFetch(tile::FetchOp fetch) {
+  Operation *user = *fetch->user_begin();
+  Builder builder(fetch);
+  forEachBox(builder, fetch, [&](const TmaBox &box, Int offset) {
+    auto put = dyn_cast<pipe::PutOp>(user);
+    if (!put) {
+      sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
+      return;
+    }
+    Value everyone = fetch.getMulticast() ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
+    sm90::TmaLoadOp::create(builder, box.map, box.coordinates,
+                            offset + pipe::AddressOp::create(builder, put.getBuffer()).getResult(),
+                            put.getParentOp().getBarrier(), everyone);
+  });
+  user->erase();
+  fetch.erase();
+}
+
+/// The gathers of one warp.
+class Gathering {
+public:
+  explicit Gathering(pipe::ProduceOp produce)
+      : produce(produce), loop(cast<scf::ForOp>(produce->getParentOp())),
+        gathers(produce.getOps<tile::GatherOp>()), builder(loop), lane(buildLane(builder)) {}
+
+  void run() {
+    auto held = [&](int64_t lanes) {
+      int64_t entries = 0;
+      for (tile::GatherOp gather : gathers)
+        entries += llvm::divideCeilSigned(gather.getType().getEntries(), lanes);
+      return entries;
+    };
+    int64_t lanes = 1;
+    while (lanes <= kLanes && held(lanes) > kMostHeld)
+      lanes *= 2;
+    if (lanes <= kLanes)
+      loadAhead(lanes);
+    else
+      loadInPlace();
+    for (tile::GatherOp gather : gathers) {
+      gather->user_begin()->erase();
+      gather.erase();
+    }
+  }
+
+private:
+  /// The value of an entry of the step at `position`.
+  Value evaluate(tile::GatherOp gather, Value position, Int entry) {
+    IRMapping mapping;
+    mapping.map(loop.getInductionVar(), position);
+    auto copy = [&](Value value) { return instantiate(builder, value, loop.getRegion(), mapping); };
+    for (int axis = 2; axis >= 0; --axis) {
+      int64_t count = gather.getType().getShape()[axis];
+      mapping.map(gather.getBody()->getArgument(axis),
+                  entry % count * gather.getType().getGrains()[axis] + copy(gather.getOrigin()[axis]));
+      entry = entry / count;
+    }
+    return copy(gather.getBody()->getTerminator()->getOperand(0));
+  }
+
+  void store(tile::GatherOp gather, Int entry, Value value) {
+    Value buffer = cast<pipe::PutOp>(*gather->user_begin()).getBuffer();
+    sm90::StoreSharedOp::create(builder, builder(pipe::AddressOp::create(builder, buffer)) + entry * 4,
+                                4, value);
+  }
+
+  /// Gives each step of a batch to `lanes` lanes.
+  void loadAhead(int64_t lanes) {
+    int64_t batch = kLanes / lanes * kStep;
+    Value end = loop.getUpperBound();
+    builder.loop(loop.getLowerBound(), end, batch, [&](Int start) {
+      Int own = start + lane / lanes * kStep;
+      SmallVector<std::tuple<tile::GatherOp, int64_t, Value>> values;
+      for (tile::GatherOp gather : gathers)
+        for (int64_t first = 0; first < gather.getType().getEntries(); first += lanes)
+          values.emplace_back(gather, first, evaluate(gather, own, lane % lanes + first));
+      loop.setLowerBound(start);
+      loop.setUpperBound((start + batch).min(end));
+      loop->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
+
+      OpBuilder::InsertionGuard guard(builder);
+      builder.setInsertionPointToEnd(produce.getBody());
+      builder.when(own.equals(loop.getInductionVar()), [&] {
+        for (const auto &[gather, first, value] : values) {
+          int64_t left = tile::GatherOp(gather).getType().getEntries() - first;
+          builder.when(left < lanes ? lane % lanes < left : builder.i1(true),
+                       [&] { store(gather, lane % lanes + first, value); });
+        }
+      });
+    });
+  }
+
+  /// For more entries than registers hold.
+  void loadInPlace() {
+    builder.setInsertionPointToEnd(produce.getBody());
+    for (tile::GatherOp gather : gathers)
+      builder.loop(lane, builder.i32(gather.getType().getEntries()), kLanes, [&](Int entry) {
+        store(gather, entry, evaluate(gather, loop.getInductionVar(), entry));
+      });
+  }
+
+  pipe::ProduceOp produce;
+  scf::ForOp loop;
+  SmallVector<tile::GatherOp> gathers;
+  Builder builder;
+  Int lane;
+};
+
+struct LowerTransfers : impl::LowerTransfersBase<LowerTransfers> {
+  void runOnOperation() override {
+    for (tile::FetchOp fetch : collect<tile::FetchOp>(getOperation()))
+      lowerFetch(fetch);
+    for (pipe::ProduceOp produce : collect<pipe::ProduceOp>(getOperation()))
+      if (!produce.getOps<tile::GatherOp>().empty())
+        Gathering(produce).run();
+    eraseDeadOps(getOperation());
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,274 @@
+// Divides a kernel into launches, each of which one CTA can do for its tile alone.
+//
+// First the kernel is cut: a value that a tile cannot compute where it is needed goes through a
+// workspace tensor. Then the stores that range over the same indices, and wait for the same number
+// of earlier launches, share a launch.
+
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/Passes.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/support/Workspace.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_SPLITLAUNCHES
+#include "lowering/passes/Passes.h.inc"
+
+namespace {
+
+using Indices = llvm::SmallSetVector<Value, 4>;
+
+/// The widest block that a matmul's epilogue reduces over, and the block of a partial result.
+constexpr int64_t kTileBlock = 128;
+
+Indices indicesOf(ValueRange values) {
+  Grains grains = Variation().ofAll(values);
+  auto indices = llvm::make_first_range(grains);
+  return {indices.begin(), indices.end()};
+}
+
+bool covers(const Indices &all, ArrayRef<Value> some) {
+  return llvm::all_of(some, [&](Value index) { return all.contains(index); });
+}
+
+bool same(const Indices &lhs, const Indices &rhs) {
+  return lhs.size() == rhs.size() && covers(lhs, rhs.getArrayRef());
+}
+
+/// The indices that a reduction runs along from end to end, not just within blocks.
+SmallVector<Value> wholeIndices(alg::ReduceOp reduce) {
+  Indices blocked = indicesOf(reduce.getWithin());
+  return llvm::filter_to_vector(reduce.getOver(),
+                                [&](Value index) { return !blocked.contains(index); });
+}
+
+/// The indices of the tile in which a reduction takes place.
+Indices tileIndicesOf(Operation *reduction) {
+  if (isa<alg::ContractOp>(reduction))
+    return indicesOf(reduction->getResults());
+  return indicesOf(reduction->getOperands());
+}
+
+SmallVector<Operation *> reductionsBehind(Operation *op) {
+  auto isContract = llvm::IsaPred<alg::ContractOp>;
+  return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);
+}
+
+/// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
+void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
+  auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
+  SmallVector<alg::StoreOp> stores(kernel.getOps<alg::StoreOp>());
+  Value load = storeInWorkspace(value);
+  for (alg::StoreOp store : stores) {
+    if (direct && direct(store))
+      continue;
+    // Other stores may share the ops between the value and this one, so it gets its own copies.
+    OpBuilder builder(store);
+    IRMapping copies;
+    copies.map(value, load);
+    for (Operation *op : coneOf(store->getOperands()))
+      if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
+        builder.clone(*op, copies);
+    for (OpOperand &operand : store->getOpOperands())
+      operand.set(copies.lookupOrDefault(operand.get()));
+  }
+}
+
+/// Makes each tile leave a partial result, and returns the reduction that combines them.
+alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce) {
+  Builder builder(reduce);
+  Variation variation;
+  SmallVector<Value> shape;
+  SmallVector<Value> subscripts;
+  for (auto [index, grain] : variation.of(reduce)) {
+    shape.push_back(builder(extentOf(index)).ceilDiv(grain));
+    subscripts.push_back(builder(index).floorDiv(grain));
+  }
+
+  SmallVector<Value> whole = wholeIndices(reduce);
+  SmallVector<Value> over = llvm::filter_to_vector(
+      reduce.getOver(), [&](Value index) { return !llvm::is_contained(whole, index); });
+  SmallVector<Value> keys = reduce.getWithin();
+  Value contiguous = variation.findContiguousIndex(reduce.getValue());
+  llvm::stable_sort(whole, [&](Value lhs, Value rhs) { return rhs == contiguous && lhs != rhs; });
+  // Only a tile's two axes have blocks, and one of them is always the contiguous index.
+  size_t blockedLimit = variation.grain(reduce, contiguous) == 1 ? 1 : 2;
+  Int count = builder.i32(1);
+  Int place = builder.i32(0);
+  for (Value index : llvm::reverse(whole)) {
+    bool blocked = over.size() < blockedLimit;
+    Int key = builder(index).floorDiv(blocked ? kTileBlock : 1);
+    place = key * count + place;
+    count = builder(extentOf(index)).ceilDiv(blocked ? kTileBlock : 1) * count;
+    if (blocked) {
+      over.push_back(index);
+      keys.push_back(key);
+    }
+  }
+  Value partial = alg::ReduceOp::create(builder, reduce.getCombiner(), reduce.getValue(), over,
+                                        keys, reduce.getConditions());
+  shape.push_back(count);
+  subscripts.push_back(place);
+  Value partials = createWorkspace(builder, alg::Format::F32, shape);
+  alg::StoreOp::create(builder, partial, partials, subscripts, ValueRange());
+
+  subscripts.back() = alg::IndexOp::create(builder, alg::declarationOf(partials).getName(), count);
+  auto total = alg::ReduceOp::create(builder, reduce.getCombiner(),
+                                     alg::LoadOp::create(builder, partials, subscripts),
+                                     subscripts.back(), ValueRange(), ValueRange());
+  reduce.replaceAllUsesWith(total.getResult());
+  reduce.erase();
+  return total;
+}
+
+/// Whether one CTA should walk the whole way: along rows in memory, or along a group's own range.
+bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
+  if (whole.size() != 1 || !findInCone<alg::ContractOp>(reduce.getValue()).empty())
+    return false;
+  if (!reduce.getConditions().empty())
+    return true;
+  return whole.front() == Variation().findContiguousIndex(reduce.getValue()) &&
+         !indicesOf(reduce.getResult()).empty();
+}
+
+/// Rewrites a reduction that no single tile can do.
+void reduceAcrossTiles(alg::ReduceOp reduce) {
+  SmallVector<Value> whole = wholeIndices(reduce);
+  if (!whole.empty() && !canSweep(reduce, whole))
+    reduceInTwoPhases(reduce);
+  else if (llvm::any_of(Variation().ofAll(reduce.getWithin()),
+                        [](const auto &entry) { return entry.second > kTileBlock; }))
+    for (alg::ContractOp contract : findInCone<alg::ContractOp>(reduce.getValue()))
+      cut(contract);
+}
+
+bool sumAlike(Operation *lhs, Operation *rhs) {
+  auto first = dyn_cast<alg::ContractOp>(lhs);
+  auto second = dyn_cast<alg::ContractOp>(rhs);
+  return !first || !second ||
+         (first.getOver() == second.getOver() &&
+          llvm::equal(first.getConditions(), second.getConditions()));
+}
+
+/// Whether a reduction can take place in the tiles of `store`, beside the `accepted` ones.
+bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accepted) {
+  Indices tile = tileIndicesOf(reduction);
+  Indices free = indicesOf(store->getOperands());
+  auto reduce = dyn_cast<alg::ReduceOp>(reduction);
+  if (!covers(tile, free.getArrayRef()) && reduce && !covers(free, llvm::to_vector(reduce.getOver())))
+    return false;
+  return llvm::all_of(accepted, [&](Operation *other) {
+    auto contract = dyn_cast<alg::ContractOp>(isa<alg::ContractOp>(other) ? other : reduction);
+    if (contract && reduce && !wholeIndices(reduce).empty())
+      return false;
+    return sumAlike(reduction, other) &&
+           (contract ? !free.contains(contract.getOver()) : same(tile, tileIndicesOf(other)));
+  });
+}
+
+/// The first reduction that cannot take place in the tiles of `store`, if any.
+Operation *findMisfit(alg::StoreOp store) {
+  SmallVector<Operation *> reductions = reductionsBehind(store);
+  // Matmuls stay if anything does, and then the reductions nearest to the store.
+  std::ranges::reverse(reductions);
+  std::ranges::stable_partition(reductions, llvm::IsaPred<alg::ContractOp>);
+  for (auto [place, reduction] : llvm::enumerate(reductions))
+    if (!fits(reduction, store, ArrayRef(reductions).take_front(place)))
+      return reduction;
+  return nullptr;
+}
+
+void cutMisfits(alg::KernelOp kernel) {
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>())) {
+      Operation *misfit = findMisfit(store);
+      if (!misfit)
+        continue;
+      cut(misfit->getResult(0), [&](alg::StoreOp other) { return findMisfit(other) != misfit; });
+      changed = true;
+    }
+  }
+}
+
+/// Stores that one grid computes.
+struct Group {
+  int64_t depth = 0;
+  Indices indices;
+  Operation *contract = nullptr;
+  SmallVector<alg::StoreOp> stores;
+
+  bool accepts(const Group &other) const {
+    if (depth != other.depth || !same(indices, other.indices) || !contract != !other.contract)
+      return false;
+    return !contract || sumAlike(contract, other.contract);
+  }
+};
+
+/// How many launches must have run before `store` can.
+int64_t depthOf(alg::StoreOp store) {
+  int64_t depth = 0;
+  for (alg::LoadOp load : findInCone<alg::LoadOp>(store->getOperands()))
+    for (Operation *user : load.getTensor().getUsers())
+      if (auto writer = dyn_cast<alg::StoreOp>(user))
+        depth = std::max(depth, depthOf(writer) + 1);
+  return depth;
+}
+
+SmallVector<Group> groupStores(alg::KernelOp kernel) {
+  SmallVector<Group> groups;
+  for (alg::StoreOp store : kernel.getOps<alg::StoreOp>()) {
+    Group own = {.depth = depthOf(store), .indices = indicesOf(store->getOperands()), .stores = {}};
+    for (Operation *reduction : reductionsBehind(store)) {
+      own.indices.set_union(tileIndicesOf(reduction));
+      if (isa<alg::ContractOp>(reduction))
+        own.contract = reduction;
+    }
+    auto *group = llvm::find_if(groups, [&](const Group &other) { return other.accepts(own); });
+    (group == groups.end() ? groups.emplace_back(own) : *group).stores.push_back(store);
+  }
+  llvm::stable_sort(groups, [](const Group &lhs, const Group &rhs) { return lhs.depth < rhs.depth; });
+  return groups;
+}
+
+void createLaunch(alg::KernelOp kernel, const Group &group) {
+  Builder builder(group.stores.front()->getLoc(), kernel.getBody(), kernel.getBody()->end());
+  Variation variation;
+  // Declarations, and integers that depend on sizes alone, stay where the host sees them.
+  auto keepOnHost = [&](Operation *op) -> Value {
+    Value result = op->getResult(0);
+    bool onHost = isa<alg::TensorOp>(op) ||
+                  (result.getType().isInteger(32) && variation.of(result).empty() &&
+                   findInCone<alg::LoadOp>(result).empty());
+    return onHost ? result : Value();
+  };
+  builder.fill(alg::LaunchOp::create(builder).getRegion(), {}, [&](ValueRange) {
+    IRMapping copies;
+    for (alg::StoreOp store : group.stores) {
+      for (Value operand : store->getOperands())
+        instantiate(builder, operand, kernel.getRegion(), copies, keepOnHost);
+      builder.clone(*store, copies);
+    }
+  });
+}
+
+struct SplitLaunches : impl::SplitLaunchesBase<SplitLaunches> {
+  void runOnOperation() override {
+    alg::KernelOp kernel = getOperation();
+    for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
+      if (!reduce->use_empty())
+        reduceAcrossTiles(reduce);
+    cutMisfits(kernel);
+
+    SmallVector<Group> groups = groupStores(kernel);
+    for (const Group &group : groups)
+      createLaunch(kernel, group);
+    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
+      store.erase();
+    eraseDeadOps(kernel);
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,125 @@
+// Sends a matmul's outputs through shared memory and TMA, where their subscripts allow it.
+//
+// A thread holds only two neighbouring columns, so its own stores are narrow. Instead each warp
+// assembles boxes of its 16 rows, and needs no barrier with any other. The buffers take the shared
+// memory that the ring leaves.
+
+#include "lowering/Target.h"
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/Passes.h"
+#include "lowering/schedule/Schedule.h"
+#include "lowering/support/Builder.h"
+#include "lowering/support/Expressions.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_STAGEOUTPUTS
+#include "lowering/passes/Passes.h.inc"
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+int64_t elementBytes(Value tensor) {
+  return alg::bitWidth(alg::declarationOf(tensor).getFormat()) / 8;
+}
+
+/// Whether a warp's points form boxes of the tensor that start on 16 bytes.
+bool canStage(tile::StoreOp store) {
+  auto map = cast<tile::MapOp>(store->getParentOp());
+  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+  ValueRange subscripts = store.getSubscripts();
+  Variation variation;
+  std::optional<unsigned> rows = variation.findSubscript(subscripts, map.getCoordinate(kRows));
+  std::optional<unsigned> columns =
+      variation.findSubscript(subscripts, map.getCoordinate(kColumns));
+  // A loaded offset could be negative, which a TMA store does not clip.
+  if (!rows || columns != tensor.getMajor() || rows == columns ||
+      tensor.getFormat() == alg::Format::E5M6 || tensor.getRank() > hopper::kTmaMaxRank ||
+      !findInCone<alg::LoadOp>(subscripts).empty())
+    return false;
+
+  // Rows of an odd fixed length are stored directly, so that the caller need not pad them.
+  int64_t multiple = getConstantIntValue(tensor.getShape()[tensor.getMajor()]).value_or(0);
+  for (int64_t part : {knownMultiple(subscripts[tensor.getMajor()], map.getCoordinate(kColumns)),
+                       knownMultiple(map.getColumn()), map.getShape()[kColumns]})
+    multiple = std::gcd(multiple, part);
+  return multiple * elementBytes(tensor) % hopper::kVectorBytes == 0;
+}
+
+/// The columns of a box. Wide rows suit TMA, and the swizzles keep them free of bank conflicts.
+int64_t chooseBoxColumns(int64_t chunk, int64_t bytes, int64_t budget) {
+  for (int64_t columns : {128 / bytes, 64 / bytes, chunk, 32 / bytes, 16 / bytes})
+    if (chunk % columns == 0 && columns * bytes * hopper::kWarpRows <= budget)
+      return columns;
+  return 0;
+}
+
+/// The buffers for `maps` stores of `chunk` columns each in `budget` bytes, or null if none fit.
+/// Their number divides a tile's pieces, so that every tile uses them in the same order.
+tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64_t budget) {
+  int64_t columns = chooseBoxColumns(chunk, elementBytes(tensor), budget);
+  if (columns == 0)
+    return {};
+  int64_t capacity = budget / (columns * elementBytes(tensor) * hopper::kWarpRows);
+  int64_t perChunk = chunk / columns;
+  // First hold the most. Then, unless that is the whole tile, fill one buffer while another drains.
+  std::tuple<int64_t, bool, int64_t> best;
+  for (int64_t boxes = 1; boxes <= perChunk; ++boxes)
+    for (int64_t buffers = 1; boxes * buffers <= capacity; ++buffers)
+      if (perChunk % boxes == 0 && maps * perChunk % (boxes * buffers) == 0)
+        best = std::max(best, {boxes * buffers, buffers > 1 || boxes == maps * perChunk, boxes});
+  auto [held, overlaps, boxes] = best;
+  return tile::StagingType::get(tensor.getContext(), alg::declarationOf(tensor).getFormat(),
+                                columns, boxes, held / boxes);
+}
+
+/// Lets TMA add to the old value, which then never comes to the SM.
+void foldAccumulation(tile::StoreOp store) {
+  auto sum = store.getValue().getDefiningOp<arith::AddFOp>();
+  auto old = sum ? sum.getLhs().getDefiningOp<alg::LoadOp>() : nullptr;
+  if (!old || old.getTensor() != store.getTensor() ||
+      old.getTensor().getType().getFormat() != alg::Format::F32 ||
+      !llvm::equal(old.getSubscripts(), store.getSubscripts()))
+    return;
+  store.getValueMutable().set(sum.getRhs());
+  store.setAdd(true);
+}
+
+void stageOutputs(alg::LaunchOp launch, const Schedule &schedule) {
+  llvm::MapVector<Value, SmallVector<tile::StoreOp>> storesByTensor;
+  launch.walk([&](tile::StoreOp store) { storesByTensor[store.getTensor()].push_back(store); });
+  storesByTensor.remove_if([](auto &entry) { return !llvm::all_of(entry.second, canStage); });
+  int64_t pointBytes = 0;
+  for (Value tensor : llvm::make_first_range(storesByTensor))
+    pointBytes += elementBytes(tensor);
+
+  Builder builder(launch.getLoc(), launch.getBody(), launch.getBody()->begin());
+  for (auto &[tensor, stores] : storesByTensor) {
+    tile::StagingType type = chooseStaging(tensor, schedule.chunk, std::ssize(stores),
+                                           schedule.stagingBytes * elementBytes(tensor) / pointBytes);
+    if (!type)
+      continue;
+    Value staging = tile::StagingOp::create(builder, type, alg::declarationOf(tensor).getName());
+    for (tile::StoreOp store : stores) {
+      store.getStagingMutable().assign(staging);
+      foldAccumulation(store);
+    }
+  }
+}
+
+struct StageOutputs : impl::StageOutputsBase<StageOutputs> {
+  void runOnOperation() override {
+    for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>())
+      if (Schedule schedule = Schedule::of(launch); schedule.stagingBytes > 0)
+        stageOutputs(launch, schedule);
+    eraseDeadOps(getOperation());
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,157 @@
+// The rules that a schedule must keep, each with the words for its breach.
+
+#include "lowering/Target.h"
+#include "lowering/schedule/Resources.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+using Verdict = std::optional<Fault>;
+using S = Schedule;
+
+template <typename... Arguments>
+Fault fault(std::initializer_list<Field> suspects, int64_t excess, const char *format,
+            Arguments... arguments) {
+  return {.excess = excess, .suspects = suspects, .message = formatv(format, arguments...)};
+}
+
+Field extentField(unsigned axis) { return axis == kRows ? &S::rows : &S::columns; }
+
+Verdict checkMmaShape(const Problem &problem, const Schedule &schedule) {
+  if (schedule.rows % hopper::kMmaRows != 0)
+    return fault({&S::rows, &S::swap}, 0, "the tensor cores take '{0}' in multiples of {1}, not {2}",
+                 problem.axes[kRows].name, hopper::kMmaRows, schedule.rows);
+  if (schedule.columns % hopper::kMmaColumnStep != 0)
+    return fault({&S::columns}, 0, "the tensor cores take '{0}' in multiples of {1}, not {2}",
+                 problem.axes[kColumns].name, hopper::kMmaColumnStep, schedule.columns);
+  return {};
+}
+
+Verdict checkFragments(const Problem &problem, const Schedule &schedule) {
+  if (schedule.rows % schedule.mapExtent(kRows) != 0)
+    return fault({&S::consumers, &S::rows}, 0, "{0} consumers take {1} rows at a time, but the tile has {2}",
+                 schedule.consumers, schedule.mapExtent(kRows), schedule.rows);
+  if (schedule.chunk % hopper::kMmaColumnStep != 0 || schedule.columns % schedule.chunk != 0)
+    return fault({&S::chunk, &S::columns}, 0,
+                 "a chunk must be a multiple of {0} that divides the tile's {1} columns, not {2}",
+                 hopper::kMmaColumnStep, schedule.columns, schedule.chunk);
+  return {};
+}
+
+Verdict checkBlocks(const Problem &problem, const Schedule &schedule) {
+  for (unsigned axis : {kRows, kColumns}) {
+    const Axis &along = problem.axes[axis];
+    int64_t extent = schedule.mapExtent(axis);
+    bool splitsDigit = problem.isMatmul() && along.block % (axis == kRows ? 16 : 8) != 0 &&
+                       !llvm::isPowerOf2_64(along.block);
+    if (extent % along.block != 0 || splitsDigit)
+      return fault({extentField(axis), axis == kRows ? &S::consumers : &S::chunk, &S::swap}, 0,
+                   "registers must hold whole blocks of {0} along '{1}', but they hold {2} at a time",
+                   along.block, along.name, extent);
+    if (along.within % (schedule.extent(axis) * schedule.clusterAlong(axis)) != 0)
+      return fault({schedule.clusterAlong(axis) > 1 ? &S::cluster : extentField(axis)}, 0,
+                   "an operand changes every {0} points of '{1}', so {2} of them cannot share it",
+                   along.within, along.name, schedule.extent(axis) * schedule.clusterAlong(axis));
+  }
+  return {};
+}
+
+Verdict checkPromotion(const Problem &problem, const Schedule &schedule) {
+  int64_t interval = schedule.promote;
+  if (interval % hopper::kStep != 0 && interval != 32 && interval != 64)
+    return fault({&S::promote}, 0, "partial sums can be promoted every 32, 64 or any multiple of "
+                                   "128 elements, not {0}", interval);
+  for (auto [scale, grains] : problem.scales)
+    if (interval == Schedule::kNever || grains[0] % interval != 0)
+      return fault({&S::promote}, 0,
+                   "a scale changes every {0} elements of '{1}', and a partial sum must be "
+                   "promoted before it does",
+                   grains[0], problem.sum.name);
+  if (schedule.partials > 1 && (interval == Schedule::kNever || interval > hopper::kStep))
+    return fault({&S::partials}, 0, "a second partial is of use only with a promotion in every step");
+  return {};
+}
+
+Verdict checkCluster(const Problem &problem, const Schedule &schedule) {
+  if (schedule.cluster > 1 && schedule.split > 1)
+    return fault({&S::cluster, &S::split}, 0, "a cluster can share an operand or a sum, but not both");
+  for (unsigned axis : {kRows, kColumns}) {
+    int64_t sharers = schedule.clusterAlong(1 - axis);
+    int64_t share = schedule.extent(axis) / sharers;
+    if (schedule.extent(axis) % (sharers * hopper::kSwizzleRows) != 0)
+      return fault({&S::cluster, extentField(axis)}, 0,
+                   "each of {0} CTAs must load a multiple of {1} rows of the {2} that they share",
+                   sharers, hopper::kSwizzleRows, schedule.extent(axis));
+    if (share > hopper::kTmaMaxBox && share % (2 * hopper::kSwizzleRows) != 0)
+      return fault({extentField(axis)}, 0, "{0} rows do not divide into TMA boxes", share);
+  }
+  return {};
+}
+
+Verdict checkOverlap(const Problem &problem, const Schedule &schedule) {
+  bool hasLastStep = problem.sum.fixed.value_or(0) > 0 && !problem.sum.cutStart &&
+                     !problem.sum.cutEnd && schedule.split == 1;
+  if (schedule.overlap && !hasLastStep)
+    return fault({&S::overlap}, 0, "'overlap' needs a sum of a fixed length that is not split");
+  return {};
+}
+
+Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
+  if (!findLayout(problem, schedule))
+    return fault({&S::rows, &S::columns, &S::warps}, 0,
+                 "{0} warps cannot share a tile of {1} x {2} evenly, in vectors and whole blocks",
+                 schedule.warps, schedule.rows, schedule.columns);
+  return {};
+}
+
+Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
+  int64_t needed = registersNeeded(problem, schedule);
+  int64_t available = registersAvailable(schedule);
+  if (needed > available)
+    return fault({&S::occupancy, &S::partials, &S::chunk, &S::consumers, &S::warps, &S::promote,
+                  &S::rows, &S::columns},
+                 needed - available,
+                 "a tile of {0} x {1} needs {2} registers in each thread of {3} warps; they can have {4}",
+                 schedule.rows, schedule.columns, needed, schedule.computeWarps(), available);
+  return {};
+}
+
+Verdict checkShared(const Problem &problem, const Schedule &schedule) {
+  int64_t needed = sharedBytes(problem, schedule);
+  int64_t limit = hopper::sharedLimit(schedule.occupancy);
+  if (needed > limit)
+    return fault({&S::stages, &S::occupancy, &S::split, &S::rows, &S::columns}, needed - limit,
+                 "{0} stages need {1} KiB of shared memory; sm_90a has {2} KiB{3}", schedule.stages,
+                 llvm::divideCeil(needed, 1024), limit / 1024,
+                 schedule.occupancy > 1 ? " for each CTA at this occupancy" : "");
+  return {};
+}
+
+using Check = Verdict (*)(const Problem &, const Schedule &);
+constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks,    checkPromotion,
+                                   checkCluster,  checkOverlap,   checkRegisters, checkShared};
+constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
+
+} // namespace
+
+std::optional<Fault> findFault(const Problem &problem, const Schedule &schedule) {
+  ArrayRef<Check> checks = problem.isMatmul() ? ArrayRef(kMatmulChecks) : ArrayRef(kStreamChecks);
+  for (auto [passed, check] : llvm::enumerate(checks)) {
+    if (Verdict verdict = check(problem, schedule)) {
+      verdict->passed = static_cast<int>(passed);
+      return verdict;
+    }
+  }
+  return std::nullopt;
+}
+
+} // namespace octile::lowering

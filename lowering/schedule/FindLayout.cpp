@@ -1,0 +1,68 @@
+// Chooses the register layout of a tile that no matmul dictates.
+
+#include "lowering/Target.h"
+#include "lowering/schedule/Resources.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+using tile::Owner;
+
+/// A vector, then lanes, then repeats of those, then warps. Empty if they do not fill the extent.
+static SmallVector<tile::DigitAttr> makeDigits(MLIRContext *context, int64_t extent, int64_t vector,
+                                               int64_t lanes, int64_t warps) {
+  if (extent % (vector * lanes * warps) != 0)
+    return {};
+  SmallVector<tile::DigitAttr> digits = {tile::DigitAttr::get(context, vector, Owner::Register)};
+  for (auto [size, owner] : {std::pair(lanes, Owner::Lane),
+                             {extent / (vector * lanes * warps), Owner::Register},
+                             {warps, Owner::Warp}})
+    if (size > 1)
+      digits.push_back(tile::DigitAttr::get(context, size, owner));
+  return digits;
+}
+
+tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, int64_t warps,
+                            std::array<int64_t, 2> vectors, std::array<int64_t, 2> blocks) {
+  // A block of one point constrains nothing, just as the whole axis does not.
+  std::ranges::replace(blocks, 1, 0);
+  tile::LayoutAttr best;
+  int64_t leastCost = INT64_MAX;
+  // Eight lanes of 16 bytes fill a cache line. More would only add to a block's shuffles.
+  for (auto [rank, lanes] : llvm::enumerate(ArrayRef<int64_t>{8, 16, 32, 4, 2, 1})) {
+    for (int64_t across = 1; across <= warps; ++across) {
+      auto rows = makeDigits(context, shape[kRows], std::gcd(vectors[kRows], blocks[kRows]),
+                             hopper::kLanes / lanes, warps / across);
+      auto columns = makeDigits(context, shape[kColumns],
+                                std::gcd(vectors[kColumns], blocks[kColumns]), lanes, across);
+      if (warps % across != 0 || rows.empty() || columns.empty())
+        continue;
+      auto layout = tile::LayoutAttr::get(context, rows, columns);
+      auto cost = static_cast<int64_t>(rank);
+      for (unsigned axis : {kRows, kColumns}) {
+        if (blocks[axis] == 0)
+          continue;
+        if (layout.alignBlock(axis, blocks[axis]) != blocks[axis])
+          cost = INT64_MAX;
+        else if (cost != INT64_MAX && layout.getSpread(axis, Owner::Warp, blocks[axis]) > 1)
+          cost += 2;
+      }
+      if (cost < leastCost) {
+        best = layout;
+        leastCost = cost;
+      }
+    }
+  }
+  return best;
+}
+
+tile::LayoutAttr findLayout(const Problem &problem, const Schedule &schedule) {
+  return findLayout(problem.launch->getContext(), {schedule.rows, schedule.columns}, schedule.warps,
+                    {problem.axes[kRows].vector, problem.axes[kColumns].vector},
+                    {problem.axes[kRows].block, problem.axes[kColumns].block});
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,315 @@
+#include "lowering/schedule/Problem.h"
+
+#include "lowering/Target.h"
+#include "lowering/analysis/Bounds.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/tile/Tile.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+/// What to plan for when the user gives no hint.
+constexpr int64_t kTypicalSize = 4096;
+constexpr int64_t kTypicalGroups = 8;
+constexpr int64_t kMaxVector = 8;
+
+std::optional<int64_t> findHint(Operation *op, StringRef name) {
+  DictionaryAttr hints = op->getParentOfType<alg::KernelOp>().getHintsAttr();
+  if (auto hint = hints ? hints.getAs<IntegerAttr>(name) : nullptr)
+    return hint.getInt();
+  return std::nullopt;
+}
+
+/// The value of arithmetic on sizes, with a hint or else `fallback` for each run-time size.
+int64_t typicalValue(Value value, int64_t fallback) {
+  if (std::optional<int64_t> constant = getConstantIntValue(value))
+    return *constant;
+  Operation *op = value.getDefiningOp();
+  if (auto size = dyn_cast<alg::SizeOp>(op))
+    return findHint(size, size.getName()).value_or(fallback);
+  SmallVector<Attribute> operands;
+  for (Value operand : op->getOperands())
+    operands.push_back(IntegerAttr::get(
+        operand.getType(), std::min<int64_t>(typicalValue(operand, fallback), INT32_MAX)));
+  SmallVector<OpFoldResult> results;
+  if (failed(op->fold(operands, results)) || results.empty())
+    return fallback;
+  if (auto same = dyn_cast<Value>(results.front()))
+    return typicalValue(same, fallback);
+  return getConstantIntValue(results.front()).value_or(fallback);
+}
+
+class Analysis {
+public:
+  explicit Analysis(alg::LaunchOp launch) {
+    problem.launch = launch;
+    problem.stores = llvm::to_vector(launch.getOps<alg::StoreOp>());
+    problem.contracts = llvm::to_vector(launch.getOps<alg::ContractOp>());
+    for (Value condition : problem.stores.front().getConditions())
+      if (llvm::all_of(problem.stores, [&](alg::StoreOp store) {
+            return llvm::is_contained(store.getConditions(), condition);
+          }))
+        problem.conditions.push_back(condition);
+  }
+
+  FailureOr<Problem> run() {
+    if (failed(problem.isMatmul() ? findMatmulAxes() : findStreamAxes()))
+      return failure();
+    for (Value index : problem.launch.getOps<alg::IndexOp>()) {
+      if (index == problem.sum.index || findAxis(index))
+        continue;
+      problem.groups.push_back(index);
+      problem.typicalGroups *= std::max<int64_t>(1, typicalValue(extentOf(index), kTypicalGroups));
+    }
+    for (Axis &axis : problem.axes)
+      describe(axis, problem.conditions);
+    if (failed(noteReductions()))
+      return failure();
+    noteAccesses();
+    if (problem.isMatmul() && failed(noteContracts()))
+      return failure();
+    return problem;
+  }
+
+private:
+  Axis *findAxis(Value index) {
+    auto *found = llvm::find_if(problem.axes, [&](const Axis &axis) { return axis.index == index; });
+    return found == problem.axes.end() ? nullptr : found;
+  }
+
+  Value contiguousSubscript(Value tensor, ValueRange subscripts) {
+    return subscripts.empty() ? Value() : subscripts[alg::declarationOf(tensor).getMajor()];
+  }
+
+  bool isContiguousInOutput(Value index) {
+    return llvm::any_of(problem.stores, [&](alg::StoreOp store) {
+      Value subscript = contiguousSubscript(store.getTensor(), store.getSubscripts());
+      return subscript && variation.slope(subscript, index) == 1 && isFull(store.getSubscripts());
+    });
+  }
+
+  /// Whether an access reaches another element from every point of the tile.
+  bool isFull(ValueRange subscripts) {
+    Grains grains = variation.ofAll(subscripts);
+    return llvm::all_of(problem.axes, [&](const Axis &axis) {
+      return !axis.index || grains.lookup(axis.index) == 1;
+    });
+  }
+
+  /// The index along which the rows of `operand` lie, which `other` does not have.
+  Value findOwnIndex(Value operand, Value other) {
+    ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
+    for (Value subscript : llvm::reverse(subscripts))
+      for (Value index : llvm::make_first_range(variation.of(subscript)))
+        if (variation.findSubscript(subscripts, index) && variation.grain(other, index) != 1)
+          return index;
+    return {};
+  }
+
+  LogicalResult findMatmulAxes() {
+    alg::ContractOp first = problem.contracts.front();
+    Value rows = findOwnIndex(first.getLhs(), first.getRhs());
+    Value columns = findOwnIndex(first.getRhs(), first.getLhs());
+    if (!rows || !columns)
+      return refuseOperand(rows ? first.getRhs() : first.getLhs());
+    problem.sum.index = first.getOver();
+    problem.axes[kRows].index = rows;
+    problem.axes[kColumns].index = columns;
+    if (isContiguousInOutput(rows) && !isContiguousInOutput(columns))
+      std::swap(problem.axes[kRows], problem.axes[kColumns]);
+    return success();
+  }
+
+  static LogicalResult refuseOperand(Value operand) {
+    InFlightDiagnostic error =
+        emitError(operand.getLoc())
+        << "TMA copies boxes, but the rows of "
+        << quoteTensor(operand.getDefiningOp<alg::LoadOp>().getTensor())
+        << " that a tile needs do not lie next to each other";
+    error.attachNote() << "subscript them with an index plus an offset; gather scattered rows "
+                          "while quantising them";
+    return error;
+  }
+
+  /// Reductions need their indices in the tile. After those, memory order decides.
+  LogicalResult findStreamAxes() {
+    llvm::SmallSetVector<Value, 4> wanted;
+    for (alg::ReduceOp reduce : problem.launch.getOps<alg::ReduceOp>())
+      wanted.insert_range(reduce.getOver());
+    SmallVector<Value> values;
+    for (alg::StoreOp store : problem.stores)
+      values.push_back(store.getValue());
+    Value contiguous = variation.findContiguousIndex(values);
+    if (contiguous)
+      wanted.insert(contiguous);
+    SmallVector<Value> subscripts;
+    for (alg::StoreOp store : problem.stores) {
+      if (Value subscript = contiguousSubscript(store.getTensor(), store.getSubscripts()))
+        subscripts.push_back(subscript);
+      llvm::append_range(subscripts, llvm::reverse(store.getSubscripts()));
+    }
+    for (Value subscript : subscripts)
+      for (Value index : llvm::make_first_range(variation.of(subscript)))
+        if (variation.slope(subscript, index) == 1)
+          wanted.insert(index);
+    wanted.insert_range(problem.launch.getOps<alg::IndexOp>());
+
+    SmallVector<Value> chosen(wanted.getArrayRef().take_front(2));
+    chosen.resize(2);
+    if (contiguous && chosen.back() == contiguous)
+      std::swap(chosen.front(), chosen.back());
+    problem.axes[kColumns].index = chosen.front();
+    problem.axes[kRows].index = chosen.back();
+    return success();
+  }
+
+  void describe(Axis &axis, ValueRange conditions) {
+    if (!axis.index) {
+      axis.fixed = 1;
+      return;
+    }
+    axis.name = nameOf(axis.index);
+    axis.fixed = getConstantIntValue(extentOf(axis.index));
+    for (Value condition : conditions)
+      if (std::optional<Bound> bound = matchBound(condition, axis.index, problem.groups, variation))
+        (bound->upper ? axis.cutEnd : axis.cutStart) = true;
+    // Ranges with two ends share the axis out among the groups.
+    int64_t typical = typicalValue(extentOf(axis.index), kTypicalSize) /
+                      (axis.cutStart && axis.cutEnd ? problem.typicalGroups : 1);
+    axis.typical = std::max<int64_t>(1, findHint(problem.launch, axis.name).value_or(typical));
+  }
+
+  LogicalResult noteReductions() {
+    for (alg::ReduceOp reduce : problem.launch.getOps<alg::ReduceOp>()) {
+      Grains blocks = variation.ofAll(reduce.getWithin());
+      for (Value index : reduce.getOver()) {
+        Axis *axis = findAxis(index);
+        if (axis && blocks.contains(index))
+          axis->block = std::lcm(axis->block, blocks.lookup(index));
+        else if (axis)
+          axis->swept = true;
+        if (axis && !(problem.axes[kRows].swept && problem.axes[kColumns].swept))
+          continue;
+        InFlightDiagnostic error = emitError(reduce.getLoc())
+                                   << "a reduction over '" << nameOf(index)
+                                   << "' beside the others of this kernel is not lowered yet";
+        error.attachNote() << "a tile has two axes, '" << problem.axes[kRows].name << "' and '"
+                           << problem.axes[kColumns].name
+                           << "'; compute this output in a kernel of its own";
+        return error;
+      }
+    }
+    return success();
+  }
+
+  void noteAccess(Value tensor, ValueRange subscripts, double &bytes) {
+    if (!isFull(subscripts))
+      return;
+    int64_t bits = alg::bitWidth(alg::declarationOf(tensor).getFormat());
+    bytes += static_cast<double>(bits) / 8;
+    int64_t vector = std::min<int64_t>(kMaxVector, hopper::kVectorBytes * 8 / bits);
+    Value subscript = contiguousSubscript(tensor, subscripts);
+    for (Axis &axis : problem.axes)
+      if (subscript && axis.index && variation.slope(subscript, axis.index) == 1)
+        axis.vector = axis.vector == 1 ? vector : std::min(axis.vector, vector);
+  }
+
+  void noteAccesses() {
+    for (alg::LoadOp load : problem.launch.getOps<alg::LoadOp>())
+      noteAccess(load.getTensor(), load.getSubscripts(), problem.bytesRead);
+    for (alg::StoreOp store : problem.stores) {
+      noteAccess(store.getTensor(), store.getSubscripts(), problem.bytesWritten);
+      if (alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Accumulate)
+        noteAccess(store.getTensor(), store.getSubscripts(), problem.bytesRead);
+      Grains grains = variation.ofAll(store.getSubscripts());
+      for (Axis &axis : problem.axes)
+        axis.block = std::lcm(axis.block, std::max<int64_t>(1, grains.lookup(axis.index)));
+    }
+  }
+
+  LogicalResult noteOperand(Value operand) {
+    ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
+    unsigned side = variation.grain(operand, problem.axes[kRows].index) == 1 ? kRows : kColumns;
+    Axis &across = problem.axes[1 - side];
+    int64_t grain = variation.grain(operand, across.index);
+    std::optional<unsigned> rows = variation.findSubscript(subscripts, problem.axes[side].index);
+    if (!rows || grain == 1 || subscripts.size() > hopper::kTmaMaxRank ||
+        rows == variation.findSubscript(subscripts, problem.sum.index))
+      return refuseOperand(operand);
+    across.within = std::gcd(across.within, grain);
+    problem.operands[side].insert(operand);
+    return success();
+  }
+
+  LogicalResult noteContracts() {
+    alg::ContractOp first = problem.contracts.front();
+    describe(problem.sum, first.getConditions());
+    for (Value condition : first.getConditions()) {
+      if (matchBound(condition, problem.sum.index, problem.groups, variation))
+        continue;
+      InFlightDiagnostic error = emitError(condition.getLoc())
+                                 << "the tensor cores sum the same unbroken range of '"
+                                 << problem.sum.name << "' for a whole tile, and this is not one";
+      error.attachNote() << "bound it by sizes or by values loaded per group, as in 'where "
+                         << "begin[e] <= " << problem.sum.name << " < end[e]'";
+      return error;
+    }
+    for (alg::ContractOp contract : problem.contracts) {
+      if (failed(noteOperand(contract.getLhs())) || failed(noteOperand(contract.getRhs())))
+        return failure();
+      for (Value scale : contract.getScales())
+        problem.scales[scale] = {variation.grain(scale, problem.sum.index),
+                                 variation.grain(scale, problem.axes[kRows].index),
+                                 variation.grain(scale, problem.axes[kColumns].index)};
+    }
+    return success();
+  }
+
+  Problem problem;
+  Variation variation;
+};
+
+} // namespace
+
+FailureOr<Problem> Problem::analyse(alg::LaunchOp launch) { return Analysis(launch).run(); }
+
+Problem Problem::swapped() const {
+  Problem other = *this;
+  std::swap(other.axes[kRows], other.axes[kColumns]);
+  std::swap(other.operands[kRows], other.operands[kColumns]);
+  for (auto &[scale, grains] : other.scales)
+    std::swap(grains[1], grains[2]);
+  return other;
+}
+
+bool Problem::needsMask() const {
+  if (sum.cutStart || sum.cutEnd)
+    return true;
+  Value extent = extentOf(sum.index);
+  // TMA fills in zeros past the end of a tensor, which is enough if the sum ends there too.
+  auto endsWithSum = [&](Value operand) {
+    auto load = operand.getDefiningOp<alg::LoadOp>();
+    alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+    return load.getSubscripts()[tensor.getMajor()] == sum.index &&
+           tensor.getShape()[tensor.getMajor()] == extent;
+  };
+  return knownMultiple(extent) % hopper::kStep != 0 &&
+         !(llvm::all_of(operands[kRows], endsWithSum) &&
+           llvm::all_of(operands[kColumns], endsWithSum));
+}
+
+bool Problem::hasRaggedGroups() const {
+  return !groups.empty() && llvm::any_of(axes, [](const Axis &axis) {
+    return !axis.swept && (axis.cutStart || axis.cutEnd);
+  });
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,69 @@
+// What a launch asks of its schedule: the axes of its tiles, and what lies along them.
+
+#pragma once
+
+#include "lowering/analysis/Variation.h"
+
+#include <array>
+
+namespace octile::lowering {
+
+struct Axis {
+  /// Null if the launch has too few indices. The axis is then one point long.
+  mlir::Value index;
+  llvm::StringRef name;
+  /// The extent, if it is known now.
+  std::optional<int64_t> fixed;
+  /// The number of points to plan for.
+  int64_t typical = 1;
+  /// Registers must hold whole blocks of this size: a reduction or a store covers one.
+  int64_t block = 1;
+  /// If not 0, a tile must lie inside one block of this size: an operand changes between them.
+  int64_t within = 0;
+  /// The neighbouring points that one memory access of a thread should cover.
+  int64_t vector = 1;
+  /// A reduction runs from one end to the other.
+  bool swept = false;
+  /// Conditions cut the start or the end, by amounts that only the device knows.
+  bool cutStart = false;
+  bool cutEnd = false;
+};
+
+/// A scale's grains along the sum, the rows and the columns.
+using ScaleGrains = std::array<int64_t, 3>;
+
+struct Problem {
+  /// The launch with its columns along the outputs' rows in memory. Fails after an error.
+  static mlir::FailureOr<Problem> analyse(alg::LaunchOp launch);
+
+  /// The same launch with rows and columns exchanged.
+  Problem swapped() const;
+
+  bool isMatmul() const { return !contracts.empty(); }
+  /// Whether the sum's last step, or its first, holds elements that are not part of it.
+  bool needsMask() const;
+  /// Whether the device walks the groups one by one, to learn how many tiles each has.
+  bool hasRaggedGroups() const;
+
+  alg::LaunchOp launch;
+  std::array<Axis, 2> axes;
+  Axis sum;
+  /// The other indices, such as experts. A tile has one value of each.
+  llvm::SmallVector<mlir::Value> groups;
+  int64_t typicalGroups = 1;
+
+  llvm::SmallVector<alg::StoreOp> stores;
+  /// The conditions that all stores share.
+  llvm::SmallVector<mlir::Value> conditions;
+
+  llvm::SmallVector<alg::ContractOp> contracts;
+  /// The distinct operands that lie along the rows, and along the columns.
+  std::array<llvm::SmallSetVector<mlir::Value, 2>, 2> operands;
+  llvm::SmallMapVector<mlir::Value, ScaleGrains, 4> scales;
+
+  /// The bytes that each point reads and writes, apart from a matmul's operands.
+  double bytesRead = 0;
+  double bytesWritten = 0;
+};
+
+} // namespace octile::lowering

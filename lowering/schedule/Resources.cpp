@@ -1,0 +1,122 @@
+#include "lowering/schedule/Resources.h"
+
+#include "lowering/Target.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+/// The registers that addresses, counters and scales take beside the tile's own.
+static constexpr int64_t kSpareRegisters = 28;
+static constexpr int64_t kRegisterUnit = 8;
+
+int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis) {
+  const Axis &along = problem.axes[axis];
+  if (along.within != 0)
+    return schedule.extent(axis) * schedule.clusterAlong(axis);
+  // Four f32 scales are the 16 bytes on which a TMA box must start.
+  return std::lcm(along.block, problem.isMatmul() ? 4 : along.vector);
+}
+
+/// The entries of a scale along each axis, and their grains.
+static std::pair<ScaleGrains, ScaleGrains> scalesShape(const Problem &problem,
+                                                       const Schedule &schedule,
+                                                       ScaleGrains grains) {
+  ScaleGrains shape;
+  grains[0] = std::gcd(grains[0], hopper::kStep);
+  shape[0] = hopper::kStep / grains[0];
+  for (unsigned axis : {kRows, kColumns}) {
+    int64_t extent = schedule.extent(axis);
+    int64_t &grain = grains[1 + axis];
+    if (grain != 0 && problem.axes[axis].cutStart)
+      grain = std::gcd(grain, startAlignment(problem, schedule, axis));
+    grain = std::gcd(grain, extent);
+    if (grain != extent)
+      grain &= -grain; // A power of two divides the digits of an accumulator's layout.
+    shape[1 + axis] = extent / grain;
+  }
+  return {shape, grains};
+}
+
+tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, ScaleGrains grains) {
+  auto [shape, entryGrains] = scalesShape(problem, schedule, grains);
+  return tile::ScalesType::get(problem.launch->getContext(), shape, entryGrains);
+}
+
+int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
+  int64_t bytes = 2 * hopper::kBarrierBytes;
+  for (unsigned axis : {kRows, kColumns})
+    bytes += std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+  for (auto [scale, grains] : problem.scales) {
+    int64_t entries = llvm::product_of(scalesShape(problem, schedule, grains).first);
+    bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment));
+  }
+  return bytes;
+}
+
+int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
+  int64_t warps = schedule.computeWarps();
+  int64_t bytes = schedule.stages * stageBytes(problem, schedule);
+  if (problem.axes[kRows].block > hopper::kWarpRows)
+    bytes += warps * schedule.chunk * 4; // Partial results of reductions across warps.
+  if (schedule.split > 1) {
+    int64_t owners = problem.axes[kRows].block > hopper::kWarpRows ? 1 : schedule.split;
+    int64_t warpBytes = std::ssize(problem.contracts) * schedule.rows * schedule.columns * 4 / warps;
+    bytes += llvm::divideCeilSigned(warps, owners) * (schedule.split - 1) * warpBytes +
+             warps * hopper::kBarrierBytes;
+  }
+  return bytes;
+}
+
+int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
+  int64_t points = schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
+  if (!problem.isMatmul())
+    return kSpareRegisters + 12 +
+           static_cast<int64_t>(static_cast<double>(points) * (0.75 + problem.bytesRead / 4));
+  int64_t accumulators = std::ssize(problem.contracts) * points;
+  int64_t partials = schedule.partials * schedule.chunk / 2;
+  if (schedule.promote == Schedule::kNever)
+    partials = 0;
+  else if (schedule.promote > hopper::kStep)
+    partials = accumulators;
+  return accumulators + partials + kSpareRegisters;
+}
+
+/// The registers of each thread at the start of the kernel.
+static int64_t equalShare(const Schedule &schedule) {
+  int64_t warps = schedule.computeWarps() + (schedule.consumers == 0 ? 0 : hopper::kGroupWarps);
+  // Each of an SM's four schedulers has a quarter of its registers.
+  int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));
+  int64_t share = hopper::kRegistersPerSm / (resident * hopper::kLanes);
+  return std::min(share / kRegisterUnit * kRegisterUnit, hopper::kMaxRegisters);
+}
+
+static int64_t producerShare(const Schedule &schedule) {
+  return schedule.consumers * schedule.occupancy > 2 ? 32 : 40;
+}
+
+int64_t registersAvailable(const Schedule &schedule) {
+  int64_t share = equalShare(schedule);
+  if (schedule.consumers == 0 || share == hopper::kMaxRegisters || share <= producerShare(schedule))
+    return share;
+  int64_t grown = share + (share - producerShare(schedule)) / schedule.consumers;
+  return grown / kRegisterUnit * kRegisterUnit;
+}
+
+void deriveResources(const Problem &problem, Schedule &schedule) {
+  if (!problem.isMatmul())
+    return;
+  schedule.longAxis = problem.axes[kRows].typical > problem.axes[kColumns].typical ? kRows : kColumns;
+  int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+  schedule.stagingBytes = schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
+  // Moving registers takes time at the start, so it is done only where they may be missed.
+  bool tight = 2 * registersNeeded(problem, schedule) > equalShare(schedule) + kSpareRegisters;
+  bool moves = tight && registersAvailable(schedule) > equalShare(schedule);
+  schedule.consumerRegisters = moves ? registersAvailable(schedule) : 0;
+  schedule.producerRegisters = moves ? producerShare(schedule) : 0;
+}
+
+} // namespace octile::lowering

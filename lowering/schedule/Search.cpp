@@ -1,0 +1,279 @@
+// The fields that shape a schedule are tried in every combination. The others follow by rule.
+
+#include "lowering/schedule/Search.h"
+
+#include "lowering/Target.h"
+#include "lowering/schedule/Directives.h"
+#include "lowering/schedule/Resources.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+using S = Schedule;
+using Values = SmallVector<int64_t>;
+
+constexpr int64_t kMostStages = 8;
+constexpr int64_t kUnbounded = 1 << 16;
+
+/// The search in one orientation of the tile.
+class Search {
+public:
+  Search(const Problem &problem, const Request &request, const Options &options, int64_t swap,
+         std::vector<Candidate> &legal, std::optional<Fault> &nearest)
+      : problem(problem), request(request), options(options), legal(legal), nearest(nearest) {
+    if (request.get(&S::swap).value_or(swap) != swap)
+      return;
+    Schedule schedule = {.swap = swap, .dependent = options.dependentLaunch};
+    SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
+    explore(schedule, choices);
+  }
+
+private:
+  using Choice = std::pair<Field, Values>;
+
+  SmallVector<Choice> matmulChoices() const {
+    Values columns;
+    for (int64_t width = 8; width <= hopper::kMmaMaxColumns; width += width < 64 ? 8 : 16)
+      columns.push_back(width);
+    return {{&S::rows, {64, 128, 192, 256}},
+            {&S::columns, columns},
+            {&S::consumers, {1, 2, 3}},
+            {&S::cluster, {1, 2}},
+            {&S::clusterAxis, {kRows, kColumns}},
+            {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 8}},
+            {&S::occupancy, {1, 2}}};
+  }
+
+  Values streamExtents(const Axis &axis, int64_t most) const {
+    Values extents;
+    for (int64_t extent = axis.block; extent <= std::max(most, axis.block); extent *= 2)
+      extents.push_back(extent);
+    // A tile that covers a whole row needs no second read of it.
+    if (axis.swept && axis.fixed)
+      for (int64_t unit : {256, 1024})
+        extents.push_back(static_cast<int64_t>(
+            llvm::alignTo(std::max<int64_t>(*axis.fixed, 1), std::lcm(unit, axis.block))));
+    llvm::sort(extents);
+    extents.erase(llvm::unique(extents), extents.end());
+    return extents;
+  }
+
+  SmallVector<Choice> streamChoices() const {
+    const Axis &rows = problem.axes[kRows];
+    const Axis &columns = problem.axes[kColumns];
+    Values warps = {4, 8, 16};
+    if (columns.swept && columns.fixed)
+      warps = llvm::to_vector(llvm::seq_inclusive<int64_t>(1, 16));
+    return {{&S::rows, rows.index ? streamExtents(rows, 256) : Values{1}},
+            {&S::columns, streamExtents(columns, 8192)},
+            {&S::warps, warps}};
+  }
+
+  void explore(Schedule schedule, ArrayRef<Choice> choices) {
+    if (choices.empty())
+      return consider(schedule);
+    const auto &[field, values] = choices.front();
+    std::optional<int64_t> decided = request.get(field);
+    for (int64_t value : decided ? ArrayRef(*decided) : ArrayRef(values)) {
+      schedule.*field = value;
+      if (decided || !isPointless(field, schedule))
+        explore(schedule, choices.drop_front());
+    }
+  }
+
+  /// Whether the value just given to `field` repeats another schedule, or cannot be legal while
+  /// another value can.
+  bool isPointless(Field field, const Schedule &schedule) const {
+    if (field == &S::clusterAxis)
+      return schedule.cluster == 1 && schedule.clusterAxis != kRows;
+    if (field == &S::split)
+      return schedule.split > 1 && schedule.cluster > 1;
+    if (field == &S::consumers)
+      return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
+    return false;
+  }
+
+  void decide(Schedule &schedule, Field field, int64_t value) const {
+    schedule.*field = request.get(field).value_or(value);
+  }
+
+  bool registersFit(const Schedule &schedule, int64_t margin = 0) const {
+    return registersNeeded(problem, schedule) + margin <= registersAvailable(schedule);
+  }
+
+  void decideFragments(Schedule &schedule) const {
+    int64_t interval = hopper::kStep;
+    for (auto [scale, grains] : problem.scales)
+      interval = std::gcd(interval, grains[0]);
+    decide(schedule, &S::promote, interval);
+
+    // The widest chunk that fits reads the other operand the fewest times.
+    decide(schedule, &S::partials, 1);
+    int64_t unit = std::lcm(hopper::kMmaColumnStep, problem.axes[kColumns].block);
+    schedule.chunk = std::min(schedule.columns, hopper::kMmaMaxColumns);
+    for (int64_t chunk = schedule.chunk; chunk >= std::max(unit, schedule.columns / 4); --chunk) {
+      if (chunk % unit != 0 || schedule.columns % chunk != 0)
+        continue;
+      schedule.chunk = chunk;
+      if (registersFit(schedule))
+        break;
+    }
+    decide(schedule, &S::chunk, schedule.chunk);
+
+    // Consumers take turns on the tensor cores. Short products need a second partial as well.
+    Schedule doubled = schedule;
+    doubled.partials = 2;
+    bool promotesEachStep = schedule.promote != S::kNever && schedule.promote <= hopper::kStep;
+    bool starved = schedule.consumers == 1 || schedule.chunk < 96;
+    decide(schedule, &S::partials, promotesEachStep && starved && registersFit(doubled, 16) ? 2 : 1);
+  }
+
+  void decideRing(Schedule &schedule) const {
+    int64_t outputBytes = static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
+    decide(schedule, &S::staged, !schedule.swap);
+    int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
+    schedule.stages = 0;
+    int64_t room = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
+    decide(schedule, &S::stages,
+           std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, kMostStages));
+
+    int64_t stepPoints = std::ssize(problem.contracts) * schedule.rows * schedule.columns;
+    bool shortSteps = stepPoints <= 128L * 64;
+    decide(schedule, &S::loaders, shortSteps ? 2 : 1);
+    decide(schedule, &S::prefetch, shortSteps && options.dependentLaunch ? schedule.stages : 0);
+    int64_t unroll = schedule.partials > 1 ? 4 : 2;
+    decide(schedule, &S::unroll, schedule.promote == 32 || schedule.promote == 64 ? 1 : unroll);
+  }
+
+  /// A wave of tiles reads the least when it covers a square of the output.
+  void decideOrder(Schedule &schedule) const {
+    int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
+    int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
+    bool oneLine = rowTiles == 1 || columnTiles == 1;
+    decide(schedule, &S::orderAxis, oneLine && columnTiles >= rowTiles ? kColumns : kRows);
+    int64_t panel = std::max<int64_t>(1, 2048 / schedule.extent(schedule.orderAxis));
+    decide(schedule, &S::order, oneLine ? 0 : panel);
+  }
+
+  void decideResidency(Schedule &schedule) const {
+    for (Schedule denser = schedule; denser.occupancy * schedule.warps <= 64; ++denser.occupancy)
+      if (denser.occupancy <= 16 && registersFit(denser))
+        schedule.occupancy = denser.occupancy;
+    // A CTA that must walk the groups to find its tile should then stay for more.
+    schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
+  }
+
+  void consider(Schedule schedule) {
+    if (problem.isMatmul()) {
+      decideFragments(schedule);
+      decideRing(schedule);
+      decideOrder(schedule);
+    } else {
+      decideResidency(schedule);
+    }
+    request.impose(schedule);
+    if (std::optional<Fault> fault = findFault(problem, schedule)) {
+      if (!nearest || std::pair(fault->passed, -fault->excess) >
+                          std::pair(nearest->passed, -nearest->excess))
+        nearest = std::move(fault);
+      return;
+    }
+    deriveResources(problem, schedule);
+    legal.push_back({schedule, estimate(problem, schedule, options)});
+  }
+
+  const Problem &problem;
+  const Request &request;
+  const Options &options;
+  std::vector<Candidate> &legal;
+  std::optional<Fault> &nearest;
+};
+
+/// The search in each orientation that a launch can have.
+struct Outcome {
+  Outcome(ArrayRef<Problem> problems, ArrayRef<Request> requests, const Options &options) {
+    for (auto [swap, problem, request] : llvm::enumerate(problems, requests))
+      Search(problem, request, options, static_cast<int64_t>(swap), legal, nearest);
+    llvm::stable_sort(legal, [](const Candidate &lhs, const Candidate &rhs) {
+      return lhs.estimate.time < rhs.estimate.time;
+    });
+  }
+
+  std::vector<Candidate> legal;
+  /// The fault of the schedule that came nearest to being legal.
+  std::optional<Fault> nearest;
+};
+
+/// Reports `fault` at a directive without which some schedule works, and says what would.
+void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Request> requests,
+            ArrayRef<alg::DirectiveOp> directives, const Options &options) {
+  SetVector<alg::DirectiveOp> suspects;
+  for (Field field : fault.suspects)
+    for (const Request &request : requests)
+      if (alg::DirectiveOp directive = request.origin(field))
+        suspects.insert(directive);
+  suspects.insert_range(directives);
+
+  for (alg::DirectiveOp suspect : suspects) {
+    auto rest = llvm::map_to_vector(requests, [&](const Request &all) { return all.without(suspect); });
+    Outcome outcome(problems, rest, options);
+    if (outcome.legal.empty())
+      continue;
+    Schedule best = outcome.legal.front().schedule;
+    const Problem &problem = problems[best.swap];
+    InFlightDiagnostic error = emitError(suspect.getLoc(), fault.message);
+    if (suspect == requests.front().origin(&S::stages)) {
+      while (!findFault(problem, best))
+        ++best.stages;
+      error.attachNote() << "with this tile, 2 to " << best.stages - 1 << " stages fit";
+      return;
+    }
+    for (const std::string &line : printDirectives(best, problem))
+      if (StringRef(line).split(' ').first == suspect.getName())
+        error.attachNote() << "'" << line << "' would work";
+    return;
+  }
+  Location location = suspects.empty() ? problems.front().launch->getLoc() : suspects.front()->getLoc();
+  emitError(location, fault.message).attachNote()
+      << (suspects.empty() ? "no tile fits this kernel; give it fewer matmuls or smaller blocks"
+                           : "leave the schedule out, and 'octile explain' prints one that works");
+}
+
+} // namespace
+
+FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
+                                                ArrayRef<alg::DirectiveOp> directives,
+                                                const Options &options) {
+  SmallVector<Problem, 2> problems = {problem};
+  if (problem.isMatmul())
+    problems.push_back(problem.swapped());
+  SmallVector<Request, 2> requests;
+  for (const Problem &oriented : problems) {
+    FailureOr<Request> request = Request::parse(directives, oriented);
+    if (failed(request))
+      return failure();
+    requests.push_back(*request);
+  }
+  if (options.batchInvariant && requests.front().get(&S::split).value_or(1) > 1) {
+    emitError(requests.front().origin(&S::split).getLoc(),
+              "a split sum is added in another order, so it is not batch-invariant")
+            .attachNote()
+        << "'split 1' would work";
+    return failure();
+  }
+
+  Outcome outcome(problems, requests, options);
+  if (!outcome.legal.empty())
+    return std::move(outcome.legal);
+  if (outcome.nearest)
+    report(*outcome.nearest, problems, requests, directives, options);
+  return failure();
+}
+
+} // namespace octile::lowering

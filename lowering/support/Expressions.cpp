@@ -1,0 +1,56 @@
+#include "lowering/support/Expressions.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Iterators.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+static void collectCone(Value value, function_ref<bool(Operation *)> stop,
+                        SetVector<Operation *> &cone) {
+  Operation *op = value.getDefiningOp();
+  if (!op || cone.contains(op))
+    return;
+  if (!stop || !stop(op))
+    for (Value operand : op->getOperands())
+      collectCone(operand, stop, cone);
+  cone.insert(op);
+}
+
+SetVector<Operation *> coneOf(ValueRange roots, function_ref<bool(Operation *)> stop) {
+  SetVector<Operation *> cone;
+  for (Value root : roots)
+    collectCone(root, stop, cone);
+  return cone;
+}
+
+Value instantiate(OpBuilder &builder, Value value, Region &source, IRMapping &mapping,
+                  function_ref<Value(Operation *)> special) {
+  if (Value known = mapping.lookupOrNull(value))
+    return known;
+  Operation *op = value.getDefiningOp();
+  if (!op || !source.isAncestor(op->getParentRegion()))
+    return value;
+  if (Value built = special ? special(op) : Value()) {
+    mapping.map(value, built);
+    return built;
+  }
+  for (Value operand : op->getOperands())
+    instantiate(builder, operand, source, mapping, special);
+  builder.clone(*op, mapping);
+  return mapping.lookup(value);
+}
+
+void eraseDeadOps(Operation *root) {
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (op != root && isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+std::string quoteTensor(Value tensor) {
+  return ("'" + alg::declarationOf(tensor).getName() + "'").str();
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,53 @@
+// Walking, copying and storing the expressions that make up a kernel.
+
+#pragma once
+
+#include "dsl/alg/Alg.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace octile::lowering {
+
+/// The ops that `roots` are computed from, each after its operands. The walk includes an op for
+/// which `stop` holds, but not what lies behind it.
+llvm::SetVector<mlir::Operation *> coneOf(mlir::ValueRange roots,
+                                          llvm::function_ref<bool(mlir::Operation *)> stop = {});
+
+/// The ops of one kind in the cone of `roots`.
+template <typename Op>
+llvm::SmallVector<Op> findInCone(mlir::ValueRange roots,
+                                 llvm::function_ref<bool(mlir::Operation *)> stop = {}) {
+  llvm::SmallVector<Op> found;
+  for (mlir::Operation *op : coneOf(roots, stop))
+    if (auto match = mlir::dyn_cast<Op>(op))
+      found.push_back(match);
+  return found;
+}
+
+/// The ops of one kind under `root`, in the order of the program.
+template <typename Op>
+llvm::SmallVector<Op> collect(mlir::Operation *root) {
+  llvm::SmallVector<Op> found;
+  root->walk<mlir::WalkOrder::PreOrder>([&](Op op) { found.push_back(op); });
+  return found;
+}
+
+inline bool isReduction(mlir::Operation *op) {
+  return mlir::isa<alg::ReduceOp, alg::ContractOp>(op);
+}
+
+/// Builds a copy of `value` in which `mapping` stands in for its leaves, and records the copied ops
+/// there. Values from outside `source` are used as they are. `special` may build an op in its own
+/// way, and returns null for the others.
+mlir::Value instantiate(mlir::OpBuilder &builder, mlir::Value value, mlir::Region &source,
+                        mlir::IRMapping &mapping,
+                        llvm::function_ref<mlir::Value(mlir::Operation *)> special = {});
+
+/// Erases the ops under `root` that have no uses and no effects.
+void eraseDeadOps(mlir::Operation *root);
+
+/// A tensor's name in quotes, for diagnostics.
+std::string quoteTensor(mlir::Value tensor);
+
+} // namespace octile::lowering

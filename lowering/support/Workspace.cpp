@@ -1,0 +1,41 @@
+#include "lowering/support/Workspace.h"
+
+#include "lowering/analysis/Variation.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
+  auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(), [](alg::TensorOp other) {
+    return other.getAccess() == alg::Access::Workspace;
+  });
+  // No name in a spec can hold a dot.
+  return alg::TensorOp::create(builder,
+                               alg::TensorType::get(builder.getContext(), format, shape.size()),
+                               alg::Access::Workspace, "workspace." + std::to_string(count), shape,
+                               shape.empty() ? 0 : shape.size() - 1);
+}
+
+Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
+  Variation variation;
+  if (!contiguous)
+    contiguous = variation.findContiguousIndex(value);
+  auto grains = variation.of(value).takeVector();
+  std::stable_partition(grains.begin(), grains.end(),
+                        [&](const auto &entry) { return entry.first != contiguous; });
+
+  Builder builder(value.getDefiningOp());
+  builder.setInsertionPointAfterValue(value);
+  SmallVector<Value> shape;
+  SmallVector<Value> subscripts;
+  for (auto [index, grain] : grains) {
+    shape.push_back(builder(extentOf(index)).ceilDiv(grain));
+    subscripts.push_back(builder(index).floorDiv(grain));
+  }
+  Value tensor = createWorkspace(builder, format, shape);
+  alg::StoreOp::create(builder, value, tensor, subscripts, ValueRange());
+  return alg::LoadOp::create(builder, tensor, subscripts);
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,19 @@
+// Passing a value from one launch to a later one through a workspace tensor.
+
+#pragma once
+
+#include "lowering/support/Builder.h"
+
+#include "dsl/alg/Alg.h"
+
+namespace octile::lowering {
+
+/// Declares a workspace tensor whose last axis is contiguous.
+mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRange shape);
+
+/// Stores `value` in a new workspace tensor, which has an axis for each index that the value
+/// depends on, and returns a load of it. The axis of `contiguous`, if given, comes last.
+mlir::Value storeInWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
+                             mlir::Value contiguous = {});
+
+} // namespace octile::lowering
