@@ -18,7 +18,7 @@ namespace {
 class Reduction {
 public:
   Reduction(Points &points, alg::Combiner combiner, Point block, Point grain)
-      : points(points), builder(points.builder), combiner(combiner), block(block), grain(grain),
+      : points(points), builder(points.builder), combiner(combiner), block(block),
         results(points.all(grain)) {}
 
   size_t size() const { return results.size(); }
@@ -107,7 +107,6 @@ private:
   Builder &builder;
   alg::Combiner combiner;
   Point block;
-  Point grain;
   SmallVector<Point> results;
 };
 
