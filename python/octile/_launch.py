@@ -123,8 +123,11 @@ class Launch:
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
         # The runtime refuses a misaligned address before it launches anything.
-        if self._first_try is None or self._first_try(tensors):
+        status = _native.INVALID_ARGUMENT if self._first_try is None else self._first_try(tensors)
+        if status == _native.INVALID_ARGUMENT:
             self._run_on_copies(tensors)
+        elif status:
+            _native.check(status)
 
     def _with_copies(self, copied: tuple[int, ...]) -> tuple[_Direct, list[torch.Tensor]]:
         if copied not in self._by_copies:

@@ -22,6 +22,7 @@ from typing import Any
 FORMATS = ("e4m3", "e5m2", "bf16", "f16", "f32", "i32", "e8m0", "e5m6")
 MAX_RANK = 8
 NO_DEPENDENT_LAUNCH = 1
+INVALID_ARGUMENT, WRONG_FORMAT = 1, 2
 STAGES = ("alg", "tile", "pipe", "sm90", "llvm", "ptx", "cubin")
 
 
@@ -100,7 +101,7 @@ _COMPILER: dict[str, tuple[Any, ...]] = {
     "compilation_check_simulated": (c_char_p, c_void_p, c_void_p, c_void_p, c_size_t),
 }
 
-_EXCEPTIONS = {1: ValueError, 2: TypeError}
+_EXCEPTIONS = {INVALID_ARGUMENT: ValueError, WRONG_FORMAT: TypeError}
 
 
 def library_dir() -> Path:

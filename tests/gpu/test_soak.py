@@ -1,4 +1,4 @@
-"""Two thousand random sizes and layouts, under forty schedules drawn from the tuner's candidates."""
+"""Two thousand random sizes and layouts, under forty of the schedules that the tuner may try."""
 
 import itertools
 import random
