@@ -102,11 +102,12 @@ void Builder::when(Value condition, function_ref<void()> then, function_ref<void
 }
 
 ValueRange Builder::loop(Value lower, Value upper, Value step, ValueRange initial, LoopBody body) {
-  auto build = [&](OpBuilder &, Location, Value position, ValueRange carried) {
-    SmallVector<Value> next = body({*this, position}, carried);
-    scf::YieldOp::create(*this, next);
-  };
-  return scf::ForOp::create(*this, lower, upper, step, initial, build).getResults();
+  // The loop is put in place first, so that `body` can look at what lies around it.
+  auto op = scf::ForOp::create(*this, lower, upper, step, initial, [](auto &&...) {});
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  scf::YieldOp::create(*this, body({*this, op.getInductionVar()}, op.getRegionIterArgs()));
+  return op.getResults();
 }
 
 void Builder::loop(Value lower, Value upper, int64_t step, function_ref<void(Int)> body) {
