@@ -106,10 +106,9 @@ private:
 void promoteAcrossSteps(scf::ForOp loop, int64_t interval) {
   IRRewriter rewriter(loop.getContext());
   auto extend = [&](OpBuilder &, Location, ArrayRef<BlockArgument> partials) {
-    Block *body = partials.front().getOwner();
-    auto mmas = llvm::to_vector(body->getOps<tile::MmaOp>());
+    auto mmas = llvm::to_vector(loop.getOps<tile::MmaOp>());
     Builder builder(mmas.front());
-    Int next = builder(body->getArgument(0)) + kStep;
+    Int next = builder(loop.getInductionVar()) + kStep;
     Int due = (next % interval).equals(0) | (next >= loop.getUpperBound());
     SmallVector<Value> nextPartials;
     for (auto [mma, partial] : llvm::zip_equal(mmas, partials)) {

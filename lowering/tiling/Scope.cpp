@@ -41,7 +41,11 @@ Range Scope::rangeOf(Value index, ValueRange conditions) {
     if (!bound)
       continue;
     hoist(condition, index);
-    Scope atZero = with(index, builder.i32(0));
+    Scope atZero = *this;
+    for (Operation *op : coneOf(condition))
+      if (variation.grain(op->getResult(0), index) != 0)
+        atZero.mapping.erase(op->getResult(0));
+    atZero.bind(index, builder.i32(0));
     Int limit = builder(atZero.get(bound->limit)) - atZero.get(bound->shifted);
     if (bound->plusOne)
       limit = limit.min(extent) + 1;
