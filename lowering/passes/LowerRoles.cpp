@@ -79,7 +79,8 @@ private:
 
   void prefetchMaps() {
     DenseSet<std::pair<Value, Attribute>> seen;
-    for (sm90::TensorMapOp map : llvm::reverse(collect<sm90::TensorMapOp>(launch)))
+    SmallVector<sm90::TensorMapOp> maps = collect<sm90::TensorMapOp>(launch);
+    for (sm90::TensorMapOp map : llvm::reverse(maps))
       if (seen.insert({map.getTensor(), map.getBoxAttr()}).second)
         sm90::TmaPrefetchOp::create(builder, builder.clone(*map)->getResult(0), ValueRange());
   }
