@@ -29,11 +29,11 @@ static void merge(Grains &into, const Grains &from) {
     into[index] = std::gcd(into.lookup(index), grain);
 }
 
-Grains Variation::of(Value value) {
+const Grains &Variation::of(Value value) {
   if (auto known = cache.find(value); known != cache.end())
-    return known->second;
-  Grains grains = compute(value);
-  return cache[value] = grains;
+    return *known->second;
+  auto grains = std::make_unique<Grains>(compute(value));
+  return *(cache[value] = std::move(grains));
 }
 
 Grains Variation::ofAll(ValueRange values) {

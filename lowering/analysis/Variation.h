@@ -18,7 +18,7 @@ using Grains = llvm::SmallMapVector<mlir::Value, int64_t, 4>;
 /// Answers are cached, so make a new one after changing an op that it has seen.
 class Variation {
 public:
-  Grains of(mlir::Value value);
+  const Grains &of(mlir::Value value);
   Grains ofAll(mlir::ValueRange values);
 
   /// 1 if `value` can change at every point along `index`, and 0 if it never does. So the grain of
@@ -37,7 +37,7 @@ public:
 private:
   Grains compute(mlir::Value value);
 
-  llvm::DenseMap<mlir::Value, Grains> cache;
+  llvm::DenseMap<mlir::Value, std::unique_ptr<Grains>> cache;
 };
 
 /// A number that divides `value`, when `zeroed` is 0 if given. It is 0 if the value is.

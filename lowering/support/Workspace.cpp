@@ -21,7 +21,7 @@ Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
   Variation variation;
   if (!contiguous)
     contiguous = variation.findContiguousIndex(value);
-  auto grains = variation.of(value).takeVector();
+  auto grains = Grains(variation.of(value)).takeVector();
   std::stable_partition(grains.begin(), grains.end(),
                         [&](const auto &entry) { return entry.first != contiguous; });
 
