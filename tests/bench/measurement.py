@@ -21,6 +21,8 @@ def call_deep_gemm(announce, job, device):
     problem = job.make(device)
     problem.peers["deepgemm"](problem.arguments)
     timing.synchronize(device)
+    del problem
+    torch.cuda.empty_cache()  # Many such processes share the GPU.
 
 
 def with_settings(settings, call, arguments):
