@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from octile._tensor import PER_TENSOR as PER_TENSOR
     from octile._tensor import Fp8Tensor as Fp8Tensor
     from octile.checkpoint import load_fp8 as load_fp8
+    from octile.nn._convert import convert as convert
+    from octile.nn._export import export_fp8 as export_fp8
+    from octile.nn._resume import load_checkpoint as load_checkpoint
+    from octile.nn._resume import save_checkpoint as save_checkpoint
 
 __version__ = "0.1.0"
 
@@ -46,8 +50,11 @@ _EXPORTS = {
     "_settings": ("configure",),
     "_tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
     "checkpoint": ("load_fp8",),
+    "nn._convert": ("convert",),
+    "nn._export": ("export_fp8",),
+    "nn._resume": ("load_checkpoint", "save_checkpoint"),
 }
-_SUBMODULES = ("checkpoint", "deep_gemm", "testing")
+_SUBMODULES = ("checkpoint", "deep_gemm", "megatron", "nn", "optim", "recipe", "testing")
 
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -1,0 +1,15 @@
+"""Layers that train in FP8. docs/training.md is the manual."""
+
+from octile.nn._cache import invalidate_weights
+from octile.nn._layers import MLP, GroupedLinear, GroupedMLP, Linear, NormLinear
+from octile.nn._precompile import precompile
+
+__all__ = [
+    "MLP",
+    "GroupedLinear",
+    "GroupedMLP",
+    "Linear",
+    "NormLinear",
+    "invalidate_weights",
+    "precompile",
+]

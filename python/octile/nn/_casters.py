@@ -1,0 +1,287 @@
+"""Carries out a recipe for one matmul's input, weight and gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from octile import _fusion, _layout
+from octile._fusion import Tensors
+from octile._settings import expect
+from octile._spec import Block
+from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
+from octile.nn import _sources
+from octile.nn._cache import WeightCache
+from octile.nn._groups import Groups
+from octile.nn._sources import Source
+from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
+
+# A tensor's role.
+INPUT, WEIGHT, GRADIENT = range(3)
+
+_E4M3 = torch.float8_e4m3fn
+_COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
+
+
+class Job(NamedTuple):
+    """A tensor to cast. The result is a dictionary, with the names that the kernels use.
+
+    Attributes:
+        shape: A weight is always a stack.
+        ways: "q" for the matrix, "t" for its transpose, or both.
+        sums: Also gives the sums of its columns, in this type.
+        multiplier: If the tensor was cast before with a single scale, what it was multiplied by.
+    """
+
+    role: int
+    source: Source
+    shape: tuple[int, ...]
+    device: torch.device
+    ways: str
+    groups: Groups | None = None
+    sums: torch.dtype | None = None
+    multiplier: torch.Tensor | None = None
+
+    def shape_of(self, way: str) -> tuple[int, ...]:
+        *stack, rows, columns = self.shape
+        if way == "q":
+            return self.shape
+        return (*stack, columns, rows if self.groups is None else self.groups.padded(rows))
+
+    def choose(self, matrix: str, experts: str, stack: str) -> str:
+        return stack if self.role == WEIGHT else matrix if self.groups is None else experts
+
+    def run(self, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
+        """Runs a cast on each part of the source. "peak" has an element for each."""
+        inputs = {**self.source.inputs, **inputs}
+        if self.groups is not None:
+            inputs.update(self.groups.tensors())
+        if "sums" in outputs:
+            kernel = _sources.chain(kernel, self.choose("column_sums", "expert_column_sums", ""))
+        count = len(self.source.parts)
+        for index, steps in enumerate(self.source.parts):
+            shares = {name: _share(name, whole, index, count) for name, whole in outputs.items()}
+            _fusion.run(_sources.chain(steps, kernel), inputs, shares)
+
+    def by_products(self) -> Tensors:
+        """The outputs that come from the same read as the cast."""
+        if self.sums is None:
+            return dict(self.source.outputs)
+        experts = () if self.groups is None else self.groups.begin.shape
+        sums = torch.empty((*experts, self.shape[-1]), dtype=self.sums, device=self.device)
+        return {**self.source.outputs, "sums": sums}
+
+
+def _share(name: str, whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
+    if name == "peak":
+        return whole[index]
+    if count == 1:
+        return whole
+    width = whole.shape[_COLUMN_AXES[name]] // count
+    return whole.narrow(_COLUMN_AXES[name], index * width, width)
+
+
+class Caster(torch.nn.Module):
+    """A recipe, with whatever it remembers between calls."""
+
+    recipe: Recipe
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe = recipe
+        self.cache = WeightCache()
+
+    def extra_repr(self) -> str:
+        return repr(self.recipe)
+
+    def cast(self, job: Job) -> Tensors:
+        raise NotImplementedError
+
+    def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
+        raise NotImplementedError
+
+    def plan_input(self, source: Source) -> tuple[Source, Source | None]:
+        """What to cast now, and what gives the transposed input later, unless that is saved."""
+        return source, None if "x" in source.inputs else source
+
+    def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
+        """Ends a backward pass, given its casts."""
+
+    def reset_parameters(self) -> None:
+        self.cache.clear()
+
+    @property
+    def is_sharded(self) -> bool:
+        """Under FSDP, a copy of the whole weight must not outlive the matmul that needs it."""
+        return getattr(self, "_is_fsdp_managed_module", False)
+
+    def cast_weight(
+        self, weight: torch.Tensor, ways: str, multiplier: torch.Tensor | None = None
+    ) -> Tensors:
+        is_kept = not (torch.compiler.is_dynamo_compiling() or self.is_sharded)
+        if is_kept:
+            cast = self.cache.get(weight)
+            if cast is not None and all(way in cast for way in ways):
+                return cast
+            # Recomputation runs a layer with no gradients first.
+            ways = "qt" if self.training and weight.requires_grad else ways
+        stack = weight if weight.dim() == 3 else weight[None]
+        source = _sources.stored(stack)
+        cast = self.cast(
+            Job(WEIGHT, source, tuple(stack.shape), stack.device, ways, multiplier=multiplier)
+        )
+        if weight.dim() == 2:
+            cast = {name: tensor[0] if tensor.dim() else tensor for name, tensor in cast.items()}
+        if is_kept:
+            self.cache.put(weight, cast)
+        return cast
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        self.cache.clear()
+        super()._load_from_state_dict(*arguments, **keywords)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """State follows the layer to another device, but not to a narrower type."""
+        self.cache.clear()
+
+        def move(tensor: torch.Tensor) -> torch.Tensor:
+            moved = fn(tensor)
+            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
+
+        super()._apply(move, recurse)
+        return self
+
+
+class BlockCaster(Caster):
+    recipe: BlockScaling
+
+    def cast(self, job: Job) -> Tensors:
+        outputs = job.by_products()
+        for way in job.ways:
+            fp8 = Fp8Tensor.empty(job.shape_of(way), self.block(job.role), _E4M3, job.device)
+            outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
+        kernel = job.choose("quantize_both", "cast_expert_tiles", "cast_stack_blocks")
+        job.run(f"{kernel} e4m3_scale={self._rule()}", {}, outputs)
+        return outputs
+
+    def block(self, role: int) -> Block:
+        return (128, 128) if role == WEIGHT else (1, 128)
+
+    def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
+        return unchecked(cast[way], cast[f"s{way}"], self.block(role))
+
+    def plan_input(self, source: Source) -> tuple[Source, Source | None]:
+        if self.recipe.saved_format == "e5m6":
+            return _sources.with_copies(source, "e5m6", "e5m2_power_of_two")
+        if "x" in source.inputs:
+            return source, None
+        return _sources.with_copies(source, "e4m3", self._rule())
+
+    def _rule(self) -> str:
+        return "e4m3_power_of_two" if self.recipe.power_of_two else "e4m3_scale"
+
+
+class _TensorCaster(Caster):
+    """One scale for a whole tensor, even if experts share it."""
+
+    recipe: CurrentScaling | DelayedScaling
+
+    def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
+        data = cast[way]
+        scale = cast["scale"].expand(*data.shape[:-2], 1, 1).contiguous()
+        return unchecked(data, scale, PER_TENSOR)
+
+    def _dtype(self, role: int) -> torch.dtype:
+        return self.recipe.gradient_dtype if role == GRADIENT else _E4M3
+
+    def _cast_with(self, job: Job, multiplier: torch.Tensor, outputs: Tensors) -> Tensors:
+        for way in job.ways:
+            outputs[way] = _layout.empty(job.shape_of(way), self._dtype(job.role), job.device)
+        outputs.update(job.by_products())
+        self._run(job, {"multiplier": multiplier}, outputs)
+        return {**outputs, "multiplier": multiplier, "scale": multiplier.reciprocal()}
+
+    @staticmethod
+    def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
+        kernel = job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
+        job.run(kernel, inputs, outputs)
+        if "peak" in outputs:
+            peaks = outputs["peak"]
+            outputs["peak"] = peaks[0] if len(job.source.parts) == 1 else peaks.amax()
+
+    @staticmethod
+    def _peaks(job: Job) -> Tensors:
+        return {"peak": torch.empty(len(job.source.parts), dtype=torch.float32, device=job.device)}
+
+
+class CurrentCaster(_TensorCaster):
+    recipe: CurrentScaling
+
+    def cast(self, job: Job) -> Tensors:
+        multiplier = job.multiplier
+        if multiplier is None:
+            peak = self._peaks(job)
+            self._run(job, {}, peak)
+            multiplier = torch.empty((), dtype=torch.float32, device=job.device)
+            largest = torch.finfo(self._dtype(job.role)).max
+            _fusion.run(f"choose_multiplier largest={largest}", peak, {"multiplier": multiplier})
+        return self._cast_with(job, multiplier, {})
+
+
+class DelayedCaster(_TensorCaster):
+    """Only a backward pass changes the state, so evaluation and recomputation leave no trace.
+
+    Attributes:
+        amax_history: For each role, the latest peaks, with the newest last.
+        multipliers: For each role, what the next cast multiplies by.
+    """
+
+    recipe: DelayedScaling
+    amax_history: torch.Tensor
+    multipliers: torch.Tensor
+
+    def __init__(self, recipe: DelayedScaling, device: torch.device | str | int | None) -> None:
+        super().__init__(recipe)
+        history = torch.zeros(3, recipe.amax_history_len, dtype=torch.float32, device=device)
+        self.register_buffer("amax_history", history)
+        self.register_buffer("multipliers", history.new_ones(3))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.amax_history.zero_()
+        self.multipliers.fill_(1)
+
+    def cast(self, job: Job) -> Tensors:
+        if job.multiplier is not None:
+            return self._cast_with(job, job.multiplier, {})
+        return self._cast_with(job, self.multipliers[job.role].clone(), self._peaks(job))
+
+    def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
+        peaks = torch.stack([input["peak"], weight["peak"], gradient["peak"]])
+        history = torch.cat([self.amax_history[:, 1:], peaks[:, None]], dim=1)
+        history = torch.where(peaks[:, None] > 0, history, self.amax_history)
+        amax = history.amax(1) if self.recipe.amax_compute_algo == "max" else peaks
+        largest = torch.full_like(amax, torch.finfo(_E4M3).max)
+        largest[GRADIENT].fill_(torch.finfo(self.recipe.gradient_dtype).max)
+        chosen = (largest / amax * 2.0**-self.recipe.margin).clamp(max=torch.finfo(amax.dtype).max)
+        self.multipliers.copy_(torch.where((amax > 0) & amax.isfinite(), chosen, self.multipliers))
+        self.amax_history.copy_(history)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        # A model that was trained in another way starts with no history.
+        if not any(key.startswith(prefix) for key in state):
+            state[f"{prefix}amax_history"] = torch.zeros_like(self.amax_history)
+            state[f"{prefix}multipliers"] = torch.ones_like(self.multipliers)
+        super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def make_caster(recipe: Recipe | None, device: torch.device | str | int | None) -> Caster:
+    if isinstance(recipe, DelayedScaling):
+        return DelayedCaster(recipe, device)
+    if isinstance(recipe, CurrentScaling):
+        return CurrentCaster(recipe)
+    recipe = BlockScaling() if recipe is None else recipe
+    expect("recipe", recipe, (BlockScaling, CurrentScaling, DelayedScaling))
+    return BlockCaster(recipe)

@@ -1,0 +1,214 @@
+"""The layers. Parameters stay in high precision, and only the matmuls' operands are FP8."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, TypeAlias
+
+import torch
+
+from octile._kernel import Device
+from octile._settings import expect
+from octile.nn._autograd import Parts, Weights, apply_layer
+from octile.nn._casters import make_caster
+from octile.nn._sources import ACTIVATIONS
+from octile.recipe import Recipe, check_choice
+
+NormName: TypeAlias = Literal["layernorm", "rmsnorm"]
+Activation: TypeAlias = Literal["swiglu", "gelu", "gelu_tanh"]
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        expect(name, size, (int,))
+        if size < 1:
+            raise ValueError(f"{name} is {size}; expected 1 or more")
+
+
+def _hidden_width(inner_features: int, activation: str) -> int:
+    _check_sizes(inner_features=inner_features)
+    check_choice("activation", activation, tuple(ACTIVATIONS))
+    return 2 * inner_features if activation == "swiglu" else inner_features
+
+
+class Linear(torch.nn.Linear):
+    """`torch.nn.Linear`, with its three matmuls in FP8. The default recipe is `BlockScaling()`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        recipe: Recipe | None = None,
+    ) -> None:
+        _check_sizes(in_features=in_features, out_features=out_features)
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.fp8 = make_caster(recipe, device)
+
+    def parts(self) -> Parts:
+        return Parts(Weights(self.weight, self.bias, self.fp8))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return apply_layer(self.parts(), input)
+
+
+class NormLinear(Linear):
+    """A norm and then a Linear. The norm's result goes straight into FP8.
+
+    Attributes:
+        norm: A `torch.nn.LayerNorm` or `torch.nn.RMSNorm`, which holds the norm's parameters.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        norm: NormName = "layernorm",
+        eps: float = 1e-5,
+        recipe: Recipe | None = None,
+    ) -> None:
+        check_choice("norm", norm, ("layernorm", "rmsnorm"))
+        expect("eps", eps, (float, int))
+        if not 0 <= eps < math.inf:
+            raise ValueError(f"eps is {eps}; expected a finite number, 0 or more")
+        super().__init__(in_features, out_features, bias, device, dtype, recipe=recipe)
+        kind = torch.nn.LayerNorm if norm == "layernorm" else torch.nn.RMSNorm
+        self.norm = kind(in_features, eps, device=device, dtype=dtype)
+
+    def parts(self) -> Parts:
+        return Parts(Weights(self.weight, self.bias, self.fp8), norm=self.norm)
+
+
+class MLP(torch.nn.Module):
+    """`fc2(activation(fc1(norm(x))))`, with the norm and the activation fused into the casts.
+
+    For SwiGLU, the first half of `fc1`'s rows is the gate.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        inner_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        activation: Activation = "gelu",
+        norm: NormName | None = None,
+        eps: float = 1e-5,
+        recipe: Recipe | None = None,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        width = _hidden_width(inner_features, activation)
+        self.fc1 = (
+            Linear(features, width, bias, device, dtype, recipe=recipe)
+            if norm is None
+            else NormLinear(features, width, bias, device, dtype, norm=norm, eps=eps, recipe=recipe)
+        )
+        self.fc2 = Linear(inner_features, features, bias, device, dtype, recipe=recipe)
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation!r}"
+
+    def parts(self) -> Parts:
+        before = self.fc1.parts()
+        return Parts(before.first, self.fc2.parts().first, self.activation, before.norm)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return apply_layer(self.parts(), input)
+
+
+class GroupedLinear(torch.nn.Module):
+    """A Linear for each expert.
+
+    Attributes:
+        weight: Of shape [num_experts, out_features, in_features].
+        bias: Of shape [num_experts, out_features], or None.
+    """
+
+    def __init__(
+        self,
+        num_experts: int,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        recipe: Recipe | None = None,
+    ) -> None:
+        _check_sizes(num_experts=num_experts, in_features=in_features, out_features=out_features)
+        super().__init__()
+        self.num_experts, self.in_features, self.out_features = (
+            num_experts,
+            in_features,
+            out_features,
+        )
+        weight = torch.empty(num_experts, out_features, in_features, device=device, dtype=dtype)
+        self.weight = torch.nn.Parameter(weight)
+        self.bias = torch.nn.Parameter(weight.new_empty(weight.shape[:2])) if bias else None
+        self.fp8 = make_caster(recipe, device)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As `torch.nn.Linear` does."""
+        bound = self.in_features**-0.5
+        for parameter in self.parameters(recurse=False):
+            torch.nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return (
+            f"num_experts={self.num_experts}, in_features={self.in_features}, "
+            f"out_features={self.out_features}, bias={self.bias is not None}"
+        )
+
+    def parts(self) -> Parts:
+        return Parts(Weights(self.weight, self.bias, self.fp8))
+
+    def forward(self, input: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
+        """Takes rows sorted by expert, and how many each has. Any rows after those give zeros."""
+        return apply_layer(self.parts(), input, counts)
+
+
+class GroupedMLP(torch.nn.Module):
+    """An MLP for each expert."""
+
+    def __init__(
+        self,
+        num_experts: int,
+        features: int,
+        inner_features: int,
+        bias: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        activation: Activation = "swiglu",
+        recipe: Recipe | None = None,
+    ) -> None:
+        super().__init__()
+        self.activation = activation
+        width = _hidden_width(inner_features, activation)
+        self.fc1 = GroupedLinear(num_experts, features, width, bias, device, dtype, recipe=recipe)
+        self.fc2 = GroupedLinear(
+            num_experts, inner_features, features, bias, device, dtype, recipe=recipe
+        )
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation!r}"
+
+    def parts(self) -> Parts:
+        return Parts(self.fc1.parts().first, self.fc2.parts().first, self.activation)
+
+    def forward(
+        self, input: torch.Tensor, counts: torch.Tensor, probs: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """As `GroupedLinear`'s. `probs`, a router's weight for each row, scales its activation."""
+        return apply_layer(self.parts(), input, counts, probs)

@@ -1,0 +1,169 @@
+"""The three matmuls of one weight: the output, the input's gradient and the weight's."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from octile import _functions, _fusion
+from octile._fusion import Tensors
+from octile._operation import Operation
+from octile._tensor import Fp8Tensor
+from octile.nn._casters import GRADIENT, INPUT, WEIGHT, Caster, Job
+from octile.nn._groups import Groups
+from octile.nn._sources import Source
+
+_RAGGED_BIAS = Operation("ragged_bias")
+
+
+class Needs(NamedTuple):
+    """Which gradients the backward pass gives."""
+
+    input: bool
+    weight: bool
+    bias: bool
+
+
+class Saved(NamedTuple):
+    """What a backward pass needs. Autograd holds the tensors in between.
+
+    Attributes:
+        input, weight: What is left of their casts.
+        steps, operands: The source that gives the input again, if the transpose was not saved.
+    """
+
+    input: Tensors
+    weight: Tensors
+    operands: Tensors
+    steps: str
+
+    def again(self) -> Source:
+        return Source((self.steps,), self.operands, {})
+
+
+class Projection(NamedTuple):
+    """All that one call knows of a weight, apart from tensors that autograd tracks.
+
+    Attributes:
+        owner: The weight, if its gradient goes into its `main_grad`.
+    """
+
+    caster: Caster
+    shape: tuple[int, ...]
+    needs: Needs
+    gradient_dtype: torch.dtype
+    bias_dtype: torch.dtype | None
+    owner: Any
+
+    def forward(
+        self,
+        source: Source,
+        again: Source | None,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        groups: Groups | None,
+        out: torch.Tensor,
+    ) -> Saved:
+        caster = self.caster
+        ways = "qt" if self.needs.weight and again is None else "q"
+        shape = (out.shape[0], self.shape[-1])
+        x = caster.cast(Job(INPUT, source, shape, out.device, ways, groups))
+        w = caster.cast_weight(weight, "qt" if self.needs.input and not caster.is_sharded else "q")
+        _multiply(caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q"), bias, groups, out)
+
+        kept = _without_rows(w)
+        if caster.is_sharded:
+            kept["weight"] = weight
+        if again is None:
+            return Saved(_without_rows(x), kept, {}, "")
+        return Saved(_without_rows(x), kept, again.inputs, again.parts[0])
+
+    def backward(
+        self,
+        source: Source,
+        saved: Saved,
+        groups: Groups | None,
+        rows: int,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> tuple[torch.Tensor | None, ...]:
+        """Given the output's gradient, gives the input's, in `dtype`, the weight's and the bias's."""
+        caster, needs = self.caster, self.needs
+        if not (needs.input or needs.weight or needs.bias):
+            return None, None, None
+        ways = ("q" if needs.input else "") + ("t" if needs.weight else "")
+        sums = self.bias_dtype if needs.bias else None
+        d = caster.cast(Job(GRADIENT, source, (rows, self.shape[-2]), device, ways, groups, sums))
+
+        dinput = dweight = None
+        shape = (rows, self.shape[-1])
+        if needs.input:
+            w = saved.weight
+            if "t" not in w:
+                w = caster.cast_weight(w["weight"], "t", w.get("multiplier"))
+            dinput = torch.empty(shape, dtype=dtype, device=device)
+            a, b = caster.operand(d, GRADIENT, "q"), caster.operand(w, WEIGHT, "t")
+            _multiply(a, b, None, groups, dinput)
+        if needs.weight:
+            x = saved.input
+            if "t" not in x:
+                multiplier = x.get("multiplier")
+                x = caster.cast(
+                    Job(INPUT, saved.again(), shape, device, "t", groups, multiplier=multiplier)
+                )
+            a, b = caster.operand(d, GRADIENT, "t"), caster.operand(x, INPUT, "t")
+            dweight = self._weight_gradient(a, b, groups, rows)
+        caster.record(saved.input, saved.weight, d)
+        return dinput, dweight, d.get("sums")
+
+    def _weight_gradient(
+        self, d: Fp8Tensor, x: Fp8Tensor, groups: Groups | None, rows: int
+    ) -> torch.Tensor | None:
+        weight = self.owner
+        if weight is None:
+            out = torch.empty(self.shape, dtype=self.gradient_dtype, device=d.data.device)
+        else:
+            # Megatron's FSDP makes the buffer on demand.
+            out = weight.get_main_grad() if hasattr(weight, "__fsdp_param__") else weight.main_grad
+        adds = weight is not None and not getattr(weight, "overwrite_main_grad", False)
+        if groups is None:
+            _functions.matmul(d, x, out=out, accumulate=adds, varying="K")
+        else:
+            share = _functions.typical_share("tokens", None, rows, self.shape[0])
+            _functions.grouped_wgrad(
+                d, x, groups.columns(), out=out, accumulate=adds, expected_tokens=share
+            )
+        if weight is None:
+            if not torch.compiler.is_dynamo_compiling():
+                self.caster.cache.note_gradient()
+            return out
+        if not hasattr(weight, "grad_added_to_main_grad"):
+            return None
+        # Megatron's hooks run only if there is a gradient, which they then discard.
+        weight.grad_added_to_main_grad = True
+        make = torch.zeros if getattr(weight, "zero_out_wgrad", False) else torch.empty
+        return make(self.shape, dtype=self.gradient_dtype, device=out.device)
+
+
+def _without_rows(cast: Tensors) -> Tensors:
+    return {name: cast[name] for name in ("t", "st", "scale", "multiplier", "peak") if name in cast}
+
+
+def _multiply(
+    a: Fp8Tensor, b: Fp8Tensor, bias: torch.Tensor | None, groups: Groups | None, out: torch.Tensor
+) -> None:
+    if groups is None:
+        _functions.matmul(a, b, bias, out=out)
+    elif bias is None:
+        _functions.grouped_matmul(a, b, (groups.begin, groups.end), out=out)
+    else:
+        share = _functions.typical_share("tokens", None, out.shape[0], bias.shape[0])
+        tensors = (a.data, a.scale, b.data, b.scale, groups.begin, groups.end, bias, out)
+        _RAGGED_BIAS(tensors, (a.block, b.block), 0, "M", share)
+
+
+def clear_spare_rows(matrix: torch.Tensor | None, groups: Groups | None) -> None:
+    """Writes zeros into the rows that no expert owns."""
+    if matrix is not None and groups is not None:
+        _fusion.run("clear_rows", groups.tensors(), {"d": matrix})

@@ -1,0 +1,202 @@
+"""AdamW with DeepSeek-V3's state: FP32 master weights and BF16 moments."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import ParamsT
+
+from octile import _fusion, _layout
+from octile._fusion import Tensors
+
+__all__ = ["AdamW"]
+
+_STATE_DTYPES = {
+    "step": torch.float32,
+    "master": torch.float32,
+    "exp_avg": torch.bfloat16,
+    "exp_avg_sq": torch.bfloat16,
+}
+# Rounding to BF16 undoes a change of up to this share.
+_BF16_ROUNDING = 2**-8
+_MOST_ELEMENTS = 2**30
+
+
+class AdamW(torch.optim.Optimizer):
+    """`torch.optim.AdamW`'s update, by one kernel for each parameter, with no wait for the GPU.
+
+    An FP32 parameter is its own master. A parameter's gradient is its `grad`, its `main_grad`, or
+    the sum of the two. For a CUDA graph to follow a schedule, `lr` must be a tensor on the device.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | torch.Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.95),
+        eps: float = 1e-8,
+        weight_decay: float = 0.1,
+    ) -> None:
+        self._versions: dict[int, int] = {}
+        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._versions = {}
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        options = {**self.defaults, **param_group}
+        for name in ("lr", "eps", "weight_decay"):
+            if not isinstance(options[name], torch.Tensor) and not 0 <= options[name] < math.inf:
+                raise ValueError(f"{name} is {options[name]}; expected a finite number, 0 or more")
+        betas = options["betas"]
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas is {betas}; expected two numbers from 0 up to, but not, 1")
+        if 1 - max(betas) < _BF16_ROUNDING:
+            message = f"betas is {betas}, but a BF16 moment stops decaying above about 0.996"
+            warnings.warn(message, stacklevel=2)
+        super().add_param_group(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Also fills each `main_grad` with zeros."""
+        super().zero_grad(set_to_none)
+        buffers = [
+            b for p in self._parameters() if (b := getattr(p, "main_grad", None)) is not None
+        ]
+        if buffers:
+            torch._foreach_zero_(buffers)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        # Everything is checked before anything changes.
+        work = [
+            (group, [(p, g) for p in group["params"] if (g := _gradient(p)) is not None])
+            for group in self.param_groups
+        ]
+        for group, pairs in work:
+            if pairs:
+                torch._foreach_add_([self._state_of(p)["step"] for p, _ in pairs], 1)
+            scalars = {device: _scalars(group, device) for device in {p.device for p, _ in pairs}}
+            for parameter, gradient in pairs:
+                _update(parameter, gradient, self.state[parameter], scalars[parameter.device])
+                torch.autograd.graph.increment_version(parameter)
+                self._versions[id(parameter)] = parameter._version
+        return loss
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # The base class casts all state to its parameter's type, which would round the masters.
+        numbers = itertools.chain(*(group["params"] for group in state_dict["param_groups"]))
+        states = {}
+        for number, parameter in zip(numbers, self._parameters(), strict=False):
+            if saved := state_dict["state"].get(number):
+                states[parameter] = _loaded(saved, parameter)
+        rates = [group["lr"] for group in self.param_groups]
+        super().load_state_dict({**state_dict, "state": {}})
+        self.state.update(states)
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            if isinstance(rate, torch.Tensor):  # A graph or a scheduler may hold it.
+                group["lr"] = rate.fill_(float(group["lr"]))
+
+    def _parameters(self) -> Iterable[torch.Tensor]:
+        return itertools.chain(*(group["params"] for group in self.param_groups))
+
+    def _state_of(self, parameter: torch.Tensor) -> Tensors:
+        state: Tensors = self.state[parameter]
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+            for name in ("exp_avg", "exp_avg_sq"):
+                state[name] = _zeros_like(parameter, _STATE_DTYPES[name])
+        if parameter.dtype == torch.float32:
+            return state
+        if "master" not in state:
+            state["master"] = _zeros_like(parameter, torch.float32).copy_(parameter)
+        elif self._versions.get(id(parameter)) != parameter._version:
+            # Whatever else has written to the parameter overrules the master.
+            master, weight = _local(state["master"]), _local(parameter)
+            master.copy_(torch.where(master.to(weight.dtype) == weight, master, weight))
+        return state
+
+
+def _zeros_like(parameter: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return torch.zeros_like(parameter, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a DTensor, or else the tensor."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
+    both = (getattr(parameter, "main_grad", None), parameter.grad)
+    gradients = [gradient for gradient in both if gradient is not None]
+    for gradient in gradients:
+        _layout.check_dtype("a parameter", parameter.dtype, _layout.WIDE_FORMATS)
+        _layout.check_dtype("a gradient", gradient.dtype, _layout.WIDE_FORMATS)
+        if gradient.is_sparse or gradient.shape != parameter.shape:
+            raise ValueError(
+                f"a gradient has layout {gradient.layout} and shape {list(gradient.shape)}; "
+                f"expected a dense one of its parameter's shape, {list(parameter.shape)}"
+            )
+    return sum(gradients[1:], gradients[0]) if gradients else None
+
+
+def _scalars(group: dict[str, Any], device: torch.device) -> Tensors:
+    names = ("rate", "beta1", "beta2", "eps", "decay")
+    values = (group["lr"], *group["betas"], group["eps"], group["weight_decay"])
+    return {
+        name: value.to(device, torch.float32).reshape(())
+        if isinstance(value, torch.Tensor)
+        else torch.full((), value, dtype=torch.float32, device=device)
+        for name, value in zip(names, values, strict=True)
+    }
+
+
+def _update(
+    parameter: torch.Tensor, gradient: torch.Tensor, state: Tensors, scalars: Tensors
+) -> None:
+    weight = _local(parameter).detach()
+    flat = weight.contiguous().view(-1)
+    has_master = weight.dtype != torch.float32
+    old = {
+        "master": _local(state["master"]).view(-1) if has_master else flat,
+        "first": _local(state["exp_avg"]).view(-1),
+        "second": _local(state["exp_avg_sq"]).view(-1),
+    }
+    inputs = {**old, "gradient": _local(gradient).reshape(-1)}
+    outputs = {f"new_{name}": tensor for name, tensor in old.items()}
+    if has_master:
+        outputs["weight"] = flat
+    for start in range(0, flat.numel(), _MOST_ELEMENTS):
+        part = slice(start, start + _MOST_ELEMENTS)
+        _fusion.run(
+            "adamw",
+            {**{name: x[part] for name, x in inputs.items()}, **scalars, "step": state["step"]},
+            {name: x[part] for name, x in outputs.items()},
+        )
+    if not weight.is_contiguous():
+        weight.copy_(flat.view(weight.shape))
+
+
+def _loaded(saved: dict[str, Any], parameter: torch.Tensor) -> Tensors:
+    """A copy of one parameter's state, which may also be `torch.optim.AdamW`'s."""
+    state = {}
+    for name, dtype in _STATE_DTYPES.items():
+        if name == "master" and (name not in saved or parameter.dtype == dtype):
+            continue
+        shape = () if name == "step" else parameter.shape
+        tensor = torch.as_tensor(saved[name]) if name in saved else None
+        if tensor is None or tensor.shape != shape:
+            found = "missing" if tensor is None else f"of shape {list(tensor.shape)}"
+            raise ValueError(f"a parameter's {name} is {found}; expected shape {list(shape)}")
+        state[name] = tensor.to(
+            parameter.device, dtype, copy=True, memory_format=torch.contiguous_format
+        )
+    return state

@@ -1,0 +1,86 @@
+"""Checkpoints of a training run."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import octile
+from octile import nn
+from octile.recipe import BlockScaling, DelayedScaling
+from plain_recipes import spread
+
+BF16 = torch.bfloat16
+
+
+def start(device, recipe=None):
+    model = nn.Linear(160, 256, True, device, BF16, recipe=recipe)
+    return model, octile.optim.AdamW(model.parameters())
+
+
+def train(model, optimizer, steps):
+    for _ in range(steps):
+        x = spread(150, 160, model.weight.device).requires_grad_()
+        torch.nn.functional.dropout(model(x)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", [BlockScaling(), DelayedScaling()], ids=["block", "delayed"])
+def test_training_resumes_to_the_same_bits(device, recipe, tmp_path):
+    model, optimizer = start(device, recipe)
+    train(model, optimizer, 2)
+    octile.save_checkpoint(tmp_path / "run.pt", model, optimizer, {"step": 2})
+    train(model, optimizer, 2)
+
+    resumed, resumed_optimizer = start(device, recipe)
+    train(resumed, resumed_optimizer, 1)
+    assert octile.load_checkpoint(tmp_path / "run.pt", resumed, resumed_optimizer) == {"step": 2}
+    train(resumed, resumed_optimizer, 2)
+    assert_same(resumed.state_dict(), model.state_dict())
+    assert_same(resumed_optimizer.state_dict()["state"], optimizer.state_dict()["state"])
+
+
+def test_a_checkpoint_of_version_1_opens():
+    model = nn.Linear(4, 2, dtype=BF16, recipe=DelayedScaling(amax_history_len=2))
+    optimizer = octile.optim.AdamW(model.parameters())
+    extra = octile.load_checkpoint(Path(__file__).with_name("version1.pt"), model, optimizer)
+    state = optimizer.state[model.weight]
+    assert extra == {"step": 1}
+    assert state["step"] == 1
+    assert torch.equal(state["master"].to(BF16), model.weight)
+    assert model.fp8.multipliers[0] == 448
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path):
+    model, path = torch.nn.Linear(2, 2), tmp_path / "run.pt"
+    octile.save_checkpoint(path, model, extra="old")
+    with pytest.raises(TypeError, match="would hold pathlib"):
+        octile.save_checkpoint(path, model, extra=path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert octile.load_checkpoint(path, model) == "old"
+
+
+def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
+    path = tmp_path / "run.pt"
+    octile.save_checkpoint(path, torch.nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)))
+    model = torch.nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 8))
+    before = model[0].weight.clone()
+    with pytest.raises(ValueError, match=r"1.weight has shape \[4, 4\] in .*; expected \[8, 4\]"):
+        octile.load_checkpoint(path, model)
+    assert torch.equal(model[0].weight, before)
+
+
+def test_newer_and_damaged_files_are_refused(tmp_path):
+    model, path = torch.nn.Linear(2, 2), tmp_path / "run.pt"
+    octile.save_checkpoint(path, model)
+    torch.save(torch.load(path) | {"version": 2}, path)
+    with pytest.raises(ValueError, match="has version 2; this Octile reads version 1"):
+        octile.load_checkpoint(path, model)
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(ValueError, match="is damaged"):
+        octile.load_checkpoint(path, model)
