@@ -1,0 +1,124 @@
+"""A small byte-level transformer, dense or with experts, in plain BF16 or on Octile's FP8 layers."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+import octile
+
+VOCABULARY = 256
+HEAD_WIDTH = 64
+EXPERTS, CHOICES = 8, 2
+EPS = 1e-5
+
+
+class PlainNormLinear(nn.Linear):
+    def __init__(self, width, outputs):
+        super().__init__(width, outputs, bias=False)
+        self.norm = nn.RMSNorm(width, EPS)
+
+    def forward(self, x):
+        return super().forward(self.norm(x))
+
+
+class PlainMLP(nn.Module):
+    def __init__(self, width, inner):
+        super().__init__()
+        self.fc1 = PlainNormLinear(width, 2 * inner)
+        self.fc2 = nn.Linear(inner, width, bias=False)
+
+    def forward(self, x):
+        gate, up = self.fc1(x).chunk(2, dim=-1)
+        return self.fc2(functional.silu(gate) * up)
+
+
+class Mixture(nn.Module):
+    """Sends each token to two experts. The router stays in high precision."""
+
+    def __init__(self, width, inner, fp8):
+        super().__init__()
+        self.fp8 = fp8
+        self.norm = nn.RMSNorm(width, EPS)
+        self.router = nn.Linear(width, EXPERTS, bias=False)
+        self.experts = octile.nn.GroupedMLP(EXPERTS, width, inner)
+
+    def forward(self, x):
+        """Gives the result, and a loss that balances the experts' loads."""
+        tokens = self.norm(x).flatten(0, 1)
+        scores = functional.linear(tokens.float(), self.router.weight.float()).softmax(-1)
+        probs, chosen = scores.topk(CHOICES)
+        probs = probs / probs.sum(-1, keepdim=True)
+        counts = (chosen.view(-1, 1) == torch.arange(EXPERTS, device=x.device)).sum(0)
+        imbalance = EXPERTS * (scores.mean(0) * counts / chosen.numel()).sum()
+        mix = self.mix_in_fp8 if self.fp8 else self.mix_in_bf16
+        return mix(tokens, chosen, probs, counts).view_as(x), imbalance
+
+    def mix_in_fp8(self, tokens, chosen, probs, counts):
+        order = chosen.flatten().argsort(stable=True)
+        rows = tokens.index_select(0, order // CHOICES)
+        results = self.experts(rows, counts, probs.flatten().index_select(0, order))
+        return results.index_select(0, order.argsort()).unflatten(0, chosen.shape).sum(1)
+
+    def mix_in_bf16(self, tokens, chosen, probs, counts):
+        """The same sum from the same weights: every expert runs, and most count for nothing."""
+        shares = probs.new_zeros(len(tokens), EXPERTS).scatter(1, chosen, probs).to(tokens.dtype)
+        hidden = functional.linear(tokens, self.experts.fc1.weight.flatten(0, 1))
+        gate, up = hidden.unflatten(1, (EXPERTS, -1)).chunk(2, dim=-1)
+        inner = functional.silu(gate) * up * shares[..., None]
+        return inner.flatten(1) @ self.experts.fc2.weight.mT.flatten(0, 1)
+
+
+class Block(nn.Module):
+    def __init__(self, width, with_experts, fp8):
+        super().__init__()
+        if fp8:
+            self.qkv = octile.nn.NormLinear(width, 3 * width, False, norm="rmsnorm", eps=EPS)
+            self.out = octile.nn.Linear(width, width, False)
+        else:
+            self.qkv = PlainNormLinear(width, 3 * width)
+            self.out = nn.Linear(width, width, False)
+        if with_experts:
+            self.mlp = Mixture(width, width, fp8)
+        elif fp8:
+            options = {"activation": "swiglu", "norm": "rmsnorm", "eps": EPS}
+            self.mlp = octile.nn.MLP(width, 3 * width, False, **options)
+        else:
+            self.mlp = PlainMLP(width, 3 * width)
+
+    def forward(self, x, cos, sin):
+        heads = self.qkv(x).unflatten(-1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+        queries_and_keys, (values,) = heads.split([2, 1])
+        queries, keys = queries_and_keys * cos + queries_and_keys.roll(HEAD_WIDTH // 2, -1) * sin
+        attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        x = x + self.out(attended.transpose(1, 2).flatten(2))
+        result, imbalance = self.mlp(x) if isinstance(self.mlp, Mixture) else (self.mlp(x), 0)
+        return x + result, imbalance
+
+
+class Transformer(nn.Module):
+    def __init__(self, width, depth, context, with_experts, fp8, seed):
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, width)
+        self.blocks = nn.ModuleList(Block(width, with_experts, fp8) for _ in range(depth))
+        self.head = PlainNormLinear(width, VOCABULARY)
+
+        rates = 10_000 ** -torch.arange(0, 1, 2 / HEAD_WIDTH)
+        angles = torch.arange(context)[:, None] * rates
+        self.register_buffer("cos", torch.cat([angles.cos(), angles.cos()], dim=1))
+        self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], dim=1))
+        # Both precisions have the same parameters, so a seed gives them the same start.
+        generator = torch.Generator().manual_seed(seed)
+        for _, parameter in sorted(self.named_parameters()):
+            if parameter.dim() > 1:
+                nn.init.normal_(parameter, std=0.02, generator=generator)
+
+    def forward(self, text):
+        """Gives the loss on each next byte, and the routers' own loss."""
+        x, imbalances = self.embedding(text[:, :-1]), 0
+        for block in self.blocks:
+            x, imbalance = block(x, self.cos, self.sin)
+            imbalances = imbalances + imbalance
+        logits = self.head(x).flatten(0, 1).float()
+        return functional.cross_entropy(logits, text[:, 1:].flatten()), imbalances / len(
+            self.blocks
+        )
