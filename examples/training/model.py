@@ -1,4 +1,4 @@
-"""A small byte-level transformer, dense or with experts, in plain BF16 or on Octile's FP8 layers."""
+"""A small byte-level transformer, dense or with experts, in BF16 or on Octile's FP8 layers."""
 
 import torch
 from torch import nn

@@ -116,9 +116,9 @@ def saved_bytes(function, x):
 def kernel_times(call, arguments):
     """The microseconds of each kernel in one pass, with no overlap between them."""
     with octile.configure(dependent_launch=False):
-        timing.seconds(call, arguments)
+        timing.seconds(arguments["x"].device, call, arguments)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            timing.seconds(call, arguments)
+            timing.seconds(arguments["x"].device, call, arguments)
     kernels = [event for event in profile.events() if event.device_type.name == "CUDA"]
     kernels.sort(key=lambda event: event.time_range.start)
     return [(event.name[:48], round(event.time_range.elapsed_us(), 1)) for event in kernels]
@@ -148,7 +148,11 @@ def measure(layer, plain, tokens, options):
 
     ours, theirs = (saved_bytes(f, arguments["x"]) for f in (layer, plain))
     forgetful = {name: lambda x, call=call: call(dict(x)) for name, call in calls.items()}
-    row = {"us": timing.compare(forgetful, arguments, options), "saved": ours / theirs}
+    samples = timing.compare(forgetful, arguments, options, weight.device, lambda *_: None)
+    row = {
+        "us": {name: statistics.median(x) for name, x in samples.items()},
+        "saved": ours / theirs,
+    }
     if options.profile:
         row["kernels"] = kernel_times(forgetful["octile_main_grad"], arguments)
     return row

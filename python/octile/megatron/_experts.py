@@ -175,7 +175,7 @@ class _Sharding:
         ]
 
     def merge(self, pieces: list[torch.Tensor]) -> torch.Tensor:
-        return torch.cat(pieces).unflatten(0, (len(pieces) // self.halves, -1))
+        return torch.cat(pieces).view(len(pieces) // self.halves, -1, pieces[0].shape[1])
 
 
 @dataclasses.dataclass

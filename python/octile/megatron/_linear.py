@@ -24,6 +24,7 @@ def check_config(config: Any) -> None:
 
 class _Fp8Matmul(torch.nn.Module):
     weight: torch.nn.Parameter | None
+    bias: torch.nn.Parameter | None
 
     def __init__(self, *sizes: int, config: Any, recipe: Recipe | None = None, **options: Any):
         check_config(config)

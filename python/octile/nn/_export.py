@@ -22,7 +22,7 @@ _BLOCK = (128, 128)
 
 
 def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
-    """Writes config.json and model.safetensors into a new folder, which appears whole or not at all.
+    """Writes config.json and model.safetensors into a new folder, whole or not at all.
 
     Each FP8 layer's weight is stored as E4M3, beside a `weight_scale_inv` for blocks of 128x128,
     whichever recipe trained it. Experts are stored one by one. All else keeps its type.

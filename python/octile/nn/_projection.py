@@ -88,7 +88,7 @@ class Projection(NamedTuple):
         device: torch.device,
         dtype: torch.dtype,
     ) -> tuple[torch.Tensor | None, ...]:
-        """Given the output's gradient, gives the input's, in `dtype`, the weight's and the bias's."""
+        """From the output's gradient: the input's, in `dtype`, the weight's and the bias's."""
         caster, needs = self.caster, self.needs
         if not (needs.input or needs.weight or needs.bias):
             return None, None, None

@@ -48,8 +48,8 @@ def save_checkpoint(
             os.fsync(file.fileno())
         if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(draft):
             raise TypeError(
-                f"the checkpoint would hold {', '.join(unsafe)}; expected tensors, numbers, strings "
-                "and containers, which load without running code"
+                f"the checkpoint would hold {', '.join(unsafe)}; expected tensors, numbers, "
+                "strings and containers, which load without running code"
             )
         draft.replace(path)
     finally:

@@ -45,6 +45,9 @@ def cpu_as_gpu():
     def type_name(tensor, dtype=None, original=torch.Tensor.type):
         return original(tensor, dtype) if dtype else original(tensor).replace(".", ".cuda.")
 
+    def to_host(tensor, as_numpy=False, record_stream=False):
+        return tensor.numpy() if as_numpy and torch.is_tensor(tensor) else tensor
+
     patches = {
         "torch.cuda.current_device": lambda: "cpu",
         "torch.cuda.Stream": mock.MagicMock(),
@@ -53,13 +56,16 @@ def cpu_as_gpu():
         "torch.cuda.synchronize": lambda: None,
         "torch.Tensor.cuda": lambda tensor, *_, **__: tensor,
         "torch.Tensor.type": type_name,
+        "megatron.core.transformer.moe.token_dispatcher.maybe_move_tensor_to_cpu": to_host,
         **{f"torch.{name}": on_cpu(getattr(torch, name)) for name in FACTORIES},
     }
     with contextlib.ExitStack() as stack:
         for target, replacement in patches.items():
             stack.enter_context(mock.patch(target, replacement))
         tracker = type(parallel_random.get_cuda_rng_tracker())
-        stack.enter_context(mock.patch.object(tracker, "fork", lambda *_: contextlib.nullcontext()))
+        stack.enter_context(
+            mock.patch.object(tracker, "fork", return_value=contextlib.nullcontext())
+        )
         yield
 
 

@@ -10,9 +10,10 @@ from plain_recipes import error, spread
 
 pytest.importorskip("megatron.core")
 
-import megatron_gpt as gpt
 from megatron.core import dist_checkpointing, parallel_state, tensor_parallel
 from megatron.core.transformer import TransformerConfig
+
+import megatron_gpt as gpt
 
 RANKS = 2
 LAYOUTS = {
@@ -20,7 +21,7 @@ LAYOUTS = {
     "expert": {"expert_parallel": 2, "moe_token_dispatcher_type": "alltoall"},
     "expert_tensor": {"expert_tensor_parallel_size": 2},
     "tensor": {"tensor_parallel": 2, "num_moe_experts": None, "moe_aux_loss_coeff": 0},
-    "experts_with_bias": {"add_bias_linear": True},
+    "experts_with_bias": {"expert_parallel": 2, "add_bias_linear": True},
 }
 
 

@@ -1,5 +1,6 @@
 """Checkpoints of a training run."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -59,8 +60,8 @@ def test_a_checkpoint_of_version_1_opens():
 def test_a_failed_save_keeps_the_old_file(tmp_path):
     model, path = torch.nn.Linear(2, 2), tmp_path / "run.pt"
     octile.save_checkpoint(path, model, extra="old")
-    with pytest.raises(TypeError, match="would hold pathlib"):
-        octile.save_checkpoint(path, model, extra=path)
+    with pytest.raises(TypeError, match="would hold fractions.Fraction"):
+        octile.save_checkpoint(path, model, extra=Fraction(1, 3))
     assert list(tmp_path.iterdir()) == [path]
     assert octile.load_checkpoint(path, model) == "old"
 
