@@ -97,8 +97,12 @@ class Norm(NamedTuple):
         gradients = {
             name: again.inputs[name].new_empty(again.inputs[name].shape) for name in wanted
         }
-        outputs = {f"d{name}": gradient for name, gradient in gradients.items()}
-        _fusion.run(f"normalize_backward {self._absent()}", {**again.inputs, "d": d}, outputs)
+        # Sums along rows and sums along columns want tiles of opposite shapes, so they run apart.
+        for names in (("input",), ("gain", "shift")):
+            outputs = {f"d{name}": gradients[name] for name in names if name in wanted}
+            if outputs:
+                steps = f"normalize_backward {self._absent()}"
+                _fusion.run(steps, {**again.inputs, "d": d}, outputs)
         return gradients
 
     def _absent(self) -> str:

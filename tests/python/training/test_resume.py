@@ -60,7 +60,7 @@ def test_a_checkpoint_of_version_1_opens():
 def test_a_failed_save_keeps_the_old_file(tmp_path):
     model, path = torch.nn.Linear(2, 2), tmp_path / "run.pt"
     octile.save_checkpoint(path, model, extra="old")
-    with pytest.raises(TypeError, match="would hold fractions.Fraction"):
+    with pytest.raises(TypeError, match=r"would hold fractions\.Fraction"):
         octile.save_checkpoint(path, model, extra=Fraction(1, 3))
     assert list(tmp_path.iterdir()) == [path]
     assert octile.load_checkpoint(path, model) == "old"
