@@ -15,13 +15,12 @@ class Cache {
 public:
   explicit Cache(size_t capacityInBytes) : room(capacityInBytes) {}
 
-  /// What `compute` gives for the thing numbered `name` on the ranges of `indices` in `tile`. Once
-  /// the cache is full, a large value is computed again each time.
-  std::shared_ptr<const Value> get(int64_t name, const Nodes &indices, const Tile &tile,
+  /// What `compute` gives for the thing that `key` names, on the ranges of `indices` in `tile`.
+  /// Once the cache is full, a large value is computed again each time.
+  std::shared_ptr<const Value> get(std::vector<int64_t> key, const Nodes &indices, const Tile &tile,
                                    size_t bytes, llvm::function_ref<Value()> compute) {
     // Small values are always kept, since they stand for the most work.
     constexpr size_t kSmall = size_t{24} << 10;
-    std::vector<int64_t> key = {name};
     for (const Node *index : indices)
       key.push_back(tile.at(index).begin);
 

@@ -10,10 +10,8 @@ const Block &Evaluator::operator()(const Node *node) {
     return *block;
   if (isReduction(node->op)) {
     size_t bytes = pointCount(node->indices, tile) * sizeof(Bounded);
-    block = run.reductions.get(node->id, node->indices, tile, bytes, [&] {
-      const Matmul *matmul = run.plan.matmulOf(node);
-      return matmul ? multiply(node, *matmul, *this) : reduce(node, *this);
-    });
+    block =
+        run.reductions.get({node->id}, node->indices, tile, bytes, [&] { return addParts(node); });
     return *block;
   }
   Block result = compute(node);
@@ -38,6 +36,20 @@ Block Evaluator::conjoin(const Nodes &conditions) {
           tile, [](Bounded a, Bounded b) { return applyBinary(Op::And, Type::Truth, a, b); }, mask,
           (*this)(condition));
   return mask;
+}
+
+Block Evaluator::addParts(const Node *reduction) {
+  std::optional<Block> total;
+  for (const Part &part : run.plan.partsOf(reduction)) {
+    Block block =
+        part.matmul ? multiply(reduction, part, *this) : reduce(reduction, part.value, *this);
+    if (part.sign < 0)
+      for (Bounded &value : block.values)
+        value = applyUnary(Op::Negate, value);
+    auto add = [](Bounded a, Bounded b) { return applyBinary(Op::Add, Type::Number, a, b); };
+    total = total ? mapBlocks(tile, add, *total, block) : std::move(block);
+  }
+  return std::move(*total);
 }
 
 Block Evaluator::compute(const Node *node) {

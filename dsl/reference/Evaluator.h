@@ -56,6 +56,7 @@ public:
   const Tile tile;
 
 private:
+  Block addParts(const Node *reduction);
   Block compute(const Node *node);
   Block enumerate(const Node *index) const;
   Block load(const Node *node);
@@ -77,11 +78,11 @@ inline double readElement(const TensorView &tensor, int64_t offset) {
   return decode(tensor.format, bits);
 }
 
-/// Any reduction, point by point.
-Block reduce(const Node *node, Evaluator &outer);
+/// The reduction `node` applied to `value`, point by point.
+Block reduce(const Node *node, const Node *value, Evaluator &outer);
 
-/// A reduction that the plan knows as a matmul, with the error of the tensor cores.
-Block multiply(const Node *node, const Matmul &matmul, Evaluator &outer);
+/// A part of a sum that the plan knows as a matmul, with the error of the tensor cores.
+Block multiply(const Node *node, const Part &part, Evaluator &outer);
 
 /// A bound on the error of `count` FP32 additions in any order, relative to the sum of the addends'
 /// magnitudes. Each rounds by at most kRoundoff of that sum, either way, so by Hoeffding's

@@ -86,9 +86,9 @@ namespace {
 
 class Multiplier {
 public:
-  Multiplier(const Node *node, const Matmul &matmul, Evaluator &outer)
-      : node(node), matmul(matmul), outer(outer), options(outer.run.options),
-        rowCount(pointCount(listOf({matmul.row}), outer.tile)),
+  Multiplier(const Node *node, const Part &part, Evaluator &outer)
+      : node(node), product(part.value), matmul(*part.matmul), outer(outer),
+        options(outer.run.options), rowCount(pointCount(listOf({matmul.row}), outer.tile)),
         columnCount(pointCount(listOf({matmul.column}), outer.tile)),
         sums(rowCount * panelsOf(columnCount)) {}
 
@@ -153,8 +153,8 @@ private:
     if (!other || includes(indices, {other}) || outer.run.plan.tileCount({other}) < 3)
       return compute();
     size_t bytes = pointCount(listOf({own, matmul.inner}), inner.tile) * sizeof(double);
-    return *outer.run.matrices.get((2 * node->id) + (isRight ? 1 : 0), indices, inner.tile, bytes,
-                                   compute);
+    return *outer.run.matrices.get({node->id, product->id, isRight ? 1 : 0}, indices, inner.tile,
+                                   bytes, compute);
   }
 
   Matrix pack(llvm::ArrayRef<Factor> factors, const Node *index, Evaluator &inner,
@@ -220,7 +220,7 @@ private:
     return result;
   }
 
-  const Node *node;
+  const Node *node, *product;
   const Matmul &matmul;
   Evaluator &outer;
   const CheckOptions &options;
@@ -233,8 +233,8 @@ private:
 
 } // namespace
 
-Block multiply(const Node *node, const Matmul &matmul, Evaluator &outer) {
-  return Multiplier(node, matmul, outer).run();
+Block multiply(const Node *node, const Part &part, Evaluator &outer) {
+  return Multiplier(node, part, outer).run();
 }
 
 } // namespace octile::dsl

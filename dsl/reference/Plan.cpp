@@ -40,20 +40,31 @@ Nodes rootsOf(const Kernel &kernel) {
   return roots;
 }
 
-std::vector<Factor> factorsOf(const Node *product) {
+Product::Product(const Node *product) : factors{{product, false}} {
   // Repeated squaring would double the list at each step.
   constexpr size_t kMaxFactors = 32;
-  std::vector<Factor> factors = {{product, false}};
   for (size_t next = 0; next < factors.size() && factors.size() < kMaxFactors;) {
     auto [node, divides] = factors[next];
-    if (node->op != Op::Mul && node->op != Op::Div) {
+    if (node->op == Op::Negate) {
+      isNegated = !isNegated;
+    } else if (node->op == Op::Mul || node->op == Op::Div) {
+      factors.push_back({node->operands[1], divides != (node->op == Op::Div)});
+    } else {
       ++next;
       continue;
     }
     factors[next].node = node->operands[0];
-    factors.push_back({node->operands[1], divides != (node->op == Op::Div)});
   }
-  return factors;
+}
+
+void splitTerms(const Node *node, int sign, Terms &terms) {
+  constexpr size_t kMaxTerms = 64;
+  if ((node->op != Op::Add && node->op != Op::Sub) || terms.size() > kMaxTerms) {
+    terms.emplace_back(node, sign);
+    return;
+  }
+  splitTerms(node->operands[0], sign, terms);
+  splitTerms(node->operands[1], node->op == Op::Add ? sign : -sign, terms);
 }
 
 Plan::Plan(const Kernel &kernel, std::span<const int64_t> sizes) : kernel(kernel), sizes(sizes) {
@@ -73,26 +84,33 @@ void Plan::visit(const Node *node) {
   }
   if (!isReduction(node->op))
     return;
-  if (std::optional<Matmul> matmul = recognize(node))
-    matmuls[node] = std::move(*matmul);
-  else
+  Terms terms;
+  if (node->op == Op::Sum && node->within.empty())
+    splitTerms(node->operands[0], 1, terms);
+  std::vector<Part> &found = parts[node];
+  for (auto [term, sign] : terms) {
+    Product product(term);
+    std::optional<Matmul> matmul = recognize(node, product.factors);
+    found.push_back({term, matmul && product.isNegated ? -sign : sign, std::move(matmul)});
+  }
+  auto isMatmul = [](const Part &part) { return part.matmul.has_value(); };
+  if (llvm::none_of(found, isMatmul))
+    found = {{node->operands[0]}};
+  if (!llvm::all_of(found, isMatmul))
     shapes.push_back(unite(node->indices, node->over));
 }
 
-std::optional<Matmul> Plan::recognize(const Node *sum) {
-  if (sum->op != Op::Sum || !sum->within.empty())
-    return std::nullopt;
-  std::vector<Factor> factors = factorsOf(sum->operands[0]);
+std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor> &factors) {
   Nodes operands;
   for (auto [node, divides] : factors)
-    if (!divides && node->op == Op::Load && isFp8(kernel.tensors[node->symbol].format) &&
-        overlap(node->indices, sum->over))
+    if (!divides && (node->op == Op::Load || node->op == Op::Stored) &&
+        isFp8(kernel.tensors[node->symbol].format) && overlap(node->indices, sum->over))
       operands.push_back(node);
   if (operands.size() < 2)
     return std::nullopt;
   // Scales may be FP8 as well, but they have fewer elements.
   std::ranges::sort(operands, {}, [](const Node *load) {
-    return std::pair(-std::ranges::count(load->operands, Op::Index, &Node::op), load->id);
+    return std::pair(-std::ranges::count(load->subscripts(), Op::Index, &Node::op), load->id);
   });
 
   auto longest = [&](const Nodes &indices) -> const Node * {
@@ -103,7 +121,7 @@ std::optional<Matmul> Plan::recognize(const Node *sum) {
   // An index inside a loaded subscript picks a whole matrix, and is not an axis of it.
   auto plainIndices = [](const Node *load) {
     Nodes indices;
-    for (const Node *subscript : load->operands)
+    for (const Node *subscript : load->subscripts())
       if (!subscript->readsMemory)
         indices = unite(indices, subscript->indices);
     return indices;
@@ -195,8 +213,9 @@ void Plan::selectTile(const Nodes &indices, int64_t number, Tile &tile) const {
 double Plan::workOf(const Node *root) const {
   double work = 0;
   forEachNode({root}, [&](const Node *node) {
-    if (const Matmul *matmul = matmulOf(node))
-      work += matmul->work;
+    if (isReduction(node->op))
+      for (const Part &part : partsOf(node))
+        work += part.matmul ? part.matmul->work : 0;
   });
   return work;
 }

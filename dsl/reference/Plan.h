@@ -8,12 +8,22 @@
 
 namespace octile::dsl {
 
-/// A product, as the values that multiply and those that divide.
 struct Factor {
   const Node *node;
   bool divides;
 };
-std::vector<Factor> factorsOf(const Node *product);
+
+/// A product, as the values that multiply, those that divide, and a sign.
+struct Product {
+  explicit Product(const Node *node);
+
+  std::vector<Factor> factors;
+  bool isNegated = false;
+};
+
+/// The terms of a sum, each with its sign.
+using Terms = std::vector<std::pair<const Node *, int>>;
+void splitTerms(const Node *node, int sign, Terms &terms);
 
 /// A sum of products of two FP8 elements and some scales. Within a tile, it is a product of two
 /// matrices, times the factors that are the same all along the sum.
@@ -25,15 +35,19 @@ struct Matmul {
   double work = 1;
 };
 
+/// A term of what a reduction combines.
+struct Part {
+  const Node *value;
+  int sign = 1;
+  std::optional<Matmul> matmul = {};
+};
+
 class Plan {
 public:
   Plan(const Kernel &kernel, std::span<const int64_t> sizes);
 
-  /// Null unless `node` is such a sum.
-  const Matmul *matmulOf(const Node *node) const {
-    auto found = matmuls.find(node);
-    return found == matmuls.end() ? nullptr : &found->second;
-  }
+  /// A reduction is the sum of its parts. It has several only if one of them is a matmul.
+  llvm::ArrayRef<Part> partsOf(const Node *reduction) const { return parts.at(reduction); }
 
   /// Every tile of an index starts at a multiple of its length.
   int64_t tileLength(const Node *index) const { return lengths.at(index); }
@@ -46,14 +60,14 @@ public:
 
 private:
   void visit(const Node *node);
-  std::optional<Matmul> recognize(const Node *sum);
+  std::optional<Matmul> recognize(const Node *sum, const std::vector<Factor> &factors);
   void keepConstant(const Node *node, const Nodes &indices);
   void limitPoints(const Nodes &indices);
 
   const Kernel &kernel;
   std::span<const int64_t> sizes;
   llvm::DenseMap<const Node *, int64_t> extents, lengths;
-  llvm::DenseMap<const Node *, Matmul> matmuls;
+  llvm::DenseMap<const Node *, std::vector<Part>> parts;
   /// The sets of indices over which blocks will be made.
   std::vector<Nodes> shapes;
 };

@@ -73,18 +73,6 @@ private:
     }
   }
 
-  /// The terms of a sum, each with its sign.
-  static void splitTerms(const Node *node, int sign,
-                         std::vector<std::pair<const Node *, int>> &terms) {
-    constexpr size_t kMaxTerms = 64;
-    if ((node->op != Op::Add && node->op != Op::Sub) || terms.size() > kMaxTerms) {
-      terms.emplace_back(node, sign);
-      return;
-    }
-    splitTerms(node->operands[0], sign, terms);
-    splitTerms(node->operands[1], node->op == Op::Add ? sign : -sign, terms);
-  }
-
   static Symbols tensorsIn(const Node *root) {
     Symbols symbols;
     forEachNode({root}, [&](const Node *node) {
@@ -107,7 +95,7 @@ private:
       return;
     // The terms of a sum that the condition keeps below zero.
     int sign = condition->op == Op::Greater || condition->op == Op::GreaterEqual ? -1 : 1;
-    std::vector<std::pair<const Node *, int>> terms;
+    Terms terms;
     splitTerms(condition->operands[0], sign, terms);
     splitTerms(condition->operands[1], -sign, terms);
     auto member = llvm::find_if(
@@ -139,7 +127,7 @@ private:
             use.block = std::max<int64_t>(valueOf(position->operands[1], sizes), 1);
         continue;
       }
-      std::vector<std::pair<const Node *, int>> terms;
+      Terms terms;
       splitTerms(subscript->op == Op::Div ? subscript->operands[0] : subscript, 1, terms);
       for (auto [term, sign] : terms)
         if (term->op == Op::Load && sign > 0)

@@ -60,12 +60,12 @@ private:
 
   /// Where FP8 data meets scales, the data fills its range and the scales bring the result back.
   void balance(const Node *product) {
-    std::vector<Factor> factors = factorsOf(product);
+    std::vector<Factor> factors = Product(product).factors;
     double size = 1;
     for (auto [node, divides] : std::vector(factors)) {
       if (node->op != Op::Sum || divides)
         continue;
-      llvm::append_range(factors, factorsOf(node->operands[0]));
+      llvm::append_range(factors, Product(node->operands[0]).factors);
       for (const Node *index : node->over)
         size *= std::sqrt(std::max<int64_t>(valueOf(index->extent(), sizes), 1));
     }

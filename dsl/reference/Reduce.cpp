@@ -83,7 +83,7 @@ bool isOutOfReach(const Node *node, const Tile &outer, const Tile &inner) {
 
 } // namespace
 
-Block reduce(const Node *node, Evaluator &outer) {
+Block reduce(const Node *node, const Node *value, Evaluator &outer) {
   const Plan &plan = outer.run.plan;
   Groups numbering;
   Block resultGroups = numbering.assign(node->within, outer, /*mayAdd=*/true);
@@ -118,7 +118,7 @@ Block reduce(const Node *node, Evaluator &outer) {
       continue;
     Broadcast groups(innerGroups, axes, tile);
     Broadcast mask(innerMask, axes, tile);
-    Broadcast values(inner(node->operands[0]), axes, tile);
+    Broadcast values(inner(value), axes, tile);
     for (auto [point, position] : llvm::enumerate(positionsIn(kept, axes, tile)))
       if (groups[point].value != Groups::kNone && mask[point].high != 0)
         accumulatorOf(groups[point], position)

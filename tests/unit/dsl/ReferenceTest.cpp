@@ -66,6 +66,14 @@ TEST(Reference, SumsEachExpertsOwnTokens) {
   }
 }
 
+TEST(Reference, AddsTheTermsOfASum) {
+  EXPECT_THAT(run("kernel f(a: e4m3[M, K], b: e4m3[N, K], c: e4m3[N, K]) -> (y: f32[M, N]) {"
+                  "  y[m, n] = sum(a[m, k] * b[n, k] - -a[m, k] * c[n, k] - k) }",
+                  {{"M", 1}, {"N", 2}, {"K", 2}},
+                  {{"a", {1, 2}}, {"b", {3, 4, 5, 6}}, {"c", {0, 16, 32, 0}}}),
+              ElementsAre(11 + 32 - 1, 17 + 32 - 1));
+}
+
 TEST(Reference, RestartsBlocksAtEachExpert) {
   Kernel kernel = example("expert_quantizers.oct", "quantize_grouped");
   Tensors t(kernel, {{"E", 3}, {"T", 140}, {"K", 1}, {"P", 512}});
