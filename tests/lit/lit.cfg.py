@@ -32,6 +32,7 @@ for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "OCTILE_PTXAS"):
 mock = "env LD_LIBRARY_PATH=" + os.path.join(config.build_dir, "tests", "mock")
 
 config.substitutions += [
+    ("%exits", os.path.join(config.test_source_root, "cli", "Inputs", "exits.sh")),
     ("%with_mock_gpu", mock),
     ("%without_gpu", mock + " OCTILE_MOCK_CAPABILITY=0"),
     ("%examples", os.path.join(config.source_dir, "examples")),
