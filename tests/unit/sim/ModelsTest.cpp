@@ -169,8 +169,9 @@ TEST_F(Models, StmatrixStoresRowsOrColumns) {
     )" + dump(256)),
               "");
     expectElements(out, [&](int row, int column) {
+      int matrix = row / 8;
       int element = transpose.empty() ? row % 8 * 8 + column : column * 8 + row % 8;
-      return static_cast<float>(row / 8 * 64 + element);
+      return static_cast<float>(64 * matrix + element);
     });
   }
 }
