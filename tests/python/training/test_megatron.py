@@ -54,24 +54,35 @@ def sequence_parallel_errors():
 
 
 def checkpoint_error(folder):
-    """Saves Megatron's own experts in one layout, and loads them into Octile's in another."""
+    """Saves Megatron's own experts whole, and loads them into shards of Octile's."""
 
     def sharded(model):
         group = parallel_state.get_data_parallel_group(with_context_parallel=True)
         return model.sharded_state_dict(metadata={"dp_cp_group": group})
 
-    dist_checkpointing.save(sharded(gpt.build(gpt.CPU_SIZES, None, **LAYOUTS["expert"])), folder)
-    model = gpt.build(gpt.CPU_SIZES, BlockScaling(), **LAYOUTS["expert_tensor"])
-    experts = model.decoder.layers[0].mlp.experts
-    expected = [weight.detach().clone() for weight in experts.parameters()]
-    for weight in experts.parameters():
-        torch.nn.init.zeros_(weight)
-    model.load_state_dict(dist_checkpointing.load(sharded(model), folder))
-    errors = [error(*pair) for pair in zip(experts.parameters(), expected, strict=True)]
+    model = gpt.build(gpt.CPU_SIZES, None)
+    dist_checkpointing.save(sharded(model), folder)
+    whole = model.decoder.layers[0].mlp.experts.local_experts
+    first = torch.stack([expert.linear_fc1.weight for expert in whole])
+    second = torch.stack([expert.linear_fc2.weight for expert in whole])
+    rank = dist.get_rank()
+    gates_and_ups = [half.chunk(RANKS, dim=1)[rank] for half in first.chunk(2, dim=1)]
+    shards = {
+        "expert": (first.chunk(RANKS)[rank], second.chunk(RANKS)[rank]),
+        "expert_tensor": (torch.cat(gates_and_ups, dim=1), second.chunk(RANKS, dim=2)[rank]),
+    }
+    errors = []
+    for layout, expected in shards.items():
+        model = gpt.build(gpt.CPU_SIZES, BlockScaling(), **LAYOUTS[layout])
+        weights = [
+            torch.nn.init.zeros_(w) for w in model.decoder.layers[0].mlp.experts.parameters()
+        ]
+        model.load_state_dict(dist_checkpointing.load(sharded(model), folder))
+        errors += [error(*pair) for pair in zip(weights, expected, strict=True)]
 
     model = gpt.build(gpt.CPU_SIZES, DelayedScaling(), **LAYOUTS["expert"])
     multipliers = model.decoder.layers[0].mlp.experts.fp8_1.multipliers
-    expected = multipliers.add_(dist.get_rank()).clone()
+    expected = multipliers.add_(rank).clone()
     dist_checkpointing.save(sharded(model), folder / "delayed")
     multipliers.zero_()
     model.load_state_dict(dist_checkpointing.load(sharded(model), folder / "delayed"))
