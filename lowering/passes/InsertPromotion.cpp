@@ -44,8 +44,9 @@ public:
     Value accumulator = mma.getAccumulator();
     for (int64_t start = 0; start < kStep; start += interval) {
       Value pending = issue(start, interval, {});
-      auto early = llvm::map_to_vector(
-          factors, [&](const Factor &factor) { return isWide(factor) ? Value() : read(factor, start); });
+      auto early = llvm::map_to_vector(factors, [&](const Factor &factor) {
+        return isWide(factor) ? Value() : read(factor, start);
+      });
       accumulator = promote(accumulator, wait(pending), early, start);
     }
     return accumulator;
@@ -72,8 +73,8 @@ private:
   }
 
   Value issue(int64_t start, int64_t depth, Value accumulator) {
-    auto type = builder.getType<tile::PendingType>(mma.getType().getRows(),
-                                                   mma.getType().getColumns());
+    auto type =
+        builder.getType<tile::PendingType>(mma.getType().getRows(), mma.getType().getColumns());
     return tile::IssueOp::create(builder, type, mma.getLhs(), mma.getRhs(), accumulator,
                                  offset(start), depth);
   }

@@ -18,7 +18,8 @@ namespace octile::lowering {
 namespace {
 
 int64_t paddedBytes(Type buffer) {
-  return static_cast<int64_t>(llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
+  return static_cast<int64_t>(
+      llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
 }
 
 /// A role's next stage, and the parity to wait for there.
@@ -145,7 +146,8 @@ private:
   /// A CTA must not exit while the consumers of another can still signal it.
   void drain(pipe::RoleOp role, const Cursor &cursor) {
     builder.setInsertionPointToEnd(role.getBody());
-    builder.loop(builder.i32(0), builder.i32(stages), 1, [&](Int) { cursor.acquire(builder, empty); });
+    builder.loop(builder.i32(0), builder.i32(stages), 1,
+                 [&](Int) { cursor.acquire(builder, empty); });
   }
 
   pipe::RingOp ring;

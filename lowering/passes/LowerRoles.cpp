@@ -36,13 +36,16 @@ public:
 
     initialise();
     auto first = static_cast<int64_t>(roles.front().getWarps());
-    builder.when(warp < first, [&] {
-      setRegisters(schedule.consumerRegisters, true);
-      enter(roles.front());
-    }, [&] {
-      setRegisters(schedule.producerRegisters, false);
-      dispatch(ArrayRef(roles).drop_front(), first);
-    });
+    builder.when(
+        warp < first,
+        [&] {
+          setRegisters(schedule.consumerRegisters, true);
+          enter(roles.front());
+        },
+        [&] {
+          setRegisters(schedule.producerRegisters, false);
+          dispatch(ArrayRef(roles).drop_front(), first);
+        });
   }
 
 private:
@@ -50,9 +53,9 @@ private:
     SmallVector<std::pair<Value, uint64_t>> barriers;
     for (pipe::BarriersOp op : collect<pipe::BarriersOp>(launch)) {
       Builder declaration(op);
-      Value memory = sm90::AllocOp::create(declaration, op.getName(),
-                                           op.getCount() * hopper::kBarrierBytes,
-                                           hopper::kBarrierBytes, IntegerAttr());
+      Value memory =
+          sm90::AllocOp::create(declaration, op.getName(), op.getCount() * hopper::kBarrierBytes,
+                                hopper::kBarrierBytes, IntegerAttr());
       for (int64_t number = 0; std::cmp_less(number, op.getCount()); ++number)
         barriers.emplace_back(builder(memory) + number * hopper::kBarrierBytes, op.getArrivals());
       op.replaceAllUsesWith(memory);
@@ -95,8 +98,9 @@ private:
       return;
     pipe::RoleOp role = rest.front();
     int64_t end = first + static_cast<int64_t>(role.getWarps());
-    builder.when(end == warps ? builder.i1(true) : warp < end, [&] { enter(role); },
-                 [&] { dispatch(rest.drop_front(), end); });
+    builder.when(
+        end == warps ? builder.i1(true) : warp < end, [&] { enter(role); },
+        [&] { dispatch(rest.drop_front(), end); });
   }
 
   void enter(pipe::RoleOp role) {

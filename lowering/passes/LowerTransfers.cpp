@@ -1,7 +1,8 @@
 // Turns fetches into TMA copies, and gathers into ordinary loads.
 //
 // A load takes longer than a step, so a gathering warp cannot wait for one in each. Its lanes load
-// the scales of many steps at once, and then each lane hands its own to the stage that they are for.
+// the scales of many steps at once, and then each lane hands its own to the stage that they are
+// for.
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
@@ -59,7 +60,8 @@ void lowerFetch(tile::FetchOp fetch) {
       sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
       return;
     }
-    Value everyone = fetch.getMulticast() ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
+    Value everyone =
+        fetch.getMulticast() ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
     sm90::TmaLoadOp::create(builder, box.map, box.coordinates,
                             offset + pipe::AddressOp::create(builder, put.getBuffer()).getResult(),
                             put.getParentOp().getBarrier(), everyone);
@@ -104,7 +106,8 @@ private:
     for (int axis = 2; axis >= 0; --axis) {
       int64_t count = gather.getType().getShape()[axis];
       mapping.map(gather.getBody()->getArgument(axis),
-                  entry % count * gather.getType().getGrains()[axis] + copy(gather.getOrigin()[axis]));
+                  entry % count * gather.getType().getGrains()[axis] +
+                      copy(gather.getOrigin()[axis]));
       entry = entry / count;
     }
     return copy(gather.getBody()->getTerminator()->getOperand(0));
@@ -112,8 +115,8 @@ private:
 
   void store(tile::GatherOp gather, Int entry, Value value) {
     Value buffer = cast<pipe::PutOp>(*gather->user_begin()).getBuffer();
-    sm90::StoreSharedOp::create(builder, builder(pipe::AddressOp::create(builder, buffer)) + entry * 4,
-                                4, value);
+    sm90::StoreSharedOp::create(
+        builder, builder(pipe::AddressOp::create(builder, buffer)) + entry * 4, 4, value);
   }
 
   /// Gives each step of a batch to `lanes` lanes.

@@ -29,9 +29,9 @@ void combineSums(scf::ForOp loop, int64_t ways) {
   // Warps that reduce a block together must be in one CTA.
   bool together = maps.front().getBlocks()[tile::kRows] > hopper::kWarpRows;
   Builder builder(maps.front());
-  auto combine = tile::CombineOp::create(builder, loop.getLoc(), builder.getI1Type(),
-                                         loop.getResultTypes(), loop.getResults(),
-                                         together ? 1 : ways);
+  auto combine =
+      tile::CombineOp::create(builder, loop.getLoc(), builder.getI1Type(), loop.getResultTypes(),
+                              loop.getResults(), together ? 1 : ways);
   for (auto [part, sum] : llvm::zip_equal(loop.getResults(), combine.getSums()))
     part.replaceAllUsesExcept(sum, combine);
   builder.when(combine.getOwned(), [&] {

@@ -90,7 +90,8 @@ private:
   using Step = function_ref<void(IRMapping &)>;
 
   void declareRing() {
-    auto types = llvm::map_to_vector(transfers, [](auto *op) { return op->getResult(0).getType(); });
+    auto types =
+        llvm::map_to_vector(transfers, [](auto *op) { return op->getResult(0).getType(); });
     ring = pipe::RingOp::create(builder, loop.getLoc(), schedule.stages, schedule.cluster,
                                 builder.getTypeArrayAttr(types),
                                 builder.getStrArrayAttr(llvm::map_to_vector(transfers, describe)));
@@ -139,8 +140,9 @@ private:
       auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes);
       builder.fill(produce.getRegion(), types, [&](ValueRange) {
         for (Operation *transfer : work)
-          pipe::PutOp::create(builder, builder.clone(*transfer, mapping)->getResult(0),
-                              produce.getBuffers()[llvm::find(transfers, transfer) - transfers.begin()]);
+          pipe::PutOp::create(
+              builder, builder.clone(*transfer, mapping)->getResult(0),
+              produce.getBuffers()[llvm::find(transfers, transfer) - transfers.begin()]);
       });
     });
   }
@@ -149,7 +151,8 @@ private:
   Transfers choosePrefetches() {
     SetVector<Operation *> fetches;
     loop.walk([&](tile::IssueOp issue) {
-      fetches.insert((schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs()).getDefiningOp());
+      fetches.insert(
+          (schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs()).getDefiningOp());
     });
     SmallVector<Value> needed;
     for (Operation *fetch : fetches)

@@ -100,8 +100,9 @@ void stageOutputs(alg::LaunchOp launch, const Schedule &schedule) {
 
   Builder builder(launch.getLoc(), launch.getBody(), launch.getBody()->begin());
   for (auto &[tensor, stores] : storesByTensor) {
-    tile::StagingType type = chooseStaging(tensor, schedule.chunk, std::ssize(stores),
-                                           schedule.stagingBytes * elementBytes(tensor) / pointBytes);
+    tile::StagingType type =
+        chooseStaging(tensor, schedule.chunk, std::ssize(stores),
+                      schedule.stagingBytes * elementBytes(tensor) / pointBytes);
     if (!type)
       continue;
     Value staging = tile::StagingOp::create(builder, type, alg::declarationOf(tensor).getName());

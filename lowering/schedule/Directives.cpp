@@ -53,7 +53,8 @@ constexpr Directive kDirectives[] = {
     {"promote", Promote, ToMatmul, &Schedule::promote, hopper::kMmaDepth, kMostExtent},
     {"partials", Number, ToMatmul, &Schedule::partials, 1, 2},
     {"unroll", Number, ToMatmul, &Schedule::unroll, 1, 16},
-    {"cluster", Along, ToMatmul, &Schedule::cluster, 1, hopper::kMaxCluster, &Schedule::clusterAxis},
+    {"cluster", Along, ToMatmul, &Schedule::cluster, 1, hopper::kMaxCluster,
+     &Schedule::clusterAxis},
     {"split", Number, ToMatmul, &Schedule::split, 1, hopper::kMaxCluster},
     {"order", Along, Always, &Schedule::order, 0, kMostExtent, &Schedule::orderAxis},
     {"loaders", Number, ToMatmul, &Schedule::loaders, 1, 2},
@@ -76,7 +77,8 @@ std::string print(const Directive &directive, const Schedule &schedule, const Pr
   case Promote:
     return value == Schedule::kNever ? "promote never" : formatv("promote every {0}", value).str();
   case Along:
-    return formatv("{0} {1} {2}", directive.name, problem.axes[schedule.*directive.axis].name, value);
+    return formatv("{0} {1} {2}", directive.name, problem.axes[schedule.*directive.axis].name,
+                   value);
   case Tile:
     break;
   }
@@ -145,7 +147,8 @@ private:
     Schedule example = {.rows = 128, .columns = 128};
     if (directive.form != Tile)
       example.*directive.field = std::clamp<int64_t>(2, directive.least, directive.most);
-    InFlightDiagnostic error = emitError(op.getLoc()) << "cannot read this '" << directive.name << "'";
+    InFlightDiagnostic error = emitError(op.getLoc())
+                               << "cannot read this '" << directive.name << "'";
     error.attachNote() << "write it like '" << print(directive, example, problem) << "'"
                        << (directive.form == Promote ? " or 'promote never'" : "");
     return error;

@@ -28,7 +28,8 @@ Field extentField(unsigned axis) { return axis == kRows ? &S::rows : &S::columns
 
 Verdict checkMmaShape(const Problem &problem, const Schedule &schedule) {
   if (schedule.rows % hopper::kMmaRows != 0)
-    return fault({&S::rows, &S::swap}, 0, "the tensor cores take '{0}' in multiples of {1}, not {2}",
+    return fault({&S::rows, &S::swap}, 0,
+                 "the tensor cores take '{0}' in multiples of {1}, not {2}",
                  problem.axes[kRows].name, hopper::kMmaRows, schedule.rows);
   if (schedule.columns % hopper::kMmaColumnStep != 0)
     return fault({&S::columns}, 0, "the tensor cores take '{0}' in multiples of {1}, not {2}",
@@ -38,8 +39,9 @@ Verdict checkMmaShape(const Problem &problem, const Schedule &schedule) {
 
 Verdict checkFragments(const Problem &problem, const Schedule &schedule) {
   if (schedule.rows % schedule.mapExtent(kRows) != 0)
-    return fault({&S::consumers, &S::rows}, 0, "{0} consumers take {1} rows at a time, but the tile has {2}",
-                 schedule.consumers, schedule.mapExtent(kRows), schedule.rows);
+    return fault({&S::consumers, &S::rows}, 0,
+                 "{0} consumers take {1} rows at a time, but the tile has {2}", schedule.consumers,
+                 schedule.mapExtent(kRows), schedule.rows);
   if (schedule.chunk % hopper::kMmaColumnStep != 0 || schedule.columns % schedule.chunk != 0)
     return fault({&S::chunk, &S::columns}, 0,
                  "a chunk must be a multiple of {0} that divides the tile's {1} columns, not {2}",
@@ -54,9 +56,10 @@ Verdict checkBlocks(const Problem &problem, const Schedule &schedule) {
     bool splitsDigit = problem.isMatmul() && along.block % (axis == kRows ? 16 : 8) != 0 &&
                        !llvm::isPowerOf2_64(along.block);
     if (extent % along.block != 0 || splitsDigit)
-      return fault({extentField(axis), axis == kRows ? &S::consumers : &S::chunk, &S::swap}, 0,
-                   "registers must hold whole blocks of {0} along '{1}', but they hold {2} at a time",
-                   along.block, along.name, extent);
+      return fault(
+          {extentField(axis), axis == kRows ? &S::consumers : &S::chunk, &S::swap}, 0,
+          "registers must hold whole blocks of {0} along '{1}', but they hold {2} at a time",
+          along.block, along.name, extent);
     if (along.within % (schedule.extent(axis) * schedule.clusterAlong(axis)) != 0)
       return fault({schedule.clusterAlong(axis) > 1 ? &S::cluster : extentField(axis)}, 0,
                    "an operand changes every {0} points of '{1}', so {2} of them cannot share it",
@@ -68,8 +71,10 @@ Verdict checkBlocks(const Problem &problem, const Schedule &schedule) {
 Verdict checkPromotion(const Problem &problem, const Schedule &schedule) {
   int64_t interval = schedule.promote;
   if (interval % hopper::kStep != 0 && interval != 32 && interval != 64)
-    return fault({&S::promote}, 0, "partial sums can be promoted every 32, 64 or any multiple of "
-                                   "128 elements, not {0}", interval);
+    return fault({&S::promote}, 0,
+                 "partial sums can be promoted every 32, 64 or any multiple of "
+                 "128 elements, not {0}",
+                 interval);
   for (auto [scale, grains] : problem.scales)
     if (interval == Schedule::kNever || grains[0] % interval != 0)
       return fault({&S::promote}, 0,
@@ -77,13 +82,15 @@ Verdict checkPromotion(const Problem &problem, const Schedule &schedule) {
                    "promoted before it does",
                    grains[0], problem.sum.name);
   if (schedule.partials > 1 && (interval == Schedule::kNever || interval > hopper::kStep))
-    return fault({&S::partials}, 0, "a second partial is of use only with a promotion in every step");
+    return fault({&S::partials}, 0,
+                 "a second partial is of use only with a promotion in every step");
   return {};
 }
 
 Verdict checkCluster(const Problem &problem, const Schedule &schedule) {
   if (schedule.cluster > 1 && schedule.split > 1)
-    return fault({&S::cluster, &S::split}, 0, "a cluster can share an operand or a sum, but not both");
+    return fault({&S::cluster, &S::split}, 0,
+                 "a cluster can share an operand or a sum, but not both");
   for (unsigned axis : {kRows, kColumns}) {
     int64_t sharers = schedule.clusterAlong(1 - axis);
     int64_t share = schedule.extent(axis) / sharers;
@@ -117,11 +124,12 @@ Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
   int64_t needed = registersNeeded(problem, schedule);
   int64_t available = registersAvailable(schedule);
   if (needed > available)
-    return fault({&S::occupancy, &S::partials, &S::chunk, &S::consumers, &S::warps, &S::promote,
-                  &S::rows, &S::columns},
-                 needed - available,
-                 "a tile of {0} x {1} needs {2} registers in each thread of {3} warps; they can have {4}",
-                 schedule.rows, schedule.columns, needed, schedule.computeWarps(), available);
+    return fault(
+        {&S::occupancy, &S::partials, &S::chunk, &S::consumers, &S::warps, &S::promote, &S::rows,
+         &S::columns},
+        needed - available,
+        "a tile of {0} x {1} needs {2} registers in each thread of {3} warps; they can have {4}",
+        schedule.rows, schedule.columns, needed, schedule.computeWarps(), available);
   return {};
 }
 

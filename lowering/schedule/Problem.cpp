@@ -81,7 +81,8 @@ public:
 
 private:
   Axis *findAxis(Value index) {
-    auto *found = llvm::find_if(problem.axes, [&](const Axis &axis) { return axis.index == index; });
+    auto *found =
+        llvm::find_if(problem.axes, [&](const Axis &axis) { return axis.index == index; });
     return found == problem.axes.end() ? nullptr : found;
   }
 
@@ -129,11 +130,10 @@ private:
   }
 
   static LogicalResult refuseOperand(Value operand) {
-    InFlightDiagnostic error =
-        emitError(operand.getLoc())
-        << "TMA copies boxes, but the rows of "
-        << quoteTensor(operand.getDefiningOp<alg::LoadOp>().getTensor())
-        << " that a tile needs do not lie next to each other";
+    InFlightDiagnostic error = emitError(operand.getLoc())
+                               << "TMA copies boxes, but the rows of "
+                               << quoteTensor(operand.getDefiningOp<alg::LoadOp>().getTensor())
+                               << " that a tile needs do not lie next to each other";
     error.attachNote() << "subscript them with an index plus an offset; gather scattered rows "
                           "while quantising them";
     return error;

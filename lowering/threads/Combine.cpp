@@ -68,12 +68,17 @@ public:
 private:
   void invite(Int barrier, Int rank) {
     sm90::SyncWarpOp::create(builder);
-    builder.when(thread.lane.equals(rank), [&] {
-      sm90::BarrierArriveOp::create(builder, barrier, Value(), builder.i32((ways - 1) * senderBytes));
-    }, [&] {
-      builder.when(thread.lane < ways,
-                   [&] { sm90::BarrierArriveOp::create(builder, barrier, thread.lane, Value()); });
-    });
+    builder.when(
+        thread.lane.equals(rank),
+        [&] {
+          sm90::BarrierArriveOp::create(builder, barrier, Value(),
+                                        builder.i32((ways - 1) * senderBytes));
+        },
+        [&] {
+          builder.when(thread.lane < ways, [&] {
+            sm90::BarrierArriveOp::create(builder, barrier, thread.lane, Value());
+          });
+        });
   }
 
   void send(Int owner, Int address, Int barrier) {

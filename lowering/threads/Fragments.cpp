@@ -19,7 +19,8 @@ static constexpr int64_t kDescriptorAddress = 0x3FFFF;
 
 /// Where a register lies from the thread's first.
 static Point pointOf(int64_t number) {
-  return {number / 2 % 2 * (hopper::kWarpRows / 2), number / 4 * hopper::kMmaColumnStep + number % 2};
+  return {number / 2 % 2 * (hopper::kWarpRows / 2),
+          number / 4 * hopper::kMmaColumnStep + number % 2};
 }
 
 Registers inRows(const Registers &registers) {
@@ -50,7 +51,8 @@ Value Fragments::issue(tile::IssueOp op, const Registers &accumulator) {
     pending = sm90::WgmmaSeedOp::create(builder, type, accumulator);
   sm90::WgmmaFenceOp::create(builder);
   for (int64_t depth = 0; std::cmp_less(depth, op.getDepth()); depth += hopper::kMmaDepth) {
-    IntegerAttr slot = pending ? nullptr : builder.getI64IntegerAttr(static_cast<int64_t>(op.getSlot()));
+    IntegerAttr slot =
+        pending ? nullptr : builder.getI64IntegerAttr(static_cast<int64_t>(op.getSlot()));
     pending = sm90::WgmmaOp::create(builder, type, op.getLhs().getType().getFormat(),
                                     lhs + depth / kVectorBytes, op.getRhs().getType().getFormat(),
                                     rhs + depth / kVectorBytes, kDescriptorLayout, slot, pending);
@@ -79,9 +81,12 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
   int64_t skew = grains[1] > hopper::kWarpRows && shape[1] > 1
                      ? place[1] / fragmentRows * fragmentRows % grains[1]
                      : 0;
-  int64_t entry = (place[0] / grains[0] * shape[1] + place[1] / grains[1]) * shape[2] + place[2] / grains[2];
+  int64_t entry =
+      (place[0] / grains[0] * shape[1] + place[1] / grains[1]) * shape[2] + place[2] / grains[2];
   Block *block = builder.getInsertionBlock();
-  auto keyOf = [&](int64_t number) { return std::tuple(block, scales, number + skew * type.getEntries()); };
+  auto keyOf = [&](int64_t number) {
+    return std::tuple(block, scales, number + skew * type.getEntries());
+  };
   if (Value known = entries.lookup(keyOf(entry)))
     return known;
 
@@ -155,11 +160,15 @@ void Fragments::mask(tile::MaskOp op) {
     for (Value operand : op.getBuffers()) {
       Int start = builder(pipe::AddressOp::create(builder, operand));
       int64_t rows = cast<tile::OperandType>(operand.getType()).getRows();
-      builder.loop(thread.warp, builder.i32(rows), static_cast<int64_t>(thread.role.getWarps()), [&](Int row) {
-        Int address = start + row * kStep + ((thread.lane * 4) ^ (row % hopper::kSwizzleRows * kVectorBytes));
-        Value word = sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4).getResult(0);
-        sm90::StoreSharedOp::create(builder, address, 4, Value(kept & word));
-      });
+      builder.loop(
+          thread.warp, builder.i32(rows), static_cast<int64_t>(thread.role.getWarps()),
+          [&](Int row) {
+            Int address = start + row * kStep +
+                          ((thread.lane * 4) ^ (row % hopper::kSwizzleRows * kVectorBytes));
+            Value word =
+                sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4).getResult(0);
+            sm90::StoreSharedOp::create(builder, address, 4, Value(kept & word));
+          });
     }
     sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     thread.synchronize();

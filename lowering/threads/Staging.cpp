@@ -26,7 +26,9 @@ Staging::Staging(tile::StagingOp op, int64_t warps) : type(op.getType()) {
       std::max(swizzle() * hopper::kSwizzleRows, hopper::kTmaSharedAlignment), IntegerAttr());
 }
 
-int64_t Staging::rowBytes() const { return type.getColumns() * alg::bitWidth(type.getFormat()) / 8; }
+int64_t Staging::rowBytes() const {
+  return type.getColumns() * alg::bitWidth(type.getFormat()) / 8;
+}
 
 int64_t Staging::boxBytes() const { return rowBytes() * kWarpRows; }
 
@@ -48,7 +50,8 @@ void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const
   Int lane = points.thread.lane;
   auto encodePair = [&](int64_t row, int64_t column) {
     Value left = points.get(value, {row, first + column});
-    return sm90::encode(builder, type.getFormat(), {left, points.get(value, {row, first + column + 1})});
+    return sm90::encode(builder, type.getFormat(),
+                        {left, points.get(value, {row, first + column + 1})});
   };
   int64_t pairBytes = 2 * alg::bitWidth(type.getFormat()) / 8;
   for (int64_t column = 0; column < type.getBoxes() * type.getColumns();) {
@@ -91,8 +94,8 @@ void Staging::send(Points &points, tile::StoreOp store, Int buffer, int64_t firs
     return points.variation.grain(subscript, points.map.getCoordinate(kRows)) != 0 ? kWarpRows : 1;
   });
   for (int64_t number = 0; number < type.getBoxes(); ++number) {
-    TmaBox box(builder, store.getTensor(), cornerOf(points, store, first + number * type.getColumns()),
-               extents, swizzle());
+    TmaBox box(builder, store.getTensor(),
+               cornerOf(points, store, first + number * type.getColumns()), extents, swizzle());
     sm90::TmaStoreOp::create(builder, box.map, box.coordinates, buffer + number * boxBytes(),
                              store.getAdd());
   }

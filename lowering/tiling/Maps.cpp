@@ -86,8 +86,8 @@ private:
   }
 
   /// Walks the swept axis as far as `conditions` allow, with a `body` that computes `roots`.
-  Value sweep(Scope &scope, ValueRange roots, ValueRange conditions,
-              alg::CombinerAttr combiner, function_ref<Value(Scope &)> body) {
+  Value sweep(Scope &scope, ValueRange roots, ValueRange conditions, alg::CombinerAttr combiner,
+              function_ref<Value(Scope &)> body) {
     unsigned axis = sweptAxis.value_or(kColumns);
     scope.hoist(roots, sweptIndex(), [&](Operation *op) { return buildSpecial(op, scope); });
     Range range = scope.rangeOf(sweptIndex(), conditions);
@@ -132,9 +132,9 @@ private:
     auto contribute = [&](Scope &inner) { return buildContribution(reduce, inner); };
     SmallVector<Value> roots = reduce.getConditions();
     roots.push_back(reduce.getValue());
-    Value value = sweeps ? sweep(scope, roots, reduce.getConditions(), reduce.getCombinerAttr(),
-                                 contribute)
-                         : contribute(scope);
+    Value value =
+        sweeps ? sweep(scope, roots, reduce.getConditions(), reduce.getCombinerAttr(), contribute)
+               : contribute(scope);
     return tile::ReduceOp::create(builder, reduce.getLoc(), reduce.getCombiner(), value, block);
   }
 
@@ -142,9 +142,10 @@ private:
   /// that one of them can do it.
   Int buildCondition(alg::StoreOp store, Scope &scope) {
     alg::TensorOp tensor = alg::declarationOf(store.getTensor());
-    auto conditions = llvm::filter_to_vector(
-        SmallVector<Value>(store.getConditions()),
-        [&](Value condition) { return !llvm::is_contained(known, condition); });
+    auto conditions =
+        llvm::filter_to_vector(SmallVector<Value>(store.getConditions()), [&](Value condition) {
+          return !llvm::is_contained(known, condition);
+        });
     Int writes = builder.i1(true);
     for (unsigned axis : {kRows, kColumns}) {
       Value index = problem.axes[axis].index;

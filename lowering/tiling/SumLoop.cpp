@@ -18,7 +18,8 @@ class Step {
 public:
   Step(Builder &builder, const Problem &problem, const Schedule &schedule, Variation &variation,
        Range range)
-      : builder(builder), problem(problem), schedule(schedule), variation(variation), range(range) {}
+      : builder(builder), problem(problem), schedule(schedule), variation(variation), range(range) {
+  }
 
   void fetchOperands(Scope scope, Int position) {
     SmallVector<Value> fetched;

@@ -14,7 +14,6 @@ llvm::SmallVector<Offset> fragmentOffsets(const Schedule &schedule);
 
 /// Returns the sums: for each fragment in turn, one for each of the problem's contractions.
 mlir::ValueRange buildSumLoop(Builder &builder, const Problem &problem, const Schedule &schedule,
-                              Variation &variation, Scope scope,
-                              std::array<mlir::Value, 2> origin);
+                              Variation &variation, Scope scope, std::array<mlir::Value, 2> origin);
 
 } // namespace octile::lowering
