@@ -56,6 +56,7 @@ constexpr Directive kDirectives[] = {
     {"cluster", Along, ToMatmul, &Schedule::cluster, 1, hopper::kMaxCluster,
      &Schedule::clusterAxis},
     {"split", Number, ToMatmul, &Schedule::split, 1, hopper::kMaxCluster},
+    {"stream", Switch, ToMatmul, &Schedule::stream},
     {"order", Along, Always, &Schedule::order, 0, kMostExtent, &Schedule::orderAxis},
     {"loaders", Number, ToMatmul, &Schedule::loaders, 1, 2},
     {"prefetch", Number, ToMatmul, &Schedule::prefetch, 0, 64},

@@ -112,6 +112,18 @@ Verdict checkOverlap(const Problem &problem, const Schedule &schedule) {
   return {};
 }
 
+Verdict checkStreamK(const Problem &problem, const Schedule &schedule) {
+  if (schedule.stream && problem.hasRaggedGroups())
+    return fault({&S::stream}, 0,
+                 "'stream' must count the tiles beforehand, but each group has its own number");
+  if (schedule.stream && schedule.split > 1)
+    return fault({&S::stream, &S::split}, 0, "'stream' or 'split' can divide a sum, but not both");
+  if (schedule.stream && schedule.overlap)
+    return fault({&S::overlap, &S::stream}, 0,
+                 "'overlap' stores during a tile's last step, before 'stream' has added its parts");
+  return {};
+}
+
 Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
   if (!findLayout(problem, schedule))
     return fault({&S::rows, &S::columns, &S::warps}, 0,
@@ -146,7 +158,8 @@ Verdict checkShared(const Problem &problem, const Schedule &schedule) {
 
 using Check = Verdict (*)(const Problem &, const Schedule &);
 constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks,    checkPromotion,
-                                   checkCluster,  checkOverlap,   checkRegisters, checkShared};
+                                   checkCluster,  checkOverlap,   checkStreamK,   checkRegisters,
+                                   checkShared};
 constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
 
 } // namespace

@@ -26,6 +26,7 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
     {"cluster", &Schedule::cluster},
     {"cluster_axis", &Schedule::clusterAxis},
     {"split", &Schedule::split},
+    {"stream", &Schedule::stream},
     {"order", &Schedule::order},
     {"order_axis", &Schedule::orderAxis},
     {"loaders", &Schedule::loaders},
@@ -36,6 +37,7 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
     {"consumer_registers", &Schedule::consumerRegisters},
     {"producer_registers", &Schedule::producerRegisters},
     {"dependent", &Schedule::dependent},
+    {"sms", &Schedule::sms},
     {"long_axis", &Schedule::longAxis},
     {"threads", &Schedule::threads},
     {"shared_bytes", &Schedule::sharedBytes}};

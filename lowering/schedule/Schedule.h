@@ -34,6 +34,8 @@ struct Schedule {
   int64_t clusterAxis = 0;
   /// The CTAs that share one tile's sum.
   int64_t split = 1;
+  /// Whether the workers share out the steps of the last wave's tiles, which is stream-K.
+  int64_t stream = 0;
   /// Workers walk `order` tiles along `orderAxis`, or with 0 all, before they step along the other.
   int64_t order = 0;
   int64_t orderAxis = 1;
@@ -52,6 +54,8 @@ struct Schedule {
   int64_t consumerRegisters = 0;
   int64_t producerRegisters = 0;
   int64_t dependent = 0;
+  /// The SMs of the device that the launch is planned for.
+  int64_t sms = 0;
   /// The axis along which the larger operand lies.
   int64_t longAxis = 1;
   /// Of a CTA, once its roles have been lowered and its buffers placed.

@@ -29,7 +29,7 @@ public:
       : problem(problem), request(request), options(options), legal(legal), nearest(nearest) {
     if (request.get(&S::swap).value_or(swap) != swap)
       return;
-    Schedule schedule = {.swap = swap, .dependent = options.dependentLaunch};
+    Schedule schedule = {.swap = swap, .dependent = options.dependentLaunch, .sms = options.smCount};
     SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
     explore(schedule, choices);
   }
@@ -265,6 +265,13 @@ FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
               "a split sum is added in another order, so it is not batch-invariant")
             .attachNote()
         << "'split 1' would work";
+    return failure();
+  }
+  if (options.batchInvariant && requests.front().get(&S::stream).value_or(0) != 0) {
+    emitError(requests.front().origin(&S::stream).getLoc(),
+              "the number of tiles decides where 'stream' cuts a sum, so it is not batch-invariant")
+            .attachNote()
+        << "'stream off' would work";
     return failure();
   }
 
