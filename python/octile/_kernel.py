@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -130,6 +131,13 @@ class Kernel:
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
         return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
+
+    def with_schedule(self, schedule: str | None) -> Kernel:
+        """The same kernel under another schedule, which is compiled and checked at its first use."""
+        other = copy.copy(self)
+        other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
+        other._launchers = Launchers()
+        return other
 
     def _request_for(self, device: Device) -> Request:
         return _program.for_device(self._current_request(), _program.resolve(device))

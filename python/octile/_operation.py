@@ -14,8 +14,8 @@ from octile._spec import Block, Spec, library
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
-EXPERT_BUCKETS = (16, 32, 64, 128, 256, 512, 1024, 4096)
-"""The same for an expert's typical share of that size."""
+EXPERT_BUCKETS = (8, 24, 64, 128, 192, 256, 512, 4096)
+"""An expert's typical share of that size gets the kernel planned for the nearest of these."""
 
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 _is_traced = torch.compiler.is_dynamo_compiling
@@ -30,7 +30,7 @@ def forget_kernels() -> None:
         launchers.clear()
 
 
-def _bucket(value: int, edges: Sequence[int]) -> int:
+def _bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
     return next((edge for edge in edges if value <= edge), edges[-1])
 
 
@@ -155,8 +155,8 @@ class Operation:
 
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
         if not expected:
-            return {name: _bucket(sizes[name], BUCKETS) for name in varying}
-        share = _bucket(expected, EXPERT_BUCKETS)
+            return {name: _bucket(sizes[name]) for name in varying}
+        share = min(EXPERT_BUCKETS, key=lambda edge: max(edge / expected, expected / edge))
         has_slabs = "E" in self._spec.parameters[0].axes
         hints = {varying: share if has_slabs else share * sizes["E"]}
         if self._spec.has_index("e"):
@@ -175,7 +175,7 @@ def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags
 
     def key(values: Mapping[str, int]) -> dict[str, int]:
         fixed = dict(request.sizes)
-        return {name: x if name in fixed else _bucket(x, BUCKETS) for name, x in values.items()}
+        return {name: x if name in fixed else _bucket(x) for name, x in values.items()}
 
     formats = [parameter.format for parameter in spec.parameters]
     return settings.tuning.apply(request, formats, lambda tuned: key(tuned) == key(sizes))

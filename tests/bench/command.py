@@ -37,7 +37,7 @@ def parse_arguments():
     add("--no-peers", action="store_true", help="time Octile alone")
 
     add = parser.add_argument_group("how").add_argument
-    add("--samples", type=int, help="the median is over this many: 11, or 3 if rested")
+    add("--samples", type=int, help="timings of each, in pairs: 12, or 2 if rested")
     add("--rested", action="store_true", help="time single launches, each after a rest of 1.5 s")
     add("--timeout", type=float, default=5, help="the seconds after which a kernel counts as hung")
     add("--budget", type=float, default=float("inf"), help="stop and report after these seconds")
@@ -51,7 +51,7 @@ def parse_arguments():
     add("--plot", type=Path, help="a plot of the shapes")
     add("--load", type=Path, nargs="+", help="report on these JSON files, and measure nothing")
     options = parser.parse_args()
-    options.samples = options.samples or (1 if options.dry_run else 3 if options.rested else 11)
+    options.samples = options.samples or (2 if options.dry_run or options.rested else 12)
     return options
 
 

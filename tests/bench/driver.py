@@ -65,7 +65,9 @@ def run(options, setup):
     setup["device"] = torch.cuda.get_device_name(device) if on_gpu else "no GPU"
     setup |= {"torch": torch.__version__, "octile": octile.__version__}
     setup["deepgemm"] = peer.__version__ if peer else None
-    setup["method"] = f"median of {options.samples}" + ", rested" * options.rested
+    setup["method"] = (
+        f"median of {(options.samples + 1) // 2} mirrored pairs" + ", rested" * options.rested
+    )
 
     sections = [section for section in options.sections if section not in ("host", "startup")]
     jobs = [job for section in sections for job in jobs_of(section, options)]

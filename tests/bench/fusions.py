@@ -12,8 +12,13 @@ from reference import BF16, BLOCKS, E4M3, ROOT, ROWS, gated, product, wide
 from timing import nbytes
 
 
+def normal(shape, device):
+    x = torch.empty(shape, dtype=BF16, device=device)
+    return x if x.is_meta else x.normal_()
+
+
 def copy(shape, device):
-    arguments = {name: torch.randn(shape, dtype=BF16, device=device) for name in "xd"}
+    arguments = {name: normal(shape, device) for name in "xd"}
     return Problem(arguments, lambda x: x["d"].copy_(x["x"]), traffic=nbytes(arguments))
 
 
@@ -35,8 +40,8 @@ def drop(x):
 
 
 def quantiser(function, reads, shape, device):
-    x = torch.randn(shape, dtype=BF16, device=device)
-    traffic = reads * x.nbytes + nbytes(function(x.to("meta")))
+    x = normal(shape, device)
+    traffic = reads * x.nbytes + nbytes(function(normal(shape, torch.device("meta"))))
 
     def result(x):
         kept = x["kept"]
@@ -63,15 +68,13 @@ def example(path, name, sizes, shape, device):
     rows, columns = shape
     fixed = {size: rows if size in "TM" else columns for size in sizes}
 
-    @functools.cache
-    def kernel(schedule):
-        return octile.compile(path, name, sizes=fixed, schedule=schedule)
-
-    tensors = octile.testing.empty_arguments(kernel(None), device=device)
+    default = octile.compile(path, name, sizes=fixed)
+    kernel = functools.cache(default.with_schedule)
+    tensors = octile.testing.empty_arguments(default, device=device)
     if device.type != "meta":
         for tensor in tensors:
             tensor.copy_(torch.randn(tensor.shape, device=device).abs_() + 0.5)
-    count = len(kernel(None).inputs)
+    count = len(default.inputs)
 
     def call(x):
         kernel(_settings.current.schedule)(*x["all"][:count], out=x["all"][count:])

@@ -48,8 +48,8 @@ def plan(jobs, options, device, pool):
     listed = read_schedules(options.schedules)
     build = functools.cache(functools.partial(pool.submit, _compiler.build))
 
-    def survey(job):
-        problem = job.make(META)
+    def survey(made):
+        problem = made.result(PATIENCE)
         requests = requests_of(problem, {}, device)[: 1 if options.candidates else 0]
         return problem, [build(request, "candidates", options.candidates) for request in requests]
 
@@ -70,7 +70,7 @@ def plan(jobs, options, device, pool):
         # Settings belong to the process, so calls are recorded here and only compiled in the pool.
         return [(r, build(r, "code")) for r in requests_of(problem, settings, device)]
 
-    surveys = [attempt(survey, job) for job in jobs]
+    surveys = [attempt(survey, made) for made in [pool.submit(job.make, META) for job in jobs]]
     plans = [
         found if isinstance(found, str) else attempt(start, job, *found)
         for job, found in zip(jobs, surveys, strict=True)

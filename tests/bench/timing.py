@@ -1,5 +1,8 @@
 """Times back-to-back launches in CUDA graphs, over inputs too large for any cache."""
 
+import itertools
+import math
+import random
 import statistics
 import time
 
@@ -11,6 +14,9 @@ MOST_COPIES = 512
 REST_SECONDS = 1.5
 # A sample lasts at least this long, so that starting its graph is a negligible part of it.
 SAMPLE_MICROSECONDS = 2000
+# A call that takes longer draws enough power to lower the clocks.
+HEAVY_MICROSECONDS = 20
+WARM_UP_SECONDS = 0.1
 
 
 def synchronize(device):
@@ -66,7 +72,10 @@ class Rehearsal:
 
 
 def compare(calls, arguments, options, device, watch):
-    """Samples of each call's microseconds. They are interleaved, to meet the same clocks.
+    """Samples of each call's microseconds.
+
+    The calls run in a shuffled order and then in its mirror image. A sample is the mean of such a
+    pair, in which a steady drift of the clocks weighs on each call alike.
 
     `watch(name, extra_seconds)` is told which call runs next, or None for several.
     """
@@ -79,6 +88,7 @@ def compare(calls, arguments, options, device, watch):
     watch(name)
     probe = capture(call, inputs, pool)
     once = min(probe.replay()() for _ in range(2 if on_gpu else 1))
+    count = len(inputs)
     if not options.rested:
         inputs *= int(SAMPLE_MICROSECONDS // max(once, SAMPLE_MICROSECONDS / 100)) + 1
 
@@ -88,17 +98,26 @@ def compare(calls, arguments, options, device, watch):
         graphs.append((name, capture(call, inputs, pool)))
         round_seconds += graphs[-1][1].replay()() / 1e6 + REST_SECONDS * options.rested
 
-    watch(None, 2 * options.samples * round_seconds)
+    watch(None, 2 * (options.samples + 1) * round_seconds)
+    shuffler = random.Random(0)
+    shuffler.shuffle(graphs)
+    # The clocks settle under the load, and the GPU is busy while the host queues the first sample.
+    is_heavy = on_gpu and not options.rested and once / count > HEAVY_MICROSECONDS
+    warm_ups = math.ceil(WARM_UP_SECONDS * len(graphs) / round_seconds) if is_heavy else 1
+    for _, graph in itertools.islice(itertools.cycle(graphs), warm_ups):
+        graph.replay()
+
     pending = {name: [] for name in calls}
-    graphs[0][1].replay()  # The GPU is then busy while the host queues the first sample.
-    for sample in range(options.samples):
-        # Each takes its turn at each position, since power draw carries over.
-        turn = sample % len(graphs)
-        for name, graph in graphs[turn:] + graphs[:turn]:
+    for _ in range(math.ceil(options.samples / 2)):
+        shuffler.shuffle(graphs)
+        for name, graph in graphs + graphs[::-1]:
             if options.rested:
                 rest(device)
             pending[name].append(graph.replay())
-    return {name: [wait() / len(inputs) for wait in waits] for name, waits in pending.items()}
+    return {
+        name: [(x() + y()) / 2 / len(inputs) for x, y in zip(waits[::2], waits[1::2], strict=True)]
+        for name, waits in pending.items()
+    }
 
 
 def summarize(samples):

@@ -68,10 +68,12 @@ def test_directives_replace_the_specs_schedule():
 
 def test_candidates_compile_and_agree_with_the_reference(device):
     options = {"sizes": {"N": 144, "K": 384}, "hints": {"M": 16}}
-    candidates = octile.compile(DENSE, schedule="", **options).candidates(3, device)
+    default = octile.compile(DENSE, schedule="", **options)
+    candidates = default.candidates(3, device)
     assert len(set(candidates)) == 3
     for schedule in candidates:
-        kernel = octile.compile(DENSE, schedule=schedule, **options)
+        kernel = default.with_schedule(schedule)
+        assert kernel.explain(device).startswith(schedule)
         assert "d" in octile.testing.check(kernel, {"M": 7}, device=device)
 
 
