@@ -133,7 +133,7 @@ class Kernel:
         return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
 
     def with_schedule(self, schedule: str | None) -> Kernel:
-        """The same kernel under another schedule, which is compiled and checked at its first use."""
+        """The same kernel under another schedule, which is not checked until its first use."""
         other = copy.copy(self)
         other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
         other._launchers = Launchers()
