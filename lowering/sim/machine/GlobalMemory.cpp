@@ -107,23 +107,31 @@ GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, siz
   return place;
 }
 
-void GlobalMemory::load(const Warp &warp, uint64_t address, std::span<std::byte> out) {
-  Place place = locate(warp, address, out.size(), /*isStore=*/false);
+void GlobalMemory::checkWriters(const Warp &warp, const Place &place, std::string_view verb) const {
   for (const uint32_t &writer : place.writers) {
     if (writer != kNobody && (writer < firstCluster || writer == cluster))
       continue;
     int64_t offset = place.offset + ((&writer - place.writers.data()) << place.tensor.elementShift);
     warp.fail(writer == kNobody ? "never written" : "race",
-              concat("reads byte ", offset, " of '", place.tensor.declaration.name, "', which ",
+              concat(verb, " byte ", offset, " of '", place.tensor.declaration.name, "', which ",
                      writer == kNobody ? "nothing has written before"
                                        : "another cluster of the same launch writes"));
   }
+}
+
+void GlobalMemory::load(const Warp &warp, uint64_t address, std::span<std::byte> out) {
+  Place place = locate(warp, address, out.size(), /*isStore=*/false);
+  // A tile may read more old sums than it writes back, so a race on one is judged at the store.
+  if (place.tensor.declaration.access != runtime::Access::Accumulate)
+    checkWriters(warp, place, "reads");
   auto padding = std::copy_n(place.tensor.data + place.offset, place.bytes, out.begin());
   std::fill(padding, out.end(), ~std::byte{});
 }
 
 void GlobalMemory::store(const Warp &warp, uint64_t address, std::span<const std::byte> value) {
   Place place = locate(warp, address, value.size(), /*isStore=*/true);
+  if (place.tensor.declaration.access == runtime::Access::Accumulate)
+    checkWriters(warp, place, "adds into");
   std::ranges::fill(place.writers, cluster);
   std::ranges::copy(value, place.tensor.data + place.offset);
 }

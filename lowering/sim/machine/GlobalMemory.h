@@ -61,6 +61,8 @@ private:
   };
 
   Place locate(const Warp &warp, uint64_t address, size_t bytes, bool isStore);
+  /// Fails unless each element has a value that no other cluster of this launch has a part in.
+  void checkWriters(const Warp &warp, const Place &place, std::string_view verb) const;
 
   static constexpr uint32_t kNobody = 0;
   static constexpr uint32_t kCaller = 1;

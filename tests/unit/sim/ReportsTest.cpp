@@ -349,7 +349,7 @@ TEST_F(Reports, TwoClustersAddIntoTheSameElement) {
   expect(R"(
     %word = sm90.load_global %sum_own bytes 4 : i32
     sm90.store_global %sum_own bytes 4, %word : i32)",
-         AllOf(StartsWith("error at sm90.load_global: race"), HasSubstr("another cluster")));
+         AllOf(StartsWith("error at sm90.store_global: race"), HasSubstr("another cluster")));
 }
 
 TEST_F(Reports, AWarpWideOpIsReachedByOneLane) {
