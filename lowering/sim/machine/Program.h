@@ -125,8 +125,6 @@ enum class Opcode : uint8_t {
   BarrierArrive,
   BarrierArriveRemote,
   BarrierWait,
-  FlagRaise,
-  FlagTake,
   GridWait,
   TmaLoad,
   TmaStore,
