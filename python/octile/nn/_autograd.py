@@ -174,6 +174,7 @@ def _output_dtype(x: torch.Tensor) -> torch.dtype:
 
 
 def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> Norm:
+    expect("the norm's weight", norm.weight, (torch.Tensor,))
     eps = torch.finfo(torch.float32).eps if norm.eps is None else norm.eps
     return Norm(isinstance(norm, torch.nn.LayerNorm), eps)
 
@@ -181,6 +182,8 @@ def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> Norm:
 def _describe(weights: Weights, input_needs: bool) -> Projection:
     weight, bias, caster = weights
     _layout.check_dtype("weight", weight.dtype, _layout.WIDE_FORMATS)
+    if hasattr(weight, "to_local"):
+        raise ValueError("weight is a DTensor; expected it gathered, so shard the layer as a whole")
     dtype = weight.dtype
     if not torch.compiler.is_dynamo_compiling() and weight.is_leaf:
         dtype = getattr(weight, "grad_dtype", None) or dtype

@@ -47,6 +47,8 @@ class WeightCache:
         self._cast: Tensors | None = None
         self._weight: weakref.ref[torch.Tensor] | None = None
         self._state: Hashable = None
+        # Held so that no new `data` can get the same address.
+        self._memory: torch.Tensor | None = None
         self._was_captured = False
         self._had_gradient = False
         _caches.add(self)
@@ -55,7 +57,7 @@ class WeightCache:
         return WeightCache, ()
 
     def clear(self) -> None:
-        self._cast = None
+        self._cast = self._memory = None
 
     def get(self, weight: torch.Tensor) -> Tensors | None:
         self._was_captured |= _is_capturing()
@@ -70,7 +72,7 @@ class WeightCache:
     def put(self, weight: torch.Tensor, cast: Tensors) -> None:
         if self._may_keep(weight):
             self._cast, self._weight, self._state = cast, weakref.ref(weight), _state_of(weight)
-            self._had_gradient = False
+            self._memory, self._had_gradient = weight.detach(), False
 
     def note_gradient(self) -> None:
         self._had_gradient = True

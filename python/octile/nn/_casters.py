@@ -23,6 +23,8 @@ INPUT, WEIGHT, GRADIENT = range(3)
 
 _E4M3 = torch.float8_e4m3fn
 _COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
+# These cross the tiles that an expert's cast has, so each takes a pass of its own.
+_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "expert_peak"}
 
 
 class Job(NamedTuple):
@@ -56,17 +58,21 @@ class Job(NamedTuple):
     def run(self, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
         """Runs a cast on each part of the source. "peak" has an element for each."""
         inputs = {**self.source.inputs, **inputs}
+        passes = {_sources.chain(kernel, "column_sums" if "sums" in outputs else ""): outputs}
         if self.groups is not None:
             inputs.update(self.groups.tensors())
-        if "sums" in outputs:
-            kernel = _sources.chain(kernel, self.choose("column_sums", "expert_column_sums", ""))
+            passes = {kernel: {}}
+            for name, tensor in outputs.items():
+                passes.setdefault(_EXPERT_REDUCTIONS.get(name, kernel), {})[name] = tensor
         count = len(self.source.parts)
         for index, steps in enumerate(self.source.parts):
-            shares = {name: _share(name, whole, index, count) for name, whole in outputs.items()}
-            _fusion.run(_sources.chain(steps, kernel), inputs, shares)
+            for last, wanted in passes.items():
+                shares = {name: _share(name, whole, index, count) for name, whole in wanted.items()}
+                if shares:
+                    _fusion.run(_sources.chain(steps, last), inputs, shares)
 
     def by_products(self) -> Tensors:
-        """The outputs that come from the same read as the cast."""
+        """The outputs other than the FP8 data and its scales."""
         if self.sums is None:
             return dict(self.source.outputs)
         experts = () if self.groups is None else self.groups.begin.shape

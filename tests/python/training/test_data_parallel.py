@@ -1,8 +1,11 @@
 """Two ranks over gloo train as one process does on both their batches."""
 
+import copy
+
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import checkpoint
 from torch.distributed.checkpoint import state_dict as distributed_state
 from torch.distributed.fsdp import fully_shard
 
@@ -43,11 +46,25 @@ def run_rank(rank, folder):
     mesh = dist.init_device_mesh("cpu", (RANKS,))
     for module in (*sharded, sharded):
         fully_shard(module, mesh=mesh)
-    train(sharded, rows, new_optimizer(sharded))
-    assert all(layer.fp8.cache.get(layer.weight) is None for layer in sharded)
+    optimizer = new_optimizer(sharded)
+    train(sharded, rows, optimizer)
+    assert all(layer.fp8.is_sharded for layer in sharded)
     options = distributed_state.StateDictOptions(full_state_dict=True)
     gathered = distributed_state.get_model_state_dict(sharded, options=options)
-    torch.save({"ddp": replicated.state_dict(), "fsdp": gathered}, folder / f"{rank}.pt")
+    results = {"ddp": replicated.state_dict(), "fsdp": copy.deepcopy(gathered)}
+
+    def state():
+        weights, moments = distributed_state.get_state_dict(sharded, optimizer)
+        return {"model_state_dict": weights, "optim_state_dict": moments}
+
+    checkpoint.save(state(), checkpoint_id=folder / "sharded")
+    for name in ("went_on", "resumed"):
+        train(sharded, rows, optimizer)
+        results[name] = [weight.full_tensor().detach() for weight in sharded.parameters()]
+        saved = state()
+        checkpoint.load(saved, checkpoint_id=folder / "sharded")
+        distributed_state.set_state_dict(sharded, optimizer, **saved)
+    torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
 
@@ -67,3 +84,8 @@ def test_two_ranks_match_one(trained, engine):
     torch.testing.assert_close(ranks[0][engine], ranks[1][engine], rtol=0, atol=0)
     for name, start in new_model().state_dict().items():
         assert error(ranks[0][engine][name] - start, alone[name] - start) < 2**-8, name
+
+
+def test_sharded_training_resumes_to_the_same_bits(trained):
+    for results in trained[1]:
+        torch.testing.assert_close(results["resumed"], results["went_on"], rtol=0, atol=0)

@@ -81,11 +81,12 @@ def test_mlp(device, activation, inner, recipe):
         ([5, 1, 130, 0], "block"),
         ([0, 0, 0, 0], "block"),
         ([5, 0, 130, 2], "current"),
+        ([5, 0, 130, 2], "delayed"),
     ],
 )
 def test_grouped_linear(device, counts, recipe):
     layer = nn.GroupedLinear(4, FEATURES, OUTPUTS, True, device, BF16, recipe=RECIPES[recipe])
-    compare(layer, ROWS, device, counts)
+    compare(layer, ROWS, device, counts, steps=min(steps_for(recipe), 2))
 
 
 def test_grouped_mlp(device):
@@ -116,6 +117,17 @@ def test_gradients_add_into_main_grad(device, counts):
     assert error(layer.weight.main_grad, before + plain.parameters["weight"].grad) < 2**-11
     if counts:
         assert torch.equal(layer.weight.main_grad[::2], before[::2])
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="needs PyTorch 2.10")
+def test_grad_dtype_keeps_the_gradient_in_fp32(device):
+    layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16)
+    layer.weight.grad_dtype = torch.float32
+    plain = PlainLayer(layer)
+    x, d = spread(ROWS, FEATURES, device), spread(ROWS, OUTPUTS, device)
+    layer(x).backward(d)
+    plain(x.float(), BF16).backward(d.float())
+    assert error(layer.weight.grad, plain.parameters["weight"].grad) < 2**-11
 
 
 def test_linear_is_a_drop_in(device):
