@@ -15,10 +15,6 @@ octile_mlir_library(octile_back_end Ptx.cpp Ptxas.cpp Recovery.cpp
   LINK octile_nvvm MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVM
        MLIRNVVMToLLVMIRTranslation)
 
-if(NOT TARGET octile_lowering OR NOT TARGET octile_reference OR NOT TARGET octile_sim)
-  return()
-endif()
-
 # The version holds a digest of all that can change generated code, so that no cache goes stale.
 set(patterns dsl/*.cpp dsl/*.h dsl/*.td lowering/*.cpp lowering/*.h lowering/*.td codegen/*.cpp
              codegen/*.h runtime/Manifest*)

@@ -6,10 +6,12 @@
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/VersionTuple.h"
 
+#include <fcntl.h>
 #include <mutex>
 
 using namespace llvm;
@@ -32,18 +34,7 @@ public:
   }
 
   Error create(StringRef suffix, StringRef contents = "") {
-    int descriptor = -1;
-    std::error_code problem = sys::fs::createTemporaryFile("octile", suffix, descriptor, name);
-    if (!problem) {
-      raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
-      stream << contents;
-      stream.close();
-      problem = stream.error();
-      stream.clear_error();
-    }
-    // A relative name could pass for one of ptxas's options.
-    if (!problem)
-      problem = sys::fs::make_absolute(name);
+    std::error_code problem = write(suffix, contents);
     if (problem)
       return createStringError("cannot write a temporary file for ptxas: " + problem.message() +
                                "; set TMPDIR to a folder with room");
@@ -58,13 +49,34 @@ public:
   }
 
 private:
-  SmallString<128> name;
+  std::error_code write(StringRef suffix, StringRef contents) {
+    // The path is absolute, so that it cannot pass for an option. LLVM's own temporary files would
+    // not do: they take each % in the folder's name for a wildcard.
+    SmallString<128> folder;
+    sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
+    if (std::error_code problem = sys::fs::make_absolute(folder))
+      return problem;
+    std::string pattern = (folder + "/octile-XXXXXX" + suffix).str();
+    int descriptor = mkostemps(pattern.data(), static_cast<int>(suffix.size()), O_CLOEXEC);
+    if (descriptor < 0)
+      return errnoAsErrorCode();
+    name = pattern;
+
+    raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+    stream << contents;
+    stream.close();
+    std::error_code problem = stream.error();
+    stream.clear_error();
+    return problem;
+  }
+
+  std::string name;
 };
 
 /// Runs ptxas, the first of `arguments`, with no shell, and returns what it printed.
 Expected<std::string> run(ArrayRef<StringRef> arguments) {
   Scratch log;
-  if (Error error = log.create("log"))
+  if (Error error = log.create(".log"))
     return error;
   std::string problem;
   bool neverRan = false;
@@ -152,9 +164,9 @@ std::vector<FunctionReport> parseReport(StringRef log) {
 Expected<Assembly> assemble(StringRef ptxas, StringRef ptx) {
   Scratch input;
   Scratch output;
-  if (Error error = input.create("ptx", ptx))
+  if (Error error = input.create(".ptx", ptx))
     return error;
-  if (Error error = output.create("cubin"))
+  if (Error error = output.create(".cubin"))
     return error;
   Expected<std::string> log =
       run({ptxas, "--gpu-name=sm_90a", "--verbose", input.path(), "-o", output.path()});

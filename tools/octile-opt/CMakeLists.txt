@@ -1,6 +1,3 @@
-if(NOT TARGET octile_lowering)
-  return()
-endif()
 add_executable(octile-opt Main.cpp)
 target_link_libraries(octile-opt PRIVATE
   octile_back_end octile_lowering octile_manifest_builder MLIROptLib MLIRTransforms)
