@@ -17,6 +17,9 @@ namespace octile::lowering {
 
 namespace {
 
+/// A descriptor has no room for the CTA's rank, which a shared address carries above these bits.
+constexpr int64_t kDescriptorAddress = 0x3FFFF;
+
 int64_t paddedBytes(Type buffer) {
   return static_cast<int64_t>(
       llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
@@ -96,12 +99,16 @@ private:
 
   void resolveAddresses(ValueRange buffers, Int stage) {
     for (auto [buffer, start] : llvm::zip_equal(buffers, memory)) {
-      if (buffer.use_empty())
-        continue;
-      Value address = stage * paddedBytes(buffer.getType()) + start;
+      int64_t bytes = paddedBytes(buffer.getType());
       for (Operation *user : llvm::make_early_inc_range(buffer.getUsers())) {
-        cast<pipe::AddressOp>(user).replaceAllUsesWith(address);
-        user->erase();
+        auto op = cast<pipe::AddressOp>(user);
+        // Only the last addition lies between a stage's wait and its first product.
+        Value address = op.getDescriptor()
+                            ? stage * (bytes / hopper::kVectorBytes) +
+                                  (builder(start) & kDescriptorAddress) / hopper::kVectorBytes
+                            : stage * bytes + start;
+        op.replaceAllUsesWith(address);
+        op.erase();
       }
     }
   }

@@ -36,16 +36,16 @@ public:
 
     initialise();
     auto first = static_cast<int64_t>(roles.front().getWarps());
-    builder.when(
-        warp < first,
-        [&] {
-          setRegisters(schedule.consumerRegisters, true);
-          enter(roles.front());
-        },
-        [&] {
-          setRegisters(schedule.producerRegisters, false);
-          dispatch(ArrayRef(roles).drop_front(), first);
-        });
+    auto produce = [&] {
+      setRegisters(schedule.producerRegisters, false);
+      dispatch(ArrayRef(roles).drop_front(), first);
+    };
+    auto consume = [&] {
+      setRegisters(schedule.consumerRegisters, true);
+      enter(roles.front());
+    };
+    // With the consumers first, ptxas keeps the loader's state out of the uniform registers.
+    builder.when(warp >= first, produce, consume);
   }
 
 private:

@@ -65,16 +65,27 @@ private:
 
     Int start = builder.i32(0);
     Int width = counts[fast];
-    if (schedule.order != 0) {
+    Value line;
+    if (schedule.order == 0) {
+      line = number / width;
+    } else {
       int64_t panel =
           std::max<int64_t>(1, schedule.order / schedule.clusterAlong(schedule.orderAxis));
       start = number / (counts[slow] * panel) * panel;
       number = number - start * counts[slow];
       width = (width - start).min(panel);
+      // Only a narrow last panel pays for a division by what is not a constant.
+      auto divide = [&](Int divisor) {
+        return [&, divisor](OpBuilder &, Location) {
+          scf::YieldOp::create(builder, Value(number / divisor));
+        };
+      };
+      line =
+          scf::IfOp::create(builder, width.equals(panel), divide(builder.i32(panel)), divide(width))
+              .getResult(0);
     }
-    Int line = number / width;
     places[slow] = line;
-    places[fast] = start + (number - line * width);
+    places[fast] = start + (number - width * line);
     return places;
   }
 

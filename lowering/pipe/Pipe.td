@@ -109,9 +109,10 @@ def Pipe_ReleaseOp : Pipe_Op<"release"> {
 
 def Pipe_AddressOp : Pipe_Op<"address", [NoMemoryEffect]> {
   let summary = "the shared address of a stage's buffer";
-  let arguments = (ins Tile_Shared:$buffer);
+  let description = "With `descriptor`, it has the form of a matrix descriptor's low word.";
+  let arguments = (ins Tile_Shared:$buffer, UnitAttr:$descriptor);
   let results = (outs I32:$result);
-  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+  let assemblyFormat = "(`descriptor` $descriptor^)? $buffer attr-dict `:` type($buffer)";
 }
 
 def Pipe_BarriersOp : Pipe_Op<"barriers"> {

@@ -14,8 +14,6 @@ using tile::kRows;
 /// The high word of a matrix descriptor: a 128-byte swizzle, and 1024 bytes from one group of eight
 /// rows to the next.
 static constexpr int64_t kDescriptorLayout = 1 << 30 | hopper::kSwizzleAlignment / kVectorBytes;
-/// A descriptor has no room for the CTA's rank, which a shared address carries above these bits.
-static constexpr int64_t kDescriptorAddress = 0x3FFFF;
 
 /// Where a register lies from the thread's first.
 static Point pointOf(int64_t number) {
@@ -33,7 +31,7 @@ Registers inRows(const Registers &registers) {
 }
 
 Value Fragments::descriptor(Value operand, Int row, int64_t depth) {
-  Int start = (builder(pipe::AddressOp::create(builder, operand)) & kDescriptorAddress) >> 4;
+  Int start = builder(pipe::AddressOp::create(builder, operand, /*descriptor=*/true));
   return start + row * (kStep / kVectorBytes) + depth / kVectorBytes;
 }
 

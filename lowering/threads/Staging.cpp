@@ -133,7 +133,8 @@ LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
     Int own = builder(memory) + points.thread.warp * (type.getBuffers() * bufferBytes);
     for (int64_t piece = 0; piece < pieces; ++piece) {
       Int buffer = own + (uses + piece) % type.getBuffers() * bufferBytes;
-      inOneLane(builder, [&] { sm90::TmaWaitOp::create(builder, type.getBuffers() - 1); });
+      // The other lanes have nothing to wait for, but a branch round them would cost time.
+      sm90::TmaWaitOp::create(builder, type.getBuffers() - 1);
       sm90::SyncWarpOp::create(builder);
       fill(points, store.getValue(), buffer, piece * columns);
       sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
