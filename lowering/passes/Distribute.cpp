@@ -35,7 +35,7 @@ public:
     // Shared memory must outlive the stores that read it.
     builder.setInsertionPointToEnd(thread.role.getBody());
     if (!stagings.empty())
-      inOneLane(builder, [&] { sm90::TmaWaitOp::create(builder, 0); });
+      sm90::TmaWaitOp::create(builder, 0);
     for (Operation *op : replaced)
       op->dropAllDefinedValueUses();
     for (Operation *op : llvm::reverse(replaced))
@@ -89,8 +89,9 @@ private:
       OpBuilder::InsertionGuard guard(builder);
       convert(block);
     }
-    builder.getInsertionBlock()->getOperations().splice(
-        builder.getInsertionPoint(), block->getOperations(), block->begin(), std::prev(block->end()));
+    builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
+                                                        block->getOperations(), block->begin(),
+                                                        std::prev(block->end()));
     return flatten(block->getTerminator()->getOperands());
   }
 
@@ -115,7 +116,9 @@ private:
     bind(branch.getResults(), wide.getResults());
   }
 
-  void build(tile::ZeroOp op) { registers[op].assign(countRegisters(op.getType()), builder.f32(0)); }
+  void build(tile::ZeroOp op) {
+    registers[op].assign(countRegisters(op.getType()), builder.f32(0));
+  }
 
   void build(tile::IssueOp op) {
     Value pending = fragments.issue(op, registers.lookup(op.getAccumulator()));
@@ -129,7 +132,8 @@ private:
   void build(tile::ReadOp op) { bind(op.getResult(), fragments.read(op)); }
 
   void build(tile::PromoteOp op) {
-    auto factors = llvm::map_to_vector(op.getFactors(), [&](Value factor) { return flatten(factor); });
+    auto factors =
+        llvm::map_to_vector(op.getFactors(), [&](Value factor) { return flatten(factor); });
     bind(op.getResult(),
          fragments.promote(flatten(op.getAccumulator()), flatten(op.getPartial()), factors));
   }
@@ -143,19 +147,18 @@ private:
   }
 
   void build(tile::MapOp map) {
-    auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value sum) { return inRows(flatten(sum)); });
+    auto inputs =
+        llvm::map_to_vector(map.getInputs(), [&](Value sum) { return inRows(flatten(sum)); });
     Points points(thread, map, inputs);
     build(points, map.getBody());
   }
 
-  /// Builds the ops of a map that need the threads together, or have effects. They ask for the rest.
+  /// Builds the ops of a map that need the threads together, or have effects. They ask for the
+  /// rest.
   void build(Points &points, Block *body) {
     // Without a matmul, speed is a matter of having many loads in flight.
     if (points.map.getInputs().empty())
-      for (alg::LoadOp load : body->getOps<alg::LoadOp>())
-        if (points.grainOf(load.getResult()) == Point{1, 1} &&
-            findInCone<tile::ReduceOp>(load.getSubscripts()).empty())
-          points.startLoad(load);
+      points.startLoads(body);
 
     for (Operation &op : *body) {
       builder.setLoc(op.getLoc());
@@ -164,8 +167,9 @@ private:
       else if (auto sweep = dyn_cast<tile::SweepOp>(op))
         buildSweep(points, sweep, [&] { build(points, sweep.getBody()); });
       else if (auto store = dyn_cast<tile::StoreOp>(op); store && !refused)
-        refused = failed(store.getStaging() ? stagings.at(store.getStaging()).buildStore(points, store)
-                                            : buildDirectStore(points, store));
+        refused =
+            failed(store.getStaging() ? stagings.at(store.getStaging()).buildStore(points, store)
+                                      : buildDirectStore(points, store));
     }
   }
 

@@ -1,7 +1,7 @@
 // expand-math: rewrites the functions that Hopper has no instruction for into those that it has.
 //
-// Every expansion is free of branches, within a few ulp, and right for NaN, infinities and
-// subnormal numbers. The polynomials are minimax fits.
+// Every expansion is free of branches, and right for NaN and infinities. docs/language.md bounds
+// their errors. The polynomials are minimax fits.
 
 #include "lowering/passes/Passes.h"
 #include "lowering/sm90/Formats.h"
@@ -42,18 +42,8 @@ public:
     return select(tiny, mul(power, real(1 / kLift)), power);
   }
 
-  Value exp(Value x) {
-    // The square of exp(x / 2), which neither overflows nor underflows early.
-    Value half = mul(x, real(std::numbers::log2e / 2));
-    Value root = approximate(Function::Exp2, half);
-    // Rounding `half` lost this much of x, and exp(lost) is 1 + lost.
-    constexpr double kLog4 = 2 * std::numbers::ln2;
-    constexpr auto kLog4High = static_cast<float>(kLog4);
-    Value lost = fma(half, real(kLog4High - kLog4), fma(half, real(-kLog4High), x));
-    // For a huge or infinite x that is meaningless, and any positive factor will do.
-    Value factor = arith::MaxNumFOp::create(b, add(lost, real(1)), real(0.5));
-    return mul(mul(root, factor), root);
-  }
+  /// Rounding the product costs about as much as an error of one ulp in x would.
+  Value exp(Value x) { return approximate(Function::Exp2, mul(x, real(std::numbers::log2e))); }
 
   Value log2(Value x) {
     // Near 1 the hardware's error is absolute, so use log(x) = 2 atanh((x - 1) / (x + 1)) there.
@@ -86,38 +76,32 @@ public:
     return sm90::ApproximateOp::create(b, Function::Rsqrt, x, /*flush=*/false);
   }
 
-  Value tanh(Value x) {
-    Value square = mul(x, x);
-    Value cubic = polynomial(square, {-0.333323419, 0.133081734, -0.0519477911, 0.0151952002});
-    Value near = mul(x, fma(cubic, square, real(1)));
+  Value tanh(Value x, bool relative) {
     // 1 - 2 / (exp(2 |x|) + 1)
     Value size = math::AbsFOp::create(b, x);
     Value growth = approximate(Function::Exp2, mul(size, real(2 * std::numbers::log2e)));
-    Value far = fma(approximate(Function::Reciprocal, add(growth, real(1))), real(-2), real(1));
-    return joinOdd(x, size, 0.625, near, far);
+    Value share = approximate(Function::Reciprocal, add(growth, real(1)));
+    Value far = math::CopySignOp::create(b, fma(share, real(-2), real(1)), x);
+    if (!relative)
+      return far;
+    Value square = mul(x, x);
+    Value cubic = polynomial(square, {-0.333323419, 0.133081734, -0.0519477911, 0.0151952002});
+    return select(compare(Predicate::OLT, size, 0.625), mul(x, fma(cubic, square, real(1))), far);
   }
 
-  Value erf(Value x) {
-    Value near = mul(x, polynomial(mul(x, x), {1.12837911, -0.376119286, 0.112737335, -0.026360197,
-                                               0.00415877765}));
+  Value erf(Value x, bool relative) {
     // This fits log2(1 - erf |x|) up to 4, and keeps falling after that.
     Value size = math::AbsFOp::create(b, x);
-    Value tail = polynomial(size, {-0.00139728584, -1.62107956, -0.931457102, -0.136760965,
-                                   0.0243358966, -0.0020581244});
-    Value far = arith::SubFOp::create(b, real(1), approximate(Function::Exp2, tail));
-    return joinOdd(x, size, 0.75, near, far);
-  }
-
-  Value divide(Value dividend, Value divisor) {
-    APFloat known(0.0F);
-    if (matchPattern(divisor, m_ConstantFloat(&known)) && std::isnormal(1 / known.convertToFloat()))
-      return mul(dividend, real(1 / known.convertToFloat()));
-    // Scaling both sides keeps the divisor and its reciprocal normal.
-    Value size = math::AbsFOp::create(b, divisor);
-    Value scale = select(compare(Predicate::OLT, size, kSmallestNormal), real(kLift), real(1));
-    scale = select(compare(Predicate::OGT, size, 1 / kSmallestNormal), real(0.25), scale);
-    Value reciprocal = approximate(Function::Reciprocal, mul(divisor, scale));
-    return mul(mul(dividend, scale), reciprocal);
+    Value tail = mul(
+        size, polynomial(size, {-1.62790789, -0.918427771, -0.148422335, 0.0281139556,
+                                -6.05807778e-4, -1.59727864e-3, 4.79952792e-4, -4.96692151e-5}));
+    Value far = math::CopySignOp::create(
+        b, arith::SubFOp::create(b, real(1), approximate(Function::Exp2, tail)), x);
+    if (!relative)
+      return far;
+    Value near = mul(x, polynomial(mul(x, x), {1.12837911, -0.376119286, 0.112737335, -0.026360197,
+                                               0.00415877765}));
+    return select(compare(Predicate::OLT, size, 0.75), near, far);
   }
 
   Value round(Value x, alg::Format format) {
@@ -137,12 +121,6 @@ public:
   }
 
 private:
-  /// An odd function: `near` where |x| is under `limit`, and otherwise `far` with the sign of x.
-  Value joinOdd(Value x, Value size, double limit, Value near, Value far) {
-    Value isNear = compare(Predicate::ULT, size, limit);
-    return select(isNear, near, math::CopySignOp::create(b, far, x));
-  }
-
   /// Horner's rule. The constant term comes first.
   Value polynomial(Value x, ArrayRef<double> coefficients) {
     Value sum = real(coefficients.back());
@@ -184,6 +162,19 @@ Value expandWholeLog2(Operation *op) {
   return log ? Expander(op).wholeLog2(log.getOperand(), isa<math::CeilOp>(op)) : Value();
 }
 
+/// False if the result is only added to a constant of 1 or more, as in GELU. That would round away
+/// the accuracy near zero, which takes half the instructions.
+bool needsRelativeAccuracy(Operation *op) {
+  auto isLarge = [](Value value) {
+    APFloat constant(0.0F);
+    return matchPattern(value, m_ConstantFloat(&constant)) &&
+           std::abs(constant.convertToFloat()) >= 1;
+  };
+  return !llvm::all_of(op->getUsers(), [&](Operation *user) {
+    return isa<arith::AddFOp, arith::SubFOp>(user) && llvm::any_of(user->getOperands(), isLarge);
+  });
+}
+
 Value expandFunction(Operation *op) {
   Expander expander(op);
   return TypeSwitch<Operation *, Value>(op)
@@ -191,13 +182,13 @@ Value expandFunction(Operation *op) {
       .Case([&](math::Exp2Op exp) { return expander.exp2(exp.getOperand()); })
       .Case([&](math::Log2Op log) { return expander.log2(log.getOperand()); })
       .Case([&](math::RsqrtOp rsqrt) { return expander.rsqrt(rsqrt.getOperand()); })
-      .Case([&](math::TanhOp tanh) { return expander.tanh(tanh.getOperand()); })
-      .Case([&](math::ErfOp erf) { return expander.erf(erf.getOperand()); })
-      .Case([&](alg::RoundOp round) { return expander.round(round.getValue(), round.getFormat()); })
-      .Case([&](arith::DivFOp divide) {
-        bool loose = bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::afn);
-        return loose ? expander.divide(divide.getLhs(), divide.getRhs()) : Value();
+      .Case([&](math::TanhOp tanh) {
+        return expander.tanh(tanh.getOperand(), needsRelativeAccuracy(op));
       })
+      .Case([&](math::ErfOp erf) {
+        return expander.erf(erf.getOperand(), needsRelativeAccuracy(op));
+      })
+      .Case([&](alg::RoundOp round) { return expander.round(round.getValue(), round.getFormat()); })
       .Default(Value());
 }
 

@@ -106,8 +106,8 @@ def PipelineSteps : KernelPass<"pipeline-steps",
 def HoistReciprocals : KernelPass<"hoist-reciprocals",
     "Make division cheap where it runs at every point"> {
   let description = [{
-    A divisor that many points share is inverted once, and each quotient is corrected to the IEEE
-    result. One that changes at every point gets the two-ulp division.
+    A divisor that many points share is inverted once, to 43 bits, so that a quotient is almost
+    always the IEEE one. One that changes at every point gets the two-ulp division.
   }];
 }
 

@@ -151,18 +151,31 @@ bool sumAlike(Operation *lhs, Operation *rhs) {
           llvm::equal(first.getConditions(), second.getConditions()));
 }
 
+/// Whether one reduction walks whole rows while the other needs many rows at once. Together they
+/// would leave a few large tiles, which read their input several times over.
+bool cross(Operation *lhs, Operation *rhs) {
+  auto crosses = [](alg::ReduceOp along, alg::ReduceOp across) {
+    return along && across && !wholeIndices(along).empty() &&
+           !covers(indicesOf(along.getOver()), llvm::to_vector(across.getOver()));
+  };
+  auto first = dyn_cast<alg::ReduceOp>(lhs);
+  auto second = dyn_cast<alg::ReduceOp>(rhs);
+  return crosses(first, second) || crosses(second, first);
+}
+
 /// Whether a reduction can take place in the tiles of `store`, beside the `accepted` ones.
 bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accepted) {
   Indices tile = tileIndicesOf(reduction);
   Indices free = indicesOf(store->getOperands());
   auto reduce = dyn_cast<alg::ReduceOp>(reduction);
-  if (!covers(tile, free.getArrayRef()) && reduce && !covers(free, llvm::to_vector(reduce.getOver())))
+  if (!covers(tile, free.getArrayRef()) && reduce &&
+      !covers(free, llvm::to_vector(reduce.getOver())))
     return false;
   return llvm::all_of(accepted, [&](Operation *other) {
     auto contract = dyn_cast<alg::ContractOp>(isa<alg::ContractOp>(other) ? other : reduction);
     if (contract && reduce && !wholeIndices(reduce).empty())
       return false;
-    return sumAlike(reduction, other) &&
+    return sumAlike(reduction, other) && !cross(reduction, other) &&
            (contract ? !free.contains(contract.getOver()) : same(tile, tileIndicesOf(other)));
   });
 }
@@ -197,9 +210,13 @@ struct Group {
   int64_t depth = 0;
   Indices indices;
   Operation *contract = nullptr;
+  SmallVector<Operation *> reductions = {};
   SmallVector<alg::StoreOp> stores;
 
   bool accepts(const Group &other) const {
+    for (Operation *reduction : reductions)
+      if (llvm::any_of(other.reductions, [&](Operation *it) { return cross(reduction, it); }))
+        return false;
     if (depth != other.depth || !same(indices, other.indices) || !contract != !other.contract)
       return false;
     return !contract || sumAlike(contract, other.contract);
@@ -220,15 +237,21 @@ SmallVector<Group> groupStores(alg::KernelOp kernel) {
   SmallVector<Group> groups;
   for (alg::StoreOp store : kernel.getOps<alg::StoreOp>()) {
     Group own = {.depth = depthOf(store), .indices = indicesOf(store->getOperands()), .stores = {}};
-    for (Operation *reduction : reductionsBehind(store)) {
+    own.reductions = reductionsBehind(store);
+    for (Operation *reduction : own.reductions) {
       own.indices.set_union(tileIndicesOf(reduction));
       if (isa<alg::ContractOp>(reduction))
         own.contract = reduction;
     }
     auto *group = llvm::find_if(groups, [&](const Group &other) { return other.accepts(own); });
-    (group == groups.end() ? groups.emplace_back(own) : *group).stores.push_back(store);
+    if (group == groups.end())
+      group = &groups.emplace_back(own);
+    else
+      group->reductions.append(own.reductions);
+    group->stores.push_back(store);
   }
-  llvm::stable_sort(groups, [](const Group &lhs, const Group &rhs) { return lhs.depth < rhs.depth; });
+  llvm::stable_sort(groups,
+                    [](const Group &lhs, const Group &rhs) { return lhs.depth < rhs.depth; });
   return groups;
 }
 
@@ -238,9 +261,9 @@ void createLaunch(alg::KernelOp kernel, const Group &group) {
   // Declarations, and integers that depend on sizes alone, stay where the host sees them.
   auto keepOnHost = [&](Operation *op) -> Value {
     Value result = op->getResult(0);
-    bool onHost = isa<alg::TensorOp>(op) ||
-                  (result.getType().isInteger(32) && variation.of(result).empty() &&
-                   findInCone<alg::LoadOp>(result).empty());
+    bool onHost =
+        isa<alg::TensorOp>(op) || (result.getType().isInteger(32) && variation.of(result).empty() &&
+                                   findInCone<alg::LoadOp>(result).empty());
     return onHost ? result : Value();
   };
   builder.fill(alg::LaunchOp::create(builder).getRegion(), {}, [&](ValueRange) {

@@ -52,7 +52,8 @@ double stepCycles(const Problem &problem, const Schedule &schedule) {
                           (schedule.mapExtent(kRows) * schedule.chunk));
   double mma = std::max(hopper::kMmaRows * width * hopper::kStep / kMultipliesPerCycle,
                         (hopper::kMmaRows + width) * hopper::kStep / kSharedBytesPerCycle);
-  double promotions = schedule.promote == Schedule::kNever ? 0 : hopper::kStep / real(schedule.promote);
+  double promotions =
+      schedule.promote == Schedule::kNever ? 0 : hopper::kStep / real(schedule.promote);
 
   // Scales that change from column to column cost loads and multiplications of their own.
   double extra = 0;
@@ -97,18 +98,21 @@ Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const 
   double ctas = result.tiles * real(schedule.split);
   double usable = usableSms(options, schedule.clusterSize());
   result.waves = ctas / usable;
-  double rounds = problem.hasRaggedGroups() ? std::max(1.0, result.waves + 0.5) : std::ceil(result.waves);
+  double rounds =
+      problem.hasRaggedGroups() ? std::max(1.0, result.waves + 0.5) : std::ceil(result.waves);
   double active = std::min(ctas / rounds, usable);
   double sharing = std::min(rounds, real(schedule.occupancy));
 
-  double supply = softMax(fillBytes / kFillBytesPerCycle, l2Bytes * active / sms / kL2BytesPerCycle);
+  double supply =
+      softMax(fillBytes / kFillBytesPerCycle, l2Bytes * active / sms / kL2BytesPerCycle);
   double step = softMax(softMax(stepCycles(problem, schedule), supply),
                         kLoadLatency / (real(schedule.stages - 1) * sharing));
   double steps = std::ceil(std::ceil(depth / hopper::kStep) / real(schedule.split));
   double tileBytes = real(schedule.rows * schedule.columns) * (problem.bytesWritten + 2);
   double epilogue = 200 + tileBytes / (schedule.staged ? 100 : 30);
   if (schedule.split > 1)
-    epilogue += 600 + real(schedule.rows * schedule.columns * std::min<int64_t>(schedule.split, 4)) / 24;
+    epilogue +=
+        600 + real(schedule.rows * schedule.columns * std::min<int64_t>(schedule.split, 4)) / 24;
   double onChip = rounds * (steps * step + epilogue) / kCyclesPerMicrosecond;
 
   // A second CTA's room lets the next kernel start under this one.
@@ -141,6 +145,13 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
   penalty += 0.04 * std::abs(std::log2(perThread * std::max(2.0, problem.bytesRead) / 64)) +
              0.02 * std::abs(std::log2(real(schedule.warps) / 4)) +
              0.01 * std::abs(std::log2(real(schedule.columns) / 512));
+  // A CTA loads and then computes, so it takes several to keep the memory busy.
+  penalty += 0.6 / real(schedule.occupancy * schedule.occupancy);
+  if (real(schedule.columns) * problem.bytesRead < 128)
+    penalty += 0.2; // A row's piece is less than a cache line.
+  penalty += 3 * std::max(0.0, real(registersNeeded(problem, schedule)) /
+                                       real(registersAvailable(schedule)) -
+                                   1);
   double idle = std::max(1.0, 2 * real(options.smCount) / result.tiles);
   result.time = 2 + result.memoryBound * penalty * std::sqrt(idle * covered / points);
   return result;

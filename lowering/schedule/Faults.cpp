@@ -135,7 +135,8 @@ Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
 Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
   int64_t needed = registersNeeded(problem, schedule);
   int64_t available = registersAvailable(schedule);
-  if (needed > available)
+  // Without a matmul, some spills are better than no kernel. The cost model avoids them.
+  if (needed > available * (problem.isMatmul() ? 1 : 2))
     return fault(
         {&S::occupancy, &S::partials, &S::chunk, &S::consumers, &S::warps, &S::promote, &S::rows,
          &S::columns},
@@ -157,9 +158,9 @@ Verdict checkShared(const Problem &problem, const Schedule &schedule) {
 }
 
 using Check = Verdict (*)(const Problem &, const Schedule &);
-constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks,    checkPromotion,
-                                   checkCluster,  checkOverlap,   checkStreamK,   checkRegisters,
-                                   checkShared};
+constexpr Check kMatmulChecks[] = {checkMmaShape,  checkFragments, checkBlocks,
+                                   checkPromotion, checkCluster,   checkOverlap,
+                                   checkStreamK,   checkRegisters, checkShared};
 constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
 
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "lowering/Target.h"
 #include "lowering/analysis/Bounds.h"
+#include "lowering/analysis/Pressure.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/tile/Tile.h"
 
@@ -74,6 +75,8 @@ public:
     if (failed(noteReductions()))
       return failure();
     noteAccesses();
+    problem.registers =
+        registersPerPoint(problem.launch, [&](Value value) { return isFull(value); });
     if (problem.isMatmul() && failed(noteContracts()))
       return failure();
     return problem;

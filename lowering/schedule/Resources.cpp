@@ -22,9 +22,8 @@ int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigne
 }
 
 /// The entries of a scale along each axis, and their grains.
-static std::pair<ScaleGrains, ScaleGrains> scalesShape(const Problem &problem,
-                                                       const Schedule &schedule,
-                                                       ScaleGrains grains) {
+static std::pair<ScaleGrains, ScaleGrains>
+scalesShape(const Problem &problem, const Schedule &schedule, ScaleGrains grains) {
   ScaleGrains shape;
   grains[0] = std::gcd(grains[0], hopper::kStep);
   shape[0] = hopper::kStep / grains[0];
@@ -64,7 +63,8 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
     bytes += warps * schedule.chunk * 4; // Partial results of reductions across warps.
   if (schedule.split > 1) {
     int64_t owners = problem.axes[kRows].block > hopper::kWarpRows ? 1 : schedule.split;
-    int64_t warpBytes = std::ssize(problem.contracts) * schedule.rows * schedule.columns * 4 / warps;
+    int64_t warpBytes =
+        std::ssize(problem.contracts) * schedule.rows * schedule.columns * 4 / warps;
     bytes += llvm::divideCeilSigned(warps, owners) * (schedule.split - 1) * warpBytes +
              warps * hopper::kBarrierBytes;
   }
@@ -74,8 +74,8 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   int64_t points = schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
   if (!problem.isMatmul())
-    return kSpareRegisters + 12 +
-           static_cast<int64_t>(static_cast<double>(points) * (0.75 + problem.bytesRead / 4));
+    return kSpareRegisters + 4 +
+           static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
   int64_t accumulators = std::ssize(problem.contracts) * points;
   int64_t partials = schedule.partials * schedule.chunk / 2;
   if (schedule.promote == Schedule::kNever)
@@ -109,9 +109,11 @@ int64_t registersAvailable(const Schedule &schedule) {
 void deriveResources(const Problem &problem, Schedule &schedule) {
   if (!problem.isMatmul())
     return;
-  schedule.longAxis = problem.axes[kRows].typical > problem.axes[kColumns].typical ? kRows : kColumns;
+  schedule.longAxis =
+      problem.axes[kRows].typical > problem.axes[kColumns].typical ? kRows : kColumns;
   int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
-  schedule.stagingBytes = schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
+  schedule.stagingBytes =
+      schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
   // Moving registers takes time at the start, so it is done only where they may be missed.
   bool tight = 2 * registersNeeded(problem, schedule) > equalShare(schedule) + kSpareRegisters;
   bool moves = tight && registersAvailable(schedule) > equalShare(schedule);

@@ -17,7 +17,8 @@ public:
       : points(points), builder(points.builder), store(store),
         tensor(alg::declarationOf(store.getTensor())),
         vector(points.vectorOf(tensor, store.getSubscripts())),
-        access(builder, tensor, vector.width), least(tensor.getFormat() == alg::Format::E5M6 ? 2 : 1) {
+        access(builder, tensor, vector.width),
+        least(tensor.getFormat() == alg::Format::E5M6 ? 2 : 1) {
     if (store.getCondition())
       alike = std::gcd(vector.width, points.grainOf(store.getCondition())[vector.axis]);
   }
@@ -34,12 +35,47 @@ public:
     Point grain = points.grainOf(store->getOperands());
     Int leads = points.thread.leads(points.layout, grain);
     grain[vector.axis] *= vector.width;
-    for (Point point : points.all(grain))
-      buildVector(point, leads);
+    // No load can pass a store, so all values come first: their loads are then in flight together.
+    SmallVector<Piece> pieces;
+    Int allWhole = builder.i1(true);
+    for (Point first : points.all(grain))
+      allWhole = allWhole & pieces.emplace_back(prepare(first)).whole;
+
+    auto storeAll = [&] {
+      for (const Piece &piece : pieces)
+        storeWhole(piece);
+    };
+    auto storeEach = [&] {
+      for (const Piece &piece : pieces)
+        builder.when(piece.whole, [&] { storeWhole(piece); }, [&] { storeElements(piece); });
+    };
+    // Away from the edges, one branch then passes over all the code that is there for them.
+    builder.when(leads, [&] {
+      if (canBeCut() && pieces.size() > 1)
+        builder.when(allWhole, storeAll, storeEach);
+      else
+        storeEach();
+    });
     return success();
   }
 
 private:
+  /// One vector, ready to be stored.
+  struct Piece {
+    SmallVector<Value> subscripts;
+    SmallVector<Value> words;
+    /// Whether each run of `alike` elements meets the condition.
+    SmallVector<Value> conditions;
+    /// Whether all its elements are written.
+    Int whole;
+  };
+
+  /// Whether a vector may be written only in part.
+  bool canBeCut() {
+    return vector.width > 1 && (alike < vector.width ||
+                                knownMultiple(tensor.getShape()[tensor.getMajor()]) % alike != 0);
+  }
+
   SmallVector<Value> encode(Point first, ValueRange subscripts) {
     SmallVector<Value> values;
     for (int64_t element = 0; element < vector.width; ++element)
@@ -50,30 +86,35 @@ private:
     // A row of an odd length shares its last byte with the padding, which is given zeros.
     if (least == 2)
       for (int64_t element = 1; element < vector.width; element += 2)
-        values[element] = access.contains(subscripts, element).select(values[element], builder.f32(0));
+        values[element] =
+            access.contains(subscripts, element).select(values[element], builder.f32(0));
     return sm90::encode(builder, tensor.getFormat(), values);
   }
 
-  void buildVector(Point first, Int leads) {
+  Piece prepare(Point first) {
     SmallVector<Value> subscripts = points.getAll(store.getSubscripts(), first);
-    SmallVector<Value> words = encode(first, subscripts);
-    auto meetsCondition = [&](int64_t element) {
+    Piece piece = {subscripts, encode(first, subscripts), {}, access.contains(subscripts, 0)};
+    if (canBeCut())
+      piece.whole = piece.whole & access.contains(subscripts, vector.width - 1);
+    for (int64_t element = 0; element < vector.width; element += alike) {
       Value condition = store.getCondition();
-      return condition ? leads & points.get(condition, vector.step(first, element)) : leads;
-    };
-    Int whole = access.contains(subscripts, 0);
-    for (int64_t element = 0; element < vector.width; element += alike)
-      whole = whole & meetsCondition(element);
-    auto storeWhole = [&] { access.store(subscripts, words, 0, vector.width); };
-    if (vector.width == 1 || (alike == vector.width &&
-                              knownMultiple(tensor.getShape()[tensor.getMajor()]) % alike == 0))
-      return builder.when(whole, storeWhole);
+      piece.conditions.push_back(condition ? points.get(condition, vector.step(first, element))
+                                           : builder.i1(true));
+      piece.whole = piece.whole & piece.conditions.back();
+    }
+    return piece;
+  }
 
-    builder.when(whole & access.contains(subscripts, vector.width - 1), storeWhole, [&] {
-      for (int64_t element = 0; element < vector.width; element += least)
-        builder.when(access.contains(subscripts, element) & meetsCondition(element),
-                     [&] { access.store(subscripts, words, element, least); });
-    });
+  void storeWhole(const Piece &piece) {
+    access.store(piece.subscripts, piece.words, 0, vector.width);
+  }
+
+  void storeElements(const Piece &piece) {
+    if (!canBeCut())
+      return;
+    for (int64_t element = 0; element < vector.width; element += least)
+      builder.when(access.contains(piece.subscripts, element) & piece.conditions[element / alike],
+                   [&] { access.store(piece.subscripts, piece.words, element, least); });
   }
 
   Points &points;

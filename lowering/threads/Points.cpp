@@ -64,10 +64,13 @@ SmallVector<Point> Points::all(Point grain) const {
 
 Points::Key Points::keyOf(Value value, Point point) {
   Point grain = grainOf(value);
-  return {value.getAsOpaquePointer(), point[kRows] / grain[kRows], point[kColumns] / grain[kColumns]};
+  return {value.getAsOpaquePointer(), point[kRows] / grain[kRows],
+          point[kColumns] / grain[kColumns]};
 }
 
-void Points::set(Value value, Point point, Value result) { built.insert(keyOf(value, point), result); }
+void Points::set(Value value, Point point, Value result) {
+  built.insert(keyOf(value, point), result);
+}
 
 Value Points::get(Value value, Point point) {
   if (!map.getRegion().isAncestor(value.getParentRegion()))
@@ -115,7 +118,8 @@ Points::Vector Points::vectorOf(Value tensor, ValueRange subscripts) {
 Points::Vector Points::vectorOf(alg::LoadOp load) {
   // Only single elements are clamped exactly, which a loaded offset may rely on.
   if (load.getSubscripts().empty() ||
-      !findInCone<alg::LoadOp>(load.getSubscripts()[alg::declarationOf(load.getTensor()).getMajor()])
+      !findInCone<alg::LoadOp>(
+           load.getSubscripts()[alg::declarationOf(load.getTensor()).getMajor()])
            .empty())
     return {};
   return vectorOf(load.getTensor(), load.getSubscripts());
@@ -142,11 +146,23 @@ SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point firs
   return words;
 }
 
-void Points::startLoad(alg::LoadOp load) {
-  Vector vector = vectorOf(load);
-  for (Point point : all(grainOf(load.getResult())))
-    if (point[vector.axis] % vector.width == 0)
-      loadWords(load, vector, point);
+void Points::startLoads(Block *body) {
+  auto loads = body->getOps<alg::LoadOp>();
+  auto followsRows = [&](Value load) {
+    return variation.grain(load, map.getCoordinate(kRows)) != 0;
+  };
+  bool hasRows = llvm::any_of(loads, followsRows);
+  for (alg::LoadOp load : loads) {
+    // What all rows share is in the cache, so it is not worth a register at every point.
+    Point grain = grainOf(load.getResult());
+    if ((hasRows && !followsRows(load) && grain == Point{1, 1}) ||
+        !findInCone<tile::ReduceOp>(load.getSubscripts()).empty())
+      continue;
+    Vector vector = vectorOf(load);
+    for (Point point : all(grain))
+      if (point[vector.axis] % vector.width == 0)
+        loadWords(load, vector, point);
+  }
 }
 
 void Points::buildLoad(alg::LoadOp load, Point point) {

@@ -51,8 +51,8 @@ public:
   };
   Vector vectorOf(mlir::Value tensor, mlir::ValueRange subscripts);
 
-  /// Starts a load at every point, and leaves its words packed until they are asked for.
-  void startLoad(alg::LoadOp load);
+  /// Starts the loads of `body`, and leaves their words packed until they are asked for.
+  void startLoads(mlir::Block *body);
 
   Thread &thread;
   Builder &builder;

@@ -30,6 +30,21 @@ bool leavesWith(Value subscript, Value axisExtent, Value index) {
   return count && count.getLhs() == extent && getConstantIntValue(count.getRhs()) == size;
 }
 
+/// Whether `value` is, past the end of `index`, what it is at the last point. It is if only loads
+/// see the index, since they clamp it, and none of them is contiguous along it.
+bool repeatsPastEnd(Value value, Value index) {
+  return llvm::all_of(coneOf(value), [&](Operation *op) {
+    auto load = dyn_cast<alg::LoadOp>(op);
+    if (!load)
+      return !isa<alg::ContractOp>(op) && !llvm::is_contained(op->getOperands(), index);
+    alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+    for (auto [axis, subscript, extent] : llvm::enumerate(load.getSubscripts(), tensor.getShape()))
+      if (subscript == index && (axis == tensor.getMajor() || extent != extentOf(index)))
+        return false;
+    return true;
+  });
+}
+
 class MapBody {
 public:
   MapBody(Builder &builder, const Problem &problem, const Schedule &schedule, Variation &variation,
@@ -107,9 +122,13 @@ private:
     Int counts = builder.i1(true);
     for (Value condition : reduce.getConditions())
       counts = counts & get(condition, scope);
+    // A maximum is not changed by seeing the last point again.
+    bool takesRepeats =
+        reduce.getCombiner() == alg::Combiner::Max && reduce.getConditions().empty();
     for (unsigned axis : {kRows, kColumns})
       if (Value index = problem.axes[axis].index;
-          llvm::is_contained(reduce.getOver(), index) && overhangs(axis))
+          llvm::is_contained(reduce.getOver(), index) && overhangs(axis) &&
+          !(takesRepeats && repeatsPastEnd(reduce.getValue(), index)))
         counts = counts & (builder(scope.get(index)) < extentOf(index));
     return counts.select(value, builder.f32(tile::identityOf(reduce.getCombiner())));
   }
