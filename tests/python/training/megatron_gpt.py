@@ -123,12 +123,22 @@ def batches(sizes, device):
     return text[own + torch.arange(sizes["context"] + 1)].to(device, torch.int64)
 
 
-def train(model, sizes):
+def train(model, sizes, distributed_optimizer=False):
     """Gives the loss and the gradient's norm at each step."""
     device = next(model.parameters()).device
-    ddp_config = DistributedDataParallelConfig(grad_reduce_in_fp32=True)
+    ddp_config = DistributedDataParallelConfig(
+        grad_reduce_in_fp32=True,
+        use_distributed_optimizer=distributed_optimizer,
+        overlap_grad_reduce=distributed_optimizer,
+    )
     wrapped = DistributedDataParallel(model.config, ddp_config, model)
-    optimizer_config = OptimizerConfig(lr=1e-3, adam_beta2=0.95, bf16=True, clip_grad=1.0)
+    optimizer_config = OptimizerConfig(
+        lr=1e-3,
+        adam_beta2=0.95,
+        bf16=True,
+        clip_grad=1.0,
+        use_distributed_optimizer=distributed_optimizer,
+    )
     optimizer = get_megatron_optimizer(optimizer_config, [wrapped])
     if device.type == "cuda":
         tokens = sizes["batch"] * sizes["context"]

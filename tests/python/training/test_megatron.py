@@ -18,6 +18,7 @@ import megatron_gpt as gpt
 RANKS = 2
 LAYOUTS = {
     "data": {},
+    "distributed_optimizer": {},
     "expert": {"expert_parallel": 2, "moe_token_dispatcher_type": "alltoall"},
     "expert_tensor": {"expert_tensor_parallel_size": 2},
     "tensor": {"tensor_parallel": 2, "num_moe_experts": None, "moe_aux_loss_coeff": 0},
@@ -95,7 +96,11 @@ def run_rank(rank, folder):
     with gpt.cpu_as_gpu(), torch.compiler.set_stance("force_eager"):
         results = {
             name: [
-                gpt.train(gpt.build(gpt.CPU_SIZES, recipe, **layout), gpt.CPU_SIZES)
+                gpt.train(
+                    gpt.build(gpt.CPU_SIZES, recipe, **layout),
+                    gpt.CPU_SIZES,
+                    name == "distributed_optimizer",
+                )
                 for recipe in (BlockScaling(), None)
             ]
             for name, layout in LAYOUTS.items()
