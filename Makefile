@@ -1,10 +1,11 @@
 # A thin front for CMake. Each target first installs what the machine lacks.
 #
-#   make        build the command, as build/bin/octile, and its libraries
-#   make demo   compile examples/dense.oct, run it and check the result
-#   make test   run every test; those that need a GPU are skipped without one
-#   make lint   run the formatters' checks and the linters
-#   make format reformat the sources
+#   make         build the command, as build/bin/octile, and its libraries
+#   make demo    compile examples/dense.oct, run it and check the result
+#   make wheel   pack the build and the Python package into dist/
+#   make test    run every test; those that need a GPU are skipped without one
+#   make lint    run the formatters' checks and the linters
+#   make format  reformat the sources
 
 VENV ?= .venv
 JOBS ?= $(shell nproc)
@@ -15,7 +16,7 @@ export PYTHONPATH := $(CURDIR)/python
 CXX_SOURCES = $(shell find codegen dsl examples lowering runtime tests tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
 
-.PHONY: octile demo test lint format clean configure everything
+.PHONY: octile demo wheel test lint format clean configure everything
 .NOTPARALLEL:
 
 octile: configure
@@ -26,9 +27,13 @@ demo: octile
 	build/bin/octile explain examples/dense.oct --size M=4096,N=4096,K=7168
 	build/bin/octile run examples/dense.oct --size M=256,N=256,K=1024
 
+wheel: octile
+	test -x .toolchain/venv/bin/pip || python3 -m venv .toolchain/venv
+	OCTILE_PREBUILT=$(CURDIR)/build .toolchain/venv/bin/pip wheel --no-deps --wheel-dir dist .
+
 test: everything $(VENV)/installed
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(VENV)/bin/python -m pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses $(JOBS)
 
 # clang-tidy reads the generated and the precompiled headers.
 lint: configure $(VENV)/installed

@@ -2,10 +2,6 @@
 # `development` adds the headers and what find_package(octile) needs.
 include(CMakePackageConfigHelpers)
 
-if(NOT TARGET octile_compiler)
-  return()
-endif()
-
 set_target_properties(octile_compiler PROPERTIES EXPORT_NAME compiler)
 install(TARGETS octile_cli octile_compiler octile_runtime EXPORT octile
   RUNTIME COMPONENT binaries

@@ -35,7 +35,11 @@ enum class PointerAttribute : uint32_t { MemoryType = 2, DeviceOrdinal = 9 };
 enum class FunctionAttribute : uint32_t { MaxDynamicSharedBytes = 8, NonPortableCluster = 14 };
 enum class JitOption : uint32_t { ErrorLog = 5, ErrorLogBytes = 6 };
 enum class CaptureMode : uint32_t { Global = 0, Relaxed = 2 };
-enum class LaunchAttributeId : uint32_t { ClusterShape = 4, ProgrammaticSerialization = 6 };
+enum class LaunchAttributeId : uint32_t {
+  Ignore = 0,
+  ClusterShape = 4,
+  ProgrammaticSerialization = 6
+};
 enum class MapType : uint32_t { U8 = 0, I32 = 3, F16 = 6, F32 = 7, BF16 = 9 };
 enum class MapInterleave : uint32_t { None = 0 };
 enum class MapSwizzle : uint32_t { None = 0, Bytes32 = 1, Bytes64 = 2, Bytes128 = 3 };

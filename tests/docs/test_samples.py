@@ -27,10 +27,12 @@ from shutil import which
 
 import pytest
 
+import octile
 from octile import _native
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = _native.library_dir().parent
+PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 RUNNABLE = {"sh", "python", "oct", "c", "cpp"}
 SHOWN_ONLY = {"text", "json", "mlir", "llvm", "ptx", "cmake", "toml", "ebnf", "diff"}
@@ -39,27 +41,19 @@ MARKS = {"gpu", "cuda", "setup", "fails", "file"}
 
 @dataclass
 class Block:
-    page: str
     line: int
     language: str
     marks: dict[str, str]
     text: str
 
-    def __str__(self):
-        return f"{self.page}:{self.line}"
 
-
-def read_blocks():
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
-        source = page.read_text()
-        for fence in FENCE.finditer(source):
-            language, *words = fence[2].split() or ["text"]
-            marks = dict(word.partition("=")[::2] for word in words)
-            line = source.count("\n", 0, fence.start()) + 1
-            yield Block(page.name, line, language, marks, textwrap.dedent(fence[3]))
-
-
-BLOCKS = list(read_blocks())
+def read_blocks(path):
+    source = path.read_text()
+    for fence in FENCE.finditer(source):
+        language, *words = fence[2].split() or ["text"]
+        marks = dict(word.partition("=")[::2] for word in words)
+        line = source.count("\n", 0, fence.start()) + 1
+        yield Block(line, language, marks, textwrap.dedent(fence[3]))
 
 
 class Page:
@@ -94,32 +88,15 @@ class Page:
             subprocess.run(command, check=True)
 
 
-@pytest.fixture(scope="module")
-def pages(tmp_path_factory):
-    return {name: Page(tmp_path_factory.mktemp(name)) for name in {b.page for b in BLOCKS}}
-
-
-def test_every_block_is_of_a_known_kind():
-    assert BLOCKS
-    known = RUNNABLE | SHOWN_ONLY
-    assert [str(b) for b in BLOCKS if b.language not in known or b.marks.keys() - MARKS] == []
-
-
-@pytest.mark.parametrize(
-    "block",
-    [b for b in BLOCKS if (b.language in RUNNABLE or "file" in b.marks) and "setup" not in b.marks],
-    ids=str,
-)
-def test_sample(block, pages, monkeypatch, request):
+def check(page, block, request):
+    assert block.language in RUNNABLE | SHOWN_ONLY
+    assert block.marks.keys() <= MARKS
+    if "setup" in block.marks:
+        return
     if "gpu" in block.marks:
         request.getfixturevalue("cuda")
     if "cuda" in block.marks and not which("nvcc"):
         pytest.skip("needs the CUDA toolkit")
-    page = pages[block.page]
-    monkeypatch.chdir(page.folder)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
-    for folder in (Path(sys.executable).parent, BUILD / "bin"):
-        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
     if "fails" not in block.marks:
         page.run(block)
@@ -130,3 +107,24 @@ def test_sample(block, pages, monkeypatch, request):
         with pytest.raises(subprocess.CalledProcessError) as failure:
             page.run(block)
         assert failure.value.returncode in (1, 2)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_samples(path, tmp_path, monkeypatch, request, subtests):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"), prepend=os.pathsep)
+    for folder in (Path(sys.executable).parent, BUILD / "bin"):
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    page = Page(tmp_path)
+    # The settings that a sample changes end with its page.
+    with octile.configure():
+        for block in read_blocks(path):
+            with subtests.test(f"line {block.line}"):
+                check(page, block, request)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_files(path):
+    prose = re.sub(r"`[^`]*`", "", FENCE.sub("", path.read_text()))
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
+    assert [target for target in targets if not (path.parent / target).exists()] == []

@@ -8,10 +8,6 @@ add_library(octile_cli_support STATIC
 target_include_directories(octile_cli_support PUBLIC ${PROJECT_SOURCE_DIR}/codegen/include)
 target_link_libraries(octile_cli_support PUBLIC octile_formats octile_manifest octile_system)
 
-if(NOT TARGET octile_compiler)
-  return()
-endif()
-
 add_executable(octile_cli
   Bench.cpp
   Commands.cpp

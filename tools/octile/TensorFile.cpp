@@ -43,9 +43,9 @@ static dsl::TensorView elementsOf(const octile_tensor &view, int major) {
           major};
 }
 
-static dsl::TensorView storedElementsOf(const octile_tensor &view, const char *bytes) {
+static dsl::TensorView storedElementsOf(const octile_tensor &view, std::string_view bytes) {
   octile_tensor stored = rowMajor(view);
-  stored.data = const_cast<char *>(bytes);
+  stored.data = const_cast<char *>(&bytes.front());
   return elementsOf(stored, view.rank - 1);
 }
 
@@ -123,7 +123,7 @@ void InputFile::load(const Workload &workload) const {
         fail(OCTILE_BAD_FILE, "tensor '", tensor.name, "' has ", found->bytes.size(),
              " bytes; its shape needs ", bytes);
       if (found && bytes > 0)
-        copy(storedElementsOf(view, found->bytes.data()), elementsOf(view, tensor.major));
+        copy(storedElementsOf(view, found->bytes), elementsOf(view, tensor.major));
       else if (tensor.access == Access::Accumulate)
         std::memset(view.data, 0, storageBytes(view));
     }
@@ -140,7 +140,7 @@ void saveOutputs(const Workload &workload, const std::string &path) {
       continue;
     std::string &bytes = buffers.emplace_back(storageBytes(rowMajor(views[i])), '\0');
     if (!bytes.empty())
-      copy(elementsOf(views[i], tensor.major), storedElementsOf(views[i], bytes.data()));
+      copy(elementsOf(views[i], tensor.major), storedElementsOf(views[i], bytes));
     outputs[tensor.name] = {std::string(dtypeOf(tensor.format)), storedShape(views[i]), bytes};
   }
   writeFile(path, printSafetensors(outputs));

@@ -1,10 +1,6 @@
 add_library(octile_test_tensors STATIC Tensors.cpp)
 target_link_libraries(octile_test_tensors PUBLIC octile_formats octile_manifest)
 
-if(NOT TARGET octile_compiler)
-  return()
-endif()
-
 # Whole kernels, through the two C APIs alone: with the two libraries beside it or in ../../lib, the
 # program runs on a GPU host that has no LLVM.
 octile_unit_test(kernel_tests

@@ -112,7 +112,7 @@ TEST_F(LaunchTest, PassesTheShapeAndEachParameter) {
   EXPECT_EQ(d.type, cuda::MapType::BF16);
   EXPECT_EQ(d.swizzle, cuda::MapSwizzle::Bytes64);
   EXPECT_EQ(d.strides[0], 8192);
-  EXPECT_EQ(parameter<void *>(2), tensors[Scales].data);
+  EXPECT_EQ(parameter<cuda::Address>(2), cuda::addressOf(tensors[Scales].data));
   EXPECT_EQ(parameter<int64_t>(3), 8192 * 4);
   EXPECT_EQ(parameter<int32_t>(4), 8);
 }

@@ -121,7 +121,7 @@ OCTILE_DRIVER_FUNCTIONS(OCTILE_DECLARE)
 
 Result cuInit(unsigned) {
   if (const char *capability = std::getenv("OCTILE_MOCK_CAPABILITY"))
-    state().capabilities = {std::atoi(capability)};
+    state().capabilities = {std::stoi(capability)};
   return state().capabilities[0] == 0 ? kNoDevice : kSuccess;
 }
 

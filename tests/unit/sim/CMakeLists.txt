@@ -3,8 +3,6 @@ octile_mlir_library(octile_sim_snippet Snippet.cpp
 
 octile_unit_test(sim_tests ModelsTest.cpp ReportsTest.cpp RunsTest.cpp LINK octile_sim_snippet)
 
-if(TARGET octile_lowering)
-  octile_unit_test(mutation_tests MutationTest.cpp MLIR
-    LINK octile_frontend octile_lowering octile_manifest_builder octile_reference octile_sim
-         octile_test_tensors)
-endif()
+octile_unit_test(mutation_tests MutationTest.cpp MLIR
+  LINK octile_frontend octile_lowering octile_manifest_builder octile_reference octile_sim
+       octile_test_tensors)
