@@ -68,14 +68,23 @@ def quantisers(device):
     octile.quantize(x, octile.PER_TENSOR)
 
 
-KINDS = {run.__name__: run for run in (dense, grouped, quantisers)}
-
-
-def test_the_kinds_cover_the_library():
+def the_rest(device):
+    """Each kernel that the functions above leave out, as it is written."""
     with _program.recording() as requests:
-        for run in KINDS.values():
+        for run in (dense, grouped, quantisers):
             run("meta")
-    assert {request.kernel for request in requests} >= _spec.library().keys()
+    values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640}
+    for name in sorted(_spec.library().keys() - {request.kernel for request in requests}):
+        kernel = octile.compile(_spec.library()[name].source)
+        sizes = {size: values[size] for size in kernel.sizes}
+        if device != "meta":
+            octile.testing.check(kernel, sizes, device=device)
+            continue
+        tensors = octile.testing.empty_arguments(kernel, sizes, device=device)
+        kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
+
+
+KINDS = {run.__name__: run for run in (the_rest, dense, grouped, quantisers)}
 
 
 @pytest.mark.parametrize("tool", CLEAN)
