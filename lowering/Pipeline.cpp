@@ -33,6 +33,8 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   kernel.addPass(createPlaceScales());
   kernel.addPass(createSplitReduction());
   kernel.addPass(createInsertPromotion());
+  kernel.addPass(createSpreadRemainder());
+  kernel.addPass(createPreloadInputs());
   kernel.addPass(createAssignLayouts());
   kernel.addPass(createStageOutputs());
   kernel.addPass(createFormClusters());
@@ -42,6 +44,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
     return;
 
   kernel.addPass(createSplitRoles());
+  kernel.addPass(createSkipIdleRows());
   kernel.addPass(createPipelineSteps());
   kernel.addPass(createCSEPass());
   if (level == Level::Pipe)

@@ -3,6 +3,7 @@
 // This file walks the computing role in order, and widens the loops and branches that carry
 // fragments. lowering/threads builds what each op becomes.
 
+#include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/threads/Fragments.h"
@@ -36,6 +37,8 @@ public:
     builder.setInsertionPointToEnd(thread.role.getBody());
     if (!stagings.empty())
       sm90::TmaWaitOp::create(builder, 0);
+    for (auto [load, value] : uniformLoads)
+      load.replaceAllUsesWith(value);
     for (Operation *op : replaced)
       op->dropAllDefinedValueUses();
     for (Operation *op : llvm::reverse(replaced))
@@ -65,7 +68,7 @@ private:
       builder.moveTo(op);
       bool isReplaced = true;
       llvm::TypeSwitch<Operation *>(op)
-          .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::PromoteOp,
+          .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::MultiplyOp, tile::SliceOp, tile::ConsumerOp, alg::LoadOp, tile::PromoteOp,
                 tile::MaskOp, tile::CombineOp, tile::MapOp>([&](auto known) { build(known); })
           .Case<scf::ForOp, scf::IfOp>([&](auto control) {
             isReplaced = llvm::any_of(control.getResultTypes(), isFragment);
@@ -131,6 +134,22 @@ private:
 
   void build(tile::ReadOp op) { bind(op.getResult(), fragments.read(op)); }
 
+  void build(tile::MultiplyOp op) {
+    bind(op.getResult(), fragments.multiply(flatten(op.getLhs()), flatten(op.getRhs())));
+  }
+
+  void build(tile::SliceOp op) {
+    bind(op.getResult(), ValueRange(flatten(op.getSource())).drop_front(op.getFirst() / 2));
+  }
+
+  void build(tile::ConsumerOp op) { op.replaceAllUsesWith(Value(thread.warp / hopper::kGroupWarps)); }
+
+  /// Control flow that depends on an ordinary load would cost the loops their uniform registers.
+  void build(alg::LoadOp load) {
+    Value value = loadElement(builder, load.getTensor(), load.getSubscripts());
+    uniformLoads.emplace_back(load, load.getType().isInteger() ? makeUniform(builder, value) : value);
+  }
+
   void build(tile::PromoteOp op) {
     auto factors =
         llvm::map_to_vector(op.getFactors(), [&](Value factor) { return flatten(factor); });
@@ -179,6 +198,8 @@ private:
   DenseMap<Value, Staging> stagings;
   DenseMap<Value, Registers> registers;
   SmallVector<Operation *> replaced;
+  /// These are replaced last, since the maps ask what is known of a loaded value.
+  SmallVector<std::pair<Value, Value>> uniformLoads;
   bool refused = false;
 };
 

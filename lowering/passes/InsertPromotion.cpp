@@ -1,6 +1,6 @@
 // Splits each tile.mma into an unscaled partial sum on the tensor cores and its promotion to FP32.
 //
-// Scales are read while the tensor cores work. The order in which they are multiplied follows the
+// Scales are loaded ahead of the product and used after it, so that nothing waits for them. The order in which they are multiplied follows the
 // spec alone, so that every schedule rounds alike.
 
 #include "lowering/Target.h"
@@ -43,10 +43,14 @@ public:
   Value withinStep(int64_t interval) {
     Value accumulator = mma.getAccumulator();
     for (int64_t start = 0; start < kStep; start += interval) {
-      Value pending = issue(start, interval, {});
-      auto early = llvm::map_to_vector(factors, [&](const Factor &factor) {
-        return isWide(factor) ? Value() : read(factor, start);
-      });
+      int64_t x = Schedule::of(mma).x;
+      Value pending = (x & 2) ? issue(start, interval, {}) : Value();
+      DenseMap<Value, Value> early;
+      for (Value scale : mma.getScales())
+        if (!isWide(scale) || (x & 4))
+          early[scale] = read(scale, start);
+      if (!pending)
+        pending = issue(start, interval, {});
       accumulator = promote(accumulator, wait(pending), early, start);
     }
     return accumulator;
@@ -59,7 +63,7 @@ public:
     partial = wait(issue(0, kStep, partial));
     auto branch = scf::IfOp::create(builder, TypeRange{mma.getType(), mma.getType()}, due, true);
     builder.setInsertionPointToStart(branch.thenBlock());
-    Value promoted = promote(mma.getAccumulator(), partial, SmallVector<Value>(factors.size()), 0);
+    Value promoted = promote(mma.getAccumulator(), partial, DenseMap<Value, Value>(), 0);
     Value zero = tile::ZeroOp::create(builder, mma.getType());
     scf::YieldOp::create(builder, ValueRange{promoted, zero});
     builder.setInsertionPointToStart(branch.elseBlock());
@@ -81,20 +85,27 @@ private:
 
   Value wait(Value pending) { return tile::WaitOp::create(builder, mma.getType(), pending); }
 
-  bool isWide(const Factor &factor) {
-    return mma.getType().getColumns() > kMostEarlyColumns && llvm::any_of(factor, [](Value scale) {
-             return cast<tile::ScalesType>(scale.getType()).getGrains()[2] < hopper::kMmaColumnStep;
-           });
+  bool isWide(Value scale) {
+    return mma.getType().getColumns() > kMostEarlyColumns &&
+           cast<tile::ScalesType>(scale.getType()).getGrains()[2] < hopper::kMmaColumnStep;
   }
 
-  Value read(const Factor &factor, int64_t start) {
-    return tile::ReadOp::create(builder, mma.getType(), factor, offset(start));
+  Value read(Value scale, int64_t start) {
+    return tile::ReadOp::create(builder, mma.getType(), scale, offset(start));
   }
 
-  /// `values` has each factor that has been read already, and null for the others.
-  Value promote(Value accumulator, Value partial, SmallVector<Value> values, int64_t start) {
-    for (auto [factor, value] : llvm::zip_equal(factors, values))
-      value = value ? value : read(factor, start);
+  /// `early` has the scales that have been read already.
+  Value promote(Value accumulator, Value partial, const DenseMap<Value, Value> &early,
+                int64_t start) {
+    SmallVector<Value> values;
+    for (const Factor &factor : factors) {
+      Value product;
+      for (Value scale : factor) {
+        Value next = early.contains(scale) ? early.at(scale) : read(scale, start);
+        product = product ? tile::MultiplyOp::create(builder, product, next) : next;
+      }
+      values.push_back(product);
+    }
     return tile::PromoteOp::create(builder, accumulator, partial, values);
   }
 

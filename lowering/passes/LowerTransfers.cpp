@@ -25,49 +25,65 @@ namespace {
 /// The entries that a lane can hold in a producer's few registers.
 constexpr int64_t kMostHeld = 8;
 
-/// Calls `copy` with each box of this CTA's share of a fetch, and its offset in the buffer.
-void forEachBox(Builder &builder, tile::FetchOp fetch, function_ref<void(TmaBox, Int)> copy) {
+/// Copies a box to its offset in the buffer, here or in all the cluster's CTAs.
+using Copy = function_ref<void(const TmaBox &box, Int offset, bool multicast)>;
+
+/// Calls `copy` with each box of this CTA's share of a fetch.
+void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy) {
   alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
   SmallVector<int64_t> box(fetch.getBox());
   SmallVector<Value> subscripts = fetch.getSubscripts();
   for (auto [subscript, thickness, extent] : llvm::zip_equal(subscripts, box, tensor.getShape()))
     if (thickness == 1 && !findInCone<alg::LoadOp>(subscript).empty())
       subscript = builder(subscript).clampTo(extent);
-  if (isa<tile::ScalesType>(fetch.getType()))
-    return copy(TmaBox(builder, tensor, subscripts, box, 0), builder.i32(0));
+  auto operand = dyn_cast<tile::OperandType>(fetch.getType());
+  if (!operand)
+    return copy(TmaBox(builder, tensor, subscripts, box, 0), builder.i32(0), false);
 
-  size_t rows = 0;
-  while (rows == tensor.getMajor() || box[rows] == 1)
-    ++rows;
+  unsigned axis = fetch.getRowAxis();
+  int64_t rows = box[axis];
   int64_t sharers = fetch.getMulticast() ? Schedule::of(fetch).cluster : 1;
-  int64_t share = box[rows] / sharers;
-  for (box[rows] = std::min(share, hopper::kTmaMaxBox); share % box[rows] != 0;)
-    box[rows] -= hopper::kSwizzleRows;
+  int64_t share = rows / sharers;
+  for (box[axis] = std::min(share, hopper::kTmaMaxBox); share % box[axis] != 0;)
+    box[axis] -= hopper::kSwizzleRows;
   Int first = sharers > 1 ? builder(tile::RankOp::create(builder)) * share : builder.i32(0);
-  Int origin = builder(subscripts[rows]);
-  for (int64_t row = 0; row < share; row += box[rows]) {
-    subscripts[rows] = origin + (first + row);
-    copy(TmaBox(builder, tensor, subscripts, box, kStep), (first + row) * kStep);
+  Int origin = builder(subscripts[axis]);
+  for (int64_t row = 0; row < share; row += box[axis]) {
+    subscripts[axis] = origin + (first + row);
+    copy(TmaBox(builder, tensor, subscripts, box, kStep), (first + row) * kStep, sharers > 1);
+  }
+  if (fetch.getTail()) {
+    subscripts[axis] = fetch.getTail();
+    box[axis] = operand.getRows() - rows;
+    copy(TmaBox(builder, tensor, subscripts, box, kStep), builder.i32(rows * kStep), false);
   }
 }
 
 void lowerFetch(tile::FetchOp fetch) {
   Operation *user = *fetch->user_begin();
   Builder builder(fetch);
-  forEachBox(builder, fetch, [&](const TmaBox &box, Int offset) {
+  forEachBox(builder, fetch, [&](const TmaBox &box, Int offset, bool multicast) {
     auto put = dyn_cast<pipe::PutOp>(user);
     if (!put) {
       sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
       return;
     }
-    Value everyone =
-        fetch.getMulticast() ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
+    Value everyone = multicast ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
     sm90::TmaLoadOp::create(builder, box.map, box.coordinates,
                             offset + pipe::AddressOp::create(builder, put.getBuffer()).getResult(),
                             put.getParentOp().getBarrier(), everyone);
   });
   user->erase();
   fetch.erase();
+}
+
+void lowerPreload(tile::PreloadOp preload) {
+  Builder builder(preload);
+  builder.when(preload.getCondition(), [&] {
+    TmaBox box(builder, preload.getTensor(), preload.getSubscripts(), preload.getBox(), 0);
+    sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
+  });
+  preload.erase();
 }
 
 /// The gathers of one warp.
@@ -165,6 +181,7 @@ struct LowerTransfers : impl::LowerTransfersBase<LowerTransfers> {
   void runOnOperation() override {
     for (tile::FetchOp fetch : collect<tile::FetchOp>(getOperation()))
       lowerFetch(fetch);
+    getOperation().walk(lowerPreload);
     for (pipe::ProduceOp produce : collect<pipe::ProduceOp>(getOperation()))
       if (!produce.getOps<tile::GatherOp>().empty())
         Gathering(produce).run();

@@ -72,6 +72,12 @@ def InsertPromotion : KernelPass<"insert-promotion",
   }];
 }
 
+def SpreadRemainder : KernelPass<"spread-remainder",
+    "Share the columns that are left over at the end among all the tiles">;
+
+def PreloadInputs : KernelPass<"preload-inputs",
+    "Bring what an epilogue reads into the L2 cache while its sum is computed">;
+
 def AssignLayouts : KernelPass<"assign-layouts",
     "Decide which thread holds each point of each map">;
 
@@ -90,6 +96,9 @@ def LowerTileOrder : KernelPass<"lower-tile-order",
 
 def SplitRoles : KernelPass<"split-roles",
     "Move the transfers into producer warps, ahead of the consumers by a ring">;
+
+def SkipIdleRows : KernelPass<"skip-idle-rows",
+    "Let a consumer whose rows are not wanted hand each stage straight back">;
 
 def PipelineSteps : KernelPass<"pipeline-steps",
     "Unroll the consumers' loop, and put work between an issue and its wait"> {

@@ -87,7 +87,9 @@ void alternatePartials(Block *block) {
   for (size_t next = 1; next < issues.size(); ++next) {
     issues[next].setSlot(next % 2);
     Operation *first = waitOf(issues[next - 1]);
-    Operation *last = *first->user_begin();
+    Operation *last = first;
+    while (!isa<tile::PromoteOp>(last))
+      last = last->getNextNode();
     if (isa<pipe::ReleaseOp>(last->getNextNode()))
       last = last->getNextNode();
     block->getOperations().splice(waitOf(issues[next])->getIterator(), block->getOperations(),
@@ -99,6 +101,8 @@ void alternatePartials(Block *block) {
 struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
   void runOnOperation() override {
     for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(getOperation())) {
+      if (consume.getBuffers().front().use_empty())
+        continue;
       Schedule schedule = Schedule::of(consume);
       auto loop = cast<scf::ForOp>(consume->getParentOp());
       Block *tile = loop->getBlock();

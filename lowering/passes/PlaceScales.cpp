@@ -73,7 +73,7 @@ struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
       Builder builder(gather);
       inlineBlock(builder, gather.getBody(), gather.getOrigin());
       gather.replaceAllUsesWith(Value(tile::FetchOp::create(
-          builder, gather.getType(), load.getTensor(), load.getSubscripts(), box)));
+          builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value())));
       gather.erase();
       load.erase();
     });

@@ -66,6 +66,7 @@ public:
       else
         fetches.push_back(transfer);
     }
+    Transfers preloads(loop.getOps<tile::PreloadOp>());
     Transfers prefetched = choosePrefetches();
     int64_t spare = hopper::kGroupWarps;
     for (const Transfers &work : {gathers[0], gathers[1], prefetched})
@@ -76,6 +77,7 @@ public:
     SmallVector<Transfers> loaders(std::min(schedule.loaders, spare));
     for (auto [number, fetch] : llvm::enumerate(fetches))
       loaders[number % loaders.size()].push_back(fetch);
+    llvm::append_range(loaders.back(), preloads);
     for (const Transfers &work : loaders)
       addProducer("loader", work).setSolo(true);
     for (const Transfers &work : gathers)
@@ -84,6 +86,8 @@ public:
     if (!prefetched.empty())
       addPrefetcher(prefetched);
     consume();
+    for (Operation *preload : preloads)
+      preload->erase();
   }
 
 private:
@@ -139,10 +143,12 @@ private:
     return addRole(name, [&](IRMapping &mapping) {
       auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes);
       builder.fill(produce.getRegion(), types, [&](ValueRange) {
-        for (Operation *transfer : work)
-          pipe::PutOp::create(
-              builder, builder.clone(*transfer, mapping)->getResult(0),
-              produce.getBuffers()[llvm::find(transfers, transfer) - transfers.begin()]);
+        for (Operation *transfer : work) {
+          Operation *copy = builder.clone(*transfer, mapping);
+          if (auto *place = llvm::find(transfers, transfer); place != transfers.end())
+            pipe::PutOp::create(builder, copy->getResult(0),
+                                produce.getBuffers()[place - transfers.begin()]);
+        }
       });
     });
   }
@@ -197,7 +203,7 @@ private:
       }
     }
     // Scales that are read late are too many to wait for all at once, ahead of their promotion.
-    if (isa<tile::ReadOp>(last))
+    while (isa<tile::ReadOp, tile::MultiplyOp>(last))
       last = *last->user_begin();
     builder.setInsertionPointAfter(last);
     pipe::ReleaseOp::create(builder, stage.getStage());

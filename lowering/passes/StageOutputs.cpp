@@ -5,13 +5,10 @@
 // memory that the ring leaves.
 
 #include "lowering/Target.h"
-#include "lowering/analysis/Variation.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/schedule/Schedule.h"
-#include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "lowering/tiling/Boxes.h"
 
 using namespace mlir;
 
@@ -20,7 +17,6 @@ namespace octile::lowering {
 #include "lowering/passes/Passes.h.inc"
 
 using tile::kColumns;
-using tile::kRows;
 
 namespace {
 
@@ -28,27 +24,8 @@ int64_t elementBytes(Value tensor) {
   return alg::bitWidth(alg::declarationOf(tensor).getFormat()) / 8;
 }
 
-/// Whether a warp's points form boxes of the tensor that start on 16 bytes.
 bool canStage(tile::StoreOp store) {
-  auto map = cast<tile::MapOp>(store->getParentOp());
-  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
-  ValueRange subscripts = store.getSubscripts();
-  Variation variation;
-  std::optional<unsigned> rows = variation.findSubscript(subscripts, map.getCoordinate(kRows));
-  std::optional<unsigned> columns =
-      variation.findSubscript(subscripts, map.getCoordinate(kColumns));
-  // A loaded offset could be negative, which a TMA store does not clip.
-  if (!rows || columns != tensor.getMajor() || rows == columns ||
-      tensor.getFormat() == alg::Format::E5M6 || tensor.getRank() > hopper::kTmaMaxRank ||
-      !findInCone<alg::LoadOp>(subscripts).empty())
-    return false;
-
-  // Rows of an odd fixed length are stored directly, so that the caller need not pad them.
-  int64_t multiple = getConstantIntValue(tensor.getShape()[tensor.getMajor()]).value_or(0);
-  for (int64_t part : {knownMultiple(subscripts[tensor.getMajor()], map.getCoordinate(kColumns)),
-                       knownMultiple(map.getColumn()), map.getShape()[kColumns]})
-    multiple = std::gcd(multiple, part);
-  return multiple * elementBytes(tensor) % hopper::kVectorBytes == 0;
+  return formsBoxes(cast<tile::MapOp>(store->getParentOp()), store.getTensor(), store.getSubscripts());
 }
 
 /// The columns of a box. Wide rows suit TMA, and the swizzles keep them free of bank conflicts.
@@ -61,7 +38,7 @@ int64_t chooseBoxColumns(int64_t chunk, int64_t bytes, int64_t budget) {
 
 /// The buffers for `maps` stores of `chunk` columns each in `budget` bytes, or null if none fit.
 /// Their number divides a tile's pieces, so that every tile uses them in the same order.
-tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64_t budget) {
+tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64_t budget, bool x) {
   int64_t columns = chooseBoxColumns(chunk, elementBytes(tensor), budget);
   if (columns == 0)
     return {};
@@ -72,7 +49,7 @@ tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64
   for (int64_t boxes = 1; boxes <= perChunk; ++boxes)
     for (int64_t buffers = 1; boxes * buffers <= capacity; ++buffers)
       if (perChunk % boxes == 0 && maps * perChunk % (boxes * buffers) == 0)
-        best = std::max(best, {boxes * buffers, buffers > 1 || boxes == maps * perChunk, boxes});
+        best = std::max(best, {boxes * buffers, x || buffers > 1 || boxes == maps * perChunk, boxes});
   auto [held, overlaps, boxes] = best;
   return tile::StagingType::get(tensor.getContext(), alg::declarationOf(tensor).getFormat(),
                                 columns, boxes, held / boxes);
@@ -92,7 +69,11 @@ void foldAccumulation(tile::StoreOp store) {
 
 void stageOutputs(alg::LaunchOp launch, const Schedule &schedule) {
   llvm::MapVector<Value, SmallVector<tile::StoreOp>> storesByTensor;
-  launch.walk([&](tile::StoreOp store) { storesByTensor[store.getTensor()].push_back(store); });
+  launch.walk([&](tile::StoreOp store) {
+    // A spread remainder is too narrow to be worth a box.
+    if (cast<tile::MapOp>(store->getParentOp()).getShape()[kColumns] == schedule.chunk)
+      storesByTensor[store.getTensor()].push_back(store);
+  });
   storesByTensor.remove_if([](auto &entry) { return !llvm::all_of(entry.second, canStage); });
   int64_t pointBytes = 0;
   for (Value tensor : llvm::make_first_range(storesByTensor))
@@ -102,7 +83,7 @@ void stageOutputs(alg::LaunchOp launch, const Schedule &schedule) {
   for (auto &[tensor, stores] : storesByTensor) {
     tile::StagingType type =
         chooseStaging(tensor, schedule.chunk, std::ssize(stores),
-                      schedule.stagingBytes * elementBytes(tensor) / pointBytes);
+                      schedule.stagingBytes * elementBytes(tensor) / pointBytes, schedule.x & 8);
     if (!type)
       continue;
     Value staging = tile::StagingOp::create(builder, type, alg::declarationOf(tensor).getName());

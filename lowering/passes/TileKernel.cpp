@@ -3,6 +3,7 @@
 // This file builds the nest: the groups, the tiles, and what is the same for a whole tile.
 // lowering/tiling builds what a tile does, which is the sum's loop and the maps.
 
+#include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/schedule/Resources.h"
 #include "lowering/schedule/Search.h"
@@ -64,6 +65,8 @@ private:
       bool tiled = along.index && !along.swept;
       Range range = tiled ? scope.rangeOf(along.index, problem.conditions)
                           : Range{builder.i32(0), builder.i32(1)};
+      if (axis == kRows)
+        rowsEnd = range.upper;
       lower.push_back(range.lower.roundDown(startAlignment(problem, schedule, axis)));
       upper.push_back(along.cutStart && tiled ? (range.lower < range.upper).select(range.upper, 0)
                                               : range.upper);
@@ -81,16 +84,19 @@ private:
     });
   }
 
-  /// Whether `value` is the same at every point of a cluster's tiles, and needs no reduction.
-  bool isUniform(Value value) {
+  int64_t spanOf(unsigned axis) const { return schedule.extent(axis) * schedule.clusterAlong(axis); }
+
+  /// Whether `value` needs no reduction, and is the same on `rows` rows of a cluster's tiles.
+  bool isUniform(Value value, int64_t rows) {
     if (variation.grain(value, problem.sum.index) != 0 || llvm::any_of(coneOf(value), isReduction))
       return false;
     return llvm::all_of(ArrayRef{kRows, kColumns}, [&](unsigned axis) {
       const Axis &along = problem.axes[axis];
       int64_t grain = variation.grain(value, along.index);
-      int64_t span = schedule.extent(axis) * schedule.clusterAlong(axis);
+      int64_t span = axis == kRows ? rows : spanOf(axis);
       bool aligned = !along.cutStart || startAlignment(problem, schedule, axis) % span == 0;
-      return grain == 0 || (!along.swept && aligned && grain % span == 0);
+      bool scattered = along.swept || (axis == kColumns && schedule.spread != 0);
+      return grain == 0 || (!scattered && aligned && grain % span == 0);
     });
   }
 
@@ -99,17 +105,31 @@ private:
     Scope atOrigin = scope.with(problem.axes[kRows].index, origin[kRows])
                          .with(problem.axes[kColumns].index, origin[kColumns]);
     auto guards = llvm::filter_to_vector(problem.conditions,
-                                         [&](Value condition) { return isUniform(condition); });
+                                         [&](Value condition) { return isUniform(condition, spanOf(kRows)); });
     Int wanted = builder.i1(true);
     for (Value guard : guards)
       wanted = wanted & atOrigin.get(guard);
     builder.when(wanted, [&] {
       // Loads are the slow part. The arithmetic behind them is left to the points.
       for (Operation *op : program)
-        if (isa<alg::LoadOp>(op) && isUniform(op->getResult(0)))
+        if (isa<alg::LoadOp>(op) && isUniform(op->getResult(0), spanOf(kRows)))
           scope.bind(op->getResult(0), atOrigin.get(op->getResult(0)));
+      if (schedule.skip)
+        markWanted(scope, origin, guards);
       buildTile(scope, origin, guards);
     });
+  }
+
+  /// Tells each consumer whether its rows are wanted, and adds the conditions that decide it.
+  void markWanted(const Scope &scope, std::array<Value, 2> origin, SmallVectorImpl<Value> &guards) {
+    Int row = builder(tile::ConsumerOp::create(builder)) * hopper::kMmaRows + origin[kRows];
+    Scope atRow = scope.with(problem.axes[kRows].index, row)
+                      .with(problem.axes[kColumns].index, origin[kColumns]);
+    Int wanted = row < rowsEnd;
+    for (Value condition : problem.conditions)
+      if (!llvm::is_contained(guards, condition) && isUniform(condition, hopper::kMmaRows))
+        wanted = wanted & atRow.get(guards.emplace_back(condition));
+    tile::WantedOp::create(builder, wanted);
   }
 
   void buildTile(const Scope &scope, std::array<Value, 2> origin, ValueRange guards) {
@@ -131,6 +151,7 @@ private:
   /// The launch's ops before tiling.
   SmallVector<Operation *> program;
   Variation variation;
+  Value rowsEnd;
   bool refused = false;
 };
 

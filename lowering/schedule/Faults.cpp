@@ -124,6 +124,47 @@ Verdict checkStreamK(const Problem &problem, const Schedule &schedule) {
   return {};
 }
 
+Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
+  const Axis &columns = problem.axes[kColumns];
+  if (schedule.spread == 0)
+    return {};
+  if (!columns.fixed || columns.cutStart || columns.cutEnd || columns.block != 1 ||
+      columns.within != 0 || columns.conditioned)
+    return fault({&S::spread}, 0, "'spread' needs a fixed '{0}' with no blocks or conditions on it",
+                 columns.name);
+  int64_t tiles = *columns.fixed / schedule.columns;
+  int64_t left = *columns.fixed % schedule.columns;
+  if (schedule.spread % hopper::kMmaColumnStep != 0 || left == 0 || tiles * schedule.spread < left)
+    return fault({&S::spread, &S::columns}, 0,
+                 "{0} tiles cannot share the {1} columns that are left over by taking {2} each, "
+                 "which must be a multiple of {3}",
+                 tiles, left, schedule.spread, hopper::kMmaColumnStep);
+  if (schedule.chunk + schedule.spread > hopper::kMmaMaxColumns)
+    return fault({&S::chunk, &S::spread}, 0, "a chunk and the spread make {0} columns; the tensor cores take {1}",
+                 schedule.chunk + schedule.spread, hopper::kMmaMaxColumns);
+  if (llvm::any_of(problem.scales, [&](const auto &scale) {
+        auto [sum, down, across] = scale.second;
+        return across != 0 && (down == 1 || std::gcd(across, schedule.columns) % schedule.spread != 0);
+      }))
+    return fault({&S::spread}, 0, "the {0} columns that a tile takes must share their scales",
+                 schedule.spread);
+  if (schedule.promote == S::kNever || schedule.promote > hopper::kStep || schedule.split > 1 ||
+      schedule.clusterAlong(kColumns) > 1)
+    return fault({&S::spread}, 0,
+                 "'spread' needs a promotion in every step, no split, and no cluster along '{0}'",
+                 columns.name);
+  return {};
+}
+
+Verdict checkSkip(const Problem &problem, const Schedule &schedule) {
+  if (schedule.skip && (schedule.rows != schedule.mapExtent(kRows) || schedule.split > 1 ||
+                        problem.axes[kRows].block > hopper::kWarpRows || problem.needsMask()))
+    return fault({&S::skip}, 0,
+                 "a consumer can sit a tile out only if it has 64 rows of it, and shares no block, "
+                 "split or cut sum with the others");
+  return {};
+}
+
 Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
   if (!findLayout(problem, schedule))
     return fault({&S::rows, &S::columns, &S::warps}, 0,
@@ -158,9 +199,9 @@ Verdict checkShared(const Problem &problem, const Schedule &schedule) {
 }
 
 using Check = Verdict (*)(const Problem &, const Schedule &);
-constexpr Check kMatmulChecks[] = {checkMmaShape,  checkFragments, checkBlocks,
-                                   checkPromotion, checkCluster,   checkOverlap,
-                                   checkStreamK,   checkRegisters, checkShared};
+constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks,    checkPromotion,
+                                   checkCluster,  checkOverlap, checkSpread, checkSkip,   checkStreamK,   checkRegisters,
+                                   checkShared};
 constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
 
 } // namespace

@@ -181,6 +181,7 @@ private:
     }
     axis.name = nameOf(axis.index);
     axis.fixed = getConstantIntValue(extentOf(axis.index));
+    axis.conditioned = variation.ofAll(conditions).contains(axis.index);
     for (Value condition : conditions)
       if (std::optional<Bound> bound = matchBound(condition, axis.index, problem.groups, variation))
         (bound->upper ? axis.cutEnd : axis.cutStart) = true;

@@ -27,6 +27,8 @@ struct Axis {
   /// Conditions cut the start or the end, by amounts that only the device knows.
   bool cutStart = false;
   bool cutEnd = false;
+  /// A condition of all the stores depends on it.
+  bool conditioned = false;
 };
 
 /// A scale's grains along the sum, the rows and the columns.

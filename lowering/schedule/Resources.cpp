@@ -51,8 +51,10 @@ int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
     bytes += std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
   for (auto [scale, grains] : problem.scales) {
     int64_t entries = llvm::product_of(scalesShape(problem, schedule, grains).first);
-    bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment));
+    bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment)) *
+             (schedule.spread != 0 && grains[2] != 0 ? 2 : 1);
   }
+  bytes += std::ssize(problem.operands[kColumns]) * schedule.spread * hopper::kStep;
   return bytes;
 }
 
@@ -76,8 +78,9 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   if (!problem.isMatmul())
     return kSpareRegisters + 4 +
            static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
+  points += schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
   int64_t accumulators = std::ssize(problem.contracts) * points;
-  int64_t partials = schedule.partials * schedule.chunk / 2;
+  int64_t partials = schedule.partials * (schedule.chunk + schedule.spread) / 2;
   if (schedule.promote == Schedule::kNever)
     partials = 0;
   else if (schedule.promote > hopper::kStep)

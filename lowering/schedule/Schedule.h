@@ -45,6 +45,13 @@ struct Schedule {
   int64_t prefetch = 0;
   int64_t staged = 1;
   int64_t overlap = 0;
+  /// The columns that each tile takes of those that are left over at the end.
+  int64_t spread = 0;
+  /// Whether a consumer sits a tile out when none of its rows is wanted.
+  int64_t skip = 0;
+  /// Whether what the epilogue reads is brought into L2 during the sum.
+  int64_t preload = 0;
+  int64_t x = 0;
 
   // What follows from the above, or from the compiler's options.
 

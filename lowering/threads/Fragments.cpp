@@ -112,18 +112,21 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
 
 Registers Fragments::read(tile::ReadOp op) {
   ArrayRef<int64_t> offset = op.getOffset();
-  DenseMap<std::pair<Value, Value>, Value> products;
   Registers registers;
   for (int64_t number = 0; number < countRegisters(op.getType()); ++number) {
     auto [row, column] = pointOf(number);
-    Value product;
-    for (Value scales : op.getScales()) {
-      Value scale = readEntry(scales, {offset[0], offset[1] + row, offset[2] + column});
-      Value &known = products[{product, scale}];
-      if (!known)
-        known = product ? arith::MulFOp::create(builder, product, scale) : scale;
-      product = known;
-    }
+    registers.push_back(readEntry(op.getScales(), {offset[0], offset[1] + row, offset[2] + column}));
+  }
+  return registers;
+}
+
+Registers Fragments::multiply(const Registers &lhs, const Registers &rhs) {
+  DenseMap<std::pair<Value, Value>, Value> products;
+  Registers registers;
+  for (auto [first, second] : llvm::zip_equal(lhs, rhs)) {
+    Value &product = products[{first, second}];
+    if (!product)
+      product = arith::MulFOp::create(builder, first, second);
     registers.push_back(product);
   }
   return registers;

@@ -23,6 +23,7 @@ public:
   mlir::Value issue(tile::IssueOp op, const Registers &accumulator);
   Registers wait(tile::WaitOp op, mlir::Value pending);
   Registers read(tile::ReadOp op);
+  Registers multiply(const Registers &lhs, const Registers &rhs);
   Registers promote(const Registers &accumulator, const Registers &partial,
                     llvm::ArrayRef<Registers> factors);
   void mask(tile::MaskOp op);

@@ -2,9 +2,9 @@
 
 #include "lowering/Target.h"
 #include "lowering/sm90/Formats.h"
-#include "lowering/support/Expressions.h"
 #include "lowering/threads/Memory.h"
 #include "lowering/threads/Stores.h"
+#include "lowering/tiling/Boxes.h"
 
 using namespace mlir;
 
@@ -14,7 +14,6 @@ using hopper::kMmaColumnStep;
 using hopper::kVectorBytes;
 using hopper::kWarpRows;
 using tile::kColumns;
-using tile::kRows;
 
 /// A thread has two rows of a fragment, this far apart.
 static constexpr int64_t kRowGap = kWarpRows / 2;
@@ -47,7 +46,10 @@ Int Staging::addressIn(Int buffer, Int row, Int offset, int64_t column) const {
 
 void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const {
   Builder &builder = points.builder;
-  Int lane = points.thread.lane;
+  // Addresses that the back end hoisted out of the tiles would take registers from the sum's loop.
+  Value bits = arith::BitcastOp::create(builder, builder.getF32Type(), points.thread.lane);
+  bits = sm90::PinOp::create(builder, bits.getType(), bits).getResult(0);
+  Int lane = builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
   auto encodePair = [&](int64_t row, int64_t column) {
     Value left = points.get(value, {row, first + column});
     return sm90::encode(builder, type.getFormat(),
@@ -78,21 +80,14 @@ void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const
 /// The subscripts of the warp's first row at `column` of the map.
 static SmallVector<Value> cornerOf(Points &points, tile::StoreOp store, int64_t column) {
   Builder &builder = points.builder;
-  IRMapping corner;
-  corner.map(points.map.getCoordinate(kRows), points.thread.warp * kWarpRows + points.map.getRow());
-  corner.map(points.map.getCoordinate(kColumns), builder(points.map.getColumn()) + column);
-  return llvm::map_to_vector(store.getSubscripts(), [&](Value subscript) {
-    return instantiate(builder, subscript, points.map.getRegion(), corner);
-  });
+  Int row = points.thread.warp * kWarpRows + points.map.getRow();
+  return subscriptsAt(builder, points.map, store.getSubscripts(), row,
+                      builder(points.map.getColumn()) + column);
 }
 
 void Staging::send(Points &points, tile::StoreOp store, Int buffer, int64_t first) const {
   Builder &builder = points.builder;
-  auto extents = llvm::map_to_vector(store.getSubscripts(), [&](Value subscript) -> int64_t {
-    if (points.variation.grain(subscript, points.map.getCoordinate(kColumns)) != 0)
-      return type.getColumns();
-    return points.variation.grain(subscript, points.map.getCoordinate(kRows)) != 0 ? kWarpRows : 1;
-  });
+  SmallVector<int64_t> extents = boxOf(points.map, store.getSubscripts(), kWarpRows, type.getColumns());
   for (int64_t number = 0; number < type.getBoxes(); ++number) {
     TmaBox box(builder, store.getTensor(),
                cornerOf(points, store, first + number * type.getColumns()), extents, swizzle());

@@ -21,10 +21,11 @@ static Int buildThread(Builder &builder) {
 
 Int buildLane(Builder &builder) { return buildThread(builder) % hopper::kLanes; }
 
-Int buildWarp(Builder &builder) {
-  return builder(sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index,
-                                         buildThread(builder) / hopper::kLanes, builder.i32(0)));
+Int makeUniform(Builder &builder, Value value) {
+  return builder(sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, value, builder.i32(0)));
 }
+
+Int buildWarp(Builder &builder) { return makeUniform(builder, buildThread(builder) / hopper::kLanes); }
 
 void inOneLane(Builder &builder, function_ref<void()> body) {
   builder.when(sm90::ElectOp::create(builder), body);

@@ -12,7 +12,8 @@ namespace octile::lowering {
 using Point = std::array<int64_t, 2>;
 
 Int buildLane(Builder &builder);
-/// The warp's number, in a form that ptxas knows to be the same in all its lanes.
+/// A value that is the same in all lanes, in a form that tells ptxas so.
+Int makeUniform(Builder &builder, mlir::Value value);
 Int buildWarp(Builder &builder);
 
 /// Builds `body` for one lane of the warp, the same one each time.

@@ -62,10 +62,17 @@ LogicalResult FetchOp::verify() {
   if (getSubscripts().size() != tensor.getRank() || getBox().size() != tensor.getRank())
     return emitOpError("needs a subscript and a box extent for each axis");
   int64_t bytes = llvm::product_of(getBox()) * alg::bitWidth(tensor.getFormat()) / 8;
-  if (bytes != sharedBytes(getType()))
+  if (getTail() ? bytes >= sharedBytes(getType()) : bytes != sharedBytes(getType()))
     return emitOpError() << "copies " << bytes << " bytes into a buffer of "
                          << sharedBytes(getType());
   return success();
+}
+
+unsigned FetchOp::getRowAxis() {
+  unsigned axis = 0;
+  while (axis == alg::declarationOf(getTensor()).getMajor() || getBox()[axis] == 1)
+    ++axis;
+  return axis;
 }
 
 static Value yieldedBy(Block *body) {
@@ -110,6 +117,15 @@ LogicalResult WaitOp::verify() {
   auto issue = getPending().getDefiningOp<IssueOp>();
   if (!issue || issue->getBlock() != (*this)->getBlock())
     return emitOpError("must be in the block that issued its product");
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  FragmentType source = getSource().getType();
+  auto first = static_cast<int64_t>(getFirst());
+  if (first % hopper::kMmaColumnStep != 0 || getType().getRows() != source.getRows() ||
+      first + getType().getColumns() > source.getColumns())
+    return emitOpError("must take all the rows, and columns of its source from a multiple of 8");
   return success();
 }
 

@@ -55,29 +55,53 @@ def Tile_RankOp : Tile_Op<"rank", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_ConsumerOp : Tile_Op<"consumer", [NoMemoryEffect]> {
+  let summary = "this warpgroup's place among the consumers, each of which has 64 rows";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_WantedOp : Tile_Op<"wanted"> {
+  let summary = "says whether the rest of the block can store anything from this consumer's rows";
+  let arguments = (ins I1:$condition);
+  let assemblyFormat = "$condition attr-dict";
+}
+
 //===----------------------------------------------------------------------===//
 // From global to shared memory
 //===----------------------------------------------------------------------===//
 
-def Tile_FetchOp : Tile_Op<"fetch"> {
+def Tile_FetchOp : Tile_Op<"fetch", [AttrSizedOperandSegments]> {
   let summary = "a box of a tensor, copied by TMA";
   let description = [{
     The box starts at `subscripts` and spans `box` along each axis. It is zero outside the tensor,
     except that a subscript is clamped where the box is one element thick. With `multicast`, every
-    CTA of the cluster wants the same box, and each copies a share of it to all.
+    CTA of the cluster wants the same box, and each copies a share of it to all. An operand that is
+    longer than the box takes its last rows from another place, the row `tail`.
 
     ```mlir
     %a = tile.fetch %tensor[%row, %k] box [128, 128] : <e4m3, 2> -> !tile.operand<128, e4m3>
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts, DenseI64ArrayAttr:$box,
-                       UnitAttr:$multicast);
+                       Optional<I32>:$tail, UnitAttr:$multicast);
   let results = (outs Tile_Shared:$result);
   let assemblyFormat = [{
-    $tensor `[` $subscripts `]` `box` $box (`multicast` $multicast^)? attr-dict
+    $tensor `[` $subscripts `]` `box` $box (`tail` $tail^)? (`multicast` $multicast^)? attr-dict
     `:` type($tensor) `->` type($result)
   }];
+  let extraClassDeclaration = [{
+    /// The axis of the tensor along which an operand's rows lie.
+    unsigned getRowAxis();
+  }];
   let hasVerifier = 1;
+}
+
+def Tile_PreloadOp : Tile_Op<"preload"> {
+  let summary = "brings a box of a tensor into the L2 cache, if the condition holds";
+  let arguments = (ins I1:$condition, Alg_TensorType:$tensor, Variadic<I32>:$subscripts,
+                       DenseI64ArrayAttr:$box);
+  let assemblyFormat = "$tensor `[` $subscripts `]` `box` $box `if` $condition attr-dict `:` type($tensor)";
 }
 
 def Tile_GatherOp : Tile_Op<"gather", [SingleBlock]> {
@@ -159,10 +183,25 @@ def Tile_WaitOp : Tile_Op<"wait"> {
 }
 
 def Tile_ReadOp : Tile_Op<"read"> {
-  let summary = "the product of some scales at each point of a fragment";
-  let arguments = (ins Variadic<Tile_ScalesType>:$scales, Tile_Array<3>:$offset);
+  let summary = "a scale at each point of a fragment";
+  let arguments = (ins Tile_ScalesType:$scales, Tile_Array<3>:$offset);
   let results = (outs Tile_FragmentType:$result);
   let assemblyFormat = "$scales `at` $offset attr-dict `:` type($scales) `->` type($result)";
+}
+
+def Tile_MultiplyOp : Tile_Op<"multiply", [SameOperandsAndResultType]> {
+  let summary = "the product of two scales, taken once for all the points that share both";
+  let arguments = (ins Tile_FragmentType:$lhs, Tile_FragmentType:$rhs);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
+}
+
+def Tile_SliceOp : Tile_Op<"slice"> {
+  let summary = "some of a fragment's columns, from `first` on";
+  let arguments = (ins Tile_FragmentType:$source, I64Attr:$first);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$source `from` $first attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Tile_PromoteOp : Tile_Op<"promote", [SameOperandsAndResultType]> {

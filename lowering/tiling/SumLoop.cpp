@@ -67,7 +67,7 @@ private:
     auto type = builder.getType<tile::OperandType>(schedule.extent(axis),
                                                    load.getTensor().getType().getFormat());
     return tile::FetchOp::create(builder, load.getLoc(), type, load.getTensor(),
-                                 scope.getAll(subscripts), box);
+                                 scope.getAll(subscripts), box, /*tail=*/Value());
   }
 
   Value gather(Value scale, tile::ScalesType type, const Scope &scope, ValueRange origin) {
