@@ -54,6 +54,16 @@ void overlapEpilogue(scf::ForOp loop) {
   }
 }
 
+/// Takes the first step out of the loop, so that no time goes on clearing the sums ahead of it.
+void peelFirstStep(scf::ForOp loop) {
+  Builder builder(loop);
+  Int first = builder(loop.getLowerBound());
+  if (!matchPattern(Value(first < loop.getUpperBound()), m_One()))
+    return;
+  loop.getInitArgsMutable().assign(copyStep(builder, loop, first, loop.getInitArgs()));
+  loop.setLowerBound(first + kStep);
+}
+
 /// Runs `factor` steps at a time in a new loop, and leaves the rest to the old one.
 void unroll(scf::ForOp loop, int64_t factor) {
   Builder builder(loop);
@@ -108,6 +118,8 @@ struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
       Block *tile = loop->getBlock();
       if (schedule.overlap)
         overlapEpilogue(loop);
+      if (schedule.overlap && !(schedule.x & 1))
+        peelFirstStep(loop);
       unroll(loop, schedule.unroll);
       if (schedule.partials > 1)
         for (scf::ForOp steps : tile->getOps<scf::ForOp>())

@@ -47,9 +47,7 @@ Int Staging::addressIn(Int buffer, Int row, Int offset, int64_t column) const {
 void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const {
   Builder &builder = points.builder;
   // Addresses that the back end hoisted out of the tiles would take registers from the sum's loop.
-  Value bits = arith::BitcastOp::create(builder, builder.getF32Type(), points.thread.lane);
-  bits = sm90::PinOp::create(builder, bits.getType(), bits).getResult(0);
-  Int lane = builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
+  Int lane = makeOpaque(builder, points.thread.lane);
   auto encodePair = [&](int64_t row, int64_t column) {
     Value left = points.get(value, {row, first + column});
     return sm90::encode(builder, type.getFormat(),

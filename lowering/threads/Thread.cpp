@@ -25,6 +25,12 @@ Int makeUniform(Builder &builder, Value value) {
   return builder(sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, value, builder.i32(0)));
 }
 
+Int makeOpaque(Builder &builder, Value value) {
+  Value bits = arith::BitcastOp::create(builder, builder.getF32Type(), value);
+  bits = sm90::PinOp::create(builder, bits.getType(), bits).getResult(0);
+  return builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
+}
+
 Int buildWarp(Builder &builder) { return makeUniform(builder, buildThread(builder) / hopper::kLanes); }
 
 void inOneLane(Builder &builder, function_ref<void()> body) {

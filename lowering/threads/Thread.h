@@ -14,6 +14,8 @@ using Point = std::array<int64_t, 2>;
 Int buildLane(Builder &builder);
 /// A value that is the same in all lanes, in a form that tells ptxas so.
 Int makeUniform(Builder &builder, mlir::Value value);
+/// The same value, of which the back end knows nothing: it cannot hoist what is computed from it.
+Int makeOpaque(Builder &builder, mlir::Value value);
 Int buildWarp(Builder &builder);
 
 /// Builds `body` for one lane of the warp, the same one each time.
