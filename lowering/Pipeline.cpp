@@ -39,6 +39,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   kernel.addPass(createStageOutputs());
   kernel.addPass(createFormClusters());
   kernel.addPass(createLowerTileOrder());
+  kernel.addPass(createShareLastWave());
   kernel.addPass(createCSEPass());
   if (level == Level::Tile)
     return;

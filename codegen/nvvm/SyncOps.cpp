@@ -57,10 +57,41 @@ void barrierWait(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
   });
 }
 
+// LLVM's name for the scope that PTX calls .gpu.
+constexpr StringLiteral kDevice = "device";
+constexpr unsigned kFlagBytes = sizeof(kRaisedFlag);
+
+void storeFlag(NvvmBuilder &b, Value flag, int64_t value, LLVM::AtomicOrdering ordering) {
+  auto store = LLVM::StoreOp::create(b, LLVM::ConstantOp::create(b, b.getI64Type(), value), flag,
+                                     kFlagBytes);
+  store.setOrdering(ordering);
+  store.setSyncscope(kDevice);
+}
+
+void flagRaise(NvvmBuilder &b, FlagRaiseOp, FlagRaiseOp::Adaptor in) {
+  storeFlag(b, b.pointer(in.getAddress(), NVVM::NVVMMemorySpace::Global), kRaisedFlag,
+            LLVM::AtomicOrdering::release);
+}
+
+void flagTake(NvvmBuilder &b, FlagTakeOp, FlagTakeOp::Adaptor in) {
+  Value flag = b.pointer(in.getAddress(), NVVM::NVVMMemorySpace::Global);
+  Value raised = LLVM::ConstantOp::create(b, b.getI64Type(), kRaisedFlag);
+  b.repeatUntil([&]() -> Value {
+    auto load = LLVM::LoadOp::create(b, b.getI64Type(), flag, kFlagBytes);
+    load.setOrdering(LLVM::AtomicOrdering::acquire);
+    load.setSyncscope(kDevice);
+    return LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, load, raised);
+  });
+  // No lane may lower the flag before every lane has seen it.
+  NVVM::SyncWarpOp::create(b, b.allLanes());
+  storeFlag(b, flag, 0, LLVM::AtomicOrdering::monotonic);
+}
+
 } // namespace
 
 void addSyncRules(Rules &rules) {
   rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive, barrierWait);
+  rules.addAll(flagRaise, flagTake);
   auto aligned = UnitAttr::get(rules.getContext());
   rules.rename<ClusterArriveOp, NVVM::ClusterArriveRelaxedOp>(aligned);
   rules.rename<ClusterWaitOp, NVVM::ClusterWaitOp>(aligned);

@@ -70,6 +70,7 @@ private:
       llvm::TypeSwitch<Operation *>(op)
           .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::MultiplyOp, tile::SliceOp, tile::ConsumerOp, alg::LoadOp, tile::PromoteOp,
                 tile::MaskOp, tile::CombineOp, tile::MapOp>([&](auto known) { build(known); })
+          .Case<tile::DepositOp, tile::CollectOp>([&](auto known) { build(known); })
           .Case<scf::ForOp, scf::IfOp>([&](auto control) {
             isReplaced = llvm::any_of(control.getResultTypes(), isFragment);
             if (isReplaced)
@@ -163,6 +164,12 @@ private:
     ValueRange results = buildCombine(thread, op, flatten(op.getParts()));
     op.getOwned().replaceAllUsesWith(results.front());
     bind(op.getSums(), results.drop_front());
+  }
+
+  void build(tile::DepositOp op) { buildDeposit(thread, op, flatten(op.getParts())); }
+
+  void build(tile::CollectOp op) {
+    bind(op.getSums(), buildCollect(thread, op, flatten(op.getParts())));
   }
 
   void build(tile::MapOp map) {

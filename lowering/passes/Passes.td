@@ -90,6 +90,15 @@ def FormClusters : KernelPass<"form-clusters",
 def LowerTileOrder : KernelPass<"lower-tile-order",
     "Deal the tiles out to persistent workers, in an order that suits the L2 cache">;
 
+def ShareLastWave : KernelPass<"share-last-wave",
+    "Share the steps of the last wave's tiles among all workers, which is stream-K"> {
+  let description = [{
+    With `stream`, a turn of the loop over tiles may cover only a segment of a sum. The worker that
+    ends the sum collects the others' deposits, in the order of their numbers, and alone runs the
+    maps. The launch gets a workspace with a slot for each CTA, and no more work than it has slots.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // pipe
 //===----------------------------------------------------------------------===//

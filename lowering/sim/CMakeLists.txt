@@ -4,6 +4,7 @@ add_library(octile_sim_machine STATIC
   machine/Clock.cpp
   machine/Cluster.cpp
   machine/Execute.cpp
+  machine/Flags.cpp
   machine/GlobalMemory.cpp
   machine/Launcher.cpp
   machine/Mbarriers.cpp

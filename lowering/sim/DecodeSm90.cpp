@@ -23,6 +23,8 @@ static std::optional<Opcode> opcodeOf(Operation *op) {
       .Case(ClusterArriveOp::getOperationName(), Opcode::ClusterArrive)
       .Case(ClusterWaitOp::getOperationName(), Opcode::ClusterWait)
       .Case(BarrierWaitOp::getOperationName(), Opcode::BarrierWait)
+      .Case(FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
+      .Case(FlagTakeOp::getOperationName(), Opcode::FlagTake)
       .Case(GridWaitOp::getOperationName(), Opcode::GridWait)
       .Case(TmaCommitOp::getOperationName(), Opcode::TmaCommit)
       .Case(WgmmaFenceOp::getOperationName(), Opcode::WgmmaFence)

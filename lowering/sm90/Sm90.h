@@ -12,3 +12,11 @@
 #include "lowering/sm90/Sm90Types.h.inc"
 #define GET_OP_CLASSES
 #include "lowering/sm90/Sm90Ops.h.inc"
+
+namespace octile::sm90 {
+
+/// What a raised flag holds. Read as f32, the halves are signalling NaNs, which no arithmetic
+/// leaves in memory; read as any other format, they are 64 arbitrary bits.
+constexpr int64_t kRaisedFlag = 0x7FA5'C39E'FF8B'61D7;
+
+} // namespace octile::sm90

@@ -306,6 +306,23 @@ def Sm90_BarrierWaitOp : Sm90_Op<"barrier_wait"> {
   let assemblyFormat = "$barrier `parity` $parity attr-dict";
 }
 
+def Sm90_FlagRaiseOp : Sm90_Op<"flag_raise"> {
+  let summary = "st.release.gpu: raises the 8-byte flag at a global address";
+  let description = [{
+    A flag is raised while it holds `kRaisedFlag`, and lowered while it holds anything else. So the
+    memory needs no clearing, provided that each launch takes every flag that it raises.
+  }];
+  let arguments = (ins I64:$address);
+  let assemblyFormat = "$address attr-dict";
+}
+
+def Sm90_FlagTakeOp : Sm90_Op<"flag_take"> {
+  let summary = "ld.acquire.gpu, repeated by the whole warp until a flag is raised; then lowers it";
+  let description = "Only a CTA with a lower number is sure to have started, and may be waited for.";
+  let arguments = (ins I64:$address);
+  let assemblyFormat = "$address attr-dict";
+}
+
 def Sm90_GridWaitOp : Sm90_NullaryOp<"grid_wait",
     "griddepcontrol.wait: global memory may be touched only after this, in a dependent launch">;
 def Sm90_GridReleaseOp : Sm90_NullaryOp<"grid_release", "griddepcontrol.launch_dependents">;

@@ -41,4 +41,7 @@ private:
 /// Adds up `parts` over the cluster. Returns whether this warp owns the sums, and then those.
 mlir::ValueRange buildCombine(Thread &thread, tile::CombineOp op, const Registers &parts);
 
+void buildDeposit(Thread &thread, tile::DepositOp op, const Registers &parts);
+Registers buildCollect(Thread &thread, tile::CollectOp op, const Registers &parts);
+
 } // namespace octile::lowering

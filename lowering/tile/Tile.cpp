@@ -34,6 +34,14 @@ int64_t sharedBytes(Type buffer) {
   return cast<ScalesType>(buffer).getEntries() * 4;
 }
 
+int64_t depositWords(TypeRange fragments) {
+  int64_t rows = cast<FragmentType>(fragments.front()).getRows();
+  int64_t words = rows / hopper::kWarpRows * hopper::kLanes;
+  for (Type fragment : fragments)
+    words += rows * cast<FragmentType>(fragment).getColumns();
+  return words;
+}
+
 scf::ForOp findSumLoop(Operation *root) {
   scf::ForOp loop;
   root->walk([&](Operation *op) {
@@ -129,10 +137,28 @@ LogicalResult SliceOp::verify() {
   return success();
 }
 
-LogicalResult CombineOp::verify() {
-  if (getParts().empty() || !llvm::equal(getParts().getTypes(), getSums().getTypes()))
-    return emitOpError("needs one sum for each part, of the same type");
+static LogicalResult verifySums(Operation *op, ValueRange parts, ValueRange sums) {
+  if (parts.empty() || !llvm::equal(parts.getTypes(), sums.getTypes()))
+    return op->emitOpError("needs one sum for each part, of the same type");
   return success();
+}
+
+LogicalResult CombineOp::verify() { return verifySums(*this, getParts(), getSums()); }
+
+static LogicalResult verifySlots(Operation *op, ValueRange parts, alg::TensorType workspace) {
+  if (parts.empty() || workspace.getFormat() != alg::Format::F32 || workspace.getRank() != 2)
+    return op->emitOpError("needs a fragment, and a matrix of f32 with a row for each slot");
+  return success();
+}
+
+LogicalResult DepositOp::verify() {
+  return verifySlots(*this, getParts(), getWorkspace().getType());
+}
+
+LogicalResult CollectOp::verify() {
+  if (failed(verifySums(*this, getParts(), getSums())))
+    return failure();
+  return verifySlots(*this, getParts(), getWorkspace().getType());
 }
 
 LogicalResult MapOp::verify() {

@@ -28,6 +28,9 @@ inline float identityOf(alg::Combiner combiner) {
 /// The bytes of an operand's or a scale's buffer.
 int64_t sharedBytes(mlir::Type buffer);
 
+/// The words that a deposit of some fragments takes: their points, and a line for each warp's flag.
+int64_t depositWords(mlir::TypeRange fragments);
+
 /// Whether an op brings a step into shared memory.
 inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp>(op); }
 

@@ -223,6 +223,27 @@ def Tile_CombineOp : Tile_Op<"combine"> {
   let hasVerifier = 1;
 }
 
+def Tile_DepositOp : Tile_Op<"deposit"> {
+  let summary = "leaves fragments for another CTA, in a row of a workspace tensor";
+  let description = "A launch deposits in a slot at most once, and must then collect from it once.";
+  let arguments = (ins Variadic<Tile_FragmentType>:$parts, Alg_TensorType:$workspace, I32:$slot);
+  let assemblyFormat = [{
+    $parts `in` $workspace `[` $slot `]` attr-dict `:` type($parts) `in` type($workspace)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_CollectOp : Tile_Op<"collect"> {
+  let summary = "waits for a deposit by a CTA with a lower number, and adds it to `parts`";
+  let arguments = (ins Variadic<Tile_FragmentType>:$parts, Alg_TensorType:$workspace, I32:$slot);
+  let results = (outs Variadic<Tile_FragmentType>:$sums);
+  let assemblyFormat = [{
+    $parts `from` $workspace `[` $slot `]` attr-dict
+    `:` type($parts) `from` type($workspace) `->` type($sums)
+  }];
+  let hasVerifier = 1;
+}
+
 //===----------------------------------------------------------------------===//
 // Work on each point
 //===----------------------------------------------------------------------===//

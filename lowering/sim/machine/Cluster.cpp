@@ -120,6 +120,9 @@ std::string Cluster::describeWait(Context &context) {
     return concat("named barrier ", op.index, ", ", cta.namedBarriers.at(op.index).describeWait());
   case Opcode::ClusterWait:
     return clusterBarrier.describeWait(warp);
+  case Opcode::FlagTake:
+    return grid.global.describeFlag(warp, flagAddress(warp, 0)) +
+           ", which no cluster up to its own has raised";
   case Opcode::WgmmaWait:
     return concat("a group of wgmmas that ", wgmmaLaggard(context)->name(), " has not committed");
   default:

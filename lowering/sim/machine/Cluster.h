@@ -82,6 +82,8 @@ private:
   // Transfer.cpp: instructions that move data.
   void requireGridWait(const Warp &warp) const;
   void accessGlobal(Warp &warp);
+  uint64_t flagAddress(const Warp &warp, unsigned lane) const;
+  bool takeFlag(Warp &warp);
   static void loadShared(Context &context);
   static void storeShared(Context &context);
   static void storeMatrix(Context &context);

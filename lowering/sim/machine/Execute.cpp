@@ -228,6 +228,12 @@ bool Cluster::execute(Context &context) {
     break;
   case Opcode::BarrierWait:
     return waitOnBarrier(context);
+  case Opcode::FlagRaise:
+    for (unsigned lane : Bits{warp.active})
+      grid.global.raiseFlag(warp, lane, flagAddress(warp, lane));
+    break;
+  case Opcode::FlagTake:
+    return takeFlag(warp);
   case Opcode::GridWait:
     warp.clock.learn(warp.active, previousKernel);
     break;

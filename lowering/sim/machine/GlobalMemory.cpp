@@ -74,6 +74,19 @@ uint64_t GlobalMemory::addressOf(size_t tensor) const {
   return ((2 * tensor + 3) << (kRegionShift - 1)) + tensors[tensor].alignment;
 }
 
+void GlobalMemory::beginLaunch(const Program &program) {
+  firstCluster = cluster + 1;
+  bool hasFlags = std::ranges::count(program.instructions, Opcode::FlagRaise, &Instruction::opcode);
+  for (Tensor &tensor : tensors)
+    if (tensor.declaration.access == runtime::Access::Workspace)
+      tensor.writes.assign(hasFlags ? tensor.writers.size() : 0, {});
+}
+
+void GlobalMemory::beginCluster() {
+  ++cluster;
+  flags.beginCluster();
+}
+
 GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, size_t bytes,
                                          bool isStore) {
   std::string_view verb = isStore ? "writes " : "reads ";
@@ -111,6 +124,10 @@ void GlobalMemory::checkWriters(const Warp &warp, const Place &place, std::strin
   for (const uint32_t &writer : place.writers) {
     if (writer != kNobody && (writer < firstCluster || writer == cluster))
       continue;
+    const std::vector<Event> &writes = place.tensor.writes;
+    if (!writes.empty() &&
+        flags.orders(writer, writes[&writer - place.tensor.writers.data()], warp))
+      continue;
     int64_t offset = place.offset + ((&writer - place.writers.data()) << place.tensor.elementShift);
     warp.fail(writer == kNobody ? "never written" : "race",
               concat(verb, " byte ", offset, " of '", place.tensor.declaration.name, "', which ",
@@ -133,7 +150,25 @@ void GlobalMemory::store(const Warp &warp, uint64_t address, std::span<const std
   if (place.tensor.declaration.access == runtime::Access::Accumulate)
     checkWriters(warp, place, "adds into");
   std::ranges::fill(place.writers, cluster);
+  if (!place.tensor.writes.empty())
+    for (const uint32_t &writer : place.writers)
+      place.tensor.writes[&writer - place.tensor.writers.data()] = warp.clock.present(warp.active);
   std::ranges::copy(value, place.tensor.data + place.offset);
+}
+
+void GlobalMemory::raiseFlag(const Warp &warp, unsigned lane, uint64_t address) {
+  locate(warp, address, Flags::kBytes, /*isStore=*/true);
+  flags.raise(warp, lane, address, cluster);
+}
+
+bool GlobalMemory::takeFlag(Warp &warp, uint64_t address, Agents &agents) {
+  locate(warp, address, Flags::kBytes, /*isStore=*/true);
+  return flags.take(warp, address, agents);
+}
+
+std::string GlobalMemory::describeFlag(const Warp &warp, uint64_t address) {
+  Place place = locate(warp, address, Flags::kBytes, /*isStore=*/true);
+  return concat("the flag at byte ", place.offset, " of '", place.tensor.declaration.name, "'");
 }
 
 } // namespace octile::sim

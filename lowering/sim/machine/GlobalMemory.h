@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lowering/sim/machine/Warp.h"
+#include "lowering/sim/machine/Flags.h"
 #include "runtime/Plan.h"
 
 namespace octile::sim {
@@ -17,12 +17,18 @@ public:
   uint64_t addressOf(size_t tensor) const;
 
   /// Makes all that has been written visible to every cluster.
-  void beginLaunch() { firstCluster = cluster + 1; }
-  void beginCluster() { ++cluster; }
+  void beginLaunch(const Program &program);
+  void beginCluster();
+  void endLaunch() const { flags.checkLowered(); }
 
   /// A load may run past its row, up to the tensor's alignment. Those bytes read as all ones.
   void load(const Warp &warp, uint64_t address, std::span<std::byte> out);
   void store(const Warp &warp, uint64_t address, std::span<const std::byte> value);
+
+  void raiseFlag(const Warp &warp, unsigned lane, uint64_t address);
+  /// Returns false while the flag is lowered.
+  bool takeFlag(Warp &warp, uint64_t address, Agents &agents);
+  std::string describeFlag(const Warp &warp, uint64_t address);
 
 private:
   struct Axis {
@@ -49,12 +55,14 @@ private:
     int64_t row = 0;
     /// For each element of a writable tensor, the cluster that wrote it last.
     std::vector<uint32_t> writers;
+    /// And when, for a workspace tensor in a launch that has flags.
+    std::vector<Event> writes;
     unsigned elementShift;
   };
 
   /// The part of an access that lies within a row.
   struct Place {
-    const Tensor &tensor;
+    Tensor &tensor;
     int64_t offset;
     size_t bytes;
     std::span<uint32_t> writers;
@@ -68,6 +76,7 @@ private:
   static constexpr uint32_t kCaller = 1;
 
   std::vector<Tensor> tensors;
+  Flags flags;
   uint32_t cluster = kCaller;
   uint32_t firstCluster = kCaller;
 };

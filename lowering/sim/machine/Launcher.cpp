@@ -121,12 +121,13 @@ void Launcher::run(const runtime::Launch &launch, const Program &program) {
             random,  heartbeat};
   for (const runtime::Parameter &parameter : launch.parameters)
     grid.parameters.push_back(evaluate(parameter));
-  global->beginLaunch();
+  global->beginLaunch(program);
   for (; number < clusters; ++number) {
     multiplyAdds = 0;
     global->beginCluster();
     Cluster(grid, number).run();
   }
+  global->endLaunch();
   report(1);
   ++launchesDone;
 }

@@ -125,6 +125,8 @@ enum class Opcode : uint8_t {
   BarrierArrive,
   BarrierArriveRemote,
   BarrierWait,
+  FlagRaise,
+  FlagTake,
   GridWait,
   TmaLoad,
   TmaStore,

@@ -63,6 +63,27 @@ void Cluster::accessGlobal(Warp &warp) {
   }
 }
 
+uint64_t Cluster::flagAddress(const Warp &warp, unsigned lane) const {
+  requireGridWait(warp);
+  uint64_t address = warp.registers.wide[warp.instruction().operands[0]][lane];
+  if (address % Flags::kBytes != 0)
+    warp.fail("misaligned access", "names a flag at an address that the manifest does not promise "
+                                   "to be a multiple of 8");
+  return address;
+}
+
+bool Cluster::takeFlag(Warp &warp) {
+  warp.requireAllLanes("a wait for a flag");
+  uint64_t address = flagAddress(warp, 0);
+  for (unsigned lane : Bits{warp.active})
+    if (flagAddress(warp, lane) != address)
+      warp.fail("divergence", "waits for different flags in different lanes");
+  if (!grid.global.takeFlag(warp, address, agents))
+    return false;
+  warp.clock.converge();
+  return true;
+}
+
 void Cluster::loadShared(Context &context) {
   Warp &warp = context.warp;
   SharedMemory &shared = context.cta.shared;
