@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -131,6 +132,28 @@ LogicalResult floorByShifting(arith::FloorDivSIOp op, PatternRewriter &rewriter)
   return success();
 }
 
+/// Joins two 16-bit halves as a vector. ptxas then merges two FP8 conversions without a permute.
+struct JoinHalves : OpConversionPattern<arith::OrIOp> {
+  using OpConversionPattern::OpConversionPattern;
+
+  LogicalResult matchAndRewrite(arith::OrIOp op, OpAdaptor in,
+                                ConversionPatternRewriter &rewriter) const override {
+    auto halfOf = [](Value word) {
+      auto widened = word.getDefiningOp<LLVM::ZExtOp>();
+      return widened && widened.getArg().getType().isInteger(16) ? widened.getArg() : Value();
+    };
+    auto shift = in.getRhs().getDefiningOp<LLVM::ShlOp>();
+    if (!shift || getConstantIntValue(shift.getRhs()) != 16 || !op.getType().isInteger(32))
+      return failure();
+    std::array halves = {halfOf(in.getLhs()), halfOf(shift.getLhs())};
+    if (llvm::is_contained(halves, Value()))
+      return failure();
+    Value pair = NvvmBuilder(op.getLoc(), rewriter).join(halves);
+    rewriter.replaceOpWithNewOp<LLVM::BitcastOp>(op, op.getType(), pair);
+    return success();
+  }
+};
+
 void declareSharedMemory(ModuleOp module) {
   auto b = OpBuilder::atBlockBegin(module.getBody());
   LLVM::GlobalOp::create(b, module.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
@@ -153,6 +176,7 @@ LogicalResult convert(ModuleOp module, const Slots &slots) {
   addMemoryRules(rules);
   addSyncRules(rules);
   addWgmmaRules(rules, slots);
+  patterns.add<JoinHalves>(types, context, /*benefit=*/2);
   patterns.add(floorByShifting, /*benefit=*/2);
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
   arith::populateArithToLLVMConversionPatterns(types, patterns);

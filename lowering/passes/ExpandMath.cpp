@@ -216,8 +216,16 @@ void rewriteAll(Operation *root, Value (*rewrite)(Operation *)) {
   });
 }
 
+/// A store rounds by itself, so it can take a value from before a rounding to the same format.
+void skipRounding(tile::StoreOp store) {
+  auto round = store.getValue().getDefiningOp<alg::RoundOp>();
+  if (round && !store.getAdd() && round.getFormat() == store.getTensor().getType().getFormat())
+    store.getValueMutable().set(round.getValue());
+}
+
 struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
   void runOnOperation() override {
+    getOperation().walk(skipRounding);
     rewriteAll(getOperation(), expandWholeLog2);
     rewriteAll(getOperation(), expandFunction);
     rewriteAll(getOperation(), fuseMultiplyAdd);

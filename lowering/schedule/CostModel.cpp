@@ -147,11 +147,13 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
              0.01 * std::abs(std::log2(real(schedule.columns) / 512));
   // A CTA loads and then computes, so it takes several to keep the memory busy.
   penalty += 0.6 / real(schedule.occupancy * schedule.occupancy);
+  // Pieces of rows, or of a transposed tensor's columns, that are shorter than a cache line.
   if (real(schedule.columns) * problem.bytesRead < 128)
-    penalty += 0.2; // A row's piece is less than a cache line.
-  penalty += 3 * std::max(0.0, real(registersNeeded(problem, schedule)) /
-                                       real(registersAvailable(schedule)) -
-                                   1);
+    penalty += 0.2;
+  if (problem.axes[kRows].vector > 1)
+    penalty += 0.08 * std::max(0.0, std::log2(128 / real(schedule.rows)));
+  if (registersNeeded(problem, schedule) > registersAvailable(schedule))
+    penalty *= 4 * real(registersNeeded(problem, schedule)) / real(registersAvailable(schedule));
   double idle = std::max(1.0, 2 * real(options.smCount) / result.tiles);
   result.time = 2 + result.memoryBound * penalty * std::sqrt(idle * covered / points);
   return result;

@@ -42,6 +42,9 @@ tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, 
         continue;
       auto layout = tile::LayoutAttr::get(context, rows, columns);
       auto cost = static_cast<int64_t>(rank);
+      // A transposed access needs four lanes down the rows to fill a sector of 32 bytes.
+      if (vectors[kRows] > 1 && hopper::kLanes / lanes < 4)
+        cost += 10;
       for (unsigned axis : {kRows, kColumns}) {
         if (blocks[axis] == 0)
           continue;

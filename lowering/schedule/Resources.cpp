@@ -76,7 +76,7 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   int64_t points = schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
   if (!problem.isMatmul())
-    return kSpareRegisters + 4 +
+    return kSpareRegisters + 8 +
            static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
   points += schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
   int64_t accumulators = std::ssize(problem.contracts) * points;
