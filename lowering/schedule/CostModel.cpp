@@ -10,25 +10,6 @@ namespace octile::lowering {
 using tile::kColumns;
 using tile::kRows;
 
-namespace {
-
-// Rates of one SM of an H100, in its cycles.
-constexpr double kCyclesPerMicrosecond = 1500;
-constexpr double kMultipliesPerCycle = 4096;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kFillBytesPerCycle = 52;
-constexpr double kL2BytesPerCycle = 38;
-constexpr double kMmaLatency = 110;
-constexpr double kLoadLatency = 1100;
-
-double real(int64_t value) { return static_cast<double>(value); }
-
-/// The maximum of two times that overlap imperfectly.
-double softMax(double first, double second, double sharpness = 6) {
-  return std::pow(std::pow(first, sharpness) + std::pow(second, sharpness), 1 / sharpness);
-}
-
-/// The tiles along an axis. Ranges that the device decides are taken to vary by 30%.
 double tilesAlong(const Axis &axis, int64_t extent) {
   if (!axis.cutEnd)
     return std::ceil(real(axis.typical) / real(extent));
@@ -39,87 +20,7 @@ double tilesAlong(const Axis &axis, int64_t extent) {
   return total / kSpread.size();
 }
 
-/// Clusters must fit inside a GPC, and those have 16 or 18 SMs.
-double usableSms(const Options &options, int64_t cluster) {
-  constexpr std::array kShare = {1.0, 1.0, 0.887, 0.91, 0.84, 0.78, 0.80, 0.91};
-  return real(options.smCount) * kShare[cluster - 1];
-}
-
-/// The cycles that one SM spends on one step of a tile, if memory keeps up.
-double stepCycles(const Problem &problem, const Schedule &schedule) {
-  double width = real(schedule.chunk);
-  double fragments = real(std::ssize(problem.contracts) * schedule.rows * schedule.columns /
-                          (schedule.mapExtent(kRows) * schedule.chunk));
-  double mma = std::max(hopper::kMmaRows * width * hopper::kStep / kMultipliesPerCycle,
-                        (hopper::kMmaRows + width) * hopper::kStep / kSharedBytesPerCycle);
-  double promotions =
-      schedule.promote == Schedule::kNever ? 0 : hopper::kStep / real(schedule.promote);
-
-  // Scales that change from column to column cost loads and multiplications of their own.
-  double extra = 0;
-  bool byRow = llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[1] == 1; });
-  for (auto [scale, grains] : problem.scales) {
-    int64_t grain = std::gcd(grains[2], schedule.columns);
-    extra += grain < hopper::kMmaColumnStep ? width * (byRow ? 1 : 0.4) : 2.5 * width / real(grain);
-  }
-  extra /= real(std::ssize(problem.contracts));
-  double promotion = promotions * (width / 2 + extra);
-  double latency = kMmaLatency * std::max(1.0, promotions);
-  double chain = schedule.partials > 1 ? std::max(mma, promotion + latency / 2) + latency / 4
-                                       : mma + latency + promotion;
-  double busy = real(schedule.consumers) * (mma + promotions * extra * 0.8 + 4);
-  return fragments * softMax(busy, chain, 10);
-}
-
-Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options) {
-  Estimate result;
-  double groups = real(problem.typicalGroups);
-  double depth = real(problem.sum.typical);
-  double points = groups * real(problem.axes[kRows].typical * problem.axes[kColumns].typical);
-  double bytes = points * (problem.bytesRead + problem.bytesWritten);
-  double fillBytes = 0;
-  double l2Bytes = 0;
-  result.tiles = groups;
-  for (unsigned axis : {kRows, kColumns}) {
-    const Axis &along = problem.axes[axis];
-    int64_t cluster = schedule.clusterAlong(axis);
-    result.tiles *= tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
-    double operands = real(std::ssize(problem.operands[axis]));
-    bytes += operands * groups * real(along.typical) * depth;
-    double stage = operands * real(schedule.extent(axis) * hopper::kStep);
-    fillBytes += stage;
-    l2Bytes += stage / real(schedule.clusterAlong(1 - axis));
-  }
-  double sms = real(options.smCount);
-  result.memoryBound = bytes / (real(options.bandwidth) * 1e3);
-  result.arithmeticBound = real(std::ssize(problem.contracts)) * points * depth /
-                           (kMultipliesPerCycle * kCyclesPerMicrosecond * sms);
-
-  double ctas = result.tiles * real(schedule.split);
-  double usable = usableSms(options, schedule.clusterSize());
-  result.waves = ctas / usable;
-  double rounds =
-      problem.hasRaggedGroups() ? std::max(1.0, result.waves + 0.5) : std::ceil(result.waves);
-  double active = std::min(ctas / rounds, usable);
-  double sharing = std::min(rounds, real(schedule.occupancy));
-
-  double supply =
-      softMax(fillBytes / kFillBytesPerCycle, l2Bytes * active / sms / kL2BytesPerCycle);
-  double step = softMax(softMax(stepCycles(problem, schedule), supply),
-                        kLoadLatency / (real(schedule.stages - 1) * sharing));
-  double steps = std::ceil(std::ceil(depth / hopper::kStep) / real(schedule.split));
-  double tileBytes = real(schedule.rows * schedule.columns) * (problem.bytesWritten + 2);
-  double epilogue = 200 + tileBytes / (schedule.staged ? 100 : 30);
-  if (schedule.split > 1)
-    epilogue +=
-        600 + real(schedule.rows * schedule.columns * std::min<int64_t>(schedule.split, 4)) / 24;
-  double onChip = rounds * (steps * step + epilogue) / kCyclesPerMicrosecond;
-
-  // A second CTA's room lets the next kernel start under this one.
-  double start = schedule.occupancy > 1 && rounds <= 1 ? 1.2 : 2;
-  result.time = start + softMax(onChip, result.memoryBound, 4);
-  return result;
-}
+namespace {
 
 Estimate estimateStream(const Problem &problem, const Schedule &schedule, const Options &options) {
   Estimate result;

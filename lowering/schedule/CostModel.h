@@ -21,4 +21,13 @@ struct Estimate {
 
 Estimate estimate(const Problem &problem, const Schedule &schedule, const Options &options);
 
+// The parts of the model.
+
+Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options);
+
+/// The tiles along an axis. Ranges that the device decides are taken to vary by 30%.
+double tilesAlong(const Axis &axis, int64_t extent);
+
+double real(std::integral auto value) { return static_cast<double>(value); }
+
 } // namespace octile::lowering

@@ -20,6 +20,8 @@ struct Axis {
   int64_t block = 1;
   /// If not 0, a tile must lie inside one block of this size: an operand changes between them.
   int64_t within = 0;
+  /// How many different operands the other axis has along this one, such as experts' weights.
+  int64_t versions = 1;
   /// The neighbouring points that one memory access of a thread should cover.
   int64_t vector = 1;
   /// A reduction runs from one end to the other.
@@ -42,6 +44,8 @@ struct Problem {
   Problem swapped() const;
 
   bool isMatmul() const { return !contracts.empty(); }
+  /// The axis along which the larger operand lies.
+  unsigned longAxis() const { return axes[0].typical > axes[1].typical ? 0 : 1; }
   /// Whether the sum's last step, or its first, holds elements that are not part of it.
   bool needsMask() const;
   /// Whether the device walks the groups one by one, to learn how many tiles each has.

@@ -11,6 +11,8 @@ using tile::kRows;
 
 /// The registers that addresses, counters and scales take beside the tile's own.
 static constexpr int64_t kSpareRegisters = 28;
+/// The same for a matmul's consumer, whose scales are counted apart.
+static constexpr int64_t kLoopRegisters = 16;
 static constexpr int64_t kRegisterUnit = 8;
 
 int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis) {
@@ -85,7 +87,16 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
     partials = 0;
   else if (schedule.promote > hopper::kStep)
     partials = accumulators;
-  return accumulators + partials + kSpareRegisters;
+  // A thread has two rows, so each entry of a scale gives two products with a row's.
+  int64_t scales = 0;
+  for (auto [scale, grains] : problem.scales) {
+    int64_t grain = std::gcd(grains[2], schedule.columns);
+    scales = std::max(scales, grain < hopper::kMmaColumnStep
+                                  ? std::min<int64_t>(schedule.chunk / 4, 16)
+                                  : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
+  }
+  return accumulators + partials + scales * schedule.partials + kLoopRegisters +
+         (schedule.split > 1 ? schedule.chunk / 4 : 0);
 }
 
 /// The registers of each thread at the start of the kernel.
@@ -113,7 +124,7 @@ void deriveResources(const Problem &problem, Schedule &schedule) {
   if (!problem.isMatmul())
     return;
   schedule.longAxis =
-      problem.axes[kRows].typical > problem.axes[kColumns].typical ? kRows : kColumns;
+      problem.longAxis();
   int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
   schedule.stagingBytes =
       schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;

@@ -19,6 +19,9 @@ using S = Schedule;
 using Values = SmallVector<int64_t>;
 
 constexpr int64_t kMostStages = 8;
+/// What a CTA's share of the memory brings while the previous kernel ends. Prefetches that are
+/// still under way after that hold up the loads.
+constexpr int64_t kPrefetchBytes = 32L * 1024;
 constexpr int64_t kUnbounded = 1 << 16;
 
 /// The search in one orientation of the tile.
@@ -47,7 +50,9 @@ private:
             {&S::cluster, {1, 2}},
             {&S::clusterAxis, {kRows, kColumns}},
             {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 8}},
-            {&S::occupancy, {1, 2}}};
+            {&S::occupancy, {1, 2}},
+            {&S::partials, {1, 2}},
+            {&S::spread, {0, 8, 16}}};
   }
 
   Values streamExtents(const Axis &axis, int64_t most) const {
@@ -96,7 +101,18 @@ private:
       return schedule.split > 1 && schedule.cluster > 1;
     if (field == &S::consumers)
       return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
+    if (field == &S::spread)
+      return schedule.spread != 0 && !spreadsEvenly(schedule);
     return false;
+  }
+
+  /// Whether the spread is the least that covers the remainder, on tiles that fit the scales.
+  bool spreadsEvenly(const Schedule &schedule) const {
+    int64_t extent = problem.axes[kColumns].fixed.value_or(0);
+    int64_t tiles = extent / schedule.columns;
+    return tiles > 0 && schedule.columns % hopper::kMmaRows == 0 &&
+           llvm::divideCeilSigned(extent % schedule.columns, tiles * hopper::kMmaColumnStep) ==
+               schedule.spread / hopper::kMmaColumnStep;
   }
 
   void decide(Schedule &schedule, Field field, int64_t value) const {
@@ -114,7 +130,6 @@ private:
     decide(schedule, &S::promote, interval);
 
     // The widest chunk that fits reads the other operand the fewest times.
-    decide(schedule, &S::partials, 1);
     int64_t unit = std::lcm(hopper::kMmaColumnStep, problem.axes[kColumns].block);
     schedule.chunk = std::min(schedule.columns, hopper::kMmaMaxColumns);
     for (int64_t chunk = schedule.chunk; chunk >= std::max(unit, schedule.columns / 4); --chunk) {
@@ -125,17 +140,10 @@ private:
         break;
     }
     decide(schedule, &S::chunk, schedule.chunk);
-
-    // Consumers take turns on the tensor cores. Short products need a second partial as well.
-    Schedule doubled = schedule;
-    doubled.partials = 2;
-    bool promotesEachStep = schedule.promote != S::kNever && schedule.promote <= hopper::kStep;
-    bool starved = schedule.consumers == 1 || schedule.chunk < 96;
-    decide(schedule, &S::partials, promotesEachStep && starved && registersFit(doubled, 16) ? 2 : 1);
   }
 
   void decideRing(Schedule &schedule) const {
-    int64_t outputBytes = static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
+    auto outputBytes = static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
     decide(schedule, &S::staged, !schedule.swap);
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
@@ -144,11 +152,36 @@ private:
            std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, kMostStages));
 
     int64_t stepPoints = std::ssize(problem.contracts) * schedule.rows * schedule.columns;
-    bool shortSteps = stepPoints <= 128L * 64;
-    decide(schedule, &S::loaders, shortSteps ? 2 : 1);
-    decide(schedule, &S::prefetch, shortSteps && options.dependentLaunch ? schedule.stages : 0);
-    int64_t unroll = schedule.partials > 1 ? 4 : 2;
-    decide(schedule, &S::unroll, schedule.promote == 32 || schedule.promote == 64 ? 1 : unroll);
+    decide(schedule, &S::loaders, stepPoints <= 128L * 64 ? 2 : 1);
+    unsigned axis = problem.longAxis();
+    int64_t stepBytes = std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+    decide(schedule, &S::prefetch,
+           options.dependentLaunch ? std::clamp<int64_t>(kPrefetchBytes / stepBytes, 1, 8) : 0);
+  }
+
+  /// Turns `field` on, unless the user has decided it or that would break a rule.
+  void prefer(Schedule &schedule, Field field, bool wanted) const {
+    schedule.*field = request.get(field).value_or(wanted);
+    if (wanted && !request.get(field) && findFault(problem, schedule))
+      schedule.*field = 0;
+  }
+
+  void decideLoop(Schedule &schedule) const {
+    const Axis &rows = problem.axes[kRows];
+    int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
+    prefer(schedule, &S::skip,
+           schedule.consumers > 1 && (rows.conditioned || idleRows >= hopper::kMmaRows));
+    prefer(schedule, &S::overlap,
+           schedule.partials == 1 && schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
+    prefer(schedule, &S::preload, problem.bytesRead > 0 && schedule.staged);
+
+    // Unrolling gives ptxas room to use, and it spills where there is none.
+    bool cramped = !registersFit(schedule, 8) || (schedule.promote != S::kNever && schedule.promote < hopper::kStep);
+    int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
+    int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
+    if (schedule.partials > 1 && schedule.chunk > 64 && steps >= 16)
+      unroll = 8;
+    decide(schedule, &S::unroll, unroll);
   }
 
   /// A wave of tiles reads the least when it covers a square of the output.
@@ -156,7 +189,7 @@ private:
     int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
     int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
     bool oneLine = rowTiles == 1 || columnTiles == 1;
-    decide(schedule, &S::orderAxis, oneLine && columnTiles >= rowTiles ? kColumns : kRows);
+    decide(schedule, &S::orderAxis, (oneLine && columnTiles >= rowTiles) || problem.axes[kRows].versions > 1 ? kColumns : kRows);
     int64_t panel = std::max<int64_t>(1, 2048 / schedule.extent(schedule.orderAxis));
     decide(schedule, &S::order, oneLine ? 0 : panel);
   }
@@ -174,6 +207,9 @@ private:
       decideFragments(schedule);
       decideRing(schedule);
       decideOrder(schedule);
+      request.impose(schedule);
+      if (!findFault(problem, schedule))
+        decideLoop(schedule);
     } else {
       decideResidency(schedule);
     }

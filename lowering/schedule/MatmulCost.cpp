@@ -1,0 +1,237 @@
+// Predicts how long a matmul takes.
+//
+// Three things can bound it: what one SM must do in turn, the memory's bandwidth, and the power
+// that the chip may draw. The first is the slowest of the units that a step goes through, times the
+// steps and the waves. The constants are fitted to timings of a few thousand schedules.
+
+#include "lowering/Target.h"
+#include "lowering/schedule/CostModel.h"
+
+#include <cmath>
+
+namespace octile::lowering {
+
+using hopper::kMmaRows;
+using hopper::kStep;
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+/// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
+constexpr double kPeakMultiplies = 4096 * 1500;
+
+// Cycles of one SM, and its bytes in one of them.
+constexpr double kCyclesPerMicrosecond = 1450;
+constexpr double kMmaLatency = 118;
+constexpr double kStepOverhead = 106;
+constexpr double kDrain = 58.4;
+constexpr double kScaleEntry = 12.8;
+constexpr double kTmaIssue = 63.8;
+constexpr double kLoadLatency = 1400;
+constexpr double kEpilogueOverhead = 88.7;
+constexpr double kCombineOverhead = 401;
+constexpr double kStreamOverhead = 2500;
+constexpr double kFillBytes = 75.8;
+constexpr double kL2Bytes = 122;
+constexpr double kStagedBytes = 47.7;
+constexpr double kDirectBytes = 14.1;
+constexpr double kCombinedPoints = 26.8;
+
+// Cycles for each column of a product: to load a scale for it, and to multiply by a second one.
+constexpr double kColumnLoad = 1.29;
+constexpr double kSecondMultiply = 1.18;
+
+// The shares of a cost that are left when something else runs beside it.
+constexpr double kFillShare = 0.684;
+constexpr double kOverlappedShare = 0.866;
+constexpr double kCrowdedShare = 0.522;
+constexpr double kBandwidthShare = 0.793;
+
+// Microseconds from one kernel's last store to the next one's first data.
+constexpr double kStart = 1.41;
+constexpr double kSavedByRoom = 0.107;
+constexpr double kSavedByPrefetch = 0.132;
+constexpr double kClusterStart = 0.574;
+
+// Energy, as the microseconds in which one SM may draw it.
+constexpr double kMultiplyEnergy = 7.8e-08;
+constexpr double kSharedCycleEnergy = 0.000148;
+constexpr double kL2ByteEnergy = 4.27e-06;
+constexpr double kMemoryByteEnergy = 8.13e-06;
+
+/// The longest of some times that overlap imperfectly.
+double softMax(double sharpness, std::initializer_list<double> times) {
+  double sum = 0;
+  for (double time : times)
+    sum += std::pow(time, sharpness);
+  return std::pow(sum, 1 / sharpness);
+}
+
+class MatmulCost {
+public:
+  MatmulCost(const Problem &problem, const Schedule &schedule, const Options &options)
+      : problem(problem), schedule(schedule), sms(real(options.smCount)),
+        width(real(schedule.chunk + schedule.spread)), contracts(real(problem.contracts.size())),
+        fragments(contracts * real(schedule.rows * schedule.columns) /
+                  real(schedule.mapExtent(kRows) * schedule.chunk)) {
+    countTraffic();
+    countScales();
+    result.memoryBound = bytes / (real(options.bandwidth) * 1e3);
+    result.arithmeticBound = multiplies / (kPeakMultiplies * sms);
+  }
+
+  Estimate run() {
+    // Clusters must fit inside a GPC, and those have 16 or 18 SMs.
+    constexpr std::array kUsable = {1.0, 1.0, 0.887, 0.91, 0.84, 0.78, 0.80, 0.91};
+    double usable = sms * kUsable[schedule.clusterSize() - 1];
+    double ctas = result.tiles * real(schedule.split);
+    double resident = std::min(real(schedule.occupancy), std::ceil(ctas / usable));
+    result.waves = ctas / (usable * resident);
+    double rounds = std::ceil(result.waves);
+    if (schedule.stream)
+      rounds = std::max(result.waves, 0.25);
+    else if (problem.hasRaggedGroups())
+      rounds = std::max(result.waves + 0.5, 1.0);
+
+    double step = stepCycles(resident, std::min(ctas / rounds, usable * resident));
+    double steps = std::ceil(real(problem.sum.typical) / kStep);
+    double between = epilogueCycles() * (schedule.overlap ? kOverlappedShare : 1) *
+                     (real(schedule.consumers) * resident > 2 ? kCrowdedShare : 1);
+    double cycles = rounds * std::ceil(steps / real(schedule.split)) * step +
+                    std::max(rounds - 1, 0.0) * (between + combineCycles()) +
+                    (schedule.stream ? kStreamOverhead : 0);
+    double energy = multiplies * kMultiplyEnergy + bytes * kMemoryByteEnergy +
+                    result.tiles * steps * (sharedCycles() * kSharedCycleEnergy + l2Bytes * kL2ByteEnergy);
+
+    // Nothing overlaps the start, or what follows the last load.
+    double start = kStart - (schedule.occupancy > 1 && resident == 1 ? kSavedByRoom : 0) -
+                   (schedule.prefetch > 0 ? kSavedByPrefetch : 0) +
+                   (schedule.cluster > 1 ? kClusterStart : 0);
+    result.time = start + (step + combineCycles() + epilogueCycles()) / kCyclesPerMicrosecond +
+                  softMax(6, {cycles / kCyclesPerMicrosecond, result.memoryBound / kBandwidthShare,
+                              energy / sms});
+    return result;
+  }
+
+private:
+  void countTraffic() {
+    double groups = real(problem.typicalGroups);
+    double depth = real(problem.sum.typical);
+    double points = groups * real(problem.axes[kRows].typical * problem.axes[kColumns].typical);
+    multiplies = contracts * points * depth;
+    bytes = points * (problem.bytesRead + problem.bytesWritten);
+    result.tiles = groups;
+    for (unsigned axis : {kRows, kColumns}) {
+      const Axis &along = problem.axes[axis];
+      int64_t cluster = schedule.clusterAlong(axis);
+      int64_t spread = axis == kColumns ? schedule.spread : 0;
+      double tiles = spread != 0 ? real(along.typical / schedule.columns)
+                                 : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
+      result.tiles *= tiles;
+      if (axis == kRows && schedule.skip)
+        busyShare = tilesAlong(along, kMmaRows) / (tiles * real(schedule.consumers));
+
+      double operands = real(problem.operands[axis].size());
+      bytes += operands * groups * real(along.typical * problem.axes[1 - axis].versions) * depth;
+      double stage = operands * real((schedule.extent(axis) + spread) * kStep);
+      fillBytes += stage;
+      l2Bytes += stage / real(schedule.clusterAlong(1 - axis));
+      copies += operands + (spread != 0 ? 1 : 0);
+    }
+  }
+
+  void countScales() {
+    if (schedule.promote != Schedule::kNever)
+      promotions = kStep / real(schedule.promote);
+    bool byRow = false;
+    for (auto [scale, grains] : problem.scales) {
+      int64_t grain = std::gcd(grains[2], schedule.columns);
+      byRow |= grains[1] == 1;
+      byColumn |= grain < hopper::kMmaColumnStep;
+      copies += grains[1] == 1 || grains[2] == 1 ? 1 : 0;
+      if (grain >= hopper::kMmaColumnStep)
+        entries = std::max({entries, 1.0, real(schedule.chunk) / real(grain)});
+    }
+    if (byColumn)
+      entries = 0;
+    if (byRow && byColumn)
+      secondMultiply = kSecondMultiply * width * promotions;
+  }
+
+  /// The products of all consumers in one step.
+  double products() const { return real(schedule.consumers) * fragments * busyShare; }
+
+  /// What a step takes of the shared memory, which moves a row of 128 bytes in each cycle.
+  double sharedCycles() const {
+    return products() * (kMmaRows + width + (byColumn ? width * kColumnLoad * promotions : 0)) +
+           kFillShare * fillBytes / kStep;
+  }
+
+  /// What one consumer must do in turn in a step.
+  double chainCycles() const {
+    double product = std::max(2 * width, kMmaRows + width);
+    double promotion = promotions * (width / 2 + (byColumn ? width / 4 : 0) + entries * kScaleEntry) +
+                       secondMultiply;
+    double latency = kMmaLatency * std::max(1.0, promotions);
+    if (schedule.partials > 1)
+      return fragments * std::max(product, promotion + latency / 2) + kStepOverhead +
+             (kDrain + promotion) / real(schedule.unroll);
+    return fragments * (product + latency + promotion) + kStepOverhead * (1 + 1 / real(schedule.unroll));
+  }
+
+  /// A step, when `resident` CTAs share an SM and `active` ones the L2 cache.
+  double stepCycles(double resident, double active) const {
+    double supply = softMax(6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / kL2Bytes});
+    return softMax(10, {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
+                        chainCycles(), supply, kTmaIssue * std::ceil(copies / real(schedule.loaders)),
+                        kLoadLatency / real(schedule.stages - 1)});
+  }
+
+  double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }
+
+  double epilogueCycles() const {
+    return kEpilogueOverhead +
+           tilePoints() * (problem.bytesWritten + 2) / (schedule.staged ? kStagedBytes : kDirectBytes);
+  }
+
+  double combineCycles() const {
+    if (schedule.split == 1)
+      return 0;
+    return kCombineOverhead +
+           contracts * tilePoints() * std::min(real(schedule.split), 4.0) / kCombinedPoints;
+  }
+
+  const Problem &problem;
+  const Schedule &schedule;
+  double sms;
+  double width;
+  double contracts;
+  /// The products of one consumer in one step.
+  double fragments;
+  Estimate result;
+
+  // Of the whole problem.
+  double multiplies = 0;
+  double bytes = 0;
+  /// The share of the consumers that do not sit their tile out.
+  double busyShare = 1;
+
+  // Of one step of one tile.
+  double fillBytes = 0;
+  double l2Bytes = 0;
+  double copies = 0;
+  double promotions = 0;
+  /// Whether a scale changes from column to column, and else how many times in a chunk one does.
+  bool byColumn = false;
+  double entries = 0;
+  double secondMultiply = 0;
+};
+
+} // namespace
+
+Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options) {
+  return MatmulCost(problem, schedule, options).run();
+}
+
+} // namespace octile::lowering
