@@ -6,6 +6,7 @@
 
 #include "lowering/Target.h"
 #include "lowering/schedule/CostModel.h"
+#include "lowering/tile/Tile.h"
 
 #include <cmath>
 
