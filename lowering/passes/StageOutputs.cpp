@@ -31,7 +31,8 @@ bool canStage(tile::StoreOp store) {
 /// The columns of a box. Wide rows suit TMA, and the swizzles keep them free of bank conflicts.
 int64_t chooseBoxColumns(int64_t chunk, int64_t bytes, int64_t budget) {
   for (int64_t columns : {128 / bytes, 64 / bytes, chunk, 32 / bytes, 16 / bytes})
-    if (chunk % columns == 0 && columns * bytes * hopper::kWarpRows <= budget)
+    if (chunk % columns == 0 && columns % hopper::kMmaColumnStep == 0 &&
+        columns * bytes * hopper::kWarpRows <= budget)
       return columns;
   return 0;
 }
