@@ -1,7 +1,6 @@
 // Drawn programs, schedules, sizes and layouts agree with the reference, element by element.
 //
-// OCTILE_SEEDS=FIRST,COUNT draws other kernels than the usual ones. A failure gives its number,
-// counted from FIRST.
+// OCTILE_SEEDS=FIRST,COUNT draws other kernels than the usual ones. A failure's number is its seed.
 
 #include "tests/unit/kernels/Cases.h"
 #include "tests/unit/kernels/Trial.h"
@@ -24,14 +23,15 @@ std::optional<std::set<std::string>> checkDrawn(Device device, long first, long 
   }
   std::set<std::string> features;
   std::mutex mutex;
-  forEachInParallel(kernels, [&](int64_t number) {
-    Dice dice(first + number);
+  auto checkKernel = [&](int64_t seed) {
+    Dice dice(seed);
     Cases cases = drawCases(dice, sizesEach, work);
     for (const Sizes &sizes : cases.sizes)
       Trial(cases.build, sizes, dice.seed()).check(device);
     std::scoped_lock lock(mutex);
     features.merge(cases.features);
-  });
+  };
+  forEachInParallel(kernels, checkKernel, first);
   return seeds ? std::nullopt : std::optional(features);
 }
 

@@ -153,11 +153,11 @@ void Trial::requireRepeats(int count) {
   titled(title, [&] { launch(again, count, [&] { again.requireSame(first, /*outputs=*/true); }); });
 }
 
-void forEachInParallel(int64_t count, const std::function<void(int64_t)> &body) {
-  std::atomic<int64_t> next = 0;
+void forEachInParallel(int64_t count, const std::function<void(int64_t)> &body, int64_t first) {
+  std::atomic<int64_t> next = first;
   std::atomic<int> failures = 0;
   auto work = [&] {
-    for (int64_t number = 0; (number = next++) < count;) {
+    for (int64_t number = 0; (number = next++) < first + count;) {
       try {
         body(number);
       } catch (const std::exception &error) {

@@ -43,7 +43,7 @@ private:
   int sms;
 };
 
-/// Runs `body` for each number below `count`, on all cores. What it throws fails the present test.
-void forEachInParallel(int64_t count, const std::function<void(int64_t)> &body);
+/// Runs `body` for `count` numbers from `first` on, on all cores. What it throws fails the test.
+void forEachInParallel(int64_t count, const std::function<void(int64_t)> &body, int64_t first = 0);
 
 } // namespace octile::test
