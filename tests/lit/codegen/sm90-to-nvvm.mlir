@@ -72,6 +72,22 @@ alg.kernel "ops" {
     sm90.grid_release
   }
 
+  // A flag is lowered only once every lane has seen it.
+  // PTX-LABEL:   .entry flags(
+  // PTX:         st.release.gpu.global.b64 [[FLAG:\[%rd[0-9]+\]]], [[RAISED:[0-9]+]];
+  // PTX:         [[SPIN:\$L__BB[0-9_]+]]:
+  // PTX:         ld.acquire.gpu.global.b64 {{.*}}, [[FLAG]];
+  // PTX-NEXT:    setp{{.*}}, [[RAISED]];
+  // PTX-NEXT:    bra [[SPIN]];
+  // PTX:         bar.warp.sync -1;
+  // PTX-NEXT:    st.relaxed.gpu.global.b64 [[FLAG]], 0;
+  sm90.launch "flags" work %M (%d_address : i64)
+      attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
+  ^bb0(%flag: i64):
+    sm90.flag_raise %flag
+    sm90.flag_take %flag
+  }
+
   // A remote arrive keeps the default scope, and a wait is a loop of one instruction.
   // CHECK-LABEL: llvm.func @barriers(
   // CHECK:       %[[PEER:.*]] = nvvm.mapa

@@ -1,0 +1,50 @@
+// RUN: octile-opt %s --split-launches | FileCheck %s
+
+// One CTA can sum a row and use the sum, so both stores share a launch.
+// CHECK-LABEL: alg.kernel "by_row"
+// CHECK-NOT:   workspace
+// CHECK:       alg.launch
+// CHECK:         alg.store %{{.*}}, %s[
+// CHECK-NOT:   alg.launch
+// CHECK:         alg.store %{{.*}}, %y[
+// CHECK-NOT:   alg.launch
+alg.kernel "by_row" {
+  %M = alg.size "M"
+  %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
+  %s = alg.tensor output "s" [%M] major 0 : <f32, 1>
+  %y = alg.tensor output "y" [%M, %M] major 1 : <f32, 2>
+  %m = alg.index "m" to %M
+  %k = alg.index "k" to %M
+  %value = alg.load %x[%m, %k] : <f32, 2> -> f32
+  %sum = alg.reduce sum %value over(%k)
+  alg.store %sum, %s[%m] : f32, <f32, 1>
+  %share = arith.divf %value, %sum : f32
+  alg.store %share, %y[%m, %k] : f32, <f32, 2>
+}
+
+// A maximum over the whole tensor takes partial results, their combination, and then its use.
+// CHECK-LABEL: alg.kernel "by_tensor"
+// CHECK-DAG:   %[[PARTIALS:.*]] = alg.tensor workspace {{.*}} : <f32, 1>
+// CHECK-DAG:   %[[PEAK:.*]] = alg.tensor workspace {{.*}} : <f32, 0>
+// CHECK:       alg.launch
+// CHECK:         %[[PARTIAL:.*]] = alg.reduce max {{.*}} within
+// CHECK:         alg.store %[[PARTIAL]], %[[PARTIALS]][
+// CHECK:       alg.launch
+// CHECK:         alg.load %[[PARTIALS]][
+// CHECK:         %[[TOTAL:.*]] = alg.reduce max
+// CHECK:         alg.store %[[TOTAL]], %[[PEAK]][]
+// CHECK:       alg.launch
+// CHECK-NOT:     alg.reduce
+// CHECK:         alg.load %[[PEAK]][]
+// CHECK:         alg.store %{{.*}}, %y[
+alg.kernel "by_tensor" {
+  %M = alg.size "M"
+  %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
+  %y = alg.tensor output "y" [%M, %M] major 1 : <f32, 2>
+  %m = alg.index "m" to %M
+  %k = alg.index "k" to %M
+  %value = alg.load %x[%m, %k] : <f32, 2> -> f32
+  %peak = alg.reduce max %value over(%m, %k)
+  %scaled = arith.divf %value, %peak : f32
+  alg.store %scaled, %y[%m, %k] : f32, <f32, 2>
+}
