@@ -39,7 +39,10 @@ def SplitLaunches : KernelPass<"split-launches",
 
 def ResolveSchedule : KernelPass<"resolve-schedule",
     "Give each launch a complete schedule that fits the hardware"> {
-  let description = "Checks the user's directives and lets the cost model choose the rest.";
+  let description = [{
+    Checks the user's directives, lets the cost model choose the rest, and erases them. Later passes
+    read the launch's `schedule` attribute, and may assume that it breaks no rule.
+  }];
   let options = [
     Option<"smCount", "sms", "int64_t", "132", "The SMs of the device">,
     Option<"bandwidth", "bandwidth", "int64_t", "3100", "Its memory's gigabytes a second">,
@@ -59,36 +62,76 @@ def TileKernel : KernelPass<"tile-kernel", "Turn each launch into loops over til
 }
 
 def PlaceScales : KernelPass<"place-scales",
-    "Let TMA copy the scales that lie in memory as a step needs them">;
+    "Let TMA copy the scales that lie in memory as a step needs them"> {
+  let description = [{
+    A `tile.gather` becomes a `tile.fetch` if it only loads f32 that is contiguous along the rows or
+    the columns, has an entry for each, and starts on 16 bytes. Any other gather stays.
+  }];
+}
 
 def SplitReduction : KernelPass<"split-reduction",
-    "Share the steps of a tile's sum among the CTAs of a cluster">;
+    "Share the steps of a tile's sum among the CTAs of a cluster"> {
+  let description = [{
+    With `split`, each CTA sums a run of steps, and the runs differ in length by one at most. A
+    `tile.combine` adds them in a fixed order, and the maps run only in the warps that own the sums.
+  }];
+}
 
 def InsertPromotion : KernelPass<"insert-promotion",
     "Split each scaled product into a partial on the tensor cores and its promotion"> {
   let description = [{
     The tensor cores keep about 14 bits, so partial sums move into FP32 registers at the
-    schedule's interval, and the scales are applied on the way.
+    schedule's interval, and the scales are applied on the way. No `tile.mma` is left.
   }];
 }
 
 def SpreadRemainder : KernelPass<"spread-remainder",
-    "Share the columns that are left over at the end among all the tiles">;
+    "Share the columns that are left over at the end among all the tiles"> {
+  let description = [{
+    With `spread`, the tiles end at the last whole one. Each takes some of the remaining columns as
+    a tail to its operand and its products, with sums and maps of their own.
+  }];
+}
 
 def PreloadInputs : KernelPass<"preload-inputs",
-    "Bring what an epilogue reads into the L2 cache while its sum is computed">;
+    "Bring what an epilogue reads into the L2 cache while its sum is computed"> {
+  let description = [{
+    With `preload`, a tile's first steps ask for the boxes that its maps will load, a few rows in
+    each. No value changes.
+  }];
+}
 
 def AssignLayouts : KernelPass<"assign-layouts",
-    "Decide which thread holds each point of each map">;
+    "Decide which thread holds each point of each map"> {
+  let description = [{
+    A map with inputs takes the accumulator's layout. Any other gets one that gives each thread
+    whole vectors, and ends a digit where its blocks end. Afterwards every map has a layout.
+  }];
+}
 
 def StageOutputs : KernelPass<"stage-outputs",
-    "Send a matmul's outputs through shared memory and TMA where they allow it">;
+    "Send a matmul's outputs through shared memory and TMA where they allow it"> {
+  let description = [{
+    A tensor whose stores all form boxes that start on 16 bytes gets a `tile.staging`, within the
+    shared memory that the ring leaves. A staged `+=` into f32 no longer loads the old value.
+  }];
+}
 
 def FormClusters : KernelPass<"form-clusters",
-    "Give neighbouring tiles to one cluster, and multicast the operand they share">;
+    "Give neighbouring tiles to one cluster, and multicast the operand they share"> {
+  let description = [{
+    With `cluster`, a step of the `tile.for_each` covers the tiles of a whole cluster, and each CTA
+    picks its own by rank. A CTA whose tile lies past the edge still loads its share.
+  }];
+}
 
 def LowerTileOrder : KernelPass<"lower-tile-order",
-    "Deal the tiles out to persistent workers, in an order that suits the L2 cache">;
+    "Deal the tiles out to persistent workers, in an order that suits the L2 cache"> {
+  let description = [{
+    Each `tile.for_each` becomes a loop from a `tile.worker`'s number in steps of their count, which
+    goes on from one ragged group into the next. The worker's `work` depends on sizes alone.
+  }];
+}
 
 def ShareLastWave : KernelPass<"share-last-wave",
     "Share the steps of the last wave's tiles among all workers, which is stream-K"> {
@@ -104,10 +147,21 @@ def ShareLastWave : KernelPass<"share-last-wave",
 //===----------------------------------------------------------------------===//
 
 def SplitRoles : KernelPass<"split-roles",
-    "Move the transfers into producer warps, ahead of the consumers by a ring">;
+    "Move the transfers into producer warps, ahead of the consumers by a ring"> {
+  let description = [{
+    Afterwards all of a launch's work is inside roles, of which the first computes. Every role walks
+    the same loops, so all agree on the order of the stages. A stage is released after its last
+    read.
+  }];
+}
 
 def SkipIdleRows : KernelPass<"skip-idle-rows",
-    "Let a consumer whose rows are not wanted hand each stage straight back">;
+    "Let a consumer whose rows are not wanted hand each stage straight back"> {
+  let description = [{
+    Each `tile.wanted` becomes a branch. An idle consumer takes and releases as many stages as a
+    busy one, and does nothing else.
+  }];
+}
 
 def PipelineSteps : KernelPass<"pipeline-steps",
     "Unroll the consumers' loop, and put work between an issue and its wait"> {
@@ -130,26 +184,67 @@ def HoistReciprocals : KernelPass<"hoist-reciprocals",
 }
 
 def ExpandMath : KernelPass<"expand-math",
-    "Rewrite mathematical functions and roundings as ops that Hopper has">;
+    "Rewrite mathematical functions and roundings as ops that Hopper has"> {
+  let description = [{
+    Afterwards no `alg.round` is left, and of `math` only the ops that the sm90 dialect allows. Each
+    expansion is free of branches, and right for NaN and infinities.
+  }];
+}
 
 def LowerTransfers : KernelPass<"lower-transfers",
-    "Turn fetches into TMA copies, and gathers into loads that run several steps ahead">;
+    "Turn fetches into TMA copies, and gathers into loads that run several steps ahead"> {
+  let description = [{
+    Afterwards no `tile.fetch` or `tile.gather` is left. A copy is cut into boxes that TMA takes,
+    and under multicast each CTA copies its share alone.
+  }];
+}
 
 def Distribute : KernelPass<"distribute",
-    "Replace each fragment and map by the registers and instructions of one thread">;
+    "Replace each fragment and map by the registers and instructions of one thread"> {
+  let description = [{
+    Afterwards no fragment, map or `alg.load` is left: loops and branches carry f32 registers.
+    Refuses a store in which a thread would write part of a byte.
+  }];
+}
 
 def OrderLaunches : KernelPass<"order-launches",
-    "Let a launch overlap the kernels before and after it in its stream">;
+    "Let a launch overlap the kernels before and after it in its stream"> {
+  let description = [{
+    In a dependent launch, every role but an `early` one starts by waiting for the previous kernel.
+    The next kernel is let in once the loaders have issued their last copy, or at once if there are
+    none.
+  }];
+}
 
 def LowerRings : KernelPass<"lower-rings",
-    "Turn rings into shared buffers, mbarriers and each role's place in them">;
+    "Turn rings into shared buffers, mbarriers and each role's place in them"> {
+  let description = [{
+    A stage is full after each producer and its bytes have arrived, and empty after each consuming
+    warp of each CTA that shares it. Of the pipe dialect, only roles and `pipe.barriers` are left.
+  }];
+}
 
 def LowerRoles : KernelPass<"lower-roles",
-    "Initialise the barriers, share out the registers, and branch to each warp's role">;
+    "Initialise the barriers, share out the registers, and branch to each warp's role"> {
+  let description = [{
+    Afterwards a launch is one program for all its threads, with no pipe op left, and its schedule
+    has the number of threads. No role starts before the barriers of its whole cluster are ready.
+  }];
+}
 
-def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its offset">;
+def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its offset"> {
+  let description = [{
+    Buffers lie end to end, the most strictly aligned first, and the schedule gets their total.
+    Refuses a launch that needs more than an SM has.
+  }];
+}
 
 def OutlineLaunches : KernelPass<"outline-launches",
-    "Make each launch a function whose parameters the host computes">;
+    "Make each launch a function whose parameters the host computes"> {
+  let description = [{
+    Each `alg.launch` becomes an `sm90.launch` that uses nothing from outside but its parameters:
+    sizes, tensor maps, addresses and strides. Equal ones are passed once.
+  }];
+}
 
 #endif // OCTILE_LOWERING_PASSES_TD
