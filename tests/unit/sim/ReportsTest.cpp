@@ -352,6 +352,58 @@ TEST_F(Reports, TwoClustersAddIntoTheSameElement) {
          AllOf(StartsWith("error at sm90.store_global: race"), HasSubstr("another cluster")));
 }
 
+/// Two CTAs, of which one passes a word from each thread to the other.
+class FlagReports : public Reports {
+protected:
+  FlagReports() {
+    clusters = 2;
+    add({.name = "slot", .access = "workspace"});
+    add({.name = "flag", .access = "workspace"});
+  }
+
+  static std::string between(int sender, const std::string &send, const std::string &receive) {
+    return "%sends = arith.cmpi eq, %cta, %c" + std::to_string(sender) + " : i32\n" +
+           "scf.if %sends {\n" + send + "\n} else {\n" + receive + "\n}";
+  }
+
+  const std::string send = R"(
+    sm90.store_global %slot_own bytes 4, %thread : i32
+    sm90.sync_warp
+    scf.if %first { sm90.flag_raise %flag })";
+  const std::string receive = R"(
+    sm90.flag_take %flag
+    %word = sm90.load_global %slot_own bytes 4 : i32)";
+};
+
+TEST_F(FlagReports, AFlagIsRaisedBeforeAllLanesHaveWritten) {
+  expectNeeded(between(0, R"(
+    sm90.store_global %slot_own bytes 4, %thread : i32
+    sm90.sync_warp // needed
+    scf.if %first { sm90.flag_raise %flag })",
+                       receive),
+               StartsWith("error at sm90.load_global: race"));
+}
+
+TEST_F(FlagReports, AReadComesBeforeItsWait) {
+  expect(between(0, send, R"(
+    %word = sm90.load_global %slot_own bytes 4 : i32
+    sm90.flag_take %flag)"),
+         StartsWith("error at sm90.load_global: race"));
+}
+
+TEST_F(FlagReports, AWaitCanNeverEnd) {
+  auto deadlock = AllOf(StartsWith("error at sm90.flag_take: deadlock"),
+                        HasSubstr("waits for the flag at byte 0 of 'flag'"));
+  expect(between(0, "", receive), deadlock);
+  // The later CTA may be unable to start until the earlier one has ended.
+  expect(between(1, send, receive), deadlock);
+}
+
+TEST_F(FlagReports, AFlagIsLeftRaised) {
+  expect(between(0, send, ""), StartsWith("error at sm90.flag_raise: stale flag"));
+  expect(send, AllOf(StartsWith("error at sm90.flag_raise: race"), HasSubstr("already raised")));
+}
+
 TEST_F(Reports, AWarpWideOpIsReachedByOneLane) {
   expect("scf.if %first { sm90.sync_warp }", StartsWith("error at sm90.sync_warp: divergence"));
 }

@@ -131,6 +131,8 @@ std::string diagnose(Snippet &snippet, const std::string &body, Action action) {
 
   std::vector<octile_tensor> tensors;
   for (Matrix &matrix : snippet.matrices) {
+    if (matrix.access == "workspace")
+      continue;
     std::array<int64_t, 2> shape = {matrix.rows, matrix.columns};
     tensors.push_back(runtime::layOut(static_cast<runtime::Format>(matrix.format), shape, 1,
                                       runtime::kTmaAlignment));
