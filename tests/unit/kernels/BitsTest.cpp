@@ -33,6 +33,14 @@ std::vector<Recipe> splitKernels() {
           example("wgrad.oct", "wgrad", {"tile n 128, k 64", "split 4"})};
 }
 
+/// The number of workers decides where their sums are cut.
+std::vector<Recipe> streamKernels() {
+  return {dense({"tile m 128, n 256", "swap off", "stream on"}),
+          dense({"tile m 128, n 128", "swap off", "cluster m 2", "occupancy 1", "stream on"}),
+          example("wgrad.oct", "wgrad", {"tile n 192, k 128", "consumers 3", "stream on"}),
+          example("experts.oct", "grouped_wgrad", {"occupancy 1", "stream on"})};
+}
+
 std::vector<Recipe> groupedKernels() {
   return {example("experts.oct", "masked"), example("experts.oct", "ragged"),
           example("experts.oct", "padded"), example("experts.oct", "grouped_wgrad")};
@@ -71,8 +79,8 @@ void makeExact(Trial &trial) {
 }
 
 /// Runs each kernel in the simulator, and requires the same bits from `other`.
-void compareWithSimulator(const std::function<Tensors(Build &, Trial &)> &other) {
-  std::vector<Recipe> recipes = allKernels();
+void compareWithSimulator(const std::vector<Recipe> &recipes,
+                          const std::function<Tensors(Build &, Trial &)> &other) {
   forEachInParallel(std::ssize(recipes), [&](int64_t number) {
     Build build(recipes[number]);
     Trial trial(build, sizesFor(build), number);
@@ -83,7 +91,7 @@ void compareWithSimulator(const std::function<Tensors(Build &, Trial &)> &other)
 }
 
 TEST(Simulator, BitsDependOnNeitherTheInterleavingNorTheSms) {
-  compareWithSimulator([](Build &build, Trial &trial) {
+  compareWithSimulator(allKernels(), [](Build &build, Trial &trial) {
     Tensors tensors = trial.inputs;
     std::vector<octile_tensor> views = tensors.views();
     build.require(octile_compilation_simulate(build.get(), views.data(), views.size(), 1, 11));
@@ -91,18 +99,37 @@ TEST(Simulator, BitsDependOnNeitherTheInterleavingNorTheSms) {
   });
 }
 
+TEST(Simulator, StreamKIsRightAndRepeatsItsBitsOnAnyNumberOfSms) {
+  std::vector<Recipe> recipes = streamKernels();
+  forEachInParallel(std::ssize(recipes), [&](int64_t number) {
+    Build build(recipes[number]);
+    Trial trial(build, sizesFor(build), number);
+    std::vector<octile_tensor> before = trial.inputs.views();
+    for (int sms : {4, 7, 132}) {
+      std::array<Tensors, 2> results = {trial.inputs, trial.inputs};
+      for (uint64_t seed : {0, 1})
+        build.require(octile_compilation_simulate(build.get(), results[seed].views().data(),
+                                                  before.size(), seed, sms));
+      build.require(octile_compilation_check_simulated(build.get(), before.data(),
+                                                       results[0].views().data(), before.size()));
+      trial.requireSameBits(std::move(results[0]), std::move(results[1]));
+    }
+  });
+}
+
 TEST(Gpu, GivesTheSimulatorsBitsOnExactData) {
   if (std::string reason = whyNoGpu(); !reason.empty())
     GTEST_SKIP() << reason;
-  compareWithSimulator([](Build &, Trial &trial) { return trial.run(Device::Gpu); });
+  for (const std::vector<Recipe> &recipes : {allKernels(), streamKernels()})
+    compareWithSimulator(recipes, [](Build &, Trial &trial) { return trial.run(Device::Gpu); });
 }
 
 TEST(Gpu, GroupedAndSplitKernelsRepeatTheirBits) {
   if (std::string reason = whyNoGpu(); !reason.empty())
     GTEST_SKIP() << reason;
   std::vector<Recipe> recipes = splitKernels();
-  for (const Recipe &recipe : groupedKernels())
-    recipes.push_back(recipe);
+  for (const std::vector<Recipe> &more : {streamKernels(), groupedKernels()})
+    recipes.insert(recipes.end(), more.begin(), more.end());
   forEachInParallel(std::ssize(recipes), [&](int64_t number) {
     Build build(recipes[number]);
     Trial trial(build, sizesFor(build), number);

@@ -49,6 +49,7 @@ Lines drawDirectives(Dice &dice, bool isMatmul) {
     maybe(1, "cluster", axis, dice.pick({1, 2, 2, 2, 4}));
   else
     maybe(1, "split ", dice.pick({1, 1, 1, 2, 2, 3, 4, 8}));
+  maybe(3, "stream on");
   maybe(2, "loaders ", dice.between(1, 2));
   maybe(3, "prefetch ", dice.pick({0, 1, 4}));
   maybe(2, "staged ", dice.pick({"on", "off"}));

@@ -55,6 +55,7 @@ TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
                               "cluster m 2",
                               "cluster n 2",
                               "split 2",
+                              "stream on",
                               "order",
                               "loaders 2",
                               "prefetch",
