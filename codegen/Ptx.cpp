@@ -32,6 +32,12 @@ constexpr StringLiteral kChip = "sm_90a";
 /// The oldest version of PTX that has all we need. CUDA 12.8 and later read it.
 constexpr StringLiteral kPtxVersion = "+ptx87";
 
+/// What is left for LLVM to do before ptxas optimises: registers for variables, folding, and
+/// hoisting out of the loops that allow it. O3 takes twice as long, and gains nothing.
+constexpr StringLiteral kPasses =
+    "function(nvvm-intr-range,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),instcombine<no-verify-fixpoint>,simplifycfg,adce)";
+
 void initializeNvptx() {
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
@@ -46,6 +52,9 @@ void initializeNvptx() {
   // The coalescer gives up on a register with many definitions, such as a partial in an unrolled
   // loop. One move left between two wgmmas makes ptxas serialise them all.
   set("large-interval-size-threshold", "1000000");
+  // Both of these trade registers for instructions, which ptxas is better placed to do.
+  set("disable-machine-licm", "true");
+  set("disable-lsr", "true");
 }
 
 std::unique_ptr<llvm::TargetMachine> createMachine() {
@@ -101,11 +110,7 @@ public:
   }
 
   void optimize() {
-    llvm::PipelineTuningOptions tuning;
-    tuning.LoopUnrolling = false;
-    tuning.LoopInterleaving = false;
-    tuning.LoopVectorization = false;
-    llvm::PassBuilder builder(machine.get(), tuning);
+    llvm::PassBuilder builder(machine.get());
     llvm::LoopAnalysisManager loops;
     llvm::FunctionAnalysisManager functions;
     llvm::CGSCCAnalysisManager calls;
@@ -115,7 +120,9 @@ public:
     builder.registerFunctionAnalyses(functions);
     builder.registerLoopAnalyses(loops);
     builder.crossRegisterProxies(loops, functions, calls, modules);
-    builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3).run(*module, modules);
+    llvm::ModulePassManager passes;
+    llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
+    passes.run(*module, modules);
   }
 
   std::string printLlvm() const {

@@ -57,14 +57,30 @@ LogicalResult checkLaunch(sm90::LaunchOp launch) {
   return failure(result.wasInterrupted());
 }
 
-/// The lowering has unrolled what it wants unrolled. The mark also reaches ptxas, as a pragma.
-void forbidUnrolling(sm90::LaunchOp launch) {
-  Builder b(launch.getContext());
+bool waits(Operation *op) {
+  return op->walk([](sm90::BarrierWaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
+}
+
+/// Whether a loop goes round a ring, as opposed to over tiles.
+bool runsSteps(scf::ForOp loop) {
+  WalkResult inner = loop.getBody()->walk([](scf::ForOp nested) {
+    return waits(nested) ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return waits(loop) && !inner.wasInterrupted();
+}
+
+/// The lowering has unrolled what it wants unrolled, and a pragma tells ptxas so too. What LLVM
+/// hoisted out of a loop over tiles would hold registers all through it, and cause spills.
+void annotateLoop(scf::ForOp loop) {
+  Builder b(loop.getContext());
   auto unroll = LLVM::LoopUnrollAttr::get(b.getContext(), /*disable=*/b.getBoolAttr(true), {}, {},
                                           {}, {}, {}, {});
-  auto annotation = LLVM::LoopAnnotationAttr::get(b.getContext(), {}, {}, {}, unroll, {}, {}, {},
-                                                  {}, {}, {}, {}, {}, {}, {}, {});
-  launch.walk([&](scf::ForOp loop) { loop->setAttr("loop_annotation", annotation); });
+  auto hoist = runsSteps(loop)
+                   ? nullptr
+                   : LLVM::LoopLICMAttr::get(b.getContext(), /*disable=*/b.getBoolAttr(true), {});
+  loop->setAttr("loop_annotation",
+                LLVM::LoopAnnotationAttr::get(b.getContext(), {}, {}, {}, unroll, {}, hoist, {}, {},
+                                              {}, {}, {}, {}, {}, {}, {}));
 }
 
 /// Replaces a kernel with a function for each of its launches. The rest of it is the manifest's.
@@ -213,7 +229,7 @@ struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
       for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
         if (failed(checkLaunch(launch)))
           return signalPassFailure();
-        forbidUnrolling(launch);
+        launch.walk(annotateLoop);
         allocateSlots(launch, slots);
       }
     }

@@ -257,6 +257,47 @@ alg.kernel "ops" {
     sm90.store_global %out bytes 4, %total : i32
   }
 
+  // Only a loop round a ring has its invariants hoisted.
+  // PTX-LABEL:   .entry hoisting(
+  // PTX:         .pragma "nounroll";
+  // PTX-DAG:     mul.lo.s32 {{.*}}, 1001;
+  // PTX-DAG:     mul.lo.s32 {{.*}}, 1003;
+  // PTX:         .pragma "nounroll";
+  // PTX-NOT:     mul.lo
+  // PTX:         mbarrier.try_wait
+  sm90.launch "hoisting" work %M (%M : i32)
+      attributes {threads = 32, cluster = 1, sharedBytes = 8, occupancy = 1, waves = 1} {
+  ^bb0(%n: i32):
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c4 = arith.constant 4 : i32
+    %c1001 = arith.constant 1001 : i32
+    %c1003 = arith.constant 1003 : i32
+    scf.for %tile = %c0 to %c4 step %c1 : i32 {
+      %outer = arith.muli %n, %c1001 : i32
+      sm90.barrier_arrive %outer
+      scf.for %step = %c0 to %c4 step %c1 : i32 {
+        %inner = arith.muli %n, %c1003 : i32
+        sm90.barrier_wait %inner parity %step
+      }
+    }
+  }
+
+  // Two pairs of FP8 are joined by a move, which ptxas merges into the conversions.
+  // PTX-LABEL:   .entry joined(
+  // PTX:         mov.b32 %r{{[0-9]+}}, {%rs{{[0-9]+}}, %rs{{[0-9]+}}};
+  sm90.launch "joined" work %M (%d_address : i64)
+      attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
+  ^bb0(%out: i64):
+    %c16 = arith.constant 16 : i32
+    %x:4 = sm90.load_global %out bytes 16 : f32, f32, f32, f32
+    %low = sm90.pack e4m3 %x#0, %x#1
+    %high = sm90.pack e4m3 %x#2, %x#3
+    %shifted = arith.shli %high, %c16 : i32
+    %word = arith.ori %low, %shifted : i32
+    sm90.store_global %out bytes 8, %word, %word : i32, i32
+  }
+
   // A slot is cleared for each tile. After that, each product overwrites what was last read back.
   // CHECK-LABEL: llvm.func @slots(
   // CHECK:       %[[SLOT:.*]] = llvm.alloca {{.*}} x !llvm.struct<(f32, f32, f32, f32)>
