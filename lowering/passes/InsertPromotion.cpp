@@ -1,11 +1,11 @@
 // Splits each tile.mma into an unscaled partial sum on the tensor cores and its promotion to FP32.
 //
-// Scales are loaded ahead of the product and used after it, so that nothing waits for them. The order in which they are multiplied follows the
-// spec alone, so that every schedule rounds alike.
+// Scales are loaded ahead of the product and used after it, so that nothing waits for them. The
+// order in which they are multiplied follows the spec alone, so that every schedule rounds alike.
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
-#include "lowering/schedule/Schedule.h"
+#include "lowering/schedule/Resources.h"
 #include "lowering/support/Builder.h"
 
 using namespace mlir;
@@ -17,9 +17,6 @@ namespace octile::lowering {
 using hopper::kStep;
 
 namespace {
-
-/// The most columns whose scales are worth holding in registers while a product runs.
-constexpr int64_t kMostEarlyColumns = 64;
 
 using Factor = SmallVector<Value, 2>;
 
@@ -43,14 +40,11 @@ public:
   Value withinStep(int64_t interval) {
     Value accumulator = mma.getAccumulator();
     for (int64_t start = 0; start < kStep; start += interval) {
-      int64_t x = Schedule::of(mma).x;
-      Value pending = (x & 2) ? issue(start, interval, {}) : Value();
       DenseMap<Value, Value> early;
       for (Value scale : mma.getScales())
-        if (!isWide(scale) || (x & 4))
+        if (!isWide(scale))
           early[scale] = read(scale, start);
-      if (!pending)
-        pending = issue(start, interval, {});
+      Value pending = issue(start, interval, {});
       accumulator = promote(accumulator, wait(pending), early, start);
     }
     return accumulator;
@@ -106,6 +100,10 @@ private:
       }
       values.push_back(product);
     }
+    if (int64_t x = Schedule::of(mma).x; values.size() == 2 && x == 1)
+      std::swap(values[0], values[1]);
+    else if (values.size() == 2 && x == 2)
+      values = {tile::MultiplyOp::create(builder, values[0], values[1])};
     return tile::PromoteOp::create(builder, accumulator, partial, values);
   }
 

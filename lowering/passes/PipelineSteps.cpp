@@ -97,9 +97,9 @@ void alternatePartials(Block *block) {
   for (size_t next = 1; next < issues.size(); ++next) {
     issues[next].setSlot(next % 2);
     Operation *first = waitOf(issues[next - 1]);
-    Operation *last = first;
+    Operation *last = issues[next];
     while (!isa<tile::PromoteOp>(last))
-      last = last->getNextNode();
+      last = last->getPrevNode();
     if (isa<pipe::ReleaseOp>(last->getNextNode()))
       last = last->getNextNode();
     block->getOperations().splice(waitOf(issues[next])->getIterator(), block->getOperations(),
@@ -118,7 +118,7 @@ struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
       Block *tile = loop->getBlock();
       if (schedule.overlap)
         overlapEpilogue(loop);
-      if (schedule.overlap && !(schedule.x & 1))
+      if (schedule.overlap)
         peelFirstStep(loop);
       unroll(loop, schedule.unroll);
       if (schedule.partials > 1)

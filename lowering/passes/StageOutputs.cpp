@@ -25,7 +25,8 @@ int64_t elementBytes(Value tensor) {
 }
 
 bool canStage(tile::StoreOp store) {
-  return formsBoxes(cast<tile::MapOp>(store->getParentOp()), store.getTensor(), store.getSubscripts());
+  return formsBoxes(cast<tile::MapOp>(store->getParentOp()), store.getTensor(),
+                    store.getSubscripts());
 }
 
 /// The columns of a box. Wide rows suit TMA, and the swizzles keep them free of bank conflicts.
@@ -39,19 +40,19 @@ int64_t chooseBoxColumns(int64_t chunk, int64_t bytes, int64_t budget) {
 
 /// The buffers for `maps` stores of `chunk` columns each in `budget` bytes, or null if none fit.
 /// Their number divides a tile's pieces, so that every tile uses them in the same order.
-tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64_t budget, bool x) {
+tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64_t budget) {
   int64_t columns = chooseBoxColumns(chunk, elementBytes(tensor), budget);
   if (columns == 0)
     return {};
   int64_t capacity = budget / (columns * elementBytes(tensor) * hopper::kWarpRows);
   int64_t perChunk = chunk / columns;
-  // First hold the most. Then, unless that is the whole tile, fill one buffer while another drains.
-  std::tuple<int64_t, bool, int64_t> best;
+  // First hold the most. Then take the largest buffers, as each costs a fence.
+  std::pair<int64_t, int64_t> best;
   for (int64_t boxes = 1; boxes <= perChunk; ++boxes)
     for (int64_t buffers = 1; boxes * buffers <= capacity; ++buffers)
       if (perChunk % boxes == 0 && maps * perChunk % (boxes * buffers) == 0)
-        best = std::max(best, {boxes * buffers, x || buffers > 1 || boxes == maps * perChunk, boxes});
-  auto [held, overlaps, boxes] = best;
+        best = std::max(best, {boxes * buffers, boxes});
+  auto [held, boxes] = best;
   return tile::StagingType::get(tensor.getContext(), alg::declarationOf(tensor).getFormat(),
                                 columns, boxes, held / boxes);
 }
@@ -84,7 +85,7 @@ void stageOutputs(alg::LaunchOp launch, const Schedule &schedule) {
   for (auto &[tensor, stores] : storesByTensor) {
     tile::StagingType type =
         chooseStaging(tensor, schedule.chunk, std::ssize(stores),
-                      schedule.stagingBytes * elementBytes(tensor) / pointBytes, schedule.x & 8);
+                      schedule.stagingBytes * elementBytes(tensor) / pointBytes);
     if (!type)
       continue;
     Value staging = tile::StagingOp::create(builder, type, alg::declarationOf(tensor).getName());

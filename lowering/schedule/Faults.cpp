@@ -140,11 +140,13 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
                  "which must be a multiple of {3}",
                  tiles, left, schedule.spread, hopper::kMmaColumnStep);
   if (schedule.chunk + schedule.spread > hopper::kMmaMaxColumns)
-    return fault({&S::chunk, &S::spread}, 0, "a chunk and the spread make {0} columns; the tensor cores take {1}",
+    return fault({&S::chunk, &S::spread}, 0,
+                 "a chunk and the spread make {0} columns; the tensor cores take {1}",
                  schedule.chunk + schedule.spread, hopper::kMmaMaxColumns);
   if (llvm::any_of(problem.scales, [&](const auto &scale) {
         auto [sum, down, across] = scale.second;
-        return across != 0 && (down == 1 || std::gcd(across, schedule.columns) % schedule.spread != 0);
+        return across != 0 &&
+               (down == 1 || std::gcd(across, schedule.columns) % schedule.spread != 0);
       }))
     return fault({&S::spread}, 0, "the {0} columns that a tile takes must share their scales",
                  schedule.spread);
@@ -176,6 +178,12 @@ Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
 Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
   int64_t needed = registersNeeded(problem, schedule);
   int64_t available = registersAvailable(schedule);
+  // ptxas wants one product to fit the registers that a thread starts with.
+  if (int64_t product = (schedule.chunk + schedule.spread) / 2;
+      product + 32 > equalShare(schedule) && product > 32)
+    return fault({&S::chunk, &S::occupancy, &S::consumers}, product,
+                 "a chunk of {0} columns is too wide for threads that start with {1} registers",
+                 schedule.chunk, equalShare(schedule));
   // Without a matmul, some spills are better than no kernel. The cost model avoids them.
   if (needed > available * (problem.isMatmul() ? 1 : 2))
     return fault(
@@ -199,9 +207,9 @@ Verdict checkShared(const Problem &problem, const Schedule &schedule) {
 }
 
 using Check = Verdict (*)(const Problem &, const Schedule &);
-constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks,    checkPromotion,
-                                   checkCluster,  checkOverlap, checkSpread, checkSkip,   checkStreamK,   checkRegisters,
-                                   checkShared};
+constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks, checkPromotion,
+                                   checkCluster,  checkOverlap,   checkSpread, checkSkip,
+                                   checkStreamK,  checkRegisters, checkShared};
 constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
 
 } // namespace

@@ -2,7 +2,7 @@
 //
 // Three things can bound it: what one SM must do in turn, the memory's bandwidth, and the power
 // that the chip may draw. The first is the slowest of the units that a step goes through, times the
-// steps and the waves. The constants are fitted to timings of a few thousand schedules.
+// steps and the waves. The constants are fitted to timings of about a thousand schedules.
 
 #include "lowering/Target.h"
 #include "lowering/schedule/CostModel.h"
@@ -23,43 +23,64 @@ namespace {
 constexpr double kPeakMultiplies = 4096 * 1500;
 
 // Cycles of one SM, and its bytes in one of them.
-constexpr double kCyclesPerMicrosecond = 1450;
-constexpr double kMmaLatency = 118;
-constexpr double kStepOverhead = 106;
-constexpr double kDrain = 58.4;
-constexpr double kScaleEntry = 12.8;
-constexpr double kTmaIssue = 63.8;
-constexpr double kLoadLatency = 1400;
-constexpr double kEpilogueOverhead = 88.7;
-constexpr double kCombineOverhead = 401;
-constexpr double kStreamOverhead = 2500;
-constexpr double kFillBytes = 75.8;
-constexpr double kL2Bytes = 122;
-constexpr double kStagedBytes = 47.7;
-constexpr double kDirectBytes = 14.1;
-constexpr double kCombinedPoints = 26.8;
+constexpr double kCyclesPerMicrosecond = 1540;
+constexpr double kMmaLatency = 81.8;
+constexpr double kStepOverhead = 20.8;
+constexpr double kDrain = 59.8;
+constexpr double kScaleEntry = 3.32;
+constexpr double kTmaIssue = 54.6;
+constexpr double kLoadLatency = 1320;
+constexpr double kEpilogueOverhead = 158;
+constexpr double kCombineOverhead = 326;
+constexpr double kStreamOverhead = 3510;
+constexpr double kCombinedColumn = 11.2;
+constexpr double kStreamedPoint = 0.217;
+constexpr double kFillBytes = 119;
+constexpr double kL2Bytes = 116;
+constexpr double kStagedBytes = 62;
+constexpr double kDirectBytes = 31.9;
+constexpr double kCombinedPoints = 52.8;
 
 // Cycles for each column of a product: to load a scale for it, and to multiply by a second one.
-constexpr double kColumnLoad = 1.29;
-constexpr double kSecondMultiply = 1.18;
+constexpr double kColumnLoad = 1.02;
+constexpr double kSecondMultiply = 0.579;
 
 // The shares of a cost that are left when something else runs beside it.
-constexpr double kFillShare = 0.684;
-constexpr double kOverlappedShare = 0.866;
-constexpr double kCrowdedShare = 0.522;
-constexpr double kBandwidthShare = 0.793;
+constexpr double kFillShare = 0.252;
+constexpr double kOverlappedShare = 0.733;
+constexpr double kCrowdedShare = 0.877;
+constexpr double kBandwidthShare = 0.95;
+
+/// Of the last epilogue, whose stores end under the next kernel's start.
+constexpr double kTailShare = 0.387;
+
+// What is lost, as a share, when CTAs wait for each other in a cluster or share an SM.
+constexpr double kClusterLoss = 0.0549;
+constexpr double kSharingLoss = 0.0827;
+/// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
+constexpr double kDoublingUp = 0.228;
+// And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
+constexpr double kRepeatLoss = 0.323;
+constexpr double kRepeatDelay = 0.185;
+/// The waves that groups of uneven sizes add.
+constexpr double kRaggedWave = 0.58;
+
+// How well the units of an SM overlap, and the three bounds.
+constexpr double kStepSharpness = 6.67;
+constexpr double kBoundSharpness = 2.51;
 
 // Microseconds from one kernel's last store to the next one's first data.
-constexpr double kStart = 1.41;
-constexpr double kSavedByRoom = 0.107;
-constexpr double kSavedByPrefetch = 0.132;
-constexpr double kClusterStart = 0.574;
+constexpr double kStart = 1.78;
+constexpr double kSavedByRoom = 0.361;
+constexpr double kSavedByPrefetch = 0.304;
+constexpr double kClusterStart = 0.164;
 
 // Energy, as the microseconds in which one SM may draw it.
-constexpr double kMultiplyEnergy = 7.8e-08;
-constexpr double kSharedCycleEnergy = 0.000148;
-constexpr double kL2ByteEnergy = 4.27e-06;
-constexpr double kMemoryByteEnergy = 8.13e-06;
+constexpr double kMultiplyEnergy = 3.86e-08;
+constexpr double kSecondMultiplyEnergy = 0.198;
+constexpr double kSharedCycleEnergy = 0.000213;
+constexpr double kL2ByteEnergy = 2.03e-06;
+constexpr double kMemoryByteEnergy = 2.41e-06;
 
 /// The longest of some times that overlap imperfectly.
 double softMax(double sharpness, std::initializer_list<double> times) {
@@ -93,25 +114,33 @@ public:
     if (schedule.stream)
       rounds = std::max(result.waves, 0.25);
     else if (problem.hasRaggedGroups())
-      rounds = std::max(result.waves + 0.5, 1.0);
+      rounds = std::max(result.waves + kRaggedWave, 1.0);
 
-    double step = stepCycles(resident, std::min(ctas / rounds, usable * resident));
+    bool hasRoom = schedule.occupancy > 1 && resident == 1;
+    double step =
+        stepCycles(resident + (hasRoom ? kDoublingUp : 0),
+                   std::min(ctas / rounds, usable * resident)) *
+        (1 + (schedule.cluster > 1 ? kClusterLoss : 0) + (resident > 1 ? kSharingLoss : 0));
     double steps = std::ceil(real(problem.sum.typical) / kStep);
     double between = epilogueCycles() * (schedule.overlap ? kOverlappedShare : 1) *
                      (real(schedule.consumers) * resident > 2 ? kCrowdedShare : 1);
     double cycles = rounds * std::ceil(steps / real(schedule.split)) * step +
-                    std::max(rounds - 1, 0.0) * (between + combineCycles()) +
-                    (schedule.stream ? kStreamOverhead : 0);
-    double energy = multiplies * kMultiplyEnergy + bytes * kMemoryByteEnergy +
-                    result.tiles * steps * (sharedCycles() * kSharedCycleEnergy + l2Bytes * kL2ByteEnergy);
+                    std::max(rounds - 1, 0.0) * (between + combineCycles());
+    double energy =
+        multiplies * kMultiplyEnergy * (secondMultiply > 0 ? 1 + kSecondMultiplyEnergy : 1) +
+        bytes * kMemoryByteEnergy +
+        result.tiles * steps * (sharedCycles() * kSharedCycleEnergy + l2Bytes * kL2ByteEnergy);
 
     // Nothing overlaps the start, or what follows the last load.
-    double start = kStart - (schedule.occupancy > 1 && resident == 1 ? kSavedByRoom : 0) -
+    double start = kStart - (hasRoom ? kSavedByRoom : 0) -
                    (schedule.prefetch > 0 ? kSavedByPrefetch : 0) +
                    (schedule.cluster > 1 ? kClusterStart : 0);
-    result.time = start + (step + combineCycles() + epilogueCycles()) / kCyclesPerMicrosecond +
-                  softMax(6, {cycles / kCyclesPerMicrosecond, result.memoryBound / kBandwidthShare,
-                              energy / sms});
+    double end =
+        step + combineCycles() + kTailShare * epilogueCycles() +
+        (schedule.stream ? kStreamOverhead + kStreamedPoint * contracts * tilePoints() : 0);
+    double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
+    result.time = start + end / kCyclesPerMicrosecond +
+                  softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
     return result;
   }
 
@@ -127,9 +156,11 @@ private:
       const Axis &along = problem.axes[axis];
       int64_t cluster = schedule.clusterAlong(axis);
       int64_t spread = axis == kColumns ? schedule.spread : 0;
-      double tiles = spread != 0 ? real(along.typical / schedule.columns)
-                                 : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
+      double tiles = spread != 0
+                         ? real(along.typical / schedule.columns)
+                         : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
       result.tiles *= tiles;
+      repeats |= axis != problem.longAxis() && tiles > real(cluster);
       if (axis == kRows && schedule.skip)
         busyShare = tilesAlong(along, kMmaRows) / (tiles * real(schedule.consumers));
 
@@ -172,34 +203,38 @@ private:
   /// What one consumer must do in turn in a step.
   double chainCycles() const {
     double product = std::max(2 * width, kMmaRows + width);
-    double promotion = promotions * (width / 2 + (byColumn ? width / 4 : 0) + entries * kScaleEntry) +
-                       secondMultiply;
+    double promotion =
+        promotions * (width / 2 + (byColumn ? width / 4 : 0) + entries * kScaleEntry) +
+        secondMultiply;
     double latency = kMmaLatency * std::max(1.0, promotions);
     if (schedule.partials > 1)
       return fragments * std::max(product, promotion + latency / 2) + kStepOverhead +
              (kDrain + promotion) / real(schedule.unroll);
-    return fragments * (product + latency + promotion) + kStepOverhead * (1 + 1 / real(schedule.unroll));
+    return fragments * (product + latency + promotion) +
+           kStepOverhead * (1 + 1 / real(schedule.unroll));
   }
 
   /// A step, when `resident` CTAs share an SM and `active` ones the L2 cache.
   double stepCycles(double resident, double active) const {
-    double supply = softMax(6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / kL2Bytes});
-    return softMax(10, {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
-                        chainCycles(), supply, kTmaIssue * std::ceil(copies / real(schedule.loaders)),
-                        kLoadLatency / real(schedule.stages - 1)});
+    double supply =
+        softMax(6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / kL2Bytes});
+    return softMax(kStepSharpness,
+                   {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
+                    chainCycles(), supply, kTmaIssue * std::ceil(copies / real(schedule.loaders)),
+                    kLoadLatency * (repeats ? 1 + kRepeatDelay : 1) / real(schedule.stages - 1)});
   }
 
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }
 
   double epilogueCycles() const {
-    return kEpilogueOverhead +
-           tilePoints() * (problem.bytesWritten + 2) / (schedule.staged ? kStagedBytes : kDirectBytes);
+    return kEpilogueOverhead + tilePoints() * (problem.bytesWritten + 2) /
+                                   (schedule.staged ? kStagedBytes : kDirectBytes);
   }
 
   double combineCycles() const {
     if (schedule.split == 1)
       return 0;
-    return kCombineOverhead +
+    return kCombineOverhead + fragments * width * kCombinedColumn +
            contracts * tilePoints() * std::min(real(schedule.split), 4.0) / kCombinedPoints;
   }
 
@@ -215,6 +250,7 @@ private:
   // Of the whole problem.
   double multiplies = 0;
   double bytes = 0;
+  bool repeats = false;
   /// The share of the consumers that do not sit their tile out.
   double busyShare = 1;
 

@@ -92,15 +92,15 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   for (auto [scale, grains] : problem.scales) {
     int64_t grain = std::gcd(grains[2], schedule.columns);
     scales = std::max(scales, grain < hopper::kMmaColumnStep
-                                  ? std::min<int64_t>(schedule.chunk / 4, 16)
+                                  ? (schedule.chunk <= kMostEarlyColumns ? schedule.chunk / 4
+                                                                         : schedule.chunk / 8)
                                   : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
   }
   return accumulators + partials + scales * schedule.partials + kLoopRegisters +
          (schedule.split > 1 ? schedule.chunk / 4 : 0);
 }
 
-/// The registers of each thread at the start of the kernel.
-static int64_t equalShare(const Schedule &schedule) {
+int64_t equalShare(const Schedule &schedule) {
   int64_t warps = schedule.computeWarps() + (schedule.consumers == 0 ? 0 : hopper::kGroupWarps);
   // Each of an SM's four schedulers has a quarter of its registers.
   int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));
@@ -123,8 +123,7 @@ int64_t registersAvailable(const Schedule &schedule) {
 void deriveResources(const Problem &problem, Schedule &schedule) {
   if (!problem.isMatmul())
     return;
-  schedule.longAxis =
-      problem.longAxis();
+  schedule.longAxis = problem.longAxis();
   int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
   schedule.stagingBytes =
       schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;

@@ -8,6 +8,9 @@
 
 namespace octile::lowering {
 
+/// The most columns whose own scales are worth holding in registers while their product runs.
+constexpr int64_t kMostEarlyColumns = 96;
+
 /// What the start of an axis's range is rounded down to, where a condition cuts it.
 int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis);
 
@@ -28,6 +31,8 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule);
 /// The registers that a computing thread needs, and those that it can have.
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
 int64_t registersAvailable(const Schedule &schedule);
+/// The registers of each thread at the start of the kernel.
+int64_t equalShare(const Schedule &schedule);
 /// Fills in the fields that follow from the others.
 void deriveResources(const Problem &problem, Schedule &schedule);
 

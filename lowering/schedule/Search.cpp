@@ -32,7 +32,8 @@ public:
       : problem(problem), request(request), options(options), legal(legal), nearest(nearest) {
     if (request.get(&S::swap).value_or(swap) != swap)
       return;
-    Schedule schedule = {.swap = swap, .dependent = options.dependentLaunch, .sms = options.smCount};
+    Schedule schedule = {
+        .swap = swap, .dependent = options.dependentLaunch, .sms = options.smCount};
     SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
     explore(schedule, choices);
   }
@@ -52,7 +53,8 @@ private:
             {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 8}},
             {&S::occupancy, {1, 2}},
             {&S::partials, {1, 2}},
-            {&S::spread, {0, 8, 16}}};
+            {&S::spread, {0, 8, 16}},
+            {&S::stream, options.batchInvariant ? Values{0} : Values{0, 1}}};
   }
 
   Values streamExtents(const Axis &axis, int64_t most) const {
@@ -92,18 +94,27 @@ private:
     }
   }
 
-  /// Whether the value just given to `field` repeats another schedule, or cannot be legal while
-  /// another value can.
+  /// Whether the value just given to `field` repeats another schedule, or is never the best.
   bool isPointless(Field field, const Schedule &schedule) const {
     if (field == &S::clusterAxis)
       return schedule.cluster == 1 && schedule.clusterAxis != kRows;
     if (field == &S::split)
       return schedule.split > 1 && schedule.cluster > 1;
     if (field == &S::consumers)
-      return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
+      return schedule.consumers != mostConsumers(schedule.rows);
+    if (field == &S::occupancy)
+      return schedule.occupancy > 1 && schedule.cluster > 1;
+    if (field == &S::stream)
+      return schedule.stream &&
+             (schedule.split > 1 || schedule.occupancy > 1 || problem.hasRaggedGroups());
     if (field == &S::spread)
       return schedule.spread != 0 && !spreadsEvenly(schedule);
     return false;
+  }
+
+  static int64_t mostConsumers(int64_t rows) {
+    int64_t slabs = rows / hopper::kMmaRows;
+    return slabs % 3 == 0 ? 3 : std::gcd(slabs, 2);
   }
 
   /// Whether the spread is the least that covers the remainder, on tiles that fit the scales.
@@ -136,25 +147,34 @@ private:
       if (chunk % unit != 0 || schedule.columns % chunk != 0)
         continue;
       schedule.chunk = chunk;
-      if (registersFit(schedule))
+      if (registersFit(schedule) && chunk / 2 < equalShare(schedule))
         break;
     }
     decide(schedule, &S::chunk, schedule.chunk);
   }
 
   void decideRing(Schedule &schedule) const {
-    auto outputBytes = static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
+    auto outputBytes =
+        static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
     decide(schedule, &S::staged, !schedule.swap);
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
-    int64_t room = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
+    int64_t room =
+        hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
+    // A CTA that is meant to have an SM to itself takes enough to keep a second one out.
+    int64_t most = kMostStages;
+    if (schedule.occupancy == 1)
+      most = std::max(most, hopper::sharedLimit(1) * 2 / 3 / stageBytes(problem, schedule));
     decide(schedule, &S::stages,
-           std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, kMostStages));
+           std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, most));
 
     int64_t stepPoints = std::ssize(problem.contracts) * schedule.rows * schedule.columns;
     decide(schedule, &S::loaders, stepPoints <= 128L * 64 ? 2 : 1);
     unsigned axis = problem.longAxis();
     int64_t stepBytes = std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+    int64_t tiles = llvm::divideCeilSigned(problem.axes[axis].typical, schedule.extent(axis));
+    if (tiles * schedule.split > options.smCount)
+      stepBytes *= schedule.occupancy;
     decide(schedule, &S::prefetch,
            options.dependentLaunch ? std::clamp<int64_t>(kPrefetchBytes / stepBytes, 1, 8) : 0);
   }
@@ -169,14 +189,21 @@ private:
   void decideLoop(Schedule &schedule) const {
     const Axis &rows = problem.axes[kRows];
     int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
+    // A tile that ends early falls out of step with those that read the same weights, and the L2
+    // cache then brings them twice. That is rare without groups, and a cluster keeps in step.
     prefer(schedule, &S::skip,
-           schedule.consumers > 1 && (rows.conditioned || idleRows >= hopper::kMmaRows));
+           schedule.consumers > 1 && (rows.conditioned ? schedule.clusterAlong(kRows) > 1
+                                                       : idleRows >= hopper::kMmaRows));
     prefer(schedule, &S::overlap,
-           schedule.partials == 1 && schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
+           schedule.partials == 1 &&
+               schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
     prefer(schedule, &S::preload, problem.bytesRead > 0 && schedule.staged);
 
     // Unrolling gives ptxas room to use, and it spills where there is none.
-    bool cramped = !registersFit(schedule, 8) || (schedule.promote != S::kNever && schedule.promote < hopper::kStep);
+    bool byColumn =
+        llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
+    bool cramped = !registersFit(schedule, byColumn ? 64 : 8) ||
+                   (schedule.promote != S::kNever && schedule.promote < hopper::kStep);
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
     if (schedule.partials > 1 && schedule.chunk > 64 && steps >= 16)
@@ -189,7 +216,9 @@ private:
     int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
     int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
     bool oneLine = rowTiles == 1 || columnTiles == 1;
-    decide(schedule, &S::orderAxis, (oneLine && columnTiles >= rowTiles) || problem.axes[kRows].versions > 1 ? kColumns : kRows);
+    decide(schedule, &S::orderAxis,
+           (oneLine && columnTiles >= rowTiles) || problem.axes[kRows].versions > 1 ? kColumns
+                                                                                    : kRows);
     int64_t panel = std::max<int64_t>(1, 2048 / schedule.extent(schedule.orderAxis));
     decide(schedule, &S::order, oneLine ? 0 : panel);
   }
@@ -215,8 +244,8 @@ private:
     }
     request.impose(schedule);
     if (std::optional<Fault> fault = findFault(problem, schedule)) {
-      if (!nearest || std::pair(fault->passed, -fault->excess) >
-                          std::pair(nearest->passed, -nearest->excess))
+      if (!nearest ||
+          std::pair(fault->passed, -fault->excess) > std::pair(nearest->passed, -nearest->excess))
         nearest = std::move(fault);
       return;
     }
@@ -257,7 +286,8 @@ void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Request> re
   suspects.insert_range(directives);
 
   for (alg::DirectiveOp suspect : suspects) {
-    auto rest = llvm::map_to_vector(requests, [&](const Request &all) { return all.without(suspect); });
+    auto rest =
+        llvm::map_to_vector(requests, [&](const Request &all) { return all.without(suspect); });
     Outcome outcome(problems, rest, options);
     if (outcome.legal.empty())
       continue;
@@ -275,7 +305,8 @@ void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Request> re
         error.attachNote() << "'" << line << "' would work";
     return;
   }
-  Location location = suspects.empty() ? problems.front().launch->getLoc() : suspects.front()->getLoc();
+  Location location =
+      suspects.empty() ? problems.front().launch->getLoc() : suspects.front()->getLoc();
   emitError(location, fault.message).attachNote()
       << (suspects.empty() ? "no tile fits this kernel; give it fewer matmuls or smaller blocks"
                            : "leave the schedule out, and 'octile explain' prints one that works");
