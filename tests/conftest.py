@@ -54,6 +54,12 @@ def pytest_runtest_call():
                 torch.cuda.empty_cache()
 
 
+def pytest_runtest_logreport(report):
+    """Shows each failure at once, as a hung GPU may keep a run from its summary."""
+    if report.failed and "gpu" in report.keywords and "PYTEST_XDIST_WORKER" not in os.environ:
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext[-3000:]}", flush=True)
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

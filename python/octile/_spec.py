@@ -1,7 +1,7 @@
 """The kernel library's specs, and the few edits that adapt one to other formats.
 
-Each library file compiles as it stands. An edit changes a declaration, and whatever must follow
-from it, so the maths of a kernel is written once for all types and scale blocks.
+Each library file compiles as it stands, after functions.oct. An edit changes a declaration, and
+whatever must follow from it, so the maths of a kernel is written once for all types and blocks.
 """
 
 from __future__ import annotations

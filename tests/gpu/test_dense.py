@@ -109,7 +109,8 @@ def test_a_split_sum_repeats_its_bits(gpu, swap, split):
 
 def test_the_package_takes_what_the_tuner_saves(cuda, tmp_path):
     path = tmp_path / "tuning.json"
-    command = ["tune", SPEC, "--size", "M=16,N=576,K=1152", "--candidates", "3", "--save", path]
+    command = ["tune", octile._spec.LIBRARY / "matmul.oct", "--kernel", "dense", "--save", path]
+    command += ["--size", "N=576,K=1152", "--hint", "M=16", "--candidates", "3"]
     subprocess.run([sys.executable, "-m", "octile", *command], check=True)
     (entry,) = json.loads(path.read_text())["entries"]
     with octile.configure(tuning=path):

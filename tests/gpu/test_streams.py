@@ -13,6 +13,7 @@ from reference import (
     ROWS,
     Guarded,
     assert_close,
+    assert_repeatable,
     bits,
     grouped_product,
     int32,
@@ -97,6 +98,31 @@ def test_graph_replays_overwrite_or_accumulate(cuda, accumulate):
         a.scale.mul_(1.5)
         graph.replay()
         assert_close(out, product(a, b).plus(before * accumulate))
+
+
+def test_k_grouped_joins_its_second_stream(cuda):
+    """Its launches wait for the work before them, and the work after them waits in turn."""
+    ks = [2048, 128, 0, 4096, 1024]
+    groups = [operands(2112, 1024, k, cuda, ROWS) for k in ks]
+    a, b = (
+        (torch.cat([q.data.flatten() for q in side]), torch.cat([q.scale for q in side], dim=1))
+        for side in zip(*groups, strict=True)
+    )
+    start = torch.empty(len(ks), 2112, 1024, device=cuda)
+
+    def run():
+        d = start * 2
+        octile.deep_gemm.k_grouped_fp8_gemm_nt_contiguous(a, b, d, ks, c=d)
+        return d.clone()
+
+    graph, result = capture(run)
+    for _ in range(3):
+        start.normal_()
+        graph.replay()
+        assert torch.equal(result, run())
+        for group, pair in enumerate(groups):
+            assert_close(result[group], product(*pair).plus(start[group] * 2))
+    assert_repeatable(run, cuda)
 
 
 def test_first_call_inside_a_capture(cuda):

@@ -15,6 +15,7 @@ from octile import _layout
 from octile._binding import ACCUMULATE
 from octile._functions import DENSE, MASKED, PADDED, RAGGED, typical_share
 from octile._settings import expect
+from octile._streams import overlap
 from octile.deep_gemm._arguments import Pair, Recipe, blocks, separate_addend, transposed, unpack
 from octile.deep_gemm.utils.layout import (
     get_mk_alignment_for_contiguous_layout,
@@ -121,7 +122,7 @@ def k_grouped_fp8_gemm_nt_contiguous(
     """Computes `d[g] = c[g] + a_g @ b_g.T`, for d of shape [G, M, N].
 
     `a` holds one row-major [M, ks_cpu[g]] matrix after another, and `b` likewise with N rows. Their
-    scales have a column for each block of each group. The groups are launched one by one, so the
+    scales have a column for each block of each group. Each group is a launch of its own, so the
     device's copy of the lengths, `grouped_layout`, is not read.
     """
     lengths = _either("ks_cpu", ks_cpu, "ks", ks)
@@ -138,9 +139,12 @@ def k_grouped_fp8_gemm_nt_contiguous(
     rights = _split("b", b, d.shape[2], lengths, scale_blocks[1])
     addend = None if c is None else separate_addend(c, d)
     flags = 0 if c is None else ACCUMULATE
-    for group, (left, right) in enumerate(zip(lefts, rights, strict=True)):
+
+    def launch(group: int) -> None:
         initial = None if addend is None else addend[group]
-        DENSE((*left, *right, d[group]), scale_blocks, flags, "K", initial=initial)
+        DENSE((*lefts[group], *rights[group], d[group]), scale_blocks, flags, "K", initial=initial)
+
+    overlap(launch, len(lengths), d.device)
 
 
 def _split(
