@@ -128,7 +128,8 @@ private:
     auto narrow = [](ArrayRef<int64_t> list) { return std::vector<int>(list.begin(), list.end()); };
     if (auto map = value.getDefiningOp<sm90::TensorMapOp>())
       return runtime::TensorMapParameter{numberOf(map.getTensor()), narrow(map.getAxes()),
-                                         narrow(map.getBox()), static_cast<int>(map.getSwizzle())};
+                                         narrow(map.getBox()), static_cast<int>(map.getSwizzle()),
+                                         map.getTrim()};
     if (auto address = value.getDefiningOp<sm90::AddressOp>())
       return runtime::AddressParameter{numberOf(address.getTensor())};
     if (auto stride = value.getDefiningOp<sm90::StrideOp>())

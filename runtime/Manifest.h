@@ -70,6 +70,8 @@ struct TensorMapParameter {
   std::vector<int> axes;
   std::vector<int> box;
   int swizzle = 0;
+  /// The dimension along which the box is cut down to the tensor, if that is shorter.
+  std::optional<int> trim = std::nullopt;
 };
 /// A 64-bit address.
 struct AddressParameter {

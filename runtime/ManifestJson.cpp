@@ -77,6 +77,8 @@ private:
       json.update({{"tensor", stride->tensor}, {"axis", stride->axis}});
     else
       json["value"] = write(std::get<ValueParameter>(parameter).value);
+    if (const auto *map = std::get_if<TensorMapParameter>(&parameter); map && map->trim)
+      json["trim"] = *map->trim;
     return json;
   }
 
@@ -170,6 +172,8 @@ private:
       read(field["axes"], map.axes);
       read(field["box"], map.box);
       read(field["swizzle"], map.swizzle);
+      if (std::optional<Field> trim = field.find("trim"))
+        read(*trim, map.trim.emplace());
     } else if (kind == "address") {
       read(field["tensor"], parameter.emplace<AddressParameter>().tensor);
     } else if (kind == "stride") {

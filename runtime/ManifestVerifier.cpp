@@ -46,6 +46,8 @@ static void verifyMap(const TensorMapParameter &map, const Tensor &tensor) {
     require((map.axes[i] == tensor.major) == (i == 0), "the first axis", of,
             ", and no other, must be the contiguous one");
   }
+  if (map.trim)
+    requireRange("the trimmed dimension" + of, *map.trim, 0, std::ssize(map.axes) - 1);
   require(tensor.alignment >= kTmaAlignment, "the tensor", of, " needs an alignment of ",
           kTmaAlignment);
   require(map.swizzle == 0 || map.swizzle == 32 || map.swizzle == 64 || map.swizzle == 128,

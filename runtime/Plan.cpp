@@ -127,6 +127,11 @@ TensorMap Plan::describeMap(const TensorMapParameter &parameter) const {
     map.strides[i] = view.strides[parameter.axes[i]];
     map.box[i] = parameter.box[i];
   }
+  if (std::optional<int> i = parameter.trim) {
+    int64_t unit = *i == 0 ? kTmaAlignment / elementBytes(map.format) : 1;
+    int64_t extent = std::max<int64_t>(view.shape[parameter.axes[*i]], 1);
+    map.box[*i] = std::min<int64_t>(map.box[*i], roundUp(extent, unit));
+  }
   return map;
 }
 

@@ -122,6 +122,8 @@ private:
     resolveAddresses(produce.getBuffers(), stage);
     produce.getBarrier().replaceAllUsesWith(barrier);
     Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
+    if (produce.getLess())
+      bytes = builder(bytes) - produce.getLess();
     auto arrive = [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), bytes); };
     if (solo)
       arrive();

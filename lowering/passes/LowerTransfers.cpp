@@ -3,6 +3,9 @@
 // A load takes longer than a step, so a gathering warp cannot wait for one in each. Its lanes load
 // the scales of many steps at once, and then each lane hands its own to the stage that they are
 // for.
+//
+// TMA is slow on rows that lie outside a tensor, so where they may hold anything, the host trims a
+// box to a tensor that is shorter than it.
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
@@ -10,6 +13,8 @@
 #include "lowering/support/Expressions.h"
 #include "lowering/threads/Memory.h"
 #include "lowering/threads/Thread.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -25,6 +30,31 @@ namespace {
 /// The entries that a lane can hold in a producer's few registers.
 constexpr int64_t kMostHeld = 8;
 
+/// The axis along which the tensor may turn out shorter than a fetch's one box, if it can be cut.
+std::optional<unsigned> findTrim(tile::FetchOp fetch) {
+  if (!fetch.getLoose() || fetch.getMulticast() || fetch.getTail())
+    return std::nullopt;
+  alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
+  unsigned axis = isa<tile::OperandType>(fetch.getType()) ? fetch.getRowAxis() : tensor.getMajor();
+  int64_t rows = fetch.getBox()[axis];
+  if (rows > hopper::kTmaMaxBox || getConstantIntValue(tensor.getShape()[axis]).value_or(0) >= rows)
+    return std::nullopt;
+  return axis;
+}
+
+/// Tells the stage's barrier not to expect the bytes that trimming leaves out.
+void expectFewer(pipe::ProduceOp produce, tile::FetchOp fetch, unsigned axis) {
+  Builder builder(produce);
+  alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
+  int64_t rows = fetch.getBox()[axis];
+  int64_t rowBytes = tile::sharedBytes(fetch.getType()) / rows;
+  Int kept = builder(tensor.getShape()[axis]).min(rows) * rowBytes;
+  Int missing = builder.i32(rows * rowBytes) - kept;
+  if (rowBytes % hopper::kVectorBytes != 0)
+    missing = missing & -hopper::kVectorBytes;
+  produce.getLessMutable().assign(produce.getLess() ? missing + produce.getLess() : missing);
+}
+
 /// Copies a box to its offset in the buffer, here or in all the cluster's CTAs.
 using Copy = function_ref<void(const TmaBox &box, Int offset, bool multicast)>;
 
@@ -38,7 +68,8 @@ void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy) {
       subscript = builder(subscript).clampTo(extent);
   auto operand = dyn_cast<tile::OperandType>(fetch.getType());
   if (!operand)
-    return copy(TmaBox(builder, tensor, subscripts, box, 0), builder.i32(0), false);
+    return copy(TmaBox(builder, tensor, subscripts, box, 0, findTrim(fetch)), builder.i32(0),
+                false);
 
   unsigned axis = fetch.getRowAxis();
   int64_t rows = box[axis];
@@ -50,7 +81,8 @@ void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy) {
   Int origin = builder(subscripts[axis]);
   for (int64_t row = 0; row < share; row += box[axis]) {
     subscripts[axis] = origin + (first + row);
-    copy(TmaBox(builder, tensor, subscripts, box, kStep), (first + row) * kStep, sharers > 1);
+    copy(TmaBox(builder, tensor, subscripts, box, kStep, findTrim(fetch)), (first + row) * kStep,
+         sharers > 1);
   }
   if (fetch.getTail()) {
     subscripts[axis] = fetch.getTail();
@@ -72,6 +104,8 @@ void lowerFetch(tile::FetchOp fetch) {
     sm90::TmaLoadOp::create(builder, box.map, box.coordinates,
                             offset + pipe::AddressOp::create(builder, put.getBuffer()).getResult(),
                             put.getParentOp().getBarrier(), everyone);
+    if (std::optional<unsigned> axis = findTrim(fetch))
+      expectFewer(put.getParentOp(), fetch, *axis);
   });
   user->erase();
   fetch.erase();

@@ -70,10 +70,16 @@ struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
       SmallVector<int64_t> box = load ? findBox(gather, load) : SmallVector<int64_t>();
       if (box.empty())
         return;
+      // The entries of a second block would lie after the first one's, however few those are.
+      uint64_t major = alg::declarationOf(load.getTensor()).getMajor();
+      bool loose =
+          llvm::product_of(box) == box[major] &&
+          llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
       Builder builder(gather);
       inlineBlock(builder, gather.getBody(), gather.getOrigin());
-      gather.replaceAllUsesWith(Value(tile::FetchOp::create(
-          builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value())));
+      gather.replaceAllUsesWith(Value(
+          tile::FetchOp::create(builder, gather.getType(), load.getTensor(), load.getSubscripts(),
+                                box, /*tail=*/Value(), /*multicast=*/false, loose)));
       gather.erase();
       load.erase();
     });

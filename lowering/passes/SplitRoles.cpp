@@ -141,7 +141,7 @@ private:
     SmallVector<Type> types = {builder.getI32Type()};
     types.append(ring.getBufferTypes());
     return addRole(name, [&](IRMapping &mapping) {
-      auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes);
+      auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes, /*less=*/Value());
       builder.fill(produce.getRegion(), types, [&](ValueRange) {
         for (Operation *transfer : work) {
           Operation *copy = builder.clone(*transfer, mapping);

@@ -69,11 +69,11 @@ def Pipe_ProduceOp : Pipe_Op<"produce", [NoTerminator, SingleBlock]> {
   let summary = "waits for the next stage to be free, and does this role's part of filling it";
   let description = [{
     The body takes the stage's barrier, for TMA to count on, and then its buffers. `bytes` is what
-    the role's TMA copies bring to this CTA.
+    the role's TMA copies bring to this CTA, `less` those that trimmed boxes leave out.
   }];
-  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes);
+  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes, Optional<I32>:$less);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$ring `bytes` $bytes attr-dict-with-keyword $region";
+  let assemblyFormat = "$ring `bytes` $bytes (`less` $less^)? attr-dict-with-keyword $region";
   let extraClassDeclaration = [{
     ::mlir::Value getBarrier() { return getBody()->getArgument(0); }
     ::mlir::ValueRange getBuffers() { return getBody()->getArguments().drop_front(); }

@@ -43,6 +43,10 @@ LogicalResult TensorMapOp::verify() {
   uint64_t rowBits = getBox().front() * alg::bitWidth(tensor.getFormat());
   if (rowBits % 128 != 0 || (getSwizzle() != 0 && rowBits != getSwizzle() * 8))
     return emitOpError("needs box rows of a multiple of 16 bytes, as wide as any swizzle");
+  if (std::optional<uint64_t> trim = getTrim();
+      trim && (*trim >= getBox().size() || llvm::product_of(getBox().drop_front(*trim + 1)) != 1 ||
+               (*trim == 0 && getSwizzle() != 0)))
+    return emitOpError("can trim only its outermost thick dimension, and no swizzled row");
   return success();
 }
 

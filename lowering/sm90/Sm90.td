@@ -80,16 +80,23 @@ def Sm90_TensorMapOp : Sm90_Op<"tensor_map", [Pure]> {
   let summary = "a tensor map, built on the host";
   let description = [{
     Dimension `i` of the map is axis `axes[i]` of the tensor, and `axes[0]` is the contiguous one.
-    `swizzle` is 0, 32, 64 or 128 bytes. Reads outside the tensor give zeros, and writes are dropped.
+    `swizzle` is 0, 32, 64 or 128 bytes. Reads outside the tensor give zeros. Writes there are
+    dropped, except that a row is written up to the next multiple of 16 bytes.
+
+    Along dimension `trim`, the box's outermost that is over one element thick, the host cuts the
+    box down to the tensor's extent (for dimension 0, rounded up to 16 bytes). A load then counts
+    fewer bytes, and leaves the rest of the whole box's buffer undefined.
 
     ```mlir
     %map = sm90.tensor_map %a axes [1, 0] box [128, 64] swizzle 128 : <e4m3, 2>
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, DenseI64ArrayAttr:$axes, DenseI64ArrayAttr:$box,
-                       I64Attr:$swizzle);
+                       I64Attr:$swizzle, OptionalAttr<I64Attr>:$trim);
   let results = (outs Sm90_MapType:$result);
-  let assemblyFormat = "$tensor `axes` $axes `box` $box `swizzle` $swizzle attr-dict `:` type($tensor)";
+  let assemblyFormat = [{
+    $tensor `axes` $axes `box` $box `swizzle` $swizzle (`trim` $trim^)? attr-dict `:` type($tensor)
+  }];
   let hasVerifier = 1;
 }
 

@@ -97,14 +97,16 @@ Value loadElement(Builder &builder, Value tensor, ValueRange subscripts) {
 }
 
 TmaBox::TmaBox(Builder &builder, Value tensor, ValueRange subscripts, ArrayRef<int64_t> box,
-               int64_t swizzle) {
+               int64_t swizzle, std::optional<unsigned> trim) {
   auto major = static_cast<int64_t>(alg::declarationOf(tensor).getMajor());
   SmallVector<int64_t> axes = {major};
   for (int64_t axis = std::ssize(box) - 1; axis >= 0; --axis)
     if (axis != major)
       axes.push_back(axis);
   auto extents = llvm::map_to_vector(axes, [&](int64_t axis) { return box[axis]; });
-  map = sm90::TensorMapOp::create(builder, tensor, axes, extents, swizzle);
+  IntegerAttr dimension =
+      trim ? builder.getI64IntegerAttr(llvm::find(axes, *trim) - axes.begin()) : nullptr;
+  map = sm90::TensorMapOp::create(builder, tensor, axes, extents, swizzle, dimension);
   coordinates = llvm::map_to_vector(axes, [&](int64_t axis) { return subscripts[axis]; });
 }
 

@@ -41,9 +41,10 @@ mlir::Value loadElement(Builder &builder, mlir::Value tensor, mlir::ValueRange s
 
 /// What a TMA instruction needs to name a box.
 struct TmaBox {
-  /// `subscripts` and `box` follow the tensor's axes. Rows of `swizzle` bytes are swizzled.
+  /// `subscripts` and `box` follow the tensor's axes. Rows of `swizzle` bytes are swizzled. The
+  /// host cuts the box down to the tensor along the axis `trim`.
   TmaBox(Builder &builder, mlir::Value tensor, mlir::ValueRange subscripts,
-         llvm::ArrayRef<int64_t> box, int64_t swizzle);
+         llvm::ArrayRef<int64_t> box, int64_t swizzle, std::optional<unsigned> trim = {});
 
   mlir::Value map;
   llvm::SmallVector<mlir::Value> coordinates;

@@ -77,18 +77,19 @@ def Tile_FetchOp : Tile_Op<"fetch", [AttrSizedOperandSegments]> {
     The box starts at `subscripts` and spans `box` along each axis. It is zero outside the tensor,
     except that a subscript is clamped where the box is one element thick. With `multicast`, every
     CTA of the cluster wants the same box, and each copies a share of it to all. An operand that is
-    longer than the box takes its last rows from another place, the row `tail`.
+    longer than the box takes its last rows from another place, the row `tail`. With `loose`, the box
+    starts at a row that is not negative, and its rows past the tensor's end may hold anything.
 
     ```mlir
     %a = tile.fetch %tensor[%row, %k] box [128, 128] : <e4m3, 2> -> !tile.operand<128, e4m3>
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts, DenseI64ArrayAttr:$box,
-                       Optional<I32>:$tail, UnitAttr:$multicast);
+                       Optional<I32>:$tail, UnitAttr:$multicast, UnitAttr:$loose);
   let results = (outs Tile_Shared:$result);
   let assemblyFormat = [{
-    $tensor `[` $subscripts `]` `box` $box (`tail` $tail^)? (`multicast` $multicast^)? attr-dict
-    `:` type($tensor) `->` type($result)
+    $tensor `[` $subscripts `]` `box` $box (`tail` $tail^)? (`multicast` $multicast^)?
+    (`loose` $loose^)? attr-dict `:` type($tensor) `->` type($result)
   }];
   let extraClassDeclaration = [{
     /// The axis of the tensor along which an operand's rows lie.

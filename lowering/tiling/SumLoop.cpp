@@ -66,8 +66,11 @@ private:
     }
     auto type = builder.getType<tile::OperandType>(schedule.extent(axis),
                                                    load.getTensor().getType().getFormat());
-    return tile::FetchOp::create(builder, load.getLoc(), type, load.getTensor(),
-                                 scope.getAll(subscripts), box, /*tail=*/Value());
+    return tile::FetchOp::create(
+        builder, load.getLoc(), type, load.getTensor(), scope.getAll(subscripts), box,
+        /*tail=*/Value(),
+        /*multicast=*/false,
+        /*loose=*/llvm::is_contained(subscripts, problem.axes[axis].index));
   }
 
   Value gather(Value scale, tile::ScalesType type, const Scope &scope, ValueRange origin) {

@@ -164,15 +164,23 @@ void Cluster::loadBox(Context &context, unsigned lane) {
   const Warp &warp = context.warp;
   requireGridWait(warp);
   Box box(warp, lane, mapOf(warp, lane), grid.global);
-  uint32_t offset =
-      context.cta.shared.locate(warp, warp.operand(1)[lane], box.bytes(), Box::kAlignment);
+  // A trimmed box still owns the whole one's buffer. What it leaves there is NaN in every format.
+  const auto &whole =
+      std::get<runtime::TensorMapParameter>(grid.launch.parameters[warp.operand(0)[lane]]);
+  uint32_t span = runtime::elementBytes(mapOf(warp, lane).format);
+  for (int side : whole.box)
+    span *= side;
+  uint32_t offset = context.cta.shared.locate(warp, warp.operand(1)[lane], span, Box::kAlignment);
   uint32_t barrier = context.cta.barriers.locate(warp, warp.operand(2)[lane]);
   uint32_t ranks = warp.instruction().flag ? warp.operand(3)[lane] : maskOf(warp.rank);
   for (unsigned rank : Bits{ranks}) {
     Cta &target = peer(warp, rank);
     SharedAccess access{AccessKind::TmaLoad, target.barriers.landing(warp, maskOf(lane), barrier),
                         maskOf(lane)};
-    box.load(target.shared.write(access, offset, box.bytes()), offset);
+    std::byte *buffer = target.shared.write(access, offset, span);
+    if (box.bytes() < span)
+      std::fill_n(buffer, span, ~std::byte{});
+    box.load(buffer, offset);
     target.barriers.land(warp, maskOf(lane), barrier, box.bytes());
   }
 }

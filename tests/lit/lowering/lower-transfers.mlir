@@ -27,6 +27,34 @@ alg.kernel "two_boxes" {
   }
 }
 
+// A tensor may be shorter than a loose box. The host then trims the box, and fewer bytes come.
+// CHECK-LABEL: alg.kernel "trimmed"
+// CHECK:       %[[ROWS:.*]] = arith.minsi %M, %c128
+// CHECK:       %[[KEPT:.*]] = arith.muli %[[ROWS]], %c128
+// CHECK:       %[[MISSING:.*]] = arith.subi %c16384{{.*}}, %[[KEPT]]
+// CHECK:       pipe.produce %{{.*}} bytes 32768 less %[[MISSING]]
+// CHECK:       sm90.tensor_map %a axes [1, 0] box [128, 128] swizzle 128 trim 1 :
+// CHECK:       sm90.tensor_map %b axes [1, 0] box [128, 128] swizzle 128 :
+alg.kernel "trimmed" {
+  %M = alg.size "M"
+  %c0 = arith.constant 0 : i32
+  %c128 = arith.constant 128 : i32
+  %a = alg.tensor input "a" [%M, %M] major 1 : <e4m3, 2>
+  %b = alg.tensor input "b" [%c128, %M] major 1 : <e4m3, 2>
+  alg.launch {
+    %ring = pipe.ring stages 4 sharers 1 [!operand, !operand] names ["a", "b"]
+    pipe.role "loader" warps 1 solo {
+      pipe.produce %ring bytes 32768 {
+      ^bb0(%barrier: i32, %first: !operand, %second: !operand):
+        %x = tile.fetch %a[%c0, %M] box [128, 128] loose : <e4m3, 2> -> !operand
+        pipe.put %x in %first : !operand
+        %y = tile.fetch %b[%c0, %M] box [128, 128] loose : <e4m3, 2> -> !operand
+        pipe.put %y in %second : !operand
+      }
+    }
+  }
+}
+
 // Each CTA copies its half to both. A prefetch goes nowhere.
 // CHECK-LABEL: alg.kernel "multicast"
 // CHECK:       tile.rank

@@ -1,7 +1,7 @@
 // RUN: octile-opt %s --place-scales | FileCheck %s
 
 // CHECK-LABEL: alg.kernel "copied"
-// CHECK:       tile.fetch %s[{{.*}}] box [64, 1] : <f32, 2> -> !tile.scales<[1, 64, 1] by[128, 1, 8]>
+// CHECK:       tile.fetch %s[{{.*}}] box [64, 1] loose : <f32, 2> -> !tile.scales<[1, 64, 1] by[128, 1, 8]>
 // CHECK:       tile.fetch %s[{{.*}}] box [64, 4] : <f32, 2> -> !tile.scales<[4, 64, 1] by[32, 1, 8]>
 // CHECK-NOT:   tile.gather
 alg.kernel "copied" {

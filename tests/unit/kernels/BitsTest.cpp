@@ -57,7 +57,8 @@ std::vector<Recipe> allKernels() {
       dense({"tile m 64, n 64", "swap off", "partials 2", "unroll 4", "loaders 2", "split 1"}),
       dense({"tile m 64, n 128", "swap off", "promote every 32", "cluster m 4"}),
       dense({"tile m 8, n 64", "swap on", "prefetch 4", "split 1"}),
-      dense({"tile m 128, n 256", "swap off", "overlap on"}, {{"K", 1168}})};
+      dense({"tile m 128, n 256", "swap off", "overlap on"}, {{"K", 1168}}),
+      dense({"tile m 128, n 128", "swap off", "spread 32"}, {{"N", 296}})};
   for (const std::vector<Recipe> &more : {splitKernels(), groupedKernels()})
     recipes.insert(recipes.end(), more.begin(), more.end());
   return recipes;

@@ -50,6 +50,8 @@ Lines drawDirectives(Dice &dice, bool isMatmul) {
   else
     maybe(1, "split ", dice.pick({1, 1, 1, 2, 2, 3, 4, 8}));
   maybe(3, "stream on");
+  maybe(3, "skip ", dice.pick({"on", "on", "off"}));
+  maybe(3, "preload ", dice.pick({"on", "on", "off"}));
   maybe(2, "loaders ", dice.between(1, 2));
   maybe(3, "prefetch ", dice.pick({0, 1, 4}));
   maybe(2, "staged ", dice.pick({"on", "off"}));
@@ -76,6 +78,15 @@ Build compile(Recipe recipe) {
 int64_t numberIn(const std::string &words, const std::string &word = "") {
   size_t at = words.find(word);
   return words.empty() || at == std::string::npos ? 1 : std::stoll(words.substr(at + word.size()));
+}
+
+/// Fixes the columns at a few more than some whole tiles, and has those tiles share the rest.
+void spreadRemainder(Dice &dice, Build &build, Recipe &recipe) {
+  std::string tile = build.directives()["tile"];
+  int64_t tiles = dice.between(1, 4);
+  int64_t spread = dice.pick({8, 8, 16, 32});
+  recipe.fixed["N"] = tiles * numberIn(tile, "n ") + dice.between(1, tiles * spread);
+  recipe.directives.push_back(concat("spread ", spread));
 }
 
 class SizeDrawer {
@@ -170,6 +181,8 @@ Cases drawCases(Dice &dice, int count, int64_t work) {
         recipe.fixed[name] = value;
     if (program.isMatmul && dice.oneIn(2))
       recipe.directives.emplace_back("overlap on");
+    if (program.isMatmul && dice.oneIn(2))
+      spreadRemainder(dice, cases.build, recipe);
     cases.build = compile(recipe);
   }
 

@@ -62,6 +62,10 @@ TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
                               "staged on",
                               "staged off",
                               "overlap on",
+                              "stream on",
+                              "spread",
+                              "skip on",
+                              "preload on",
                               "warps",
                               "waves",
                               "occupancy"})

@@ -27,6 +27,19 @@ TEST_F(PlanTest, InfersSizesAndEvaluatesParameters) {
   EXPECT_EQ(std::get<int32_t>(plan.evaluate(launch.parameters[4])), 8);
 }
 
+TEST_F(PlanTest, TrimsABoxToAShorterTensor) {
+  auto boxOf = [&](int trim, int64_t m, int64_t k) {
+    auto parameter =
+        std::get<TensorMapParameter>(manifest.variants.back().launches[0].parameters[0]);
+    parameter.trim = trim;
+    return std::get<TensorMap>(Plan(manifest, matmulTensors(m, 8, k)).evaluate(parameter)).box;
+  };
+  EXPECT_THAT(boxOf(1, 300, 20), ElementsAre(128, 64, 0, 0, 0));
+  EXPECT_THAT(boxOf(1, 3, 20), ElementsAre(128, 3, 0, 0, 0));
+  EXPECT_THAT(boxOf(1, 0, 20), ElementsAre(128, 1, 0, 0, 0));
+  EXPECT_THAT(boxOf(0, 3, 20), ElementsAre(32, 64, 0, 0, 0));
+}
+
 TEST_F(PlanTest, TakesTheFirstVariantThatApplies) {
   EXPECT_EQ(Plan(manifest, matmulTensors(16, 8, 16)).variant().schedule, "few rows");
   EXPECT_EQ(Plan(manifest, matmulTensors(17, 8, 16)).variant().schedule, "many rows");

@@ -32,9 +32,9 @@ void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; 
 enum class Mutation : uint8_t { Drop, FlipParity };
 
 bool synchronises(Operation *op) {
-  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, FenceOp, GridWaitOp,
-             SyncThreadsOp, SyncWarpOp, TmaCommitOp, TmaWaitOp, WgmmaCommitOp, WgmmaFenceOp,
-             WgmmaWaitOp>(op);
+  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, FenceOp, FlagRaiseOp,
+             FlagTakeOp, GridWaitOp, SyncThreadsOp, SyncWarpOp, TmaCommitOp, TmaWaitOp,
+             WgmmaCommitOp, WgmmaFenceOp, WgmmaWaitOp>(op);
 }
 
 void mutate(Operation *op, Mutation mutation) {
@@ -46,8 +46,58 @@ void mutate(Operation *op, Mutation mutation) {
   wait.getParityMutable().assign(arith::XOrIOp::create(builder, wait.getParity(), one));
 }
 
+/// Whether a `Wanted` comes before `op` in its block, with no `Unwanted` in between.
+template <typename Wanted, typename... Unwanted>
+bool closelyFollows(Operation *op) {
+  auto spoils = [](Operation *inner) {
+    return isa<Unwanted...>(inner) ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  while ((op = op->getPrevNode()) && !op->walk(spoils).wasInterrupted())
+    if (isa<Wanted>(op))
+      return true;
+  return false;
+}
+
+bool waitsForEveryStore(LaunchOp launch) {
+  auto leavesSome = [](TmaWaitOp wait) {
+    return wait.getPending() > 0 ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return !launch.walk(leavesSome).wasInterrupted();
+}
+
+/// A store that goes round TMA still commits a group.
+bool commitsNothing(Operation *op) {
+  return isa<TmaCommitOp>(op) && op->getBlock()->getOps<TmaStoreOp>().empty();
+}
+
+bool isLastToCommitNothing(Operation *op) {
+  Operation *last = nullptr;
+  op->getParentOfType<LaunchOp>().walk(
+      [&](Operation *other) { last = commitsNothing(other) ? other : last; });
+  return op == last;
+}
+
+bool isInRole(Operation *op, StringRef name) {
+  return llvm::any_of(op->getBlock()->getOps<RoleOp>(),
+                      [&](RoleOp role) { return role.getName() == name; });
+}
+
 /// Why dropping this op leaves a sound kernel; null if it does not.
-const char *whyRedundant(Operation *op) { return nullptr; }
+const char *whyRedundant(Operation *op, bool sumIsFixed) {
+  if (isa<SyncWarpOp>(op) && closelyFollows<WgmmaWaitOp, LoadSharedOp, StoreSharedOp, StoreMatrixOp,
+                                            BarrierWaitOp, TmaWaitOp>(op))
+    return "the whole warp has just waited for a wgmma, which brings its lanes together too";
+  if (isa<WgmmaFenceOp>(op) && closelyFollows<WgmmaFenceOp, WgmmaReadOp, WgmmaSeedOp>(op))
+    return "no thread has touched an accumulator since the last fence";
+  if (commitsNothing(op) && waitsForEveryStore(op->getParentOfType<LaunchOp>()))
+    return "an empty group only keeps count for a wait that leaves groups pending, and none does";
+  if (commitsNothing(op) && !isLastToCommitNothing(op))
+    return "where one chunk crosses the end of a row, so do the later ones, which also commit";
+  if (isa<GridWaitOp>(op) && isInRole(op, "consumer") && sumIsFixed)
+    return "the sum is never empty, so consumers first wait for a stage, which a loader fills "
+           "after its own wait";
+  return nullptr;
+}
 
 class Mutations : public testing::TestWithParam<Subject> {
 protected:
@@ -69,7 +119,6 @@ protected:
     const dsl::Kernel *kernel = spec ? dsl::findKernel(*spec, subject.kernel, context) : nullptr;
     ASSERT_TRUE(kernel) << report;
 
-    dsl::NamedValues fixed;
     if (StringRef(subject.directives).contains("overlap on"))
       fixed["K"] = subject.sizes.front().at("K");
     module = dsl::buildAlg(*kernel, fixed, {}, context);
@@ -104,7 +153,7 @@ protected:
     llvm::raw_string_ostream out(text);
     if (!isSound(*mutant))
       EXPECT_TRUE(StringRef(report).contains(GetParam().file)) << "no line is named:\n" << report;
-    else if (mutation == Mutation::FlipParity || !whyRedundant(op))
+    else if (mutation == Mutation::FlipParity || !whyRedundant(op, !fixed.empty()))
       ADD_FAILURE() << (mutation == Mutation::Drop ? "dropping" : "flipping")
                     << " this is not reported: " << (out << *op, text);
   }
@@ -112,6 +161,7 @@ protected:
   llvm::SourceMgr sources;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   std::string report;
+  dsl::NamedValues fixed;
   std::optional<dsl::Spec> spec;
   OwningOpRef<ModuleOp> module;
   std::optional<runtime::Manifest> manifest;
@@ -132,10 +182,11 @@ TEST_P(Mutations, AreReportedOrRedundant) {
   EXPECT_GT(count, 0);
 }
 
-const std::vector<Sizes> kDenseSizes = {{{"M", 320}, {"N", 192}, {"K", 640}},
-                                        {{"M", 130}, {"N", 260}, {"K", 128}}};
+const std::vector<Sizes> kDenseSizes = {{{"M", 320}, {"N", 228}, {"K", 640}},
+                                        {{"M", 3}, {"N", 192}, {"K", 128}},
+                                        {{"M", 64}, {"N", 64}, {"K", 0}}};
 const std::vector<Sizes> kExpertSizes = {
-    {{"E", 4}, {"M", 400}, {"N", 128}, {"K", 384}, {"T", 1024}}};
+    {{"E", 4}, {"M", 400}, {"N", 128}, {"K", 384}, {"T", 1000}}};
 
 const Subject kSubjects[] = {
     {"Plain", "dense.oct", "dense",
@@ -163,7 +214,11 @@ const Subject kSubjects[] = {
      "quantize_both",
      "waves 1\n occupancy 1",
      {{{"T", 400}, {"K", 400}}}},
-    {"Peak", "quantize.oct", "cast_delayed", "", {{{"T", 400}, {"K", 400}}}},
+    {"StreamK",
+     "dense.oct",
+     "dense",
+     "tile m 64, n 64\n swap off\n stages 2\n unroll 1\n cluster m 1\n occupancy 1\n stream on",
+     {{{"M", 64}, {"N", 320}, {"K", 2048}}, kDenseSizes[0], kDenseSizes[2]}},
 };
 
 INSTANTIATE_TEST_SUITE_P(Examples, Mutations, testing::ValuesIn(kSubjects),
