@@ -61,4 +61,10 @@ def check(
 
 
 def _copies(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
-    return [t.new_empty_strided(t.shape, t.stride(), device=device).copy_(t) for t in tensors]
+    """Their memory includes the last row's padding, which a kernel may read."""
+    copies = []
+    for tensor in tensors:
+        size = _layout.align(tensor.untyped_storage().nbytes(), _layout.ALIGNMENT)
+        memory = tensor.new_empty(size // tensor.element_size(), device=device)
+        copies.append(memory.as_strided(tensor.shape, tensor.stride()).copy_(tensor))
+    return copies
