@@ -23,64 +23,69 @@ namespace {
 constexpr double kPeakMultiplies = 4096 * 1500;
 
 // Cycles of one SM, and its bytes in one of them.
-constexpr double kCyclesPerMicrosecond = 1540;
-constexpr double kMmaLatency = 81.8;
-constexpr double kStepOverhead = 20.8;
-constexpr double kDrain = 59.8;
-constexpr double kScaleEntry = 3.32;
-constexpr double kTmaIssue = 54.6;
-constexpr double kLoadLatency = 1320;
-constexpr double kEpilogueOverhead = 158;
-constexpr double kCombineOverhead = 326;
-constexpr double kStreamOverhead = 3510;
-constexpr double kCombinedColumn = 11.2;
-constexpr double kStreamedPoint = 0.217;
-constexpr double kFillBytes = 119;
-constexpr double kL2Bytes = 116;
-constexpr double kStagedBytes = 62;
-constexpr double kDirectBytes = 31.9;
-constexpr double kCombinedPoints = 52.8;
+constexpr double kCyclesPerMicrosecond = 1630;
+constexpr double kMmaLatency = 117;
+constexpr double kStepOverhead = 65;
+constexpr double kDrain = 42.6;
+constexpr double kScaleEntry = 19;
+constexpr double kTmaIssue = 59.2;
+constexpr double kLoadLatency = 1220;
+constexpr double kEpilogueOverhead = 125;
+constexpr double kCombineOverhead = 329;
+constexpr double kStreamOverhead = 4210;
+constexpr double kCombinedColumn = 13;
+constexpr double kStreamedPoint = 0.163;
+constexpr double kFillBytes = 93.1;
+constexpr double kL2Bytes = 104;
+constexpr double kStagedBytes = 53.6;
+constexpr double kDirectBytes = 12.6;
+constexpr double kCombinedPoints = 40.3;
 
-// Cycles for each column of a product: to load a scale for it, and to multiply by a second one.
-constexpr double kColumnLoad = 1.02;
-constexpr double kSecondMultiply = 0.579;
+// Cycles for each column of a product: to load a scale for it, to wait for that, and to multiply by
+// a second one.
+constexpr double kColumnLoad = 0.885;
+constexpr double kColumnDelay = 1.65;
+constexpr double kSecondMultiply = 0.956;
 
 // The shares of a cost that are left when something else runs beside it.
-constexpr double kFillShare = 0.252;
-constexpr double kOverlappedShare = 0.733;
-constexpr double kCrowdedShare = 0.877;
-constexpr double kBandwidthShare = 0.95;
+constexpr double kFillShare = 0.535;
+constexpr double kOverlappedShare = 0.836;
+constexpr double kCrowdedShare = 0.754;
+constexpr double kBandwidthShare = 0.888;
 
 /// Of the last epilogue, whose stores end under the next kernel's start.
-constexpr double kTailShare = 0.387;
+constexpr double kTailShare = 0.512;
 
 // What is lost, as a share, when CTAs wait for each other in a cluster or share an SM.
-constexpr double kClusterLoss = 0.0549;
-constexpr double kSharingLoss = 0.0827;
+constexpr double kClusterLoss = 0.0343;
+constexpr double kSharingLoss = 0.0572;
+/// Of the whole time, when a consumer has several slabs of rows, and under stream-K.
+constexpr double kTallLoss = 0.00847;
+constexpr double kStreamLoss = 0.0114;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
-constexpr double kDoublingUp = 0.228;
+constexpr double kDoublingUp = 0.318;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
-constexpr double kRepeatLoss = 0.323;
-constexpr double kRepeatDelay = 0.185;
+constexpr double kRepeatLoss = 0.304;
+constexpr double kRepeatDelay = 0.136;
 /// The waves that groups of uneven sizes add.
-constexpr double kRaggedWave = 0.58;
+constexpr double kRaggedWave = 0.463;
 
 // How well the units of an SM overlap, and the three bounds.
-constexpr double kStepSharpness = 6.67;
-constexpr double kBoundSharpness = 2.51;
+constexpr double kStepSharpness = 5.75;
+constexpr double kBoundSharpness = 3.51;
 
 // Microseconds from one kernel's last store to the next one's first data.
-constexpr double kStart = 1.78;
-constexpr double kSavedByRoom = 0.361;
-constexpr double kSavedByPrefetch = 0.304;
-constexpr double kClusterStart = 0.164;
+constexpr double kStart = 1.76;
+constexpr double kSavedByRoom = 0.283;
+constexpr double kSavedByPrefetch = 0.291;
+constexpr double kClusterStart = 0.167;
 
 // Energy, as the microseconds in which one SM may draw it.
-constexpr double kMultiplyEnergy = 3.86e-08;
-constexpr double kSecondMultiplyEnergy = 0.198;
-constexpr double kSharedCycleEnergy = 0.000213;
-constexpr double kL2ByteEnergy = 2.03e-06;
-constexpr double kMemoryByteEnergy = 2.41e-06;
+constexpr double kMultiplyEnergy = 7.2e-08;
+constexpr double kSecondMultiplyEnergy = 0.201;
+constexpr double kSharedCycleEnergy = 0.00017;
+constexpr double kL2ByteEnergy = 1.69e-06;
+constexpr double kMemoryByteEnergy = 2.27e-06;
 
 /// The longest of some times that overlap imperfectly.
 double softMax(double sharpness, std::initializer_list<double> times) {
@@ -140,7 +145,9 @@ public:
         (schedule.stream ? kStreamOverhead + kStreamedPoint * contracts * tilePoints() : 0);
     double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
     result.time = start + end / kCyclesPerMicrosecond +
-                  softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
+                  softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms}) *
+                      (1 + (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
+                       (schedule.stream ? kStreamLoss : 0));
     return result;
   }
 
@@ -161,8 +168,6 @@ private:
                          : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
       result.tiles *= tiles;
       repeats |= axis != problem.longAxis() && tiles > real(cluster);
-      if (axis == kRows && schedule.skip)
-        busyShare = tilesAlong(along, kMmaRows) / (tiles * real(schedule.consumers));
 
       double operands = real(problem.operands[axis].size());
       bytes += operands * groups * real(along.typical * problem.axes[1 - axis].versions) * depth;
@@ -192,7 +197,7 @@ private:
   }
 
   /// The products of all consumers in one step.
-  double products() const { return real(schedule.consumers) * fragments * busyShare; }
+  double products() const { return real(schedule.consumers) * fragments; }
 
   /// What a step takes of the shared memory, which moves a row of 128 bytes in each cycle.
   double sharedCycles() const {
@@ -204,7 +209,7 @@ private:
   double chainCycles() const {
     double product = std::max(2 * width, kMmaRows + width);
     double promotion =
-        promotions * (width / 2 + (byColumn ? width / 4 : 0) + entries * kScaleEntry) +
+        promotions * (width / 2 + (byColumn ? width * kColumnDelay : 0) + entries * kScaleEntry) +
         secondMultiply;
     double latency = kMmaLatency * std::max(1.0, promotions);
     if (schedule.partials > 1)
@@ -251,8 +256,6 @@ private:
   double multiplies = 0;
   double bytes = 0;
   bool repeats = false;
-  /// The share of the consumers that do not sit their tile out.
-  double busyShare = 1;
 
   // Of one step of one tile.
   double fillBytes = 0;

@@ -249,7 +249,8 @@ private:
         rows == variation.findSubscript(subscripts, problem.sum.index))
       return refuseOperand(operand);
     across.within = std::gcd(across.within, grain);
-    ValueRange shape = alg::declarationOf(operand.getDefiningOp<alg::LoadOp>().getTensor()).getShape();
+    ValueRange shape =
+        alg::declarationOf(operand.getDefiningOp<alg::LoadOp>().getTensor()).getShape();
     for (auto [subscript, extent] : llvm::zip_equal(subscripts, shape))
       if (variation.grain(subscript, across.index) != 0)
         across.versions = std::clamp<int64_t>(typicalValue(extent, kTypicalGroups), 1,

@@ -50,7 +50,7 @@ private:
             {&S::consumers, {1, 2, 3}},
             {&S::cluster, {1, 2}},
             {&S::clusterAxis, {kRows, kColumns}},
-            {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 8}},
+            {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 6, 8}},
             {&S::occupancy, {1, 2}},
             {&S::partials, {1, 2}},
             {&S::spread, {0, 8, 16}},
@@ -234,6 +234,9 @@ private:
   void consider(Schedule schedule) {
     if (problem.isMatmul()) {
       decideFragments(schedule);
+      // A second partial is not worth narrower chunks.
+      if (schedule.partials > 1 && schedule.chunk < schedule.columns && !request.get(&S::partials))
+        return;
       decideRing(schedule);
       decideOrder(schedule);
       request.impose(schedule);
