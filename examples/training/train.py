@@ -29,9 +29,11 @@ def parse_arguments():
     add("--text", type=Path)
     add("--models", nargs="+", choices=MODELS, default=MODELS)
     add("--seeds", type=int, default=3)
-    add("--steps", type=int, default=1200)
-    add("--batch", type=int, default=32)
-    add("--context", type=int, default=256)
+    add("--steps", type=int, default=1000)
+    add("--batch", type=int, default=256)
+    # With a long context, a model learns to copy at a step that chance decides, and seeds differ
+    # by several per cent from then on. That would hide the effect of the precision.
+    add("--context", type=int, default=32)
     add("--width", type=int, default=384, help="a multiple of 64")
     add("--depth", type=int, default=4)
     add("--rate", type=float, default=1e-3, help="the learning rate at its peak")
@@ -112,7 +114,10 @@ def summarise(runs):
     bf16, fp8 = ([final_loss(losses) for losses in runs[name]] for name in PRECISIONS)
     gaps = ", ".join(f"{ours / theirs - 1:+.2%}" for ours, theirs in zip(fp8, bf16, strict=True))
     spread = (max(bf16) - min(bf16)) / statistics.fmean(bf16)
-    return f"FP8 against BF16, by seed: {gaps}\nBF16's range over {len(bf16)} seeds: {spread:.2%}"
+    mean = statistics.fmean(fp8) / statistics.fmean(bf16) - 1
+    return (
+        f"FP8 against BF16: {mean:+.2%} ({gaps})\nBF16's range over {len(bf16)} seeds: {spread:.2%}"
+    )
 
 
 def plot(results, path):
@@ -128,7 +133,7 @@ def plot(results, path):
         top.fill_between(steps, bf16.amin(0), bf16.amax(0), **band)
         top.plot(steps, bf16[0], color="black", label="BF16, seed 0")
         top.plot(steps, fp8[0], "--", color="tab:orange", label="FP8, seed 0")
-        top.set(yscale="log", ylabel=f"nats per byte, mean of {span} steps")
+        top.set(ylabel=f"nats per byte, mean of {span} steps")
         top.set_title(f"{kind}\n{summarise(runs)}", fontsize=10)
         around = 100 * (bf16 / bf16.mean(0) - 1)
         bottom.fill_between(steps, around.amin(0), around.amax(0), **band)
