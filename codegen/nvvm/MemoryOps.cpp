@@ -43,6 +43,12 @@ void store(NvvmBuilder &b, Op op, typename Op::Adaptor in) {
   LLVM::StoreOp::create(b, data, b.pointer(in.getAddress(), space), bytes);
 }
 
+void prefetch(NvvmBuilder &b, PrefetchOp, PrefetchOp::Adaptor in) {
+  NVVM::PrefetchOp::create(b, b.getAttr<NVVM::PrefetchCacheLevelAttr>(NVVM::PrefetchCacheLevel::L2),
+                           /*evictPriority=*/nullptr, b.pointer(in.getAddress(), Space::Global),
+                           /*predicate=*/Value());
+}
+
 void storeMatrix(NvvmBuilder &b, StoreMatrixOp op, StoreMatrixOp::Adaptor in) {
   NVVM::StMatrixOp::create(b, b.shared(in.getAddress()), in.getWords(),
                            op.getTranspose() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
@@ -117,7 +123,7 @@ void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
 void addMemoryRules(Rules &rules) {
   rules.addAll(&load<LoadGlobalOp, Space::Global>, &load<LoadSharedOp, Space::Shared>,
                &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
-  rules.addAll(alloc, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
+  rules.addAll(alloc, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
   rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
 }
 

@@ -5,6 +5,7 @@
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
+#include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/threads/Fragments.h"
 #include "lowering/threads/Memory.h"
@@ -68,8 +69,9 @@ private:
       builder.moveTo(op);
       bool isReplaced = true;
       llvm::TypeSwitch<Operation *>(op)
-          .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::MultiplyOp, tile::SliceOp, tile::ConsumerOp, alg::LoadOp, tile::PromoteOp,
-                tile::MaskOp, tile::CombineOp, tile::MapOp>([&](auto known) { build(known); })
+          .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::MultiplyOp,
+                tile::SliceOp, tile::ConsumerOp, alg::LoadOp, tile::PromoteOp, tile::MaskOp,
+                tile::CombineOp, tile::MapOp>([&](auto known) { build(known); })
           .Case<tile::DepositOp, tile::CollectOp>([&](auto known) { build(known); })
           .Case<scf::ForOp, scf::IfOp>([&](auto control) {
             isReplaced = llvm::any_of(control.getResultTypes(), isFragment);
@@ -143,12 +145,15 @@ private:
     bind(op.getResult(), ValueRange(flatten(op.getSource())).drop_front(op.getFirst() / 2));
   }
 
-  void build(tile::ConsumerOp op) { op.replaceAllUsesWith(Value(thread.warp / hopper::kGroupWarps)); }
+  void build(tile::ConsumerOp op) {
+    op.replaceAllUsesWith(Value(thread.warp / hopper::kGroupWarps));
+  }
 
   /// Control flow that depends on an ordinary load would cost the loops their uniform registers.
   void build(alg::LoadOp load) {
     Value value = loadElement(builder, load.getTensor(), load.getSubscripts());
-    uniformLoads.emplace_back(load, load.getType().isInteger() ? makeUniform(builder, value) : value);
+    uniformLoads.emplace_back(load,
+                              load.getType().isInteger() ? makeUniform(builder, value) : value);
   }
 
   void build(tile::PromoteOp op) {
@@ -183,8 +188,12 @@ private:
   /// rest.
   void build(Points &points, Block *body) {
     // Without a matmul, speed is a matter of having many loads in flight.
-    if (points.map.getInputs().empty())
+    if (points.map.getInputs().empty()) {
       points.startLoads(body);
+      Schedule schedule = Schedule::of(points.map);
+      if (schedule.prefetch != 0 && body == points.map.getBody())
+        points.prefetch(schedule.prefetch * schedule.rows);
+    }
 
     for (Operation &op : *body) {
       builder.setLoc(op.getLoc());

@@ -59,7 +59,7 @@ constexpr Directive kDirectives[] = {
     {"stream", Switch, ToMatmul, &Schedule::stream},
     {"order", Along, Always, &Schedule::order, 0, kMostExtent, &Schedule::orderAxis},
     {"loaders", Number, ToMatmul, &Schedule::loaders, 1, 2},
-    {"prefetch", Number, ToMatmul, &Schedule::prefetch, 0, 64},
+    {"prefetch", Number, Always, &Schedule::prefetch, 0, 4096},
     {"staged", Switch, ToMatmul, &Schedule::staged},
     {"overlap", Switch, ToMatmul, &Schedule::overlap},
     {"spread", Number, ToMatmul, &Schedule::spread, 0, hopper::kMmaRows},

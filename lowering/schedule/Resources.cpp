@@ -116,6 +116,9 @@ int64_t registersAvailable(const Schedule &schedule) {
   int64_t share = equalShare(schedule);
   if (schedule.consumers == 0 || share == hopper::kMaxRegisters || share <= producerShare(schedule))
     return share;
+  // ptxas must fit any one wgmma into the registers that the kernel starts with.
+  if (schedule.chunk / 2 + kSpareRegisters > share)
+    return share;
   int64_t grown = share + (share - producerShare(schedule)) / schedule.consumers;
   return grown / kRegisterUnit * kRegisterUnit;
 }

@@ -231,6 +231,16 @@ private:
     schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
   }
 
+  /// With few CTAs on an SM, the memory idles while they compute. So each prefetches for the one
+  /// that will take its place.
+  void decidePrefetch(Schedule &schedule) const {
+    const auto &[rows, columns] = problem.axes;
+    int64_t across = columns.swept ? 1 : llvm::divideCeilSigned(columns.typical, schedule.columns);
+    int64_t wave = llvm::divideCeilSigned(options.smCount * schedule.occupancy, across);
+    bool helps = schedule.occupancy <= 4 && wave * schedule.rows < rows.typical;
+    decide(schedule, &S::prefetch, helps ? std::min<int64_t>(wave, 4096) : 0);
+  }
+
   void consider(Schedule schedule) {
     if (problem.isMatmul()) {
       decideFragments(schedule);
@@ -244,6 +254,7 @@ private:
         decideLoop(schedule);
     } else {
       decideResidency(schedule);
+      decidePrefetch(schedule);
     }
     request.impose(schedule);
     if (std::optional<Fault> fault = findFault(problem, schedule)) {

@@ -147,8 +147,9 @@ bool Sm90Decoder::decodeSynchronisation(Operation *op) {
   } else if (auto wait = dyn_cast<TmaWaitOp>(op)) {
     code.emit(op, Opcode::TmaWait).immediate = wait.getPendingAttr().getInt();
   } else {
-    // No kernel follows the one that is simulated, so there is none to release.
-    return isa<GridReleaseOp>(op);
+    // No kernel follows the one that is simulated, so there is none to release. Nor is there
+    // a cache to fill.
+    return isa<GridReleaseOp, PrefetchOp>(op);
   }
   return true;
 }

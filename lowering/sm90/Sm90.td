@@ -259,6 +259,12 @@ def Sm90_LoadSharedOp : Sm90_LoadOp<"load_shared", I32> { let summary = "ld.shar
 def Sm90_StoreGlobalOp : Sm90_StoreOp<"store_global", I64> { let summary = "st.global"; }
 def Sm90_StoreSharedOp : Sm90_StoreOp<"store_shared", I32> { let summary = "st.shared"; }
 
+def Sm90_PrefetchOp : Sm90_Op<"prefetch"> {
+  let summary = "prefetch.global.L2: brings what lies at a global address into the L2 cache";
+  let arguments = (ins I64:$address);
+  let assemblyFormat = "$address attr-dict";
+}
+
 def Sm90_StoreMatrixOp : Sm90_Op<"store_matrix"> {
   let summary = "stmatrix: 1, 2 or 4 matrices of 8 x 8 16-bit elements";
   let arguments = (ins I32:$address, Variadic<I32>:$words, UnitAttr:$transpose);

@@ -38,14 +38,15 @@ Int VectorAccess::addressOf(ValueRange subscripts) {
     return address;
   for (auto [axis, subscript] : llvm::enumerate(subscripts))
     if (axis != tensor.getMajor())
-      address = address +
-                builder(subscript).widen() * sm90::StrideOp::create(builder, tensor, axis).getResult();
+      address = address + builder(subscript).widen() *
+                              sm90::StrideOp::create(builder, tensor, axis).getResult();
   Int place = builder(subscripts[tensor.getMajor()]).widen();
   return address + (bits % 8 == 0 ? place * (bits / 8) : place * bits / 8);
 }
 
 SmallVector<Value> VectorAccess::loadBytes(Int address, int64_t bytes, int64_t unit) {
-  Type word = tensor.getFormat() == alg::Format::F32 ? Type(builder.getF32Type()) : builder.getI32Type();
+  Type word =
+      tensor.getFormat() == alg::Format::F32 ? Type(builder.getF32Type()) : builder.getI32Type();
   SmallVector<Type> types(llvm::divideCeil(unit, kWordBytes), word);
   SmallVector<Value> words;
   for (int64_t start = 0; start < bytes; start += unit) {
@@ -58,12 +59,21 @@ SmallVector<Value> VectorAccess::loadBytes(Int address, int64_t bytes, int64_t u
   return words;
 }
 
-SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
+SmallVector<Value> VectorAccess::clamp(ValueRange subscripts) {
   SmallVector<Value> clamped;
   for (auto [axis, subscript, extent] : llvm::enumerate(subscripts, tensor.getShape())) {
     int64_t multiple = axis == tensor.getMajor() ? width : 1;
     clamped.push_back(builder(subscript).min((builder(extent) - 1) & -multiple).max(0));
   }
+  return clamped;
+}
+
+void VectorAccess::prefetch(ValueRange subscripts) {
+  sm90::PrefetchOp::create(builder, addressOf(clamp(subscripts)));
+}
+
+SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
+  SmallVector<Value> clamped = clamp(subscripts);
   if (int64_t bytes = width * bits / 8; width * bits % 8 == 0)
     return loadBytes(addressOf(clamped), bytes, unitOf(bytes));
   // A lone 12-bit element lies in two bytes, and an odd one starts in the middle of the first.

@@ -1,4 +1,5 @@
-// Builds one thread's accesses to tensors in global memory, and the maps through which TMA sees them.
+// Builds one thread's accesses to tensors in global memory, and the maps through which TMA sees
+// them.
 
 #pragma once
 
@@ -20,6 +21,9 @@ public:
   /// The stored words. Subscripts are clamped, so past a row's end they may hold its padding.
   llvm::SmallVector<mlir::Value> load(mlir::ValueRange subscripts);
 
+  /// Brings what `load` would read into the L2 cache.
+  void prefetch(mlir::ValueRange subscripts);
+
   /// Writes `count` elements of the encoded vector `words`, from its element `first` on.
   void store(mlir::ValueRange subscripts, mlir::ValueRange words, int64_t first, int64_t count);
 
@@ -27,6 +31,7 @@ public:
   Int contains(mlir::ValueRange subscripts, int64_t offset);
 
 private:
+  llvm::SmallVector<mlir::Value> clamp(mlir::ValueRange subscripts);
   Int addressOf(mlir::ValueRange subscripts);
   llvm::SmallVector<mlir::Value> loadBytes(Int address, int64_t bytes, int64_t unit);
 

@@ -165,6 +165,29 @@ void Points::startLoads(Block *body) {
   }
 }
 
+void Points::prefetch(int64_t rows) {
+  Value row = map.getCoordinate(kRows);
+  Value column = map.getCoordinate(kColumns);
+  auto needsData = [&](Operation *op) {
+    return isa<alg::LoadOp, tile::ReduceOp>(op) && map->isAncestor(op);
+  };
+  for (alg::LoadOp load : map.getOps<alg::LoadOp>()) {
+    if (variation.grain(load, row) != 1 || variation.grain(load, column) != 1 ||
+        llvm::any_of(coneOf(load.getSubscripts()), needsData))
+      continue;
+    Vector vector = vectorOf(load);
+    for (Point point : all(vector.shape())) {
+      IRMapping ahead;
+      ahead.map(row, builder(get(row, point)) + rows);
+      ahead.map(column, get(column, point));
+      auto subscripts = llvm::map_to_vector(load.getSubscripts(), [&](Value subscript) {
+        return instantiate(builder, subscript, map.getRegion(), ahead);
+      });
+      VectorAccess(builder, load.getTensor(), vector.width).prefetch(subscripts);
+    }
+  }
+}
+
 void Points::buildLoad(alg::LoadOp load, Point point) {
   Vector vector = vectorOf(load);
   Point first = vector.step(point, -(point[vector.axis] % vector.width));

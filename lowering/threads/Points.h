@@ -53,6 +53,8 @@ public:
 
   /// Starts the loads of `body`, and leaves their words packed until they are asked for.
   void startLoads(mlir::Block *body);
+  /// Brings into the L2 cache what the points would load `rows` further down.
+  void prefetch(int64_t rows);
 
   Thread &thread;
   Builder &builder;

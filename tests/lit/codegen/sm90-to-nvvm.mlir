@@ -43,6 +43,7 @@ alg.kernel "ops" {
   // PTX-LABEL:   .entry memory(
   // PTX:         griddepcontrol.wait;
   // PTX:         ld.global.v4.b32 {{.*}}, [%rd{{[0-9]+}}+64];
+  // PTX:         prefetch.global.L2
   // PTX:         st.shared.v4.b32 [%r{{[0-9]+}}],
   // PTX:         {{bar|barrier}}.sync 1, 128;
   // PTX:         ld.shared.b8 %r{{s?[0-9]+}}, [octile$shared+1024];
@@ -61,6 +62,7 @@ alg.kernel "ops" {
     sm90.grid_wait
     %from = arith.addi %out, %c64 : i64
     %x:4 = sm90.load_global %from bytes 16 : f32, f32, f32, f32
+    sm90.prefetch %out
     %to = arith.addi %buffer, %offset : i32
     sm90.store_shared %to bytes 16, %x#0, %x#1, %x#2, %x#3 : f32, f32, f32, f32
     sm90.sync_threads 1 threads 128
