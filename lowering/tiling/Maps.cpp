@@ -15,14 +15,14 @@ using tile::kRows;
 
 namespace {
 
-/// Whether a subscript leaves its axis just when the block of `index` that it names leaves its own.
-bool leavesWith(Value subscript, Value axisExtent, Value index) {
+/// Whether a subscript is outside its axis whenever a `block` of `index` starts past its extent.
+bool leavesWith(Value subscript, Value axisExtent, Value index, int64_t block) {
   Value extent = extentOf(index);
   auto blocks = subscript.getDefiningOp<arith::FloorDivSIOp>();
   if (!blocks)
     return subscript == index && axisExtent == extent;
   std::optional<int64_t> size = getConstantIntValue(blocks.getRhs());
-  if (blocks.getLhs() != index || !size)
+  if (blocks.getLhs() != index || !size || block % *size != 0)
     return false;
   if (std::optional<int64_t> fixed = getConstantIntValue(extent))
     return getConstantIntValue(axisExtent) == llvm::divideCeilSigned(*fixed, *size);
@@ -182,7 +182,7 @@ private:
         llvm::erase_if(conditions, isBound);
       } else if (overhangs(axis) &&
                  llvm::none_of(llvm::zip(store.getSubscripts(), tensor.getShape()), [&](auto pair) {
-                   return leavesWith(std::get<0>(pair), std::get<1>(pair), index);
+                   return leavesWith(std::get<0>(pair), std::get<1>(pair), index, block);
                  })) {
         writes = writes & (start < extentOf(index));
       }
