@@ -88,8 +88,8 @@ class Multiplier {
 public:
   Multiplier(const Node *node, const Part &part, Evaluator &outer)
       : node(node), product(part.value), matmul(*part.matmul), outer(outer),
-        options(outer.run.options), rowCount(pointCount(listOf({matmul.row}), outer.tile)),
-        columnCount(pointCount(listOf({matmul.column}), outer.tile)),
+        options(outer.run.options), rowCount(pointCount({matmul.row}, outer.tile)),
+        columnCount(pointCount({matmul.column}, outer.tile)),
         sums(rowCount * panelsOf(columnCount)) {}
 
   Block run() {
@@ -116,10 +116,6 @@ public:
 
 private:
   static size_t panelsOf(size_t count) { return (count + kLanes - 1) / kLanes; }
-  static Nodes listOf(Nodes indices) {
-    std::erase(indices, nullptr);
-    return indices;
-  }
 
   void addTile(Evaluator &inner, const Block &mask) {
     auto leftMatrix = fetch(/*isRight=*/false, inner, mask);
@@ -147,12 +143,12 @@ private:
     const Node *other = isRight ? matmul.row : matmul.column;
     auto compute = [&] { return std::make_shared<const Matrix>(pack(factors, own, inner, mask)); };
 
-    Nodes indices = unite(indicesOf(node->conditions), indicesOf(listOf({own, matmul.inner})));
+    Nodes indices = unite(indicesOf(node->conditions), unite({own}, {matmul.inner}));
     for (Factor factor : factors)
       indices = unite(indices, factor.node->indices);
-    if (!other || includes(indices, {other}) || outer.run.plan.tileCount({other}) < 3)
+    if (includes(indices, {other}) || outer.run.plan.tileCount({other}) < 3)
       return compute();
-    size_t bytes = pointCount(listOf({own, matmul.inner}), inner.tile) * sizeof(double);
+    size_t bytes = pointCount({own, matmul.inner}, inner.tile) * sizeof(double);
     return *outer.run.matrices.get({node->id, product->id, isRight ? 1 : 0}, indices, inner.tile,
                                    bytes, compute);
   }
@@ -160,7 +156,7 @@ private:
   Matrix pack(llvm::ArrayRef<Factor> factors, const Node *index, Evaluator &inner,
               const Block &mask) const {
     const Tile &tile = inner.tile;
-    Nodes axes = listOf({index, matmul.inner});
+    Nodes axes = {index, matmul.inner};
     std::vector<double> products(pointCount(axes, tile), 1);
     double uncertainty = 0;
     for (auto [factor, divides] : factors) {
@@ -201,7 +197,7 @@ private:
     // A product of scales may be subnormal, and then meet a partial sum of up to 2^39.
     double underflow = stepCount * 0x1p-111;
 
-    Nodes axes = listOf({matmul.row, matmul.column});
+    Nodes axes = {matmul.row, matmul.column};
     Block result{axes, std::vector<Bounded>(rowCount * columnCount)};
     std::ranges::sort(result.axes, {}, &Node::id);
     std::vector<uint32_t> positions = positionsIn(result.axes, axes, outer.tile);

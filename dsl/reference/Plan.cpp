@@ -118,11 +118,11 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
         std::ranges::max_element(indices, {}, [&](auto *index) { return extents.at(index); });
     return found == indices.end() ? nullptr : *found;
   };
-  // An index inside a loaded subscript picks a whole matrix, and is not an axis of it.
+  // An index inside a loaded or a blocked subscript picks a whole matrix, and is not an axis of it.
   auto plainIndices = [](const Node *load) {
     Nodes indices;
     for (const Node *subscript : load->subscripts())
-      if (!subscript->readsMemory)
+      if (subscript->op != Op::Load && subscript->op != Op::Div)
         indices = unite(indices, subscript->indices);
     return indices;
   };
@@ -132,6 +132,8 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
   Nodes right = subtract(plainIndices(operands[1]), sum->over);
   matmul.row = longest(subtract(left, right));
   matmul.column = longest(subtract(right, left));
+  if (!matmul.row || !matmul.column)
+    return std::nullopt;
 
   // Whatever else varies must hold still within a tile.
   Nodes all = unite(sum->indices, sum->over);
@@ -147,8 +149,7 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
       matmul.outside.push_back(factor);
       continue;
     }
-    bool isRight =
-        factor.node != operands[0] && matmul.column && factor.node->dependsOn(matmul.column);
+    bool isRight = factor.node != operands[0] && factor.node->dependsOn(matmul.column);
     (isRight ? matmul.right : matmul.left).push_back(factor);
     keepConstant(factor.node, allBut(isRight ? matmul.column : matmul.row));
   }

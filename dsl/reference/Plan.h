@@ -28,7 +28,7 @@ void splitTerms(const Node *node, int sign, Terms &terms);
 /// A sum of products of two FP8 elements and some scales. Within a tile, it is a product of two
 /// matrices, times the factors that are the same all along the sum.
 struct Matmul {
-  /// The axes of those matrices. `row` and `column` may be null.
+  /// The axes of those matrices.
   const Node *row = nullptr, *column = nullptr, *inner = nullptr;
   std::vector<Factor> left, right, outside;
   /// The multiply-adds that it takes in all.

@@ -54,7 +54,7 @@ public:
             [&](int64_t number) { return dice[symbol][number].below(8) * multipleOf(symbol); });
     for (auto [symbol, use] : names)
       fillNames(symbol, use);
-    for (unsigned symbol : offsets)
+    for (unsigned symbol : offsets.keys())
       fillOffsets(symbol, {});
     for (const auto &[member, sides] : bounds)
       fillRanges(countOf(member), sides);
@@ -131,7 +131,7 @@ private:
       splitTerms(subscript->op == Op::Div ? subscript->operands[0] : subscript, 1, terms);
       for (auto [term, sign] : terms)
         if (term->op == Op::Load && sign > 0)
-          offsets.insert(term->symbol);
+          offsets.try_emplace(term->symbol, subscript->op == Op::Div ? INT32_MAX : extent);
     }
   }
 
@@ -186,7 +186,9 @@ private:
       return;
     std::vector<int64_t> lengths;
     if (sides.lower.empty() || sides.upper.empty()) {
-      // Counts, of which some are 0 and some are everything.
+      // Counts, of which some are 0 and some are everything. Packed at offsets, they must all fit.
+      for (auto [symbol, room] : offsets)
+        limit = std::min(limit, room / count / multipleOf(symbol) * multipleOf(symbol));
       for (int64_t part = 0; part < count; ++part) {
         int64_t kind = count == 1 ? 2 : own[0][part].below(6);
         lengths.push_back(kind < 2 ? kind * limit : own[1][part].below(limit + 1));
@@ -215,7 +217,7 @@ private:
       for (unsigned symbol : sides.lower)
         set(symbol, [&](int64_t number) { return cuts[number % count]; });
     }
-    for (unsigned symbol : offsets)
+    for (unsigned symbol : offsets.keys())
       if (!sides.lower.contains(symbol) && !sides.upper.contains(symbol))
         fillOffsets(symbol, lengths);
   }
@@ -226,8 +228,8 @@ private:
   Dice dice;
   llvm::MapVector<const Node *, Bounds> bounds;
   llvm::MapVector<unsigned, Names> names;
-  /// Tensors that are added to an index in a subscript.
-  Symbols offsets;
+  /// Tensors that are added to an index in a subscript, each with the extent of that axis.
+  llvm::MapVector<unsigned, int64_t> offsets;
 };
 
 } // namespace
