@@ -8,6 +8,8 @@
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <numeric>
+
 namespace octile::dsl {
 
 Polynomial::Polynomial(int64_t constant) {
@@ -162,6 +164,19 @@ bool Algebra::eliminate(const Polynomial &claim, const std::vector<Polynomial> &
   Nodes atoms = claim.atoms();
   if (atoms.empty())
     return claim.terms.empty() || claim.terms.begin()->second > 0;
+
+  // Among integers, 2*p + 1 >= 0 says no more than p >= 0.
+  int64_t common = 0;
+  for (const auto &[product, coefficient] : claim.terms)
+    if (!product.empty())
+      common = llvm::isInt<63>(coefficient) ? std::gcd(common, coefficient) : 1;
+  if (common > 1) {
+    Polynomial reduced;
+    for (const auto &[product, coefficient] : claim.terms)
+      if (int64_t part = llvm::divideFloorSigned(coefficient, common))
+        reduced.terms[product] = part;
+    return eliminate(reduced, facts);
+  }
 
   // The newest atom is inside no other, so its bounds bring in only older ones.
   const Node *atom = atoms.back();

@@ -16,6 +16,8 @@ Points::Points(Nodes subscripts, Nodes comparisons, Algebra &algebra)
   findRanges();
   fixOwners();
   pinIndices();
+  for (const Node *subscript : left)
+    keys.push_back(withoutOffset(subscript));
 }
 
 void Points::findRanges() {
@@ -91,6 +93,20 @@ const Node *Points::findDominantIndex(const Node *subscript) {
   return nullptr;
 }
 
+/// The part of a subscript that tells blocks apart: `t/128` in `first[e] + 2 * (t/128)`.
+const Node *Points::withoutOffset(const Node *subscript) const {
+  Nodes settled = unite(pinned, fixed);
+  for (size_t side = 0; side < subscript->operands.size(); ++side) {
+    const Node *other = subscript->operands[side];
+    bool isOffset =
+        (subscript->op == Op::Add || subscript->op == Op::Sub) && includes(settled, other->indices);
+    bool isStep = subscript->op == Op::Mul && other->op == Op::Constant && other->value != 0;
+    if (isOffset || isStep)
+      return withoutOffset(subscript->operands[1 - side]);
+  }
+  return subscript;
+}
+
 /// Whether `node` is a left-hand subscript, or a coarser block of one.
 bool Points::isKey(const Node *node) const {
   auto blockOf = [](const Node *quotient) {
@@ -134,7 +150,7 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   reduction.location = graph.here;
   for (const Node *subscript : left)
     if (overlap(subscript->indices, over))
-      reduction.within.push_back(subscript);
+      reduction.within.push_back(withoutOffset(subscript));
   Nodes bound = unite(over, unite(leftIndices, fixed));
   for (const Node *condition : conditions)
     if (overlap(condition->indices, over) && includes(bound, condition->indices))

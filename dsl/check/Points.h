@@ -40,11 +40,12 @@ private:
   void pinIndices();
   const Node *findDominantIndex(const Node *subscript);
   const Node *findLooseIndex(const Node *value, const Nodes &settled);
+  const Node *withoutOffset(const Node *subscript) const;
   bool isKey(const Node *node) const;
 
   Nodes left, conditions;
   Algebra &algebra;
-  /// The left-hand subscripts, also in the form that polynomials give them.
+  /// The left-hand subscripts, also without their offsets and as polynomials give them.
   Nodes keys;
   std::vector<Range> ranges;
   Nodes leftIndices, fixed, pinned;

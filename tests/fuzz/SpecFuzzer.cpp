@@ -7,7 +7,8 @@
 using namespace octile::dsl;
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  // Loading the dialects takes far longer than reading a spec.
+  static mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;
   llvm::StringRef text(reinterpret_cast<const char *>(data), size);
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, "spec.oct", false), {});

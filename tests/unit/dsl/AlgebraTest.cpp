@@ -25,6 +25,7 @@ TEST(Algebra, ProvesUsualSubscripts) {
   EXPECT_TRUE(fits("n - n/32 * 32", "32"));
   EXPECT_TRUE(fits("N - 1 - n", "N"));
   EXPECT_TRUE(fits("2 * n + 1", "2 * N"));
+  EXPECT_TRUE(fits("2 * (n/128) + 1", "2 * (N/128)"));
   EXPECT_TRUE(fits("m * N + n", "M * N"));
   EXPECT_TRUE(fits("(N + n)/128", "2 * N/128"));
   EXPECT_TRUE(fits("select(n > 0, n - 1, 0)", "N"));
