@@ -43,13 +43,31 @@ bool isMatmul(Value summand, ValueRange over, Variation &variation) {
 
 class Factoring {
 public:
-  explicit Factoring(alg::ReduceOp sum) : sum(sum), index(sum.getOver().front()), builder(sum) {}
+  Factoring(alg::ReduceOp sum, Value index) : sum(sum), index(index), builder(sum) {}
 
+  /// What replaces the sum, or null after an error. The tensor cores take one index, and an
+  /// ordinary reduction of their results takes any others.
+  Value run() {
+    SmallVector<Value> otherConditions;
+    for (Value condition : sum.getConditions())
+      (sum.getOver().size() == 1 || variation.grain(condition, index) != 0 ? conditions
+                                                                           : otherConditions)
+          .push_back(condition);
+    SmallVector<Value> others = sum.getOver();
+    llvm::erase(others, index);
+    Value total = rewrite(sum.getValue());
+    if (!total || others.empty())
+      return total;
+    return alg::ReduceOp::create(builder, alg::Combiner::Sum, total, others, sum.getWithin(),
+                                 otherConditions);
+  }
+
+private:
   /// What replaces the sum of `summand`, or null after an error.
   Value rewrite(Value summand) {
     if (!isMatmul(summand, index, variation))
       return alg::ReduceOp::create(builder, alg::Combiner::Sum, summand, index, ValueRange(),
-                                   sum.getConditions());
+                                   conditions);
     Operation *op = summand.getDefiningOp();
     if (!isa<arith::AddFOp, arith::SubFOp>(op))
       return contract(summand);
@@ -63,7 +81,6 @@ public:
     return builder.clone(*op, terms)->getResult(0);
   }
 
-private:
   void collectFactors(Value value, SmallVectorImpl<Value> &factors) {
     Operation *op = variation.grain(value, index) == 0 ? nullptr : value.getDefiningOp();
     if (auto product = dyn_cast_if_present<arith::MulFOp>(op)) {
@@ -94,13 +111,23 @@ private:
   Value asOperand(Value factor) {
     if (auto round = factor.getDefiningOp<alg::RoundOp>(); round && alg::isFp8(round.getFormat()))
       return stored(round.getValue(), round.getFormat(), index);
+    for (arith::FloorDivSIOp block : findInCone<arith::FloorDivSIOp>(factor)) {
+      auto size = block.getRhs().getDefiningOp<alg::SizeOp>();
+      if (size && variation.grain(block, index) != 0) {
+        refuse(block.getLoc(), "the length of a scale block must be known at compile time",
+               "fix it with '--size " + size.getName() + "=128'");
+        return {};
+      }
+    }
     auto load = factor.getDefiningOp<alg::LoadOp>();
     if (!load || !alg::isFp8(load.getTensor().getType().getFormat())) {
       refuse(factor.getLoc(),
              "a matmul multiplies two e4m3 or e5m2 tensors, but this factor is neither, and it "
-             "changes at every step of '" + nameOf(index) + "'",
+             "changes at every step of '" +
+                 nameOf(index) + "'",
              "quantise it into an FP8 output first, or make it a scale that is constant on "
-             "blocks of 32, such as 's[m, " + nameOf(index) + "/32]'");
+             "blocks of 32, such as 's[m, " +
+                 nameOf(index) + "/32]'");
       return {};
     }
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());
@@ -164,13 +191,14 @@ private:
              "multiply the others into an FP8 output first");
       return {};
     }
-    Value total = alg::ContractOp::create(builder, operands[0], operands[1], index, scales,
-                                          sum.getConditions());
+    Value total =
+        alg::ContractOp::create(builder, operands[0], operands[1], index, scales, conditions);
     return outside ? arith::MulFOp::create(builder, total, outside) : total;
   }
 
   alg::ReduceOp sum;
   Value index;
+  SmallVector<Value> conditions;
   Builder builder;
   Variation variation;
 };
@@ -182,13 +210,16 @@ struct FactorScales : impl::FactorScalesBase<FactorScales> {
       if (sum.getCombiner() != alg::Combiner::Sum ||
           !isMatmul(sum.getValue(), sum.getOver(), variation))
         continue;
-      if (sum.getOver().size() != 1 || !sum.getWithin().empty()) {
-        refuse(sum.getLoc(), "a matmul that sums over several indices or into blocks is not "
-                             "lowered yet",
-               "sum over one index into a temporary, and reduce that in a second definition");
+      Value index = variation.findContiguousIndex(sum.getValue());
+      if (!llvm::is_contained(sum.getOver(), index))
+        index = sum.getOver().back();
+      if (variation.ofAll(sum.getWithin()).contains(index)) {
+        refuse(sum.getLoc(),
+               "a matmul that sums into blocks of '" + nameOf(index) + "' is not lowered yet",
+               "give the blocks an axis of their own in both operands");
         return signalPassFailure();
       }
-      Value total = Factoring(sum).rewrite(sum.getValue());
+      Value total = Factoring(sum, index).run();
       if (!total)
         return signalPassFailure();
       sum.replaceAllUsesWith(total);

@@ -44,8 +44,13 @@ LogicalResult collectKeys(alg::ReduceOp reduce, KeysByIndex &keys) {
     if (indices.size() != 1 || variation.slope(key.position, indices.front()) != 1) {
       InFlightDiagnostic error =
           emitError(reduce.getLoc(), "a reduction into blocks of this form is not lowered yet");
-      error.attachNote() << "write each blocked subscript as 'index / 128' or as "
-                            "'(index + offset) / 128', with a constant block size";
+      if (use.get().getDefiningOp<alg::LoadOp>())
+        error.attachNote() << "it would combine the points whose loaded positions collide; to "
+                              "scatter, reduce into a temporary and store that, and to combine "
+                              "them, write 'where position[t] == e'";
+      else
+        error.attachNote() << "write each blocked subscript as 'index / 128' or as "
+                              "'(index + offset) / 128', with a constant block size";
       return error;
     }
     keys[indices.front()].push_back(key);

@@ -7,6 +7,7 @@
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Phases.h"
 #include "lowering/support/Workspace.h"
 
 using namespace mlir;
@@ -18,9 +19,6 @@ namespace octile::lowering {
 namespace {
 
 using Indices = llvm::SmallSetVector<Value, 4>;
-
-/// The widest block that a matmul's epilogue reduces over, and the block of a partial result.
-constexpr int64_t kTileBlock = 128;
 
 Indices indicesOf(ValueRange values) {
   Grains grains = Variation().ofAll(values);
@@ -36,13 +34,6 @@ bool same(const Indices &lhs, const Indices &rhs) {
   return lhs.size() == rhs.size() && covers(lhs, rhs.getArrayRef());
 }
 
-/// The indices that a reduction runs along from end to end, not just within blocks.
-SmallVector<Value> wholeIndices(alg::ReduceOp reduce) {
-  Indices blocked = indicesOf(reduce.getWithin());
-  return llvm::filter_to_vector(reduce.getOver(),
-                                [&](Value index) { return !blocked.contains(index); });
-}
-
 /// The indices of the tile in which a reduction takes place.
 Indices tileIndicesOf(Operation *reduction) {
   if (isa<alg::ContractOp>(reduction))
@@ -55,6 +46,16 @@ SmallVector<Operation *> reductionsBehind(Operation *op) {
   return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);
 }
 
+/// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
+void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
+  OpBuilder builder(store);
+  for (Operation *op : coneOf(store->getOperands()))
+    if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
+      builder.clone(*op, copies);
+  for (OpOperand &operand : store->getOpOperands())
+    operand.set(copies.lookupOrDefault(operand.get()));
+}
+
 /// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
 void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
   auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
@@ -63,63 +64,27 @@ void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
   for (alg::StoreOp store : stores) {
     if (direct && direct(store))
       continue;
-    // Other stores may share the ops between the value and this one, so it gets its own copies.
-    OpBuilder builder(store);
     IRMapping copies;
     copies.map(value, load);
-    for (Operation *op : coneOf(store->getOperands()))
-      if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
-        builder.clone(*op, copies);
-    for (OpOperand &operand : store->getOpOperands())
-      operand.set(copies.lookupOrDefault(operand.get()));
+    rebuildOperands(store, copies);
   }
 }
 
-/// Makes each tile leave a partial result, and returns the reduction that combines them.
-alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce) {
-  Builder builder(reduce);
+/// A store that is constant on blocks that tiles cannot hold gets indices that count the blocks.
+void storeOncePerBlock(alg::StoreOp store) {
   Variation variation;
-  SmallVector<Value> shape;
-  SmallVector<Value> subscripts;
-  for (auto [index, grain] : variation.of(reduce)) {
-    shape.push_back(builder(extentOf(index)).ceilDiv(grain));
-    subscripts.push_back(builder(index).floorDiv(grain));
+  Grains blocks = variation.ofAll(store->getOperands());
+  blocks.remove_if([](const auto &entry) { return entry.second == 1; });
+  if (tilesHold(blocks) || !reductionsBehind(store).empty())
+    return;
+  Builder builder(store);
+  IRMapping starts;
+  for (auto [index, size] : blocks) {
+    Value count = builder(extentOf(index)).ceilDiv(size);
+    Value block = alg::IndexOp::create(builder, (nameOf(index) + ".block").str(), count);
+    starts.map(index, Value(builder(block) * size));
   }
-
-  SmallVector<Value> whole = wholeIndices(reduce);
-  SmallVector<Value> over = llvm::filter_to_vector(
-      reduce.getOver(), [&](Value index) { return !llvm::is_contained(whole, index); });
-  SmallVector<Value> keys = reduce.getWithin();
-  Value contiguous = variation.findContiguousIndex(reduce.getValue());
-  llvm::stable_sort(whole, [&](Value lhs, Value rhs) { return rhs == contiguous && lhs != rhs; });
-  // Only a tile's two axes have blocks, and one of them is always the contiguous index.
-  size_t blockedLimit = variation.grain(reduce, contiguous) == 1 ? 1 : 2;
-  Int count = builder.i32(1);
-  Int place = builder.i32(0);
-  for (Value index : llvm::reverse(whole)) {
-    bool blocked = over.size() < blockedLimit;
-    Int key = builder(index).floorDiv(blocked ? kTileBlock : 1);
-    place = key * count + place;
-    count = builder(extentOf(index)).ceilDiv(blocked ? kTileBlock : 1) * count;
-    if (blocked) {
-      over.push_back(index);
-      keys.push_back(key);
-    }
-  }
-  Value partial = alg::ReduceOp::create(builder, reduce.getCombiner(), reduce.getValue(), over,
-                                        keys, reduce.getConditions());
-  shape.push_back(count);
-  subscripts.push_back(place);
-  Value partials = createWorkspace(builder, alg::Format::F32, shape);
-  alg::StoreOp::create(builder, partial, partials, subscripts, ValueRange());
-
-  subscripts.back() = alg::IndexOp::create(builder, alg::declarationOf(partials).getName(), count);
-  auto total = alg::ReduceOp::create(builder, reduce.getCombiner(),
-                                     alg::LoadOp::create(builder, partials, subscripts),
-                                     subscripts.back(), ValueRange(), ValueRange());
-  reduce.replaceAllUsesWith(total.getResult());
-  reduce.erase();
-  return total;
+  rebuildOperands(store, starts);
 }
 
 /// Whether one CTA should walk the whole way: along rows in memory, or along a group's own range.
@@ -279,10 +244,16 @@ void createLaunch(alg::KernelOp kernel, const Group &group) {
 struct SplitLaunches : impl::SplitLaunchesBase<SplitLaunches> {
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
+    for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>())) {
+      storeBatches(reduce);
+      reduceInPieces(reduce);
+    }
     for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
       if (!reduce->use_empty())
         reduceAcrossTiles(reduce);
     cutMisfits(kernel);
+    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
+      storeOncePerBlock(store);
 
     SmallVector<Group> groups = groupStores(kernel);
     for (const Group &group : groups)

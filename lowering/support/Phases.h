@@ -1,0 +1,27 @@
+// Rewrites a reduction that one tile cannot do as phases, which pass values on in a workspace.
+
+#pragma once
+
+#include "lowering/analysis/Variation.h"
+
+namespace octile::lowering {
+
+/// The widest block that a matmul's epilogue reduces over, and the block of a partial result.
+constexpr int64_t kTileBlock = 128;
+
+/// The indices that a reduction runs along from end to end, not just within blocks.
+llvm::SmallVector<mlir::Value> wholeIndices(alg::ReduceOp reduce);
+
+/// Whether tiles can be made of whole blocks of these sizes.
+bool tilesHold(const Grains &blocks);
+
+/// Makes each tile leave a partial result, and returns the reduction that combines them.
+alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce);
+
+/// Reduces blocks that tiles cannot hold in pieces, which a later launch combines.
+void reduceInPieces(alg::ReduceOp reduce);
+
+/// A tile holds a part of one product, so a reduction across a batch reads them from a workspace.
+void storeBatches(alg::ReduceOp reduce);
+
+} // namespace octile::lowering
