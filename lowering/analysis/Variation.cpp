@@ -69,7 +69,8 @@ Grains Variation::compute(Value value) {
         }
       })
       .Case([&](alg::ReduceOp reduce) {
-        grains.remove_if([&](auto entry) { return llvm::is_contained(reduce.getOver(), entry.first); });
+        grains.remove_if(
+            [&](auto entry) { return llvm::is_contained(reduce.getOver(), entry.first); });
         merge(grains, ofAll(reduce.getWithin()));
       })
       .Case([&](alg::ContractOp contract) { grains.erase(contract.getOver()); })

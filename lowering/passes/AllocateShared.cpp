@@ -33,8 +33,8 @@ LogicalResult allocate(alg::LaunchOp launch) {
     return success();
   InFlightDiagnostic error = emitError(launch.getLoc())
                              << "this kernel needs " << llvm::divideCeil(end, 1024)
-                             << " KiB of shared memory; sm_90a has " << hopper::sharedLimit(1) / 1024
-                             << " KiB";
+                             << " KiB of shared memory; sm_90a has "
+                             << hopper::sharedLimit(1) / 1024 << " KiB";
   error.attachNote() << "give it a smaller tile or fewer stages";
   return error;
 }

@@ -100,10 +100,6 @@ private:
       }
       values.push_back(product);
     }
-    if (int64_t x = Schedule::of(mma).x; values.size() == 2 && x == 1)
-      std::swap(values[0], values[1]);
-    else if (values.size() == 2 && x == 2)
-      values = {tile::MultiplyOp::create(builder, values[0], values[1])};
     return tile::PromoteOp::create(builder, accumulator, partial, values);
   }
 

@@ -30,7 +30,8 @@ class Cursor {
 public:
   Cursor(pipe::RoleOp role, int64_t stages, int64_t firstParity) : stages(stages) {
     Builder builder(role.getLoc(), role.getBody(), role.getBody()->begin());
-    // A back end that knew the stages of an unrolled loop would keep every descriptor in a register.
+    // A back end that knew the stages of an unrolled loop would keep every descriptor in a
+    // register.
     Int first = role.getSolo() ? builder.i32(0) : makeUniform(builder, builder.i32(0));
     stage = sm90::VariableOp::create(builder, first);
     parity = sm90::VariableOp::create(builder, builder.i32(firstParity));

@@ -33,9 +33,9 @@ public:
     });
     copySizesIn();
 
-    auto function = sm90::LaunchOp::create(host, name, work, parameters, schedule.threads,
-                                           schedule.clusterSize(), schedule.sharedBytes,
-                                           schedule.occupancy, schedule.waves, schedule.dependent != 0);
+    auto function = sm90::LaunchOp::create(
+        host, name, work, parameters, schedule.threads, schedule.clusterSize(),
+        schedule.sharedBytes, schedule.occupancy, schedule.waves, schedule.dependent != 0);
     function.getRegion().takeBody(launch.getRegion());
     launch.erase();
   }
@@ -50,7 +50,8 @@ private:
     auto clusters = [&](sm90::Special kind) -> Value {
       return builder(sm90::SpecialOp::create(builder, kind)) / schedule.clusterSize();
     };
-    worker.replaceAllUsesWith(ValueRange{clusters(sm90::Special::Cta), clusters(sm90::Special::Ctas)});
+    worker.replaceAllUsesWith(
+        ValueRange{clusters(sm90::Special::Cta), clusters(sm90::Special::Ctas)});
     worker.erase();
     eraseDeadOps(launch);
     return work;
@@ -64,8 +65,8 @@ private:
   /// Equal ops share a parameter. So do a tensor's addresses, with the strictest alignment.
   void moveToHost(Operation *op) {
     auto address = dyn_cast<sm90::AddressOp>(op);
-    auto [entry, isNew] = arguments.try_emplace(
-        {op->getOperand(0), address ? Attribute() : op->getAttrDictionary()});
+    auto [entry, isNew] =
+        arguments.try_emplace({op->getOperand(0), address ? Attribute() : op->getAttrDictionary()});
     BlockArgument &argument = entry->second;
     if (isNew)
       argument = cast<BlockArgument>(addParameter(host.clone(*op)->getResult(0)));
@@ -103,7 +104,8 @@ struct OutlineLaunches : impl::OutlineLaunchesBase<OutlineLaunches> {
     // The variants of a kernel share a module, and so a name space.
     auto variant = std::distance(kernel->getBlock()->begin(), kernel->getIterator());
     for (auto [number, launch] : llvm::enumerate(collect<alg::LaunchOp>(kernel)))
-      Outlining(launch).run(llvm::formatv("octile_{0}_{1}_{2}", kernel.getName(), variant, number).str());
+      Outlining(launch).run(
+          llvm::formatv("octile_{0}_{1}_{2}", kernel.getName(), variant, number).str());
     eraseDeadOps(kernel);
   }
 };

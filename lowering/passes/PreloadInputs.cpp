@@ -29,9 +29,10 @@ void preload(alg::LoadOp load, tile::MapOp first, scf::ForOp loop, const Schedul
   Int row = builder(loop.getInductionVar()) - loop.getLowerBound();
   row = row / hopper::kStep * kRowsInStep;
   Value top = row + first.getRow();
-  tile::PreloadOp::create(builder, load.getLoc(), row < schedule.rows, load.getTensor(),
-                          subscriptsAt(builder, first, load.getSubscripts(), top, first.getColumn()),
-                          boxOf(first, load.getSubscripts(), kRowsInStep, schedule.columns));
+  tile::PreloadOp::create(
+      builder, load.getLoc(), row < schedule.rows, load.getTensor(),
+      subscriptsAt(builder, first, load.getSubscripts(), top, first.getColumn()),
+      boxOf(first, load.getSubscripts(), kRowsInStep, schedule.columns));
 }
 
 struct PreloadInputs : impl::PreloadInputsBase<PreloadInputs> {

@@ -72,7 +72,8 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
       FailureOr<Problem> problem = Problem::analyse(launch);
       if (failed(problem))
         return signalPassFailure();
-      auto ranked = rankSchedules(*problem, launch == main ? directives : ArrayRef<alg::DirectiveOp>(), options);
+      auto ranked = rankSchedules(
+          *problem, launch == main ? directives : ArrayRef<alg::DirectiveOp>(), options);
       if (failed(ranked))
         return signalPassFailure();
       const Schedule &schedule = ranked->front().schedule;

@@ -4,6 +4,7 @@
 // workspace tensor. Then the stores that range over the same indices, and wait for the same number
 // of earlier launches, share a launch.
 
+#include "lowering/analysis/Typical.h"
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/support/Expressions.h"
@@ -97,14 +98,37 @@ bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
          !indicesOf(reduce.getResult()).empty();
 }
 
-/// Rewrites a reduction that no single tile can do.
+constexpr double kFewPoints = 40 * 64 * 128;
+constexpr int64_t kLongSum = 2048;
+
+/// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
+/// costs less than the idle SMs.
+bool starves(alg::ContractOp contract) {
+  double points = 1;
+  for (Value index : indicesOf(contract.getResult()))
+    points *= static_cast<double>(typicalValue(extentOf(index)));
+  return points <= kFewPoints && typicalValue(extentOf(contract.getOver())) >= kLongSum;
+}
+
+bool isCut(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    auto store = dyn_cast<alg::StoreOp>(user);
+    return store && alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Workspace;
+  });
+}
+
+/// Rewrites a reduction that no single tile can do, or none should.
 void reduceAcrossTiles(alg::ReduceOp reduce) {
   SmallVector<Value> whole = wholeIndices(reduce);
   if (!whole.empty() && !canSweep(reduce, whole))
     reduceInTwoPhases(reduce);
-  else if (llvm::any_of(Variation().ofAll(reduce.getWithin()),
-                        [](const auto &entry) { return entry.second > kTileBlock; }))
-    for (alg::ContractOp contract : findInCone<alg::ContractOp>(reduce.getValue()))
+  if (!whole.empty())
+    return;
+  int64_t block = 1;
+  for (auto [index, size] : Variation().ofAll(reduce.getWithin()))
+    block = std::max(block, size);
+  for (alg::ContractOp contract : findInCone<alg::ContractOp>(reduce.getValue()))
+    if ((block > kTileBlock || (block == kTileBlock && starves(contract))) && !isCut(contract))
       cut(contract);
 }
 

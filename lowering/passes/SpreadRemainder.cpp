@@ -2,7 +2,8 @@
 //
 // 2112 columns are eight tiles of 256 and a ninth that is mostly empty. Tiles of 264 would straddle
 // the blocks of the scales. Instead each tile of 256 takes 8 of the last 64 columns, as a tail to
-// its operand. Products of different widths cannot share a partial, so all are made that much wider.
+// its operand. Products of different widths cannot share a partial, so all are made that much
+// wider.
 
 #include "lowering/passes/Passes.h"
 #include "lowering/schedule/Schedule.h"

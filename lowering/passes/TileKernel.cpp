@@ -84,7 +84,9 @@ private:
     });
   }
 
-  int64_t spanOf(unsigned axis) const { return schedule.extent(axis) * schedule.clusterAlong(axis); }
+  int64_t spanOf(unsigned axis) const {
+    return schedule.extent(axis) * schedule.clusterAlong(axis);
+  }
 
   /// Whether `value` needs no reduction, and is the same on `rows` rows of a cluster's tiles.
   bool isUniform(Value value, int64_t rows) {
@@ -104,8 +106,8 @@ private:
   void guardTile(Scope scope, std::array<Value, 2> origin) {
     Scope atOrigin = scope.with(problem.axes[kRows].index, origin[kRows])
                          .with(problem.axes[kColumns].index, origin[kColumns]);
-    auto guards = llvm::filter_to_vector(problem.conditions,
-                                         [&](Value condition) { return isUniform(condition, spanOf(kRows)); });
+    auto guards = llvm::filter_to_vector(
+        problem.conditions, [&](Value condition) { return isUniform(condition, spanOf(kRows)); });
     Int wanted = builder.i1(true);
     for (Value guard : guards)
       wanted = wanted & atOrigin.get(guard);

@@ -65,7 +65,6 @@ constexpr Directive kDirectives[] = {
     {"spread", Number, ToMatmul, &Schedule::spread, 0, hopper::kMmaRows},
     {"skip", Switch, ToMatmul, &Schedule::skip},
     {"preload", Switch, ToMatmul, &Schedule::preload},
-    {"x", Number, ToMatmul, &Schedule::x, 0, 255},
     {"warps", Number, ToStream, &Schedule::warps, 1, 32},
     {"waves", Number, ToStream, &Schedule::waves, 1, kMostExtent},
     {"occupancy", Number, Always, &Schedule::occupancy, 1, 32},

@@ -2,7 +2,7 @@
 //
 // Three things can bound it: what one SM must do in turn, the memory's bandwidth, and the power
 // that the chip may draw. The first is the slowest of the units that a step goes through, times the
-// steps and the waves. The constants are fitted to timings of about a thousand schedules.
+// steps and the waves. The constants are fitted to timings of some 2,700 schedules on an H200.
 
 #include "lowering/Target.h"
 #include "lowering/schedule/CostModel.h"
@@ -24,68 +24,70 @@ constexpr double kPeakMultiplies = 4096 * 1500;
 
 // Cycles of one SM, and its bytes in one of them.
 constexpr double kCyclesPerMicrosecond = 1630;
-constexpr double kMmaLatency = 117;
-constexpr double kStepOverhead = 65;
-constexpr double kDrain = 42.6;
-constexpr double kScaleEntry = 19;
-constexpr double kTmaIssue = 59.2;
-constexpr double kLoadLatency = 1220;
-constexpr double kEpilogueOverhead = 125;
-constexpr double kCombineOverhead = 329;
-constexpr double kStreamOverhead = 4210;
-constexpr double kCombinedColumn = 13;
-constexpr double kStreamedPoint = 0.163;
-constexpr double kFillBytes = 93.1;
-constexpr double kL2Bytes = 104;
-constexpr double kStagedBytes = 53.6;
-constexpr double kDirectBytes = 12.6;
-constexpr double kCombinedPoints = 40.3;
+constexpr double kMmaLatency = 81.1;
+constexpr double kStepOverhead = 45.5;
+constexpr double kDrain = 41.2;
+constexpr double kScaleEntry = 24.2;
+constexpr double kTmaIssue = 49.3;
+constexpr double kLoadLatency = 1180;
+constexpr double kEpilogueOverhead = 195;
+constexpr double kCombineOverhead = 331;
+constexpr double kStreamOverhead = 4440;
+constexpr double kCombinedColumn = 10;
+constexpr double kStreamedPoint = 0.178;
+constexpr double kFillBytes = 100;
+constexpr double kL2Bytes = 134;
+constexpr double kStagedBytes = 59.4;
+constexpr double kDirectBytes = 25.9;
+constexpr double kCombinedPoints = 32.3;
 
 // Cycles for each column of a product: to load a scale for it, to wait for that, and to multiply by
 // a second one.
-constexpr double kColumnLoad = 0.885;
-constexpr double kColumnDelay = 1.65;
-constexpr double kSecondMultiply = 0.956;
+constexpr double kColumnLoad = 0.852;
+constexpr double kColumnDelay = 1.58;
+constexpr double kSecondMultiply = 0.87;
 
 // The shares of a cost that are left when something else runs beside it.
-constexpr double kFillShare = 0.535;
-constexpr double kOverlappedShare = 0.836;
-constexpr double kCrowdedShare = 0.754;
-constexpr double kBandwidthShare = 0.888;
+constexpr double kFillShare = 0.429;
+constexpr double kOverlappedShare = 0.848;
+constexpr double kCrowdedShare = 0.789;
+constexpr double kBandwidthShare = 0.902;
 
 /// Of the last epilogue, whose stores end under the next kernel's start.
-constexpr double kTailShare = 0.512;
+constexpr double kTailShare = 0.35;
 
 // What is lost, as a share, when CTAs wait for each other in a cluster or share an SM.
-constexpr double kClusterLoss = 0.0343;
-constexpr double kSharingLoss = 0.0572;
-/// Of the whole time, when a consumer has several slabs of rows, and under stream-K.
-constexpr double kTallLoss = 0.00847;
-constexpr double kStreamLoss = 0.0114;
+constexpr double kClusterLoss = 0.01;
+constexpr double kSharingLoss = 0.0738;
+/// Of the whole time: when a consumer has several slabs of rows, when two with one partial each
+/// must take turns, and under stream-K.
+constexpr double kTallLoss = 0.03;
+constexpr double kTurnLoss = 0.028;
+constexpr double kStreamLoss = 0.0197;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
-constexpr double kDoublingUp = 0.318;
+constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
-constexpr double kRepeatLoss = 0.304;
-constexpr double kRepeatDelay = 0.136;
+constexpr double kRepeatLoss = 0.293;
+constexpr double kRepeatDelay = 0.22;
 /// The waves that groups of uneven sizes add.
-constexpr double kRaggedWave = 0.463;
+constexpr double kRaggedWave = 0.398;
 
 // How well the units of an SM overlap, and the three bounds.
-constexpr double kStepSharpness = 5.75;
-constexpr double kBoundSharpness = 3.51;
+constexpr double kStepSharpness = 4.42;
+constexpr double kBoundSharpness = 3.33;
 
 // Microseconds from one kernel's last store to the next one's first data.
-constexpr double kStart = 1.76;
-constexpr double kSavedByRoom = 0.283;
-constexpr double kSavedByPrefetch = 0.291;
-constexpr double kClusterStart = 0.167;
+constexpr double kStart = 1.78;
+constexpr double kSavedByRoom = 0.314;
+constexpr double kSavedByPrefetch = 0.32;
+constexpr double kClusterStart = 0.243;
 
 // Energy, as the microseconds in which one SM may draw it.
-constexpr double kMultiplyEnergy = 7.2e-08;
-constexpr double kSecondMultiplyEnergy = 0.201;
-constexpr double kSharedCycleEnergy = 0.00017;
-constexpr double kL2ByteEnergy = 1.69e-06;
-constexpr double kMemoryByteEnergy = 2.27e-06;
+constexpr double kMultiplyEnergy = 4.53e-08;
+constexpr double kSecondMultiplyEnergy = 0.209;
+constexpr double kSharedCycleEnergy = 0.000193;
+constexpr double kL2ByteEnergy = 2.27e-06;
+constexpr double kMemoryByteEnergy = 1.77e-06;
 
 /// The longest of some times that overlap imperfectly.
 double softMax(double sharpness, std::initializer_list<double> times) {
@@ -137,17 +139,18 @@ public:
         result.tiles * steps * (sharedCycles() * kSharedCycleEnergy + l2Bytes * kL2ByteEnergy);
 
     // Nothing overlaps the start, or what follows the last load.
-    double start = kStart - (hasRoom ? kSavedByRoom : 0) -
+    double start = kStart - (hasRoom && ctas < 0.8 * sms ? kSavedByRoom : 0) -
                    (schedule.prefetch > 0 ? kSavedByPrefetch : 0) +
                    (schedule.cluster > 1 ? kClusterStart : 0);
     double end =
         step + combineCycles() + kTailShare * epilogueCycles() +
         (schedule.stream ? kStreamOverhead + kStreamedPoint * contracts * tilePoints() : 0);
     double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
-    result.time = start + end / kCyclesPerMicrosecond +
-                  softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms}) *
-                      (1 + (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
-                       (schedule.stream ? kStreamLoss : 0));
+    bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
+    double loss = (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
+                  (takeTurns ? kTurnLoss : 0) + (schedule.stream ? kStreamLoss : 0);
+    double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
+    result.time = start + end / kCyclesPerMicrosecond + bound * (1 + loss);
     return result;
   }
 

@@ -3,6 +3,7 @@
 #include "lowering/Target.h"
 #include "lowering/analysis/Bounds.h"
 #include "lowering/analysis/Pressure.h"
+#include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/tile/Tile.h"
 
@@ -18,35 +19,8 @@ using tile::kRows;
 namespace {
 
 /// What to plan for when the user gives no hint.
-constexpr int64_t kTypicalSize = 4096;
 constexpr int64_t kTypicalGroups = 8;
 constexpr int64_t kMaxVector = 8;
-
-std::optional<int64_t> findHint(Operation *op, StringRef name) {
-  DictionaryAttr hints = op->getParentOfType<alg::KernelOp>().getHintsAttr();
-  if (auto hint = hints ? hints.getAs<IntegerAttr>(name) : nullptr)
-    return hint.getInt();
-  return std::nullopt;
-}
-
-/// The value of arithmetic on sizes, with a hint or else `fallback` for each run-time size.
-int64_t typicalValue(Value value, int64_t fallback) {
-  if (std::optional<int64_t> constant = getConstantIntValue(value))
-    return *constant;
-  Operation *op = value.getDefiningOp();
-  if (auto size = dyn_cast<alg::SizeOp>(op))
-    return findHint(size, size.getName()).value_or(fallback);
-  SmallVector<Attribute> operands;
-  for (Value operand : op->getOperands())
-    operands.push_back(IntegerAttr::get(
-        operand.getType(), std::min<int64_t>(typicalValue(operand, fallback), INT32_MAX)));
-  SmallVector<OpFoldResult> results;
-  if (failed(op->fold(operands, results)) || results.empty())
-    return fallback;
-  if (auto same = dyn_cast<Value>(results.front()))
-    return typicalValue(same, fallback);
-  return getConstantIntValue(results.front()).value_or(fallback);
-}
 
 class Analysis {
 public:

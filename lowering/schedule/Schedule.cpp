@@ -36,7 +36,6 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
     {"spread", &Schedule::spread},
     {"skip", &Schedule::skip},
     {"preload", &Schedule::preload},
-    {"x", &Schedule::x},
     {"staging_bytes", &Schedule::stagingBytes},
     {"consumer_registers", &Schedule::consumerRegisters},
     {"producer_registers", &Schedule::producerRegisters},

@@ -51,7 +51,6 @@ struct Schedule {
   int64_t skip = 0;
   /// Whether what the epilogue reads is brought into L2 during the sum.
   int64_t preload = 0;
-  int64_t x = 0;
 
   // What follows from the above, or from the compiler's options.
 

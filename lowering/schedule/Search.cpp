@@ -206,8 +206,10 @@ private:
                    (schedule.promote != S::kNever && schedule.promote < hopper::kStep);
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
-    if (schedule.partials > 1 && schedule.chunk > 64 && steps >= 16)
-      unroll = 8;
+    // Two partials drain at the end of each run of steps, so wide ones get long runs.
+    if (schedule.partials > 1 && schedule.chunk > 64 && !byColumn)
+      for (int64_t run = unroll = 8; run <= 16; ++run)
+        unroll = steps % run == 0 && !problem.sum.cutEnd ? run : unroll;
     decide(schedule, &S::unroll, unroll);
   }
 
@@ -216,10 +218,10 @@ private:
     int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
     int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
     bool oneLine = rowTiles == 1 || columnTiles == 1;
-    decide(schedule, &S::orderAxis,
-           (oneLine && columnTiles >= rowTiles) || problem.axes[kRows].versions > 1 ? kColumns
-                                                                                    : kRows);
-    int64_t panel = std::max<int64_t>(1, 2048 / schedule.extent(schedule.orderAxis));
+    decide(schedule, &S::orderAxis, oneLine && columnTiles >= rowTiles ? kColumns : kRows);
+    // A narrower panel meets fewer experts, each of which has weights of its own.
+    int64_t side = problem.axes[schedule.orderAxis].versions > 1 ? 1024 : 2048;
+    int64_t panel = std::max<int64_t>(1, side / schedule.extent(schedule.orderAxis));
     decide(schedule, &S::order, oneLine ? 0 : panel);
   }
 

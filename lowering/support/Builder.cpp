@@ -50,7 +50,7 @@ Int Int::equals(Operand other) const {
   return apply<arith::CmpIOp>(other, arith::CmpIPredicate::eq);
 }
 
-Int Int::clampTo(Value extent) const { return min((*builder)(extent) - 1).max(0); }
+Int Int::clampTo(Value extent) const { return min((*builder)(extent)-1).max(0); }
 
 Int Int::select(Operand yes, Operand no) const {
   Value first = materialize(yes, builder->getI32Type());

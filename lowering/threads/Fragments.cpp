@@ -115,7 +115,8 @@ Registers Fragments::read(tile::ReadOp op) {
   Registers registers;
   for (int64_t number = 0; number < countRegisters(op.getType()); ++number) {
     auto [row, column] = pointOf(number);
-    registers.push_back(readEntry(op.getScales(), {offset[0], offset[1] + row, offset[2] + column}));
+    registers.push_back(
+        readEntry(op.getScales(), {offset[0], offset[1] + row, offset[2] + column}));
   }
   return registers;
 }

@@ -85,7 +85,8 @@ static SmallVector<Value> cornerOf(Points &points, tile::StoreOp store, int64_t 
 
 void Staging::send(Points &points, tile::StoreOp store, Int buffer, int64_t first) const {
   Builder &builder = points.builder;
-  SmallVector<int64_t> extents = boxOf(points.map, store.getSubscripts(), kWarpRows, type.getColumns());
+  SmallVector<int64_t> extents =
+      boxOf(points.map, store.getSubscripts(), kWarpRows, type.getColumns());
   for (int64_t number = 0; number < type.getBoxes(); ++number) {
     TmaBox box(builder, store.getTensor(),
                cornerOf(points, store, first + number * type.getColumns()), extents, swizzle());

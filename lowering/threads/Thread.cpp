@@ -31,7 +31,9 @@ Int makeOpaque(Builder &builder, Value value) {
   return builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
 }
 
-Int buildWarp(Builder &builder) { return makeUniform(builder, buildThread(builder) / hopper::kLanes); }
+Int buildWarp(Builder &builder) {
+  return makeUniform(builder, buildThread(builder) / hopper::kLanes);
+}
 
 void inOneLane(Builder &builder, function_ref<void()> body) {
   builder.when(sm90::ElectOp::create(builder), body);
@@ -104,7 +106,8 @@ Int Thread::leads(tile::LayoutAttr layout, Point block) const {
 }
 
 void Thread::synchronize() const {
-  sm90::SyncThreadsOp::create(builder, kRoleBarrier, pipe::RoleOp(role).getWarps() * hopper::kLanes);
+  sm90::SyncThreadsOp::create(builder, kRoleBarrier,
+                              pipe::RoleOp(role).getWarps() * hopper::kLanes);
 }
 
 Int Thread::scratch(int64_t bytes) {
