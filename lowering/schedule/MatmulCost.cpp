@@ -61,9 +61,9 @@ constexpr double kClusterLoss = 0.01;
 constexpr double kSharingLoss = 0.0738;
 /// Of the whole time: when a consumer has several slabs of rows, when two with one partial each
 /// must take turns, and under stream-K.
-constexpr double kTallLoss = 0.03;
+constexpr double kTallLoss = 0.08;
 constexpr double kTurnLoss = 0.028;
-constexpr double kStreamLoss = 0.0197;
+constexpr double kStreamLoss = 0.012;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
 constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
@@ -148,7 +148,7 @@ public:
     double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
     bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
     double loss = (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
-                  (takeTurns ? kTurnLoss : 0) + (schedule.stream ? kStreamLoss : 0);
+                  (takeTurns ? kTurnLoss * (byColumn ? 3 : 1) : 0) + (schedule.stream ? kStreamLoss : 0);
     double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
     result.time = start + end / kCyclesPerMicrosecond + bound * (1 + loss);
     return result;

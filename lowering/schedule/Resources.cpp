@@ -84,7 +84,7 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   int64_t accumulators = std::ssize(problem.contracts) * points;
   int64_t partials = schedule.partials * (schedule.chunk + schedule.spread) / 2;
   if (schedule.promote == Schedule::kNever)
-    partials = 0;
+    partials = kLoopRegisters; // No dead partial makes room for the epilogue.
   else if (schedule.promote > hopper::kStep)
     partials = accumulators;
   // A thread has two rows, so each entry of a scale gives two products with a row's.
