@@ -191,7 +191,7 @@ private:
         limit = std::min(limit, room / count / multipleOf(symbol) * multipleOf(symbol));
       for (int64_t part = 0; part < count; ++part) {
         int64_t kind = count == 1 ? 2 : own[0][part].below(6);
-        lengths.push_back(kind < 2 ? kind * limit : own[1][part].below(limit + 1));
+        lengths.push_back(kind < 2 ? kind * limit : limit - own[1][part].below(limit));
       }
       for (unsigned symbol : llvm::concat<const unsigned>(sides.lower, sides.upper))
         set(symbol, [&](int64_t number) { return lengths[number % count]; });

@@ -38,6 +38,10 @@ Verdict checkMmaShape(const Problem &problem, const Schedule &schedule) {
 }
 
 Verdict checkFragments(const Problem &problem, const Schedule &schedule) {
+  for (alg::StoreOp store : problem.stores)
+    if (schedule.swap && store.getTensor().getType().getFormat() == alg::Format::E5M6)
+      return fault({&S::swap}, 0,
+                   "two e5m6 elements share a byte, and a swap would give them to two threads");
   if (schedule.rows % schedule.mapExtent(kRows) != 0)
     return fault({&S::consumers, &S::rows}, 0,
                  "{0} consumers take {1} rows at a time, but the tile has {2}", schedule.consumers,

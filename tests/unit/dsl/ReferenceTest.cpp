@@ -111,6 +111,13 @@ TEST(Reference, CombinesThePointsOfEachElement) {
               ElementsAre(6, 6, 6, 18, 18, 15));
 }
 
+TEST(Reference, CombinesBlocksAtAStride) {
+  EXPECT_THAT(run("kernel f(x: f32[K]) -> (y: f32[2 * (K/2)]) {"
+                  "  y[2 * (k/2)] = sum(x[k]); y[2 * (k/2) + 1] = max(x[k]) }",
+                  {{"K", 3}}, {{"x", {1, 2, 4}}}),
+              ElementsAre(3, 2, 4, 4));
+}
+
 TEST(Reference, GivesEmptyReductionsTheirIdentities) {
   std::string head = "kernel f(x: f32[M, K]) -> (y: f32[M]) ";
   EXPECT_THAT(run(head + "{ y[m] = sum(x[m, k]) }", {{"M", 1}, {"K", 0}}, {}), ElementsAre(0));
