@@ -96,8 +96,12 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
                                                                          : schedule.chunk / 8)
                                   : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
   }
-  return accumulators + partials + scales * schedule.partials + kLoopRegisters +
-         (schedule.split > 1 ? schedule.chunk / 4 : 0);
+  int64_t others = scales * schedule.partials + kLoopRegisters +
+                   (schedule.split > 1 ? schedule.chunk / 4 : 0);
+  // ptxas gives the tensor cores none of the lowest registers, which matters if they hold the sums.
+  if (schedule.promote == Schedule::kNever)
+    others = std::max(others, kSpareRegisters);
+  return accumulators + partials + others;
 }
 
 int64_t equalShare(const Schedule &schedule) {
