@@ -102,12 +102,13 @@ constexpr double kFewPoints = 40 * 64 * 128;
 constexpr int64_t kLongSum = 2048;
 
 /// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
-/// costs less than the idle SMs.
+/// costs less than the idle SMs. It would add in another order, so sums stay where they are.
 bool starves(alg::ContractOp contract) {
   double points = 1;
   for (Value index : indicesOf(contract.getResult()))
     points *= static_cast<double>(typicalValue(extentOf(index)));
-  return points <= kFewPoints && typicalValue(extentOf(contract.getOver())) >= kLongSum;
+  return points <= kFewPoints && typicalValue(extentOf(contract.getOver())) >= kLongSum &&
+         !addsInTile(contract->getParentOp());
 }
 
 bool isCut(Value value) {

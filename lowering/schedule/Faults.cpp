@@ -182,12 +182,6 @@ Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
 Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
   int64_t needed = registersNeeded(problem, schedule);
   int64_t available = registersAvailable(schedule);
-  // ptxas wants one product to fit the registers that a thread starts with.
-  if (int64_t product = (schedule.chunk + schedule.spread) / 2;
-      product + 32 > equalShare(schedule) && product > 32)
-    return fault({&S::chunk, &S::occupancy, &S::consumers}, product,
-                 "a chunk of {0} columns is too wide for threads that start with {1} registers",
-                 schedule.chunk, equalShare(schedule));
   // Without a matmul, some spills are better than no kernel. The cost model avoids them.
   if (needed > available * (problem.isMatmul() ? 1 : 2))
     return fault(

@@ -104,7 +104,8 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   return accumulators + partials + others;
 }
 
-int64_t equalShare(const Schedule &schedule) {
+/// The registers of each thread at the start of the kernel.
+static int64_t equalShare(const Schedule &schedule) {
   int64_t warps = schedule.computeWarps() + (schedule.consumers == 0 ? 0 : hopper::kGroupWarps);
   // Each of an SM's four schedulers has a quarter of its registers.
   int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));

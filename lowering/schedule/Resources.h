@@ -31,8 +31,6 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule);
 /// The registers that a computing thread needs, and those that it can have.
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
 int64_t registersAvailable(const Schedule &schedule);
-/// The registers of each thread at the start of the kernel.
-int64_t equalShare(const Schedule &schedule);
 /// Fills in the fields that follow from the others.
 void deriveResources(const Problem &problem, Schedule &schedule);
 

@@ -37,6 +37,13 @@ inline bool isReduction(mlir::Operation *op) {
   return mlir::isa<alg::ReduceOp, alg::ContractOp>(op);
 }
 
+/// Whether `root` has a sum that is not a matmul's.
+inline bool addsInTile(mlir::Operation *root) {
+  return llvm::any_of(collect<alg::ReduceOp>(root), [](alg::ReduceOp reduce) {
+    return reduce.getCombiner() == alg::Combiner::Sum;
+  });
+}
+
 /// Builds a copy of `value` in which `mapping` stands in for its leaves, and records the copied ops
 /// there. Values from outside `source` are used as they are. `special` may build an op in its own
 /// way, and returns null for the others.
