@@ -5,71 +5,66 @@
 #include "tests/unit/kernels/Cases.h"
 #include "tests/unit/kernels/Trial.h"
 
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
 #include <mutex>
+#include <sstream>
 
 namespace octile::test {
 namespace {
 
-/// Returns the features that the cases exercised, or nothing if the user chose the seeds.
-std::optional<std::set<std::string>> checkDrawn(Device device, long first, long kernels,
-                                                int sizesEach, int64_t work) {
+/// Calls `body` with the dice of each seed. Returns false if the user chose other seeds than these.
+bool forEachSeed(long first, long count, const std::function<void(Dice &)> &body) {
   const char *seeds = std::getenv("OCTILE_SEEDS");
   if (seeds) {
     char *rest = nullptr;
     first = std::strtol(seeds, &rest, 10);
-    kernels = *rest == ',' ? std::strtol(rest + 1, nullptr, 10) : 1;
+    count = *rest == ',' ? std::strtol(rest + 1, nullptr, 10) : 1;
   }
-  std::set<std::string> features;
-  std::mutex mutex;
-  auto checkKernel = [&](int64_t seed) {
+  auto withDice = [&](int64_t seed) {
     Dice dice(seed);
-    Cases cases = drawCases(dice, sizesEach, work);
-    for (const Sizes &sizes : cases.sizes)
-      Trial(cases.build, sizes, dice.seed()).check(device);
-    std::scoped_lock lock(mutex);
-    features.merge(cases.features);
+    body(dice);
   };
-  forEachInParallel(kernels, checkKernel, first);
-  return seeds ? std::nullopt : std::optional(features);
+  forEachInParallel(count, withDice, first);
+  return seeds == nullptr;
+}
+
+/// Returns the features that the cases exercise.
+std::set<std::string> checkDrawn(Dice &dice, Device device, int sizes, int64_t work) {
+  Cases cases = drawCases(dice, sizes, work);
+  for (const Sizes &each : cases.sizes)
+    Trial(cases.build, each, dice.seed()).check(device);
+  return cases.features;
 }
 
 TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
-  auto features = checkDrawn(Device::Simulator, 0, 100, 3, int64_t{1} << 26);
-  if (!features)
+  std::set<std::string> features;
+  std::mutex mutex;
+  bool isUsual = forEachSeed(0, 100, [&](Dice &dice) {
+    std::set<std::string> more = checkDrawn(dice, Device::Simulator, 3, int64_t{1} << 26);
+    std::scoped_lock lock(mutex);
+    features.merge(more);
+  });
+  if (!isUsual)
     return;
-  for (const char *feature : {"1 step",
-                              "stages - 1 steps",
-                              "stages + 1 steps",
-                              "2 * stages + 1 steps",
-                              "odd tiles under a cluster",
-                              "tile",
-                              "swap on",
-                              "consumers",
-                              "chunk",
-                              "stages",
-                              "promote",
-                              "partials 2",
-                              "unroll",
-                              "cluster m 2",
-                              "cluster n 2",
-                              "split 2",
-                              "stream on",
-                              "order",
-                              "loaders 2",
-                              "prefetch",
-                              "staged on",
-                              "staged off",
-                              "overlap on",
-                              "stream on",
-                              "spread",
-                              "skip on",
-                              "preload on",
-                              "warps",
-                              "waves",
-                              "occupancy"})
-    EXPECT_TRUE(features->contains(feature)) << "no case has '" << feature << "'";
+  std::istringstream wanted(
+      "1 step,stages - 1 steps,stages + 1 steps,2 * stages + 1 steps,odd tiles under a cluster,"
+      "tile,swap on,consumers,chunk,stages,promote,partials 2,unroll,cluster m 2,cluster n 2,"
+      "split 2,stream on,order,loaders 2,prefetch,staged on,staged off,overlap on,spread,skip on,"
+      "preload on,warps,waves,occupancy");
+  for (std::string feature; std::getline(wanted, feature, ',');)
+    EXPECT_TRUE(features.contains(feature)) << "no case has '" << feature << "'";
+}
+
+TEST(BackEnd, TakesDrawnKernels) {
+  forEachSeed(100, 12, [](Dice &dice) {
+    Cases cases = drawCases(dice, 0, int64_t{1} << 26);
+    try {
+      cases.build.kernel();
+    } catch (const std::exception &error) {
+      throw std::runtime_error(cases.build.recipe().str() + error.what());
+    }
+  });
 }
 
 /// In parts, so that a process that a hang ends takes only one of them with it.
@@ -81,7 +76,8 @@ TEST_P(GpuSoak, DrawnKernelsAgreeWithTheReference) {
   if (std::string reason = whyNoGpu(); !reason.empty())
     GTEST_SKIP() << reason;
   constexpr long kKernels = 63;
-  checkDrawn(Device::Gpu, GetParam() * kKernels, kKernels, 8, int64_t{1} << 28);
+  forEachSeed(GetParam() * kKernels, kKernels,
+              [](Dice &dice) { checkDrawn(dice, Device::Gpu, 8, int64_t{1} << 28); });
 }
 
 } // namespace
