@@ -112,14 +112,17 @@ protected:
     auto file = llvm::MemoryBuffer::getFile(Twine(OCTILE_SOURCE_DIR "/examples/") + subject.file);
     ASSERT_TRUE(file);
     sources.AddNewSourceBuffer(std::move(*file), {});
-    std::string schedule =
-        llvm::formatv("schedule {0} {{\n{1}\n}", subject.kernel, subject.directives);
+    // Stream-K's ops are reached only at some sizes, so the cost model must not choose it.
+    StringRef directives = subject.directives;
+    bool mayStream = directives.contains("stages") && !directives.contains("stream");
+    std::string schedule = llvm::formatv("schedule {0} {{\n{1}\n{2}\n}", subject.kernel, directives,
+                                         mayStream ? "stream off" : "");
     sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(schedule, "<schedule>"), {});
     spec = dsl::readSpec(sources, context);
     const dsl::Kernel *kernel = spec ? dsl::findKernel(*spec, subject.kernel, context) : nullptr;
     ASSERT_TRUE(kernel) << report;
 
-    if (StringRef(subject.directives).contains("overlap on"))
+    if (directives.contains("overlap on"))
       fixed["K"] = subject.sizes.front().at("K");
     module = dsl::buildAlg(*kernel, fixed, {}, context);
     PassManager manager(&context);
