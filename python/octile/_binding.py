@@ -15,6 +15,7 @@ from octile._tensor import scale_shape
 ACCUMULATE = 1
 POWER_OF_TWO = 2
 NEVER_PROMOTE = 4
+OVERLAPPED = 8
 
 _KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",), ("e5m6",))
 _WGMMA_DEPTH = 32

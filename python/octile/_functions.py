@@ -131,7 +131,7 @@ def matmul(
         return q
     out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     operation = DENSE if bias is None else DENSE_BIAS
-    operation((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)
+    operation.run((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)
     return out
 
 

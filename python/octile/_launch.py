@@ -35,6 +35,23 @@ class Launchers(dict[Hashable, Launcher]):
         return launcher
 
 
+def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Tells whether some tensors have these types, devices, shapes and strides.
+
+    Dynamo's check is one call where Python would need twenty. It is private to PyTorch, so where it
+    is missing the answer is always no.
+    """
+    try:
+        guards = torch._C._dynamo.guards.TensorGuards(
+            *tensors,
+            dynamic_dims_sizes=[list(tensor.shape) for tensor in tensors],
+            dynamic_dims_strides=[list(tensor.stride()) for tensor in tensors],
+        )
+    except (AttributeError, TypeError):
+        return lambda *tensors: False
+    return guards.check
+
+
 class _Direct:
     """Runs on layouts that the kernel accepts. All but addresses and the stream is encoded once."""
 
@@ -49,8 +66,9 @@ class _Direct:
         self._program = program
         self._device = device
         self._gpu = device.index if device.type == "cuda" else None
-        self._count = len(layouts)
-        self._launch: Callable[..., int] = _native.runtime().octile_kernel_launch
+        self._handle, self._count = program.handle, ctypes.c_size_t(len(layouts))
+        # Indexing gives the function with no prototype, whose conversions would be slow.
+        self._launch: Callable[..., int] = _native.runtime()["octile_kernel_launch"]
         self._options = program.options(sizes)
         self._options.flags = 0 if settings.dependent_launch else _native.NO_DEPENDENT_LAUNCH
         self._options.device = self._gpu or 0
@@ -64,9 +82,9 @@ class _Direct:
         # An octile_tensor is an address, and then bytes that are the same in every call.
         self._fields = [field for view in views for field in (0, bytes(view)[_ADDRESS_BYTES:])]
         rest = ctypes.sizeof(_native.Tensor) - _ADDRESS_BYTES
-        self._pack = struct.Struct(f"P{rest}s" * self._count).pack
+        self._pack = struct.Struct(f"P{rest}s" * len(layouts)).pack
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> int:
+    def run(self, tensors: Sequence[torch.Tensor]) -> int:
         """Returns the runtime's status."""
         fields = self._fields.copy()  # Another thread may be here too.
         fields[::2] = map(_address, tensors)
@@ -86,7 +104,7 @@ class _Direct:
                 encoded = bytes(options)
             else:
                 encoded = self._options_by_stream[stream] = bytes(options)
-        return self._launch(self._program.handle, views, self._count, encoded)
+        return self._launch(self._handle, views, self._count, encoded)
 
 
 class Launch:
@@ -119,15 +137,17 @@ class Launch:
         self._by_copies: dict[tuple[int, ...], tuple[_Direct, list[torch.Tensor]]] = {}
         direct, _ = self._with_copies(tuple(i for i, unfit in enumerate(self._unfit) if unfit))
         # The simulator reports every refusal as a fault, so it gets no first try.
-        self._first_try = None if any(self._unfit) or self._device.type != "cuda" else direct
+        self._first_try = None if any(self._unfit) or self._device.type != "cuda" else direct.run
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> None:
+    def run(self, tensors: Sequence[torch.Tensor]) -> None:
         # The runtime refuses a misaligned address before it launches anything.
         status = _native.INVALID_ARGUMENT if self._first_try is None else self._first_try(tensors)
         if status == _native.INVALID_ARGUMENT:
             self._run_on_copies(tensors)
         elif status:
             _native.check(status)
+
+    __call__ = run  # A bound method is quicker to call than an object.
 
     def _with_copies(self, copied: tuple[int, ...]) -> tuple[_Direct, list[torch.Tensor]]:
         if copied not in self._by_copies:
@@ -157,6 +177,6 @@ class Launch:
             staged[index] = original.new_empty_strided(new.shape, new.stride()).copy_(original)
             if self._declarations[index].access != "input":
                 written.append((original, staged[index]))
-        _native.check(direct(staged))
+        _native.check(direct.run(staged))
         for original, copy in written:
             original.copy_(copy)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import torch
 
 from octile import _program, _settings
-from octile._binding import NEVER_PROMOTE, Binding
+from octile._binding import NEVER_PROMOTE, OVERLAPPED, Binding
 from octile._compilation import Request
-from octile._launch import Launch, Launcher, Launchers
+from octile._launch import Launch, Launcher, Launchers, guard_for
+from octile._settings import Settings
 from octile._spec import Block, Spec, library
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
@@ -17,17 +19,19 @@ BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 EXPERT_BUCKETS = (8, 24, 64, 128, 192, 256, 512, 4096)
 """An expert's typical share of that size gets the kernel planned for the nearest of these."""
 
+# Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
+_DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 _is_traced = torch.compiler.is_dynamo_compiling
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_all_launchers: list[Launchers] = []
+_tables: list[dict[Hashable, Any]] = []
 
 
 def forget_kernels() -> None:
     """Makes each next call go to the disk cache, as a new process's would."""
     _program.forget_programs()
-    for launchers in _all_launchers:
-        launchers.clear()
+    for table in _tables:
+        table.clear()
 
 
 def _bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
@@ -49,7 +53,9 @@ class Operation:
         self._spec = library()[name]
         self._input_count = sum(not parameter.is_output for parameter in self._spec.parameters)
         self._launchers = Launchers()
-        _all_launchers.append(self._launchers)
+        # The latest call on each pair of sizes, which nearly always is like the next one.
+        self._latest: dict[Hashable, tuple[Settings, Callable[..., bool], Launcher]] = {}
+        _tables.extend((self._launchers, self._latest))
         qualified = f"octile::{name}"
         torch.library.define(
             qualified,
@@ -60,7 +66,7 @@ class Operation:
         torch.library.register_fake(qualified, lambda *arguments: None)
         self._op = getattr(torch.ops.octile, name).default
 
-    def __call__(
+    def run(
         self,
         tensors: Sequence[torch.Tensor],
         blocks: tuple[Block, ...],
@@ -77,7 +83,7 @@ class Operation:
             blocks: The block of each scale tensor, in the same order.
             flags: A union of the flags in `_binding`.
             varying: The sizes, one letter each, that stay run-time values. The rest are fixed.
-            expected: For a kernel with experts, the typical share that each has of `varying`.
+            expected: The typical share that an expert has of `varying`, if there are experts.
             names: What errors call the spec's parameters, where the caller has other names.
             initial: Copied into the last output, once the arguments are known to be good.
         """
@@ -89,10 +95,25 @@ class Operation:
             steps = [step for block in blocks for step in block]
             self._op(inputs, list(tensors[self._input_count :]), steps, flags, varying, expected)
             return
-        launcher = self._find(tensors, (blocks, flags, varying, expected), names)
+        try:
+            key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
+            settings, is_alike, launcher = self._latest[key]
+        except (KeyError, AttributeError):
+            settings = launcher = None  # type: ignore[assignment]
+        if settings is not _settings.current or not is_alike(*tensors):
+            last, launcher = (
+                launcher,
+                self._find(tensors, (blocks, flags, varying, expected), names),
+            )
+            if not out.is_meta and (launcher is not last or settings is not _settings.current):
+                if len(self._latest) >= Launchers.LIMIT:
+                    self._latest.clear()
+                self._latest[key] = _settings.current, guard_for(tensors), launcher
         if initial is not None:
             out.detach().copy_(initial.detach())
         launcher(tensors)
+
+    __call__ = run  # A bound method is quicker to call than an object.
 
     def _run_op(
         self,
@@ -149,13 +170,13 @@ class Operation:
         )
         request = _with_schedule(request, spec, binding.sizes, flags)
         if binding.device.type != "meta":
-            return Launch(_program.load(request, binding.device), binding.views, settings, {})
+            return Launch(_program.load(request, binding.device), binding.views, settings, {}).run
         _program.record(request)
         return _nothing
 
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
-        if not expected:
-            return {name: _bucket(sizes[name]) for name in varying}
+        if "E" not in sizes:
+            return {name: _bucket(expected or sizes[name]) for name in varying}
         share = min(EXPERT_BUCKETS, key=lambda edge: max(edge / expected, expected / edge))
         has_slabs = "E" in self._spec.parameters[0].axes
         hints = {varying: share if has_slabs else share * sizes["E"]}
@@ -167,7 +188,8 @@ class Operation:
 def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags: int) -> Request:
     """The schedule that the settings or the flags ask for, if any."""
     settings = _settings.current
-    text = settings.schedule or ("promote never" if flags & NEVER_PROMOTE else None)
+    asked = (directive for flag, directive in _DIRECTIVES.items() if flags & flag)
+    text = settings.schedule or "; ".join(asked) or None
     if text is not None:
         return request.with_schedule(text)
     if settings.tuning is None:

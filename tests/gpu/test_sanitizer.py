@@ -5,6 +5,7 @@ compute-sanitizer --tool memcheck python tests/gpu/test_sanitizer.py [KIND ...]
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,11 +20,7 @@ import octile
 from octile import _program, _spec
 from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
 
-CLEAN = {
-    "memcheck": "ERROR SUMMARY: 0 errors",
-    "racecheck": "RACECHECK SUMMARY: 0 hazards",
-    "synccheck": "ERROR SUMMARY: 0 errors",
-}
+TOOLS = ("memcheck", "racecheck", "synccheck")
 
 
 def operand(shape, device, block=ROWS):
@@ -75,7 +72,7 @@ def the_rest(device):
             run("meta")
     values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640}
     for name in sorted(_spec.library().keys() - {request.kernel for request in requests}):
-        kernel = octile.compile(_spec.library()[name].source)
+        kernel = octile.compile(_spec.library()[name].source, name)
         sizes = {size: values[size] for size in kernel.sizes}
         if device != "meta":
             octile.testing.check(kernel, sizes, device=device)
@@ -87,7 +84,7 @@ def the_rest(device):
 KINDS = {run.__name__: run for run in (the_rest, dense, grouped, quantisers)}
 
 
-@pytest.mark.parametrize("tool", CLEAN)
+@pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_is_clean(gpu, kind, tool):
     if gpu.type == "cpu":
@@ -96,18 +93,34 @@ def test_is_clean(gpu, kind, tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     octile.precompile([functools.partial(KINDS[kind], "meta")], progress=False)
-    options = ["--tool", tool, "--target-processes", "application-only", "--print-limit", "5"]
+    options = ["--tool", tool, "--target-processes", "application-only", "--print-limit", "0"]
     result = subprocess.run(
-        ["compute-sanitizer", *options, "--error-exitcode", "9", sys.executable, __file__, kind],
+        ["compute-sanitizer", *options, sys.executable, __file__, kind],
         # With its cache, PyTorch would put many tensors in one allocation.
         env={**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
         capture_output=True,
         text=True,
         check=False,
     )
-    findings = [line for line in result.stdout.splitlines() if "Host Frame" not in line]
-    assert result.returncode == 0, "\n".join(findings[:30]) + result.stderr[-1500:]
-    assert CLEAN[tool] in result.stdout
+    findings = "\n".join([x for x in result.stdout.splitlines() if "Host Frame" not in x][:30])
+    assert result.returncode == 0, findings + result.stderr[-1500:]
+    if tool != "racecheck":
+        assert "ERROR SUMMARY: 0 errors" in result.stdout, findings
+        return
+    assert "RACECHECK SUMMARY" in result.stdout
+    reported = re.findall(r"Race reported between \w+ access at (\w+)", result.stdout)
+    names = {re.sub(r"^octile_|_\d+_\d+$", "", function) for function in reported}
+    assert names <= with_block_scales(kind), findings
+
+
+def with_block_scales(kind):
+    """The matmuls in which a warp hands scales over, in an order that racecheck cannot see.
+
+    docs/python.md explains the reports. The simulator checks these kernels for races instead.
+    """
+    with _program.recording() as requests:
+        KINDS[kind]("meta")
+    return {r.kernel for r in requests if re.search(r"sum\([^()]*n/128, k/128\]", r.source)}
 
 
 if __name__ == "__main__":

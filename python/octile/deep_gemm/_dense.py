@@ -9,6 +9,7 @@ import torch
 from octile._binding import ACCUMULATE
 from octile._functions import DENSE
 from octile.deep_gemm._arguments import (
+    DEFAULT_BLOCKS,
     Pair,
     Recipe,
     blocks,
@@ -40,14 +41,15 @@ def fp8_gemm_nt(
         tensors = (*a, *b, d)  # The operation checks these, and only when they are of a new kind.
     else:
         tensors = (*unpack("a", a), *unpack("b", b), d)
-    scale_blocks = blocks(recipe, recipe_a, recipe_b)
+    is_default = recipe is None and recipe_a is None and recipe_b is None
+    scale_blocks = DEFAULT_BLOCKS if is_default else blocks(recipe, recipe_a, recipe_b)
     sizes = "M" if compiled_dims == "nk" else varying(compiled_dims)
     if c is None:
-        DENSE(tensors, scale_blocks, 0, sizes)
+        DENSE.run(tensors, scale_blocks, 0, sizes)
         return
     if scale_blocks[1][0] == 1 and sizes == "M":
         sizes = "K"  # A weight gradient, whose M is the weight's and whose K counts tokens.
-    DENSE(tensors, scale_blocks, ACCUMULATE, sizes, initial=separate_addend(c, d))
+    DENSE.run(tensors, scale_blocks, ACCUMULATE, sizes, initial=separate_addend(c, d))
 
 
 def _with_transposes(left: bool, right: bool, default_dims: str, name: str) -> Callable[..., None]:

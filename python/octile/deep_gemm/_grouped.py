@@ -6,13 +6,14 @@ has no effect here.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from octile import _layout
-from octile._binding import ACCUMULATE
+from octile._binding import ACCUMULATE, OVERLAPPED
 from octile._functions import DENSE, MASKED, PADDED, RAGGED, typical_share
 from octile._settings import expect
 from octile._streams import overlap
@@ -138,11 +139,14 @@ def k_grouped_fp8_gemm_nt_contiguous(
     lefts = _split("a", a, d.shape[1], lengths, scale_blocks[0])
     rights = _split("b", b, d.shape[2], lengths, scale_blocks[1])
     addend = None if c is None else separate_addend(c, d)
-    flags = 0 if c is None else ACCUMULATE
+    flags = OVERLAPPED | (0 if c is None else ACCUMULATE)
+    # One kernel serves all the groups. It is planned for the power of two nearest to their mean.
+    typical = 2 ** round(math.log2(typical_share("ks_cpu", None, sum(lengths), len(lengths))))
 
     def launch(group: int) -> None:
         initial = None if addend is None else addend[group]
-        DENSE((*lefts[group], *rights[group], d[group]), scale_blocks, flags, "K", initial=initial)
+        tensors = (*lefts[group], *rights[group], d[group])
+        DENSE.run(tensors, scale_blocks, flags, "K", typical, initial=initial)
 
     overlap(launch, len(lengths), d.device)
 
