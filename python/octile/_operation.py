@@ -175,7 +175,7 @@ class Operation:
         return _nothing
 
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
-        if "E" not in sizes:
+        if not expected or "E" not in sizes:
             return {name: _bucket(expected or sizes[name]) for name in varying}
         share = min(EXPERT_BUCKETS, key=lambda edge: max(edge / expected, expected / edge))
         has_slabs = "E" in self._spec.parameters[0].axes
