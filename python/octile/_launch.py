@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -41,11 +42,11 @@ def guard_for(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     Dynamo's check is one call where Python would need twenty. It is private to PyTorch, so where it
     is missing the answer is always no.
     """
+    shapes: list[Any] = [list(tensor.shape) for tensor in tensors]
+    strides: list[Any] = [list(tensor.stride()) for tensor in tensors]
     try:
         guards = torch._C._dynamo.guards.TensorGuards(
-            *tensors,
-            dynamic_dims_sizes=[list(tensor.shape) for tensor in tensors],
-            dynamic_dims_strides=[list(tensor.stride()) for tensor in tensors],
+            *tensors, dynamic_dims_sizes=shapes, dynamic_dims_strides=strides
         )
     except (AttributeError, TypeError):
         return lambda *tensors: False

@@ -99,12 +99,10 @@ class Operation:
             key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
             settings, is_alike, launcher = self._latest[key]
         except (KeyError, AttributeError):
-            settings = launcher = None  # type: ignore[assignment]
+            settings, launcher = None, _nothing
         if settings is not _settings.current or not is_alike(*tensors):
-            last, launcher = (
-                launcher,
-                self._find(tensors, (blocks, flags, varying, expected), names),
-            )
+            last = launcher
+            launcher = self._find(tensors, (blocks, flags, varying, expected), names)
             if not out.is_meta and (launcher is not last or settings is not _settings.current):
                 if len(self._latest) >= Launchers.LIMIT:
                     self._latest.clear()
