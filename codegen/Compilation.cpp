@@ -109,6 +109,23 @@ const std::string &Compilation::ptxas() {
   return *assembler;
 }
 
+/// Gives more registers to each function that spills and can do with one CTA fewer on an SM: it has
+/// no roles that count on their shares, and keeps at least two. Returns whether there was one.
+static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
+  bool relieved = false;
+  module.walk([&](sm90::LaunchOp launch) {
+    bool spills = llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
+      return function.name == launch.getName() && function.spillBytes != 0;
+    });
+    auto findWgmma = [](sm90::WgmmaOp) { return WalkResult::interrupt(); };
+    if (spills && launch.getOccupancy() > 2 && !launch.walk(findWgmma).wasInterrupted()) {
+      launch.setOccupancy(launch.getOccupancy() - 1);
+      relieved = true;
+    }
+  });
+  return relieved;
+}
+
 const Assembly *Compilation::assembly() {
   return assembled.get([&]() -> std::optional<Assembly> {
     if (!ptx())
@@ -119,6 +136,15 @@ const Assembly *Compilation::assembly() {
       return std::nullopt;
     }
     llvm::Expected<Assembly> result = assemble(ptxas(), *ptx());
+    // The schedule only estimates registers. The manifest's occupancy stays true, as an upper
+    // bound.
+    Module roomier = moduleAt(Level::Sm90).clone();
+    while (result && relieveSpills(*roomier, *result)) {
+      std::optional<std::string> text = emitPtx(*Module(roomier->clone()));
+      if (!text)
+        return std::nullopt;
+      result = assemble(ptxas(), *text);
+    }
     if (!result) {
       error() << toString(result.takeError());
       return std::nullopt;

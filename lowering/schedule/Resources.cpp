@@ -77,9 +77,13 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
 
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   int64_t points = schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
-  if (!problem.isMatmul())
+  if (!problem.isMatmul()) {
+    // Each vector that the end of a row may cut takes one more.
+    const Axis &columns = problem.axes[kColumns];
     return kSpareRegisters + 8 +
+           (columns.fixed ? 0 : points / std::max<int64_t>(columns.vector, 4)) +
            static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
+  }
   points += schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
   int64_t accumulators = std::ssize(problem.contracts) * points;
   int64_t partials = schedule.partials * (schedule.chunk + schedule.spread) / 2;
@@ -96,8 +100,8 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
                                                                          : schedule.chunk / 8)
                                   : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
   }
-  int64_t others = scales * schedule.partials + kLoopRegisters +
-                   (schedule.split > 1 ? schedule.chunk / 4 : 0);
+  int64_t others =
+      scales * schedule.partials + kLoopRegisters + (schedule.split > 1 ? schedule.chunk / 4 : 0);
   // ptxas gives the tensor cores none of the lowest registers, which matters if they hold the sums.
   if (schedule.promote == Schedule::kNever)
     others = std::max(others, kSpareRegisters);
