@@ -29,6 +29,7 @@ struct Minifloat {
   static constexpr int kBias = (1 << (ExponentBits - 1)) - 1;
   static constexpr uint32_t kSign = 1U << (ExponentBits + MantissaBits);
   static constexpr uint32_t kNaNBits = kSign - 1;
+  static constexpr bool kHasInfinity = LargestFinite + 1 != kNaNBits;
   static constexpr uint32_t kRebias = static_cast<uint32_t>(127 - kBias) << MantissaBits;
   /// The distance between subnormals is two to this power.
   static constexpr int kQuantum = 1 - kBias - static_cast<int>(MantissaBits);
@@ -39,7 +40,7 @@ struct Minifloat {
     if (code < (1U << MantissaBits))
       magnitude = static_cast<float>(code) * powerOfTwo(kQuantum);
     else if (code > LargestFinite)
-      magnitude = code == LargestFinite + 1 && code != kNaNBits ? kInfinity : kNaN;
+      magnitude = kHasInfinity && code == LargestFinite + 1 ? kInfinity : kNaN;
     return (bits & kSign) != 0 ? -magnitude : magnitude;
   }
 

@@ -227,7 +227,7 @@ void checkOutputsAreDefined(const syntax::Kernel &source) {
       if (definition.target.name.equals_insensitive(output.name))
         throw std::move(error).note("letter case matters: this defines a temporary",
                                     definition.target.location);
-    throw error;
+    throw std::move(error);
   }
 }
 

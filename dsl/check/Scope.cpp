@@ -64,7 +64,7 @@ void Scope::checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax
         subscript->indices[0]->extent() == length->operands[0])
       throw std::move(error).note(
           quote(subscript->indices[0]->name + "/" + graph.spell(length->operands[1])) + " fits");
-    throw error;
+    throw std::move(error);
   }
 }
 

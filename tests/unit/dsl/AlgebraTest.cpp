@@ -52,7 +52,7 @@ int64_t valueAt(const Node *node, std::span<const int64_t> sizes, int64_t m, int
 }
 
 TEST(Algebra, AcceptsNoRandomSubscriptThatLeavesItsAxis) {
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): a failure must repeat
   std::function<std::string(std::string, int)> draw = [&](const std::string &leaves, int depth) {
     if (depth == 0 || random() % 4 == 0)
       return std::string(1, leaves[random() % leaves.size()]);

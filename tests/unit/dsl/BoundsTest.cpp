@@ -57,7 +57,7 @@ protected:
     return after;
   }
 
-  void makePositive() const {
+  void makePositive() {
     for (const char *name : {"a", "b"}) {
       std::vector<double> values = before.getAll(name);
       for (double &value : values)

@@ -81,7 +81,7 @@ double Tensors::get(const std::string &name, const Subscripts &subscripts) const
   return view.format == Format::I32 ? double(int32_t(bits)) : decode(view.format, bits);
 }
 
-void Tensors::set(const std::string &name, const Subscripts &subscripts, double value) const {
+void Tensors::set(const std::string &name, const Subscripts &subscripts, double value) {
   const TensorView &view = (*this)[name];
   view.write(view.bitOffset(subscripts), encode(view.format, float(value)));
 }
@@ -93,7 +93,7 @@ std::vector<double> Tensors::getAll(const std::string &name) const {
   return values;
 }
 
-void Tensors::setAll(const std::string &name, const std::vector<double> &values) const {
+void Tensors::setAll(const std::string &name, const std::vector<double> &values) {
   for (auto [number, value] : llvm::enumerate(values))
     set(name, (*this)[name].subscriptsOf(number), value);
 }

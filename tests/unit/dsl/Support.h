@@ -36,12 +36,12 @@ public:
 
   const TensorView &operator[](const std::string &name) const;
   double get(const std::string &name, const Subscripts &subscripts) const;
-  void set(const std::string &name, const Subscripts &subscripts, double value) const;
+  void set(const std::string &name, const Subscripts &subscripts, double value);
   /// All the elements, in row-major order.
   std::vector<double> getAll(const std::string &name) const;
-  void setAll(const std::string &name, const std::vector<double> &values) const;
+  void setAll(const std::string &name, const std::vector<double> &values);
 
-  void fillRandom(uint64_t seed) const { dsl::fillRandom(kernel, sizes, views, seed); }
+  void fillRandom(uint64_t seed) { dsl::fillRandom(kernel, sizes, views, seed); }
   /// A copy with the outputs written.
   Tensors evaluated() const;
   Report check(const Tensors &after, const CheckOptions &options = {}) const {
