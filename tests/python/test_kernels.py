@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import octile
+from octile._program import recording
 from reference import BF16, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
 
 DENSE = ROOT / "examples" / "dense.oct"
@@ -93,7 +94,7 @@ def tuning_file(folder, schedule, **changes):
 
 
 def schedules_of(m, n, k):
-    with octile._program.recording() as requests:
+    with recording() as requests:
         octile.matmul(*operands(m, n, k, "meta"))
     return [request.schedule for request in requests]
 
@@ -107,6 +108,11 @@ def test_a_tuning_file_serves_the_sizes_that_it_was_made_for(device, tmp_path):
         a, b = operands(7, 144, 256, device)
         assert_close(octile.matmul(a, b), product(a, b))
     assert schedules_of(16, 144, 256) == [None]
+
+
+def test_a_tuning_file_of_the_first_release_still_serves():
+    with octile.configure(tuning=ROOT / "tests/lit/cli/Inputs/tuning.json"):
+        assert "stages 9" in schedules_of(64, 4096, 7168)[0]
 
 
 def test_a_tuned_schedule_that_does_not_compile_is_passed_over(tmp_path):
