@@ -64,6 +64,8 @@ constexpr double kSharingLoss = 0.0738;
 constexpr double kTallLoss = 0.08;
 constexpr double kTurnLoss = 0.028;
 constexpr double kStreamLoss = 0.012;
+/// It takes three consumers to hide a promotion that multiplies twice.
+constexpr double kExposedLoss = 0.12;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
 constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
@@ -148,7 +150,9 @@ public:
     double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
     bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
     double loss = (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
-                  (takeTurns ? kTurnLoss * (byColumn ? 3 : 1) : 0) + (schedule.stream ? kStreamLoss : 0);
+                  (takeTurns ? kTurnLoss : 0) +
+                  (secondMultiply > 0 && schedule.consumers < 3 ? kExposedLoss : 0) +
+                  (schedule.stream ? kStreamLoss : 0);
     double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
     result.time = start + end / kCyclesPerMicrosecond + bound * (1 + loss);
     return result;
@@ -235,7 +239,9 @@ private:
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }
 
   double epilogueCycles() const {
-    return kEpilogueOverhead + tilePoints() * (problem.bytesWritten + 2) /
+    // An epilogue that also reads is slower where its boxes are not whole cache lines wide.
+    bool narrow = problem.bytesRead > 0 && schedule.chunk % 32 != 0;
+    return kEpilogueOverhead + tilePoints() * (problem.bytesWritten + 2) * (narrow ? 2 : 1) /
                                    (schedule.staged ? kStagedBytes : kDirectBytes);
   }
 

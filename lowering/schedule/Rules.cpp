@@ -122,7 +122,9 @@ private:
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
     // Two partials drain at the end of each run of steps, so wide ones get long runs.
-    if (schedule.partials > 1 && schedule.chunk > 64 && !byColumn)
+    if (schedule.partials > 1 && steps < 8)
+      unroll = std::max<int64_t>(steps, 4);
+    else if (schedule.partials > 1 && schedule.chunk >= (steps > 32 ? 64 : 72) && !byColumn)
       for (int64_t run = unroll = 8; run <= 16; ++run)
         unroll = steps % run == 0 && !problem.sum.cutEnd ? run : unroll;
     decide(schedule, &S::unroll, unroll);
