@@ -66,6 +66,8 @@ constexpr double kTurnLoss = 0.028;
 constexpr double kStreamLoss = 0.012;
 /// It takes three consumers to hide a promotion that multiplies twice.
 constexpr double kExposedLoss = 0.12;
+/// Three consumers, with their shallow ring, miss a multicast more than two do.
+constexpr double kUnsharedLoss = 0.03;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
 constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
@@ -122,7 +124,7 @@ public:
     double rounds = std::ceil(result.waves);
     if (schedule.stream)
       rounds = std::max(result.waves, 0.25);
-    else if (problem.hasRaggedGroups())
+    else if (problem.hasRaggedGroups() && uneven)
       rounds = std::max(result.waves + kRaggedWave, 1.0);
 
     bool hasRoom = schedule.occupancy > 1 && resident == 1;
@@ -152,7 +154,8 @@ public:
     double loss = (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
                   (takeTurns ? kTurnLoss : 0) +
                   (secondMultiply > 0 && schedule.consumers < 3 ? kExposedLoss : 0) +
-                  (schedule.stream ? kStreamLoss : 0);
+                  (schedule.stream ? kStreamLoss : 0) +
+                  (schedule.consumers == 3 && schedule.cluster == 1 ? kUnsharedLoss : 0);
     double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
     result.time = start + end / kCyclesPerMicrosecond + bound * (1 + loss);
     return result;
@@ -174,6 +177,7 @@ private:
                          ? real(along.typical / schedule.columns)
                          : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
       result.tiles *= tiles;
+      uneven |= along.cutEnd && tiles > 1;
       repeats |= axis != problem.longAxis() && tiles > real(cluster);
 
       double operands = real(problem.operands[axis].size());
@@ -265,6 +269,8 @@ private:
   double multiplies = 0;
   double bytes = 0;
   bool repeats = false;
+  /// Whether the groups are likely to differ in their numbers of tiles.
+  bool uneven = false;
 
   // Of one step of one tile.
   double fillBytes = 0;
