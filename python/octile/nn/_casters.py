@@ -207,7 +207,9 @@ class _TensorCaster(Caster):
             outputs[way] = _layout.empty(job.shape_of(way), self._dtype(job.role), job.device)
         outputs.update(job.by_products())
         self._run(job, {"multiplier": multiplier}, outputs)
-        return {**outputs, "multiplier": multiplier, "scale": multiplier.reciprocal()}
+        scale = torch.empty_like(multiplier)
+        _fusion.run("scale_from_multiplier", {"multiplier": multiplier}, {"scale": scale})
+        return {**outputs, "multiplier": multiplier, "scale": scale}
 
     @staticmethod
     def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
@@ -269,10 +271,12 @@ class DelayedCaster(_TensorCaster):
         history = torch.cat([self.amax_history[:, 1:], peaks[:, None]], dim=1)
         history = torch.where(peaks[:, None] > 0, history, self.amax_history)
         amax = history.amax(1) if self.recipe.amax_compute_algo == "max" else peaks
-        largest = torch.full_like(amax, torch.finfo(_E4M3).max)
+        # torch.compile's FP32 division is approximate. FP64's rounds to the exact FP32 quotient.
+        largest = torch.full_like(amax, torch.finfo(_E4M3).max, dtype=torch.float64)
         largest[GRADIENT].fill_(torch.finfo(self.recipe.gradient_dtype).max)
         chosen = (largest / amax * 2.0**-self.recipe.margin).clamp(max=torch.finfo(amax.dtype).max)
-        self.multipliers.copy_(torch.where((amax > 0) & amax.isfinite(), chosen, self.multipliers))
+        is_usable = (amax > 0) & amax.isfinite()
+        self.multipliers.copy_(torch.where(is_usable, chosen.float(), self.multipliers))
         self.amax_history.copy_(history)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
