@@ -48,7 +48,7 @@ std::vector<Recipe> groupedKernels() {
 
 std::vector<Recipe> allKernels() {
   std::vector<Recipe> recipes = {
-      example("dense.oct", "dense"),
+      example("dense.oct", "dense", {"tile m 128, n 128", "stages 5", "cluster m 2"}),
       example("wgrad.oct", "wgrad", {"tile n 192, k 128", "consumers 3", "cluster n 2"}),
       dense({"tile m 128, n 256", "swap off", "cluster m 2"}),
       dense({"tile m 256, n 128", "swap off", "cluster n 2"}),
@@ -61,6 +61,9 @@ std::vector<Recipe> allKernels() {
       dense({"tile m 128, n 128", "swap off", "spread 32"}, {{"N", 296}})};
   for (const std::vector<Recipe> &more : {splitKernels(), groupedKernels()})
     recipes.insert(recipes.end(), more.begin(), more.end());
+  // The cost model may choose stream-K, whose bits depend on the number of SMs.
+  for (Recipe &recipe : recipes)
+    recipe.directives.emplace_back("stream off");
   return recipes;
 }
 
