@@ -109,8 +109,8 @@ const std::string &Compilation::ptxas() {
   return *assembler;
 }
 
-/// Gives more registers to each function that spills and can do with one CTA fewer on an SM: it has
-/// no roles that count on their shares, and keeps at least two. Returns whether there was one.
+/// Makes room in each function that spills and has no matmul. It gets one CTA fewer on an SM or,
+/// since the last two matter more, loses its prefetches. Returns whether anything changed.
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
   module.walk([&](sm90::LaunchOp launch) {
@@ -118,10 +118,17 @@ static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
       return function.name == launch.getName() && function.spillBytes != 0;
     });
     auto findWgmma = [](sm90::WgmmaOp) { return WalkResult::interrupt(); };
-    if (spills && launch.getOccupancy() > 2 && !launch.walk(findWgmma).wasInterrupted()) {
+    if (!spills || launch.walk(findWgmma).wasInterrupted())
+      return;
+    if (launch.getOccupancy() > 2) {
       launch.setOccupancy(launch.getOccupancy() - 1);
       relieved = true;
+      return;
     }
+    launch.walk([&](sm90::PrefetchOp prefetch) {
+      prefetch.erase();
+      relieved = true;
+    });
   });
   return relieved;
 }

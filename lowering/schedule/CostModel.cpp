@@ -49,8 +49,10 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
   // A CTA loads and then computes, so it takes several to keep the memory busy.
   penalty += 0.6 / real(schedule.occupancy * schedule.occupancy);
   // Pieces of rows, or of a transposed tensor's columns, that are shorter than a cache line.
-  if (double piece = real(schedule.columns) * std::min(problem.bytesRead, 2.0); piece < 128)
-    penalty += piece < 64 ? 0.2 : 0.05;
+  if (schedule.columns < 64)
+    penalty += 0.2;
+  else if (real(schedule.columns) * problem.bytesRead < 128)
+    penalty += 0.05;
   if (problem.axes[kRows].vector > 1)
     penalty += 0.08 * std::max(0.0, std::log2(128 / real(schedule.rows)));
   if (registersNeeded(problem, schedule) > registersAvailable(schedule))

@@ -150,13 +150,15 @@ private:
     schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
   }
 
-  /// With few CTAs on an SM, the memory idles while they compute. So each prefetches for the one
-  /// that will take its place.
+  /// With few CTAs on an SM, or with long functions, the memory idles while they compute. So each
+  /// prefetches for the one that will take its place.
   void decidePrefetch(Schedule &schedule) const {
     const auto &[rows, columns] = problem.axes;
     int64_t across = columns.swept ? 1 : llvm::divideCeilSigned(columns.typical, schedule.columns);
     int64_t wave = llvm::divideCeilSigned(options.smCount * schedule.occupancy, across);
-    bool helps = schedule.occupancy <= 4 && wave * schedule.rows < rows.typical;
+    bool idles = schedule.occupancy <= 4 || llvm::any_of(*alg::LaunchOp(problem.launch).getBody(),
+                                                         llvm::IsaPred<math::ErfOp, math::TanhOp>);
+    bool helps = idles && wave * schedule.rows < rows.typical;
     decide(schedule, &S::prefetch, helps ? std::min<int64_t>(wave, 4096) : 0);
   }
 
