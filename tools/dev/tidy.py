@@ -61,7 +61,7 @@ def main() -> int:
 
     known = flags_by_source()
     groups = defaultdict(list)
-    for source in sorted(path.resolve() for path in arguments.sources):
+    for source in sorted({path.resolve() for path in arguments.sources}):
         if source in known:
             groups[known[source]].append(source)
         else:
