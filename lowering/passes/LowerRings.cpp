@@ -25,6 +25,26 @@ int64_t paddedBytes(Type buffer) {
       llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
 }
 
+/// One word of each load in `block` whose address is computed from `value`.
+void collectLoads(Value value, Block *block, SetVector<Value> &words) {
+  for (Operation *user : value.getUsers()) {
+    if (auto load = dyn_cast<sm90::LoadSharedOp>(user); load && user->getBlock() == block)
+      words.insert(load.getWords().front());
+    else if (isa<pipe::AddressOp, arith::AddIOp>(user))
+      collectLoads(user->getResult(0), block, words);
+  }
+}
+
+/// A value that cannot be ready before `word` is. A sum promoted with it ahead of `release` is the
+/// better one to wait for, since that holds a register anyway.
+Value witnessOf(Value word, Operation *release) {
+  for (Operation *user : word.getUsers())
+    if (isa<arith::MulFOp, math::FmaOp>(user) && user->getBlock() == release->getBlock() &&
+        user->isBeforeInBlock(release))
+      return isa<math::FmaOp>(user) ? user->getResult(0) : witnessOf(user->getResult(0), release);
+  return word;
+}
+
 /// A role's next stage, and the parity to wait for there.
 class Cursor {
 public:
@@ -79,8 +99,11 @@ public:
     }
     for (pipe::RoleOp role : consumers) {
       Cursor cursor(role, stages, 0);
+      // A zero that neither LLVM nor ptxas can fold: the sign of the grid's size.
+      builder.setInsertionPointToStart(role.getBody());
+      Int zero = makeOpaque(builder, sm90::SpecialOp::create(builder, sm90::Special::Ctas)) >> 31;
       for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(role))
-        lower(consume, cursor);
+        lower(consume, cursor, zero);
     }
     ring.erase();
   }
@@ -138,18 +161,29 @@ private:
     produce.erase();
   }
 
-  void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
+  void lower(pipe::ConsumeOp consume, const Cursor &cursor, Value zero) {
     builder.moveTo(consume);
     Int stage = cursor.acquire(builder, full);
+    SetVector<Value> words;
+    for (Value buffer : consume.getBuffers())
+      if (isa<tile::ScalesType>(buffer.getType()))
+        collectLoads(buffer, consume->getBlock(), words);
     resolveAddresses(consume.getBuffers(), stage);
 
     Operation *release = *consume.getStage().user_begin();
     builder.moveTo(release);
     sm90::SyncWarpOp::create(builder);
+    // An arrival does not wait for the warp's earlier loads, and TMA's next write can overtake one
+    // that is held up. A proxy fence in every step would be slow, so the address depends on them.
+    Int loaded = builder.i32(0);
+    for (Value word : words)
+      loaded = loaded | Value(arith::BitcastOp::create(builder, builder.getI32Type(),
+                                                       witnessOf(word, release)));
+    Int barrier = stage * hopper::kBarrierBytes + empty +
+                  (words.empty() ? loaded : makeOpaque(builder, loaded & zero));
     Int lane = buildLane(builder);
     builder.when(lane < sharers, [&] {
-      sm90::BarrierArriveOp::create(builder, stage * hopper::kBarrierBytes + empty,
-                                    sharers > 1 ? lane : Value(), Value());
+      sm90::BarrierArriveOp::create(builder, barrier, sharers > 1 ? lane : Value(), Value());
     });
     release->erase();
     consume.erase();

@@ -91,6 +91,8 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
     partials = kLoopRegisters; // No dead partial makes room for the epilogue.
   else if (schedule.promote > hopper::kStep)
     partials = accumulators;
+  // A swapped epilogue that reads keeps an address for each of many loads.
+  int64_t scattered = schedule.swap && problem.bytesRead > 0 ? schedule.chunk / 4 : 0;
   // A thread has two rows, so each entry of a scale gives two products with a row's.
   int64_t scales = 0;
   for (auto [scale, grains] : problem.scales) {
@@ -100,8 +102,8 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
                                                                          : schedule.chunk / 8)
                                   : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
   }
-  int64_t others =
-      scales * schedule.partials + kLoopRegisters + (schedule.split > 1 ? schedule.chunk / 4 : 0);
+  int64_t others = scales * schedule.partials + kLoopRegisters +
+                   (schedule.split > 1 ? schedule.chunk / 4 : 0) + scattered;
   // ptxas gives the tensor cores none of the lowest registers, which matters if they hold the sums.
   if (schedule.promote == Schedule::kNever)
     others = std::max(others, kSpareRegisters);
