@@ -109,8 +109,8 @@ const std::string &Compilation::ptxas() {
   return *assembler;
 }
 
-/// Makes room in each function that spills and has no matmul. It gets one CTA fewer on an SM or,
-/// since the last two matter more, loses its prefetches. Returns whether anything changed.
+/// Makes room in each function that spills and has no matmul. It gets one CTA fewer on an SM, but
+/// loses its prefetches before it is down to one. Returns whether anything changed.
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
   module.walk([&](sm90::LaunchOp launch) {
@@ -120,15 +120,15 @@ static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
     auto findWgmma = [](sm90::WgmmaOp) { return WalkResult::interrupt(); };
     if (!spills || launch.walk(findWgmma).wasInterrupted())
       return;
-    if (launch.getOccupancy() > 2) {
+    bool prefetched = false;
+    if (launch.getOccupancy() <= 2)
+      launch.walk([&](sm90::PrefetchOp prefetch) {
+        prefetch.erase();
+        prefetched = true;
+      });
+    relieved |= prefetched || launch.getOccupancy() > 1;
+    if (!prefetched && launch.getOccupancy() > 1)
       launch.setOccupancy(launch.getOccupancy() - 1);
-      relieved = true;
-      return;
-    }
-    launch.walk([&](sm90::PrefetchOp prefetch) {
-      prefetch.erase();
-      relieved = true;
-    });
   });
   return relieved;
 }

@@ -94,7 +94,8 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
   // A swapped epilogue that reads keeps an address for each of many loads.
   int64_t scattered = schedule.swap && problem.bytesRead > 0 ? schedule.chunk / 4 : 0;
   // A thread has two rows, so each entry of a scale gives two products with a row's.
-  int64_t scales = 0;
+  // Without any, the epilogue applies them and needs the room.
+  int64_t scales = problem.scales.empty() ? 12 : 0;
   for (auto [scale, grains] : problem.scales) {
     int64_t grain = std::gcd(grains[2], schedule.columns);
     scales = std::max(scales, grain < hopper::kMmaColumnStep

@@ -75,3 +75,30 @@ alg.kernel "shared_ring" {
     }
   }
 }
+
+// An arrival does not wait for earlier loads, so a release depends on the scales that were read.
+// CHECK-LABEL: alg.kernel "scales_are_loaded_first"
+// CHECK:       %[[SCALE:.*]] = sm90.load_shared
+// CHECK:       %[[BITS:.*]] = arith.bitcast %[[SCALE]]
+// CHECK:       arith.andi %[[BITS]]
+// CHECK:       sm90.pin
+// CHECK:       %[[NOTHING:.*]] = arith.bitcast
+// CHECK:       %[[BARRIER:.*]] = arith.addi %{{.*}}, %[[NOTHING]]
+// CHECK:       sm90.barrier_arrive %[[BARRIER]]
+!scales = !tile.scales<[1, 64, 1] by [128, 1, 64]>
+alg.kernel "scales_are_loaded_first" {
+  alg.launch {
+    %ring = pipe.ring stages 3 sharers 1 [!scales] names ["sa"]
+    pipe.role "consumer" warps 4 {
+      %stage, %x = pipe.consume %ring : !scales
+      %address = pipe.address %x : !scales
+      %scale = sm90.load_shared %address bytes 4 : f32
+      pipe.release %stage
+    }
+    pipe.role "loader" warps 1 solo {
+      pipe.produce %ring bytes 256 {
+      ^bb0(%barrier: i32, %buffer: !scales):
+      }
+    }
+  }
+}
