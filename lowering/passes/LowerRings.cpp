@@ -35,13 +35,16 @@ void collectLoads(Value value, Block *block, SetVector<Value> &words) {
   }
 }
 
-/// A value that cannot be ready before `word` is. A sum promoted with it ahead of `release` is the
-/// better one to wait for, since that holds a register anyway.
+/// A value that cannot be ready before `word` is. The last sum that it goes into ahead of `release`
+/// is the best one to wait for, since that holds a register anyway.
 Value witnessOf(Value word, Operation *release) {
-  for (Operation *user : word.getUsers())
-    if (isa<arith::MulFOp, math::FmaOp>(user) && user->getBlock() == release->getBlock() &&
-        user->isBeforeInBlock(release))
-      return isa<math::FmaOp>(user) ? user->getResult(0) : witnessOf(user->getResult(0), release);
+  for (OpOperand &use : word.getUses()) {
+    Operation *user = use.getOwner();
+    if (isa<arith::MulFOp, math::FmaOp, sm90::PinOp>(user) &&
+        user->getBlock() == release->getBlock() && user->isBeforeInBlock(release))
+      return witnessOf(user->getResult(isa<sm90::PinOp>(user) ? use.getOperandNumber() : 0),
+                       release);
+  }
   return word;
 }
 
@@ -176,9 +179,11 @@ private:
     // An arrival does not wait for the warp's earlier loads, and TMA's next write can overtake one
     // that is held up. A proxy fence in every step would be slow, so the address depends on them.
     Int loaded = builder.i32(0);
+    SetVector<Value> witnesses;
     for (Value word : words)
-      loaded = loaded | Value(arith::BitcastOp::create(builder, builder.getI32Type(),
-                                                       witnessOf(word, release)));
+      witnesses.insert(witnessOf(word, release));
+    for (Value witness : witnesses)
+      loaded = loaded | Value(arith::BitcastOp::create(builder, builder.getI32Type(), witness));
     Int barrier = stage * hopper::kBarrierBytes + empty +
                   (words.empty() ? loaded : makeOpaque(builder, loaded & zero));
     Int lane = buildLane(builder);
