@@ -103,9 +103,9 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
                                                                          : schedule.chunk / 8)
                                   : 3 * llvm::divideCeilSigned(schedule.chunk, grain));
   }
-  // With several promotions in a step, ptxas loads one's scales during the one before.
+  // With several promotions in a step, ptxas loads their scales ahead.
   if (schedule.promote != Schedule::kNever && schedule.promote < hopper::kStep)
-    scales *= 2;
+    scales *= hopper::kStep / schedule.promote;
   int64_t others = scales * schedule.partials + kLoopRegisters +
                    (schedule.split > 1 ? schedule.chunk / 4 : 0) + scattered;
   // ptxas gives the tensor cores none of the lowest registers, which matters if they hold the sums.

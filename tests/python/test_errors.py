@@ -127,5 +127,5 @@ def test_a_gpu_that_is_not_hopper():
             print(error)
     """
     message = run_python(code, LD_LIBRARY_PATH=mock, OCTILE_MOCK_CAPABILITY=80)
-    assert "8.0" in message
+    assert "sm_80" in message
     assert "Hopper" in message
