@@ -1,4 +1,7 @@
-"""Two thousand random sizes and layouts, under forty of the schedules that the tuner may try."""
+"""Two thousand random sizes and layouts, under forty of the schedules that the tuner may try.
+
+And large matmuls beside other work, where a race that loses one element in millions can show.
+"""
 
 import itertools
 import random
@@ -16,14 +19,19 @@ from reference import (
     ROWS,
     Guarded,
     assert_close,
+    assert_repeatable,
     fit,
     grouped_product,
     int32,
+    operands,
     product,
     random_fp8,
 )
 
 KERNELS, CASES, CANDIDATES = 40, 50, 40
+
+# Only default schedules promise not to spill. One that does must still be right.
+pytestmark = pytest.mark.filterwarnings("ignore::octile.CompileWarning")
 
 
 class Draw(random.Random):
@@ -98,3 +106,41 @@ def test_soak(gpu, seed):
             out, written, expected = run(kernel, draw, draw.size(3000), draw.size(4000))
         assert_close(out.tensor[written], expected, f"case {case} of {schedule}")
         out.assert_intact(written)
+
+
+# A swapped epilogue's scattered accesses hold up the other warps' loads from shared memory.
+SWAPPED = "swap on; tile m 128, n 192; consumers 3"
+
+
+@pytest.mark.parametrize(
+    ("b_block", "schedule"),
+    [
+        (BLOCKS, None),
+        (BLOCKS, "tile m 128, n 256; cluster m 2"),
+        (BLOCKS, "tile m 64, n 64; split 2"),
+        (BLOCKS, SWAPPED),
+        (ROWS, None),
+        (ROWS, "tile m 192, n 128; stream on"),
+        (ROWS, "tile m 128, n 128; staged off"),
+        (ROWS, "tile m 64, n 64; split 3"),
+        (ROWS, f"{SWAPPED}; cluster m 2; skip on"),
+        (ROWS, f"{SWAPPED}; cluster n 2; stages 2"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("depth", [1024, 8192])
+def test_under_load(gpu, b_block, schedule, depth):
+    m, n, k = (fit(gpu, size) for size in (6144, 4096, depth))
+    a, b = operands(m, n, k, gpu, b_block)
+    start = torch.randn(m, n, device=gpu)
+    traffic = torch.zeros(fit(gpu, 2**26), device=gpu)
+    beside = torch.cuda.Stream(gpu) if gpu.type == "cuda" else None
+
+    def run():
+        with torch.cuda.stream(beside):
+            traffic.add_(1)
+        return octile.matmul(a, b, out=start.clone(), accumulate=True)
+
+    with octile.configure(schedule=schedule):
+        assert_close(run(), product(a, b).plus(start))
+        assert_repeatable(run, gpu, 100)
