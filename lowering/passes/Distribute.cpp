@@ -71,8 +71,8 @@ private:
       llvm::TypeSwitch<Operation *>(op)
           .Case<tile::ZeroOp, tile::IssueOp, tile::WaitOp, tile::ReadOp, tile::MultiplyOp,
                 tile::SliceOp, tile::ConsumerOp, alg::LoadOp, tile::PromoteOp, tile::MaskOp,
-                tile::CombineOp, tile::MapOp>([&](auto known) { build(known); })
-          .Case<tile::DepositOp, tile::CollectOp>([&](auto known) { build(known); })
+                tile::CombineOp, tile::DepositOp, tile::CollectOp, tile::MapOp>(
+              [&](auto known) { build(known); })
           .Case<scf::ForOp, scf::IfOp>([&](auto control) {
             isReplaced = llvm::any_of(control.getResultTypes(), isFragment);
             if (isReplaced)

@@ -3,6 +3,11 @@
 // A stage has two barriers. `full` takes an arrival from each producer, and TMA's bytes. `empty`
 // takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
 // and flips its parity on each lap.
+//
+// An arrival does not wait for the warp's earlier loads, so the next copy could overtake a load of
+// scales that is held up. Each lap therefore uses the other of two buffers for them. By the time
+// one is refilled, its readers have released a later stage, whose product had to wait for the
+// loads.
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
@@ -25,33 +30,17 @@ int64_t paddedBytes(Type buffer) {
       llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
 }
 
-/// One word of each load in `block` whose address is computed from `value`.
-void collectLoads(Value value, Block *block, SetVector<Value> &words) {
-  for (Operation *user : value.getUsers()) {
-    if (auto load = dyn_cast<sm90::LoadSharedOp>(user); load && user->getBlock() == block)
-      words.insert(load.getWords().front());
-    else if (isa<pipe::AddressOp, arith::AddIOp>(user))
-      collectLoads(user->getResult(0), block, words);
-  }
-}
-
-/// A value that cannot be ready before `word` is. The last sum that it goes into ahead of `release`
-/// is the best one to wait for, since that holds a register anyway.
-Value witnessOf(Value word, Operation *release) {
-  for (OpOperand &use : word.getUses()) {
-    Operation *user = use.getOwner();
-    if (isa<arith::MulFOp, math::FmaOp, sm90::PinOp>(user) &&
-        user->getBlock() == release->getBlock() && user->isBeforeInBlock(release))
-      return witnessOf(user->getResult(isa<sm90::PinOp>(user) ? use.getOperandNumber() : 0),
-                       release);
-  }
-  return word;
-}
+/// A stage, and which of its two sets of scales the present lap uses.
+struct Place {
+  Int stage;
+  Int lap;
+};
 
 /// A role's next stage, and the parity to wait for there.
 class Cursor {
 public:
-  Cursor(pipe::RoleOp role, int64_t stages, int64_t firstParity) : stages(stages) {
+  Cursor(pipe::RoleOp role, int64_t stages, int64_t firstParity)
+      : stages(stages), firstParity(firstParity) {
     Builder builder(role.getLoc(), role.getBody(), role.getBody()->begin());
     // A back end that knew the stages of an unrolled loop would keep every descriptor in a
     // register.
@@ -61,18 +50,19 @@ public:
   }
 
   /// Waits on the next stage's one of `barriers`, moves on, and returns that stage.
-  Int acquire(Builder &builder, Value barriers) const {
+  Place acquire(Builder &builder, Value barriers) const {
     Int current = builder(sm90::GetOp::create(builder, stage));
     Int phase = builder(sm90::GetOp::create(builder, parity));
     sm90::BarrierWaitOp::create(builder, current * hopper::kBarrierBytes + barriers, phase);
     Int laps = current.equals(stages - 1);
     sm90::SetOp::create(builder, stage, laps.select(0, current + 1));
     sm90::SetOp::create(builder, parity, laps.select(phase ^ 1, phase));
-    return current;
+    return {current, phase ^ firstParity};
   }
 
 private:
   int64_t stages;
+  int64_t firstParity;
   Value stage;
   Value parity;
 };
@@ -102,11 +92,8 @@ public:
     }
     for (pipe::RoleOp role : consumers) {
       Cursor cursor(role, stages, 0);
-      // A zero that neither LLVM nor ptxas can fold: the sign of the grid's size.
-      builder.setInsertionPointToStart(role.getBody());
-      Int zero = makeOpaque(builder, sm90::SpecialOp::create(builder, sm90::Special::Ctas)) >> 31;
       for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(role))
-        lower(consume, cursor, zero);
+        lower(consume, cursor);
     }
     ring.erase();
   }
@@ -117,7 +104,8 @@ private:
       int64_t alignment =
           isa<tile::OperandType>(type) ? hopper::kSwizzleAlignment : hopper::kTmaSharedAlignment;
       memory.push_back(sm90::AllocOp::create(builder, cast<StringAttr>(name).getValue(),
-                                             stages * paddedBytes(type), alignment, IntegerAttr()));
+                                             stages * pipe::copiesOf(type) * paddedBytes(type),
+                                             alignment, IntegerAttr()));
     }
     uint64_t warps = 0;
     for (pipe::RoleOp role : consumers)
@@ -126,16 +114,17 @@ private:
     empty = pipe::BarriersOp::create(builder, "empty", stages, warps * sharers);
   }
 
-  void resolveAddresses(ValueRange buffers, Int stage) {
+  void resolveAddresses(ValueRange buffers, Place place) {
     for (auto [buffer, start] : llvm::zip_equal(buffers, memory)) {
       int64_t bytes = paddedBytes(buffer.getType());
+      Int slot = pipe::copiesOf(buffer.getType()) == 1 ? place.stage : place.stage * 2 + place.lap;
       for (Operation *user : llvm::make_early_inc_range(buffer.getUsers())) {
         auto op = cast<pipe::AddressOp>(user);
         // Only the last addition lies between a stage's wait and its first product.
         Value address = op.getDescriptor()
-                            ? stage * (bytes / hopper::kVectorBytes) +
+                            ? slot * (bytes / hopper::kVectorBytes) +
                                   (builder(start) & kDescriptorAddress) / hopper::kVectorBytes
-                            : stage * bytes + start;
+                            : slot * bytes + start;
         op.replaceAllUsesWith(address);
         op.erase();
       }
@@ -144,9 +133,9 @@ private:
 
   void lower(pipe::ProduceOp produce, const Cursor &cursor, bool solo) {
     builder.moveTo(produce);
-    Int stage = cursor.acquire(builder, empty);
-    Int barrier = stage * hopper::kBarrierBytes + full;
-    resolveAddresses(produce.getBuffers(), stage);
+    Place place = cursor.acquire(builder, empty);
+    Int barrier = place.stage * hopper::kBarrierBytes + full;
+    resolveAddresses(produce.getBuffers(), place);
     produce.getBarrier().replaceAllUsesWith(barrier);
     Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
     if (produce.getLess())
@@ -164,28 +153,15 @@ private:
     produce.erase();
   }
 
-  void lower(pipe::ConsumeOp consume, const Cursor &cursor, Value zero) {
+  void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
     builder.moveTo(consume);
-    Int stage = cursor.acquire(builder, full);
-    SetVector<Value> words;
-    for (Value buffer : consume.getBuffers())
-      if (isa<tile::ScalesType>(buffer.getType()))
-        collectLoads(buffer, consume->getBlock(), words);
-    resolveAddresses(consume.getBuffers(), stage);
+    Place place = cursor.acquire(builder, full);
+    resolveAddresses(consume.getBuffers(), place);
 
     Operation *release = *consume.getStage().user_begin();
     builder.moveTo(release);
     sm90::SyncWarpOp::create(builder);
-    // An arrival does not wait for the warp's earlier loads, and TMA's next write can overtake one
-    // that is held up. A proxy fence in every step would be slow, so the address depends on them.
-    Int loaded = builder.i32(0);
-    SetVector<Value> witnesses;
-    for (Value word : words)
-      witnesses.insert(witnessOf(word, release));
-    for (Value witness : witnesses)
-      loaded = loaded | Value(arith::BitcastOp::create(builder, builder.getI32Type(), witness));
-    Int barrier = stage * hopper::kBarrierBytes + empty +
-                  (words.empty() ? loaded : makeOpaque(builder, loaded & zero));
+    Int barrier = place.stage * hopper::kBarrierBytes + empty;
     Int lane = buildLane(builder);
     builder.when(lane < sharers, [&] {
       sm90::BarrierArriveOp::create(builder, barrier, sharers > 1 ? lane : Value(), Value());

@@ -151,7 +151,7 @@ def SplitRoles : KernelPass<"split-roles",
   let description = [{
     Afterwards all of a launch's work is inside roles, of which the first computes. Every role walks
     the same loops, so all agree on the order of the stages. A stage is released after its last
-    read.
+    product.
   }];
 }
 

@@ -100,8 +100,6 @@ void alternatePartials(Block *block) {
     Operation *last = issues[next];
     while (!isa<tile::PromoteOp>(last))
       last = last->getPrevNode();
-    if (isa<pipe::ReleaseOp>(last->getNextNode()))
-      last = last->getNextNode();
     block->getOperations().splice(waitOf(issues[next])->getIterator(), block->getOperations(),
                                   first->getIterator(), std::next(last->getIterator()));
   }
@@ -116,10 +114,10 @@ struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
       Schedule schedule = Schedule::of(consume);
       auto loop = cast<scf::ForOp>(consume->getParentOp());
       Block *tile = loop->getBlock();
-      if (schedule.overlap)
+      if (schedule.overlap) {
         overlapEpilogue(loop);
-      if (schedule.overlap)
         peelFirstStep(loop);
+      }
       unroll(loop, schedule.unroll);
       if (schedule.partials > 1)
         for (scf::ForOp steps : tile->getOps<scf::ForOp>())

@@ -186,26 +186,16 @@ private:
     }
   }
 
-  /// Takes the consumers' buffers from the ring, and gives them back as early as possible.
+  /// Takes the consumers' buffers from the ring, and gives it back after the last product.
   void consume() {
     builder.moveTo(transfers.front());
     auto stage = pipe::ConsumeOp::create(builder, builder.getType<pipe::StageType>(),
                                          ring.getBufferTypes(), ring);
-    Operation *last = stage;
     for (auto [transfer, buffer] : llvm::zip_equal(transfers, stage.getBuffers())) {
       transfer->getResult(0).replaceAllUsesWith(buffer);
       transfer->erase();
-      for (Operation *user : buffer.getUsers()) {
-        // The tensor cores read their operands until the wait.
-        Operation *end = isa<tile::IssueOp>(user) ? *user->user_begin()
-                                                  : loop.getBody()->findAncestorOpInBlock(*user);
-        last = last->isBeforeInBlock(end) ? end : last;
-      }
     }
-    // Scales that are read late are too many to wait for all at once, ahead of their promotion.
-    while (isa<tile::ReadOp, tile::MultiplyOp>(last))
-      last = *last->user_begin();
-    builder.setInsertionPointAfter(last);
+    builder.setInsertionPointAfter(collect<tile::WaitOp>(loop).back());
     pipe::ReleaseOp::create(builder, stage.getStage());
   }
 

@@ -22,6 +22,8 @@ void PipeDialect::initialize() {
       >();
 }
 
+int64_t copiesOf(Type buffer) { return isa<tile::ScalesType>(buffer) ? kScaleCopies : 1; }
+
 LogicalResult RingOp::verify() {
   if (getStages() == 0 || getNames().size() != getBuffers().size())
     return emitOpError("needs at least one stage, and a name for each buffer");
@@ -48,10 +50,16 @@ LogicalResult ConsumeOp::verify() {
   if (!getStage().hasOneUse() || getStage().user_begin()->getBlock() != block)
     return emitOpError("must be released exactly once, in the same block");
   Operation *release = *getStage().user_begin();
-  for (Value buffer : getBuffers())
+  Operation *next = release->getNextNode();
+  while (next && !isa<ReleaseOp>(next))
+    next = next->getNextNode();
+  for (Value buffer : getBuffers()) {
+    Operation *end = copiesOf(buffer.getType()) == 1 ? release : next;
     for (Operation *user : buffer.getUsers())
-      if (release->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
-        return user->emitOpError("uses a buffer after its stage was released");
+      if (end && end->isBeforeInBlock(block->findAncestorOpInBlock(*user)))
+        return user->emitOpError("uses a buffer after ")
+               << (end == release ? "its" : "the next") << " stage was released";
+  }
   return verifyBuffers(*this, getRing(), getBuffers());
 }
 

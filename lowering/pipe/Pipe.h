@@ -9,3 +9,13 @@
 #include "lowering/pipe/PipeTypes.h.inc"
 #define GET_OP_CLASSES
 #include "lowering/pipe/PipeOps.h.inc"
+
+namespace octile::pipe {
+
+/// Scales outlive their stage's release, so a stage has one buffer for them on every other lap.
+constexpr int64_t kScaleCopies = 2;
+
+/// How many buffers of this type each stage of a ring has.
+int64_t copiesOf(mlir::Type buffer);
+
+} // namespace octile::pipe

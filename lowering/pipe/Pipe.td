@@ -94,7 +94,11 @@ def Pipe_PrefetchOp : Pipe_Op<"prefetch"> {
 }
 
 def Pipe_ConsumeOp : Pipe_Op<"consume"> {
-  let summary = "waits for the next stage to be full, and gives its buffers until it is released";
+  let summary = "waits for the next stage to be full, and gives its buffers";
+  let description = [{
+    Operands last until the stage is released, and scales until the stage after it is. So a stage
+    can go back as soon as the tensor cores are done with it, ahead of its promotion.
+  }];
   let arguments = (ins Pipe_RingType:$ring);
   let results = (outs Pipe_StageType:$stage, Variadic<Tile_Shared>:$buffers);
   let assemblyFormat = "$ring attr-dict `:` type($buffers)";

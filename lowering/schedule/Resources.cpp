@@ -1,6 +1,7 @@
 #include "lowering/schedule/Resources.h"
 
 #include "lowering/Target.h"
+#include "lowering/pipe/Pipe.h"
 
 using namespace mlir;
 
@@ -54,7 +55,7 @@ int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
   for (auto [scale, grains] : problem.scales) {
     int64_t entries = llvm::product_of(scalesShape(problem, schedule, grains).first);
     bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment)) *
-             (schedule.spread != 0 && grains[2] != 0 ? 2 : 1);
+             pipe::kScaleCopies * (schedule.spread != 0 && grains[2] != 0 ? 2 : 1);
   }
   bytes += std::ssize(problem.operands[kColumns]) * schedule.spread * hopper::kStep;
   return bytes;

@@ -76,24 +76,31 @@ alg.kernel "shared_ring" {
   }
 }
 
-// An arrival does not wait for earlier loads, so a release depends on the scales that were read.
-// CHECK-LABEL: alg.kernel "scales_are_loaded_first"
-// CHECK:       %[[SCALE:.*]] = sm90.load_shared
-// CHECK:       %[[BITS:.*]] = arith.bitcast %[[SCALE]]
-// CHECK:       arith.andi %[[BITS]]
-// CHECK:       sm90.pin
-// CHECK:       %[[NOTHING:.*]] = arith.bitcast
-// CHECK:       %[[BARRIER:.*]] = arith.addi %{{.*}}, %[[NOTHING]]
-// CHECK:       sm90.barrier_arrive %[[BARRIER]]
+// Scales are read after the release, so each lap has its own buffer for them. A producer's parity
+// starts at 1, and it must find the same buffer as its consumers.
+// CHECK-LABEL: alg.kernel "scales_alternate"
+// CHECK:       sm90.alloc "sa" bytes 1536
+// CHECK:       pipe.role "consumer"
+// CHECK:         sm90.barrier_wait %{{.*}} parity %[[PARITY:[0-9]+]]
+// CHECK:         %[[PAIR:.*]] = arith.muli %{{.*}}, %c2_
+// CHECK-NEXT:    arith.addi %[[PAIR]], %[[PARITY]]
+// CHECK:         sm90.barrier_arrive
+// CHECK:         sm90.load_shared
+// CHECK:       pipe.role "loader"
+// CHECK:         sm90.barrier_wait %{{.*}} parity %[[PARITY:[0-9]+]]
+// CHECK:         sm90.set
+// CHECK:         sm90.set
+// CHECK:         %[[LAP:.*]] = arith.xori %[[PARITY]], %c1_
+// CHECK:         arith.addi %{{.*}}, %[[LAP]]
 !scales = !tile.scales<[1, 64, 1] by [128, 1, 64]>
-alg.kernel "scales_are_loaded_first" {
+alg.kernel "scales_alternate" {
   alg.launch {
     %ring = pipe.ring stages 3 sharers 1 [!scales] names ["sa"]
     pipe.role "consumer" warps 4 {
       %stage, %x = pipe.consume %ring : !scales
+      pipe.release %stage
       %address = pipe.address %x : !scales
       %scale = sm90.load_shared %address bytes 4 : f32
-      pipe.release %stage
     }
     pipe.role "loader" warps 1 solo {
       pipe.produce %ring bytes 256 {

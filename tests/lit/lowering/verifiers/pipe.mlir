@@ -60,6 +60,20 @@ pipe.role "any" warps 4 {
 
 // -----
 
+!scales = !tile.scales<[1, 64, 1] by [128, 1, 64]>
+%ring = pipe.ring stages 2 sharers 1 [!scales] names ["sa"]
+pipe.role "any" warps 4 {
+  %first, %sa = pipe.consume %ring : !scales
+  pipe.release %first
+  %second, %next = pipe.consume %ring : !scales
+  pipe.address %sa : !scales
+  pipe.release %second
+  // expected-error @below {{uses a buffer after the next stage was released}}
+  pipe.address %sa : !scales
+}
+
+// -----
+
 %ring = pipe.ring stages 2 sharers 1 [!tile.operand<64, e4m3>] names ["a"]
 pipe.role "any" warps 4 {
   // expected-error @below {{must be released exactly once}}
