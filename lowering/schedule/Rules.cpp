@@ -18,6 +18,8 @@ constexpr int64_t kMostStages = 8;
 /// What a CTA's share of the memory brings while the previous kernel ends. Prefetches that are
 /// still under way after that hold up the loads.
 constexpr int64_t kPrefetchBytes = 32L * 1024;
+/// The width of a panel of tiles.
+constexpr int64_t kPanelPoints = 1024;
 constexpr int64_t kUnbounded = 1 << 16;
 
 class Rules {
@@ -130,16 +132,23 @@ private:
     decide(schedule, &S::unroll, unroll);
   }
 
-  /// A wave of tiles reads the least when it covers a square of the output.
+  /// A wave of tiles reads the least when it covers about a square of the output. Of the two ways
+  /// round, the faster has its shorter side along the clusters.
   void decideOrder(Schedule &schedule) const {
     int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
     int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
-    bool oneLine = rowTiles == 1 || columnTiles == 1;
-    decide(schedule, &S::orderAxis, oneLine && columnTiles >= rowTiles ? kColumns : kRows);
-    // A narrower panel meets fewer experts, each of which has weights of its own.
-    int64_t side = problem.axes[schedule.orderAxis].versions > 1 ? 1024 : 2048;
-    int64_t panel = std::max<int64_t>(1, side / schedule.extent(schedule.orderAxis));
-    decide(schedule, &S::order, oneLine ? 0 : panel);
+    if (rowTiles == 1 || columnTiles == 1) {
+      decide(schedule, &S::orderAxis, columnTiles >= rowTiles ? kColumns : kRows);
+      return decide(schedule, &S::order, 0);
+    }
+    decide(schedule, &S::orderAxis, schedule.clusterAxis);
+    int64_t panel = std::max<int64_t>(1, kPanelPoints / schedule.extent(schedule.orderAxis));
+    // Each expert has weights of its own, so a wave should meet few of them on its way down.
+    const Axis &down = problem.axes[1 - schedule.orderAxis];
+    int64_t run = down.typical / down.versions / schedule.extent(1 - schedule.orderAxis);
+    while (2 * panel * std::max<int64_t>(run, 1) <= options.smCount && down.versions > 1)
+      panel *= 2;
+    decide(schedule, &S::order, panel);
   }
 
   void decideResidency(Schedule &schedule) const {
