@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from octile import _layout, _program
-from octile._settings import expect
+from octile._checks import expect
 from octile._spec import WHOLE, Block, Parameter, Spec
 from octile._tensor import scale_shape
 

@@ -9,8 +9,8 @@ import torch
 
 from octile import _layout
 from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
+from octile._checks import expect
 from octile._operation import Operation
-from octile._settings import expect
 from octile._spec import Block
 from octile._tensor import Fp8Tensor, check_block, check_matrix
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from octile import _compiler, _layout, _program, _settings
+from octile._checks import INT32_MAX, check_integer, expect
 from octile._compilation import Request
 from octile._launch import Launch, Launchers
-from octile._settings import expect
 
 _CPU = torch.device("cpu")
 
@@ -59,9 +59,7 @@ def _items(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int]
     expect(name, values, (Mapping, type(None)))
     for key, value in (values or {}).items():
         expect(f"a key of {name}", key, (str,))
-        expect(f"{name}[{key!r}]", value, (int,))
-        if not 0 <= value < 2**31:
-            raise ValueError(f"{name}[{key!r}] is {value}; expected 0 to {2**31 - 1}")
+        check_integer(f"{name}[{key!r}]", value, 0, INT32_MAX)
     return tuple(sorted((values or {}).items()))
 
 

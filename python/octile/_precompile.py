@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from octile import _program
+from octile._checks import check_integer
 from octile._compilation import Request
 from octile._functions import matmul
 from octile._operation import BUCKETS
@@ -45,8 +46,8 @@ def precompile(
         calls = ((None, call) for item in target for call in _item_calls(item))
     else:
         raise TypeError(f"target is of type {type(target).__name__}; expected a model or a list")
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
-        raise ValueError(f"jobs is {jobs!r}; expected 1 or more")
+    if jobs is not None:
+        check_integer("jobs", jobs, 1)
 
     needed: dict[tuple[Request, torch.device], None] = {}
     for home, call in calls:

@@ -1,9 +1,9 @@
 """The process-wide settings that steer compiling and launching."""
 
 import os
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from octile._checks import INT32_MAX, check_integer, expect
 from octile._tuning import Tuning
 
 
@@ -25,13 +25,6 @@ def _from_environment() -> Settings:
 
 
 current = _from_environment()
-
-
-def expect(name: str, value: object, kinds: Iterable[type]) -> None:
-    """Raises a TypeError unless an argument is of one of these types."""
-    if not isinstance(value, tuple(kinds)):
-        expected = " or ".join(kind.__name__ for kind in kinds)
-        raise TypeError(f"{name} is of type {type(value).__name__}; expected {expected}")
 
 
 class configure:
@@ -59,8 +52,7 @@ class configure:
             if name not in self._TYPES:
                 raise TypeError(f"there is no setting {name!r}; expected {', '.join(self._TYPES)}")
             expect(name, value, self._TYPES[name])
-        if not 0 <= changes.get("max_sms", 0) < 2**31:
-            raise ValueError(f"max_sms is {changes['max_sms']}; expected a count, or 0 for all")
+        check_integer("max_sms", changes.get("max_sms", 0), 0, INT32_MAX)
         if changes.get("tuning") is not None:
             changes["tuning"] = Tuning(changes["tuning"])
         self._previous = current

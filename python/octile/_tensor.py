@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree
 
 from octile import _layout
-from octile._settings import expect
+from octile._checks import expect
 from octile._spec import WHOLE, Block
 
 PER_TENSOR: Block = (WHOLE, WHOLE)

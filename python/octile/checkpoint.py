@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from octile import _layout, _program
+from octile._checks import expect
 from octile._inference import Fp8Experts, Fp8Linear
-from octile._settings import expect
 from octile._spec import WHOLE, Block
 from octile._tensor import Fp8Tensor, check_block
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch.optim.optimizer import ParamsT
 
 from octile import _fusion, _layout
+from octile._checks import check_amount
 from octile._fusion import Tensors
 
 __all__ = ["AdamW"]
@@ -53,8 +53,8 @@ class AdamW(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         options = {**self.defaults, **param_group}
         for name in ("lr", "eps", "weight_decay"):
-            if not isinstance(options[name], torch.Tensor) and not 0 <= options[name] < math.inf:
-                raise ValueError(f"{name} is {options[name]}; expected a finite number, 0 or more")
+            if not isinstance(options[name], torch.Tensor):
+                check_amount(name, options[name])
         betas = options["betas"]
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas is {betas}; expected two numbers from 0 up to, but not, 1")

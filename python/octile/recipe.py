@@ -8,14 +8,9 @@ from typing import Literal, TypeAlias
 import torch
 
 from octile import _layout
-from octile._settings import expect
+from octile._checks import check_choice, check_integer, expect
 
 __all__ = ["BlockScaling", "CurrentScaling", "DelayedScaling", "Recipe"]
-
-
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected {' or '.join(map(repr, choices))}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +63,8 @@ class DelayedScaling:
 
     def __post_init__(self) -> None:
         _layout.check_dtype("gradient_dtype", self.gradient_dtype, _layout.FP8_FORMATS)
-        expect("margin", self.margin, (int,))
-        expect("amax_history_len", self.amax_history_len, (int,))
-        if not 0 <= self.margin < 128:
-            raise ValueError(f"margin is {self.margin}; expected 0 to 127")
-        if self.amax_history_len < 1:
-            raise ValueError(f"amax_history_len is {self.amax_history_len}; expected 1 or more")
+        check_integer("margin", self.margin, 0, 127)
+        check_integer("amax_history_len", self.amax_history_len, 1)
         check_choice("amax_compute_algo", self.amax_compute_algo, ("max", "most_recent"))
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import torch
 
-from octile._settings import expect
+from octile._checks import expect
 from octile._spec import Block
 from octile._tensor import check_block
 

@@ -1,8 +1,9 @@
 """DeepGEMM's global switches, as views of Octile's settings."""
 
 from octile import _program, _settings
+from octile._checks import check_integer
 from octile._compilation import Request
-from octile._settings import configure, expect
+from octile._settings import configure
 
 _tensor_core_share = 100
 
@@ -19,10 +20,8 @@ def get_num_sms() -> int:
 
 def set_num_sms(new_num_sms: int) -> None:
     """Caps the SMs that kernels occupy, or lifts the cap if given 0. Nothing is recompiled."""
-    expect("new_num_sms", new_num_sms, (int,))
     total = _device_sms()
-    if not 0 <= new_num_sms <= total:
-        raise ValueError(f"new_num_sms is {new_num_sms}; expected 0 to {total}")
+    check_integer("new_num_sms", new_num_sms, 0, total)
     configure(max_sms=0 if new_num_sms == total else new_num_sms)
 
 
@@ -42,7 +41,5 @@ def get_tc_util() -> int:
 def set_tc_util(new_tc_util: int) -> None:
     """Only remembers the value: DeepGEMM throttles none of its Hopper kernels either."""
     global _tensor_core_share
-    expect("new_tc_util", new_tc_util, (int,))
-    if not 0 <= new_tc_util <= 100:
-        raise ValueError(f"new_tc_util is {new_tc_util}; expected 0 to 100")
+    check_integer("new_tc_util", new_tc_util, 0, 100)
     _tensor_core_share = new_tc_util or 100

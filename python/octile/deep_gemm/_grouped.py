@@ -14,8 +14,8 @@ import torch
 
 from octile import _layout
 from octile._binding import ACCUMULATE, OVERLAPPED
+from octile._checks import expect
 from octile._functions import DENSE, MASKED, PADDED, RAGGED, typical_share
-from octile._settings import expect
 from octile._streams import overlap
 from octile.deep_gemm._arguments import Pair, Recipe, blocks, separate_addend, transposed, unpack
 from octile.deep_gemm.utils.layout import (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from octile import _layout
-from octile._settings import expect
+from octile._checks import expect
 from octile.nn import _sources
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups

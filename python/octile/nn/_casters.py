@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from octile import _fusion, _layout
+from octile._checks import expect
 from octile._fusion import Tensors
-from octile._settings import expect
 from octile._spec import Block
 from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
 from octile.nn import _sources

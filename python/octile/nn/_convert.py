@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from octile._settings import expect
+from octile._checks import expect
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._layers import Linear

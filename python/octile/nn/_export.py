@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
+from octile._checks import expect
 from octile._functions import quantize
-from octile._settings import expect
 from octile.nn._casters import Caster
 from octile.nn._convert import Experts
 from octile.nn._layers import GroupedLinear, Linear

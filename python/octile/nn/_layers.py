@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal, TypeAlias
 
 import torch
 
+from octile._checks import check_amount, check_choice, check_integer
 from octile._kernel import Device
-from octile._settings import expect
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._sources import ACTIVATIONS
-from octile.recipe import Recipe, check_choice
+from octile.recipe import Recipe
 
 NormName: TypeAlias = Literal["layernorm", "rmsnorm"]
 Activation: TypeAlias = Literal["swiglu", "gelu", "gelu_tanh"]
@@ -20,9 +19,7 @@ Activation: TypeAlias = Literal["swiglu", "gelu", "gelu_tanh"]
 
 def _check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
-        expect(name, size, (int,))
-        if size < 1:
-            raise ValueError(f"{name} is {size}; expected 1 or more")
+        check_integer(name, size, 1)
 
 
 def _hidden_width(inner_features: int, activation: str) -> int:
@@ -75,9 +72,7 @@ class NormLinear(Linear):
         recipe: Recipe | None = None,
     ) -> None:
         check_choice("norm", norm, ("layernorm", "rmsnorm"))
-        expect("eps", eps, (float, int))
-        if not 0 <= eps < math.inf:
-            raise ValueError(f"eps is {eps}; expected a finite number, 0 or more")
+        check_amount("eps", eps)
         super().__init__(in_features, out_features, bias, device, dtype, recipe=recipe)
         kind = torch.nn.LayerNorm if norm == "layernorm" else torch.nn.RMSNorm
         self.norm = kind(in_features, eps, device=device, dtype=dtype)
@@ -147,11 +142,8 @@ class GroupedLinear(torch.nn.Module):
     ) -> None:
         _check_sizes(num_experts=num_experts, in_features=in_features, out_features=out_features)
         super().__init__()
-        self.num_experts, self.in_features, self.out_features = (
-            num_experts,
-            in_features,
-            out_features,
-        )
+        self.num_experts = num_experts
+        self.in_features, self.out_features = in_features, out_features
         weight = torch.empty(num_experts, out_features, in_features, device=device, dtype=dtype)
         self.weight = torch.nn.Parameter(weight)
         self.bias = torch.nn.Parameter(weight.new_empty(weight.shape[:2])) if bias else None

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from octile import _precompile
+from octile._checks import expect
 from octile._kernel import Device
-from octile._settings import expect
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from octile._settings import expect
+from octile._checks import expect
 
 _FORMAT = "octile-checkpoint"
 _VERSION = 1

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from octile import _layout
-from octile._settings import expect
+from octile._checks import expect
 from octile._tensor import check_block, check_matrix, scale_shape
 from octile.deep_gemm._arguments import blocks
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import torch
 
+from octile._checks import expect
 from octile._layout import align, ceil_div
-from octile._settings import expect
 
 __all__ = [
     "align",
