@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _layout, _program
+from octile import _devices, _layout
 from octile._checks import expect
 from octile._spec import WHOLE, Block, Parameter, Spec
 from octile._tensor import scale_shape
@@ -50,7 +50,7 @@ class Binding:
             _layout.check_dtype(
                 self._labels[parameter.name], tensor.dtype, self._formats(parameter)
             )
-        self.device = _program.common_device(list(self._labels.values()), tensors)
+        self.device = _devices.common(list(self._labels.values()), tensors)
         self.sizes = self._infer_sizes()
         self.views = [self._view(parameter, tensor) for parameter, tensor in self._arguments]
 

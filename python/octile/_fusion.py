@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import torch
 
-from octile import _layout, _program, _settings
+from octile import _devices, _layout, _program, _settings
 from octile._compilation import Request
 from octile._launch import Launch, Launcher, Launchers
 from octile._operation import _PLAIN, _bucket, _nothing
@@ -110,7 +110,7 @@ def _plan(steps: str, tensors: Tensors, input_count: int) -> Launcher:
     formats = [(name, _layout.FORMATS[tensor.dtype]) for name, tensor in tensors.items()]
     spec = fuse(steps, dict(formats[:input_count]), dict(formats[input_count:]))
     used = {parameter.name: tensors[parameter.name] for parameter in spec.parameters}
-    device = _program.common_device(list(used), list(used.values()))
+    device = _devices.common(list(used), list(used.values()))
     request = _request(spec, used)
     if device.type == "meta":
         _program.record(request)

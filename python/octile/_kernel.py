@@ -11,14 +11,11 @@ from typing import Any
 
 import torch
 
-from octile import _compiler, _layout, _program, _settings
+from octile import _compiler, _devices, _layout, _program, _settings
 from octile._checks import INT32_MAX, check_integer, expect
 from octile._compilation import Request
+from octile._devices import CPU, Device
 from octile._launch import Launch, Launchers
-
-_CPU = torch.device("cpu")
-
-Device = torch.device | str | int | None
 
 
 def compile(
@@ -75,7 +72,7 @@ class Kernel:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._signature = _program.load(request, _CPU)
+        self._signature = _program.load(request, CPU)
         self._launchers = Launchers()
         tensors = self._signature.tensors
         self.name = self._signature.name
@@ -107,7 +104,7 @@ class Kernel:
         key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
         launcher = self._launchers.get(key)
         if launcher is None:
-            device = _program.common_device(self.inputs + self.outputs, tensors)
+            device = _devices.common(self.inputs + self.outputs, tensors)
             if device.type == "meta":
                 _program.record(self._current_request())
             else:
@@ -120,7 +117,7 @@ class Kernel:
 
     def prepare(self, device: Device = None) -> None:
         """Generates and loads the code for a device now. The default is the current GPU."""
-        _program.prepare(self._current_request(), _program.resolve(device))
+        _program.prepare(self._current_request(), _devices.resolve(device))
 
     def explain(self, device: Device = None) -> str:
         """The schedule in source syntax, with its costs as comments."""
@@ -138,7 +135,7 @@ class Kernel:
         return other
 
     def _request_for(self, device: Device) -> Request:
-        return _program.for_device(self._current_request(), _program.resolve(device))
+        return _program.for_device(self._current_request(), _devices.resolve(device))
 
     def _current_request(self) -> Request:
         settings = _settings.current
@@ -181,7 +178,7 @@ class Kernel:
                 _layout.check_dtype(declared.name, tensor.dtype, (declared.format,))
         if missing:
             views = self._signature.describe(tensors, sizes)
-            device = next((t.device for t in tensors if t is not None), _CPU)
+            device = next((t.device for t in tensors if t is not None), CPU)
             for index in missing:
                 declared = declarations[index]
                 shape, dtype = declared.storage_shape(views[index]), _layout.DTYPES[declared.format]

@@ -12,21 +12,21 @@ from typing import Any
 
 import torch
 
-from octile import _program
+from octile import _devices, _program
 from octile._checks import check_integer
 from octile._compilation import Request
+from octile._devices import META, Device
 from octile._functions import matmul
 from octile._operation import BUCKETS
 from octile._tensor import Fp8Tensor
 
-_META = torch.device("meta")
 _BAR_WIDTH = 30
 
 
 def precompile(
     target: torch.nn.Module | Iterable[tuple[int, int] | Callable[[], object]],
     *,
-    device: torch.device | str | int | None = None,
+    device: Device = None,
     jobs: int | None = None,
     progress: bool = True,
 ) -> int:
@@ -53,7 +53,7 @@ def precompile(
     for home, call in calls:
         with _program.recording() as requests:
             call()
-        where = _program.resolve(home if device is None else device)
+        where = _devices.resolve(home if device is None else device)
         needed.update(dict.fromkeys((request, where) for request in requests))
 
     # Each compiler runs in a child process, so threads are enough.
@@ -75,7 +75,7 @@ def _item_calls(item: Any) -> list[Callable[[], object]]:
     is_pair = isinstance(item, tuple | list) and len(item) == 2
     if not is_pair or not all(isinstance(size, int) and size > 0 for size in item):
         raise ValueError(f"target holds {item!r}; expected (N, K) or a function")
-    operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=_META)
+    operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=META)
     weight = operand(item, (128, 128))
     return [functools.partial(matmul, operand((m, item[1]), (1, 128)), weight) for m in BUCKETS]
 
@@ -94,7 +94,7 @@ def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], obj
             continue
         seen.add(kind)
         home = next((t.device for t in state.values() if not t.is_meta), None)
-        hollow = {name: torch.empty_like(t, device=_META) for name, t in state.items()}
+        hollow = {name: torch.empty_like(t, device=META) for name, t in state.items()}
         for inputs in examples():
             yield home, functools.partial(torch.func.functional_call, layer, hollow, inputs)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from octile import _compiler, _native
+from octile import _compiler, _devices, _native
 from octile._compilation import Compilation, Request
 from octile._layout import Declaration
 
@@ -41,39 +41,11 @@ def record(request: Request) -> None:
         requests.append(request)
 
 
-@functools.cache
-def device_info(index: int) -> _native.DeviceInfo:
-    """Describes a GPU. Raises a RuntimeError if there is none, or if it is not Hopper."""
-    info = _native.DeviceInfo(ctypes.sizeof(_native.DeviceInfo))
-    _native.check(_native.runtime().octile_device_query(index, ctypes.byref(info)))
-    return info
-
-
-def resolve(device: torch.device | str | int | None) -> torch.device:
-    """A device with its index. None stands for the current GPU, or the CPU if there is none."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(device)
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
-    return device
-
-
-def common_device(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> torch.device:
-    device = tensors[0].device
-    if device.type not in ("cuda", "cpu", "meta"):
-        raise ValueError(f"{names[0]} is on {device}; expected a CUDA device or the CPU")
-    for name, tensor in zip(names, tensors, strict=True):
-        if tensor.device != device:
-            raise ValueError(f"{name} is on {tensor.device}; expected {device}, like {names[0]}")
-    return device
-
-
 def for_device(request: Request, device: torch.device) -> Request:
     """The request, planned for a device. The simulator runs an H100's schedules."""
     if device.type != "cuda":
         return request
-    info = device_info(device.index)
+    info = _devices.query(device.index)
     bandwidth = int(round(info.bandwidth * _SUSTAINED_SHARE, -2))
     return request._replace(sm_count=info.sm_count, bandwidth=bandwidth)
 
@@ -88,7 +60,7 @@ class Program:
         self.name: str = manifest["kernel"]
         self.size_names: list[str] = [size["name"] for size in manifest["sizes"]]
         self.tensors = [Declaration.read(entry) for entry in manifest["tensors"]]
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
         self.handle = ctypes.c_void_p()
         cubin = base64.b64decode(parts.get("cubin", ""))
         _native.check(
@@ -103,8 +75,8 @@ class Program:
         )
 
     @functools.cached_property
-    def compilation(self) -> Compilation:
-        """For the simulator and the reference. Hold the lock while using it."""
+    def _compilation(self) -> Compilation:
+        """For the simulator. Hold the lock while using it."""
         return Compilation(self.request)
 
     def options(self, sizes: Mapping[str, int]) -> _native.LaunchOptions:
@@ -145,11 +117,11 @@ class Program:
         return size.value
 
     def simulate(self, views: bytes, sm_count: int) -> None:
-        with self.lock:
-            compilation = self.compilation
+        with self._lock:
+            compilation = self._compilation
             run = compilation.api.octile_compilation_simulate
             if not run(compilation.handle, views, len(self.tensors), 0, sm_count):
-                del self.compilation  # Its diagnostics would repeat in the next failure's.
+                del self._compilation  # Its diagnostics would repeat in the next failure's.
                 raise RuntimeError(compilation.diagnostics().rstrip())
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from octile import _layout, _program
+from octile import _devices, _layout
 from octile._checks import expect
+from octile._devices import Device
 from octile._inference import Fp8Experts, Fp8Linear
 from octile._spec import WHOLE, Block
 from octile._tensor import Fp8Tensor, check_block
@@ -25,7 +26,7 @@ _EXPERT_PROJECTIONS = (("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
 def load_fp8(
     checkpoint: str | os.PathLike[str],
     *,
-    device: torch.device | str | int | None = None,
+    device: Device = None,
     dtype: torch.dtype = torch.bfloat16,
     **config: Any,
 ) -> Any:
@@ -43,7 +44,7 @@ def load_fp8(
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
     folder = _folder(checkpoint)
     settings = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    reader = _Reader(folder, _weight_block(settings, folder), _program.resolve(device))
+    reader = _Reader(folder, _weight_block(settings, folder), _devices.resolve(device))
 
     model_config = transformers.AutoConfig.from_pretrained(folder, **config)
     del model_config.quantization_config  # Or transformers would bring in layers of its own.

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _layout, _program
+from octile import _devices, _layout
 from octile._compilation import Compilation
-from octile._kernel import Device, Kernel
+from octile._devices import CPU, Device
+from octile._kernel import Kernel
 
-_CPU = torch.device("cpu")
 _POISON = 0xFF
 
 
@@ -22,7 +22,7 @@ def empty_arguments(
     if unknown := sizes.keys() - set(program.size_names):
         raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
     views = program.describe([None] * len(program.tensors), sizes)
-    where = _program.resolve(device)
+    where = _devices.resolve(device)
     return [
         _layout.empty(entry.storage_shape(view), _layout.DTYPES[entry.format], where, entry.major)
         for entry, view in zip(program.tensors, views, strict=True)
@@ -38,7 +38,7 @@ def check(
     kernel does not fix. The default device is the current GPU, or the simulator if there is none.
     """
     program, sizes = kernel._signature, dict(sizes or {})
-    before = empty_arguments(kernel, sizes, device=_CPU)
+    before = empty_arguments(kernel, sizes, device=CPU)
     for tensor in before:
         torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
 
@@ -46,10 +46,10 @@ def check(
     api, handle, count = reference.api, reference.handle, len(before)
     if not api.octile_compilation_fill(handle, program.describe(before, sizes), count, seed):
         raise ValueError(reference.diagnostics().rstrip())
-    where = _program.resolve(device)
+    where = _devices.resolve(device)
     tensors = _copies(before, where)
     kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
-    after = _copies(tensors, _CPU)
+    after = _copies(tensors, CPU)
     is_real = where.type == "cuda"
     compare = api.octile_compilation_check if is_real else api.octile_compilation_check_simulated
     report: bytes | None = compare(

@@ -1,6 +1,6 @@
 """DeepGEMM's global switches, as views of Octile's settings."""
 
-from octile import _program, _settings
+from octile import _devices, _program, _settings
 from octile._checks import check_integer
 from octile._compilation import Request
 from octile._settings import configure
@@ -9,7 +9,7 @@ _tensor_core_share = 100
 
 
 def _device_sms() -> int:
-    device = _program.resolve(None)
+    device = _devices.resolve(None)
     return _program.for_device(Request("", ""), device).sm_count
 
 

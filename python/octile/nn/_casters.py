@@ -9,6 +9,7 @@ import torch
 
 from octile import _fusion, _layout
 from octile._checks import expect
+from octile._devices import Device
 from octile._fusion import Tensors
 from octile._spec import Block
 from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
@@ -250,7 +251,7 @@ class DelayedCaster(_TensorCaster):
     amax_history: torch.Tensor
     multipliers: torch.Tensor
 
-    def __init__(self, recipe: DelayedScaling, device: torch.device | str | int | None) -> None:
+    def __init__(self, recipe: DelayedScaling, device: Device) -> None:
         super().__init__(recipe)
         history = torch.zeros(3, recipe.amax_history_len, dtype=torch.float32, device=device)
         self.register_buffer("amax_history", history)
@@ -287,7 +288,7 @@ class DelayedCaster(_TensorCaster):
         super()._load_from_state_dict(state, prefix, *arguments)
 
 
-def make_caster(recipe: Recipe | None, device: torch.device | str | int | None) -> Caster:
+def make_caster(recipe: Recipe | None, device: Device) -> Caster:
     if isinstance(recipe, DelayedScaling):
         return DelayedCaster(recipe, device)
     if isinstance(recipe, CurrentScaling):

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import torch
 
 from octile._checks import check_amount, check_choice, check_integer
-from octile._kernel import Device
+from octile._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._sources import ACTIVATIONS

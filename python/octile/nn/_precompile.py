@@ -11,7 +11,7 @@ import torch
 
 from octile import _precompile
 from octile._checks import expect
-from octile._kernel import Device
+from octile._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
 

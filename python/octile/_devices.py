@@ -1,0 +1,44 @@
+"""Which device a call runs on, and what that device is."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from octile import _native
+
+Device: TypeAlias = torch.device | str | int | None
+"""As a caller names it."""
+
+CPU = torch.device("cpu")
+META = torch.device("meta")
+
+
+@functools.cache
+def query(index: int) -> _native.DeviceInfo:
+    """Describes a GPU. Raises a RuntimeError if there is none, or if it is not Hopper."""
+    info = _native.DeviceInfo(ctypes.sizeof(_native.DeviceInfo))
+    _native.check(_native.runtime().octile_device_query(index, ctypes.byref(info)))
+    return info
+
+
+def resolve(device: Device) -> torch.device:
+    """A device with its index. None stands for the current GPU, or the CPU if there is none."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(device)
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
+    return device
+
+
+def common(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> torch.device:
+    device = tensors[0].device
+    if device.type not in ("cuda", "cpu", "meta"):
+        raise ValueError(f"{names[0]} is on {device}; expected a CUDA device or the CPU")
+    for name, tensor in zip(names, tensors, strict=True):
+        if tensor.device != device:
+            raise ValueError(f"{name} is on {tensor.device}; expected {device}, like {names[0]}")
+    return device
