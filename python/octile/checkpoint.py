@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from octile import _devices, _layout
+from octile import _devices, _layout, _transformers
+from octile._checkpoint_reader import Reader
 from octile._checks import expect
 from octile._devices import Device
 from octile._inference import Fp8Experts, Fp8Linear
-from octile._spec import WHOLE, Block
-from octile._tensor import Fp8Tensor, check_block
 
 __all__ = ["Fp8Experts", "Fp8Linear", "load_fp8"]
-
-_SCALE_SUFFIXES = ("weight_scale_inv", "weight_scale", "scale")
-_EXPERT_PROJECTIONS = (("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2"))
 
 
 def load_fp8(
@@ -42,9 +35,8 @@ def load_fp8(
 
     expect("checkpoint", checkpoint, (str, os.PathLike))
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
-    folder = _folder(checkpoint)
-    settings = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    reader = _Reader(folder, _weight_block(settings, folder), _devices.resolve(device))
+    reader = Reader(checkpoint, _devices.resolve(device))
+    folder = reader.folder
 
     model_config = transformers.AutoConfig.from_pretrained(folder, **config)
     del model_config.quantization_config  # Or transformers would bring in layers of its own.
@@ -58,125 +50,29 @@ def load_fp8(
     return model.to(reader.device).requires_grad_(False).eval()
 
 
-def _folder(checkpoint: str | os.PathLike[str]) -> Path:
-    folder = Path(checkpoint)
-    may_be_name = isinstance(checkpoint, str) and not checkpoint.startswith(("/", "."))
-    if may_be_name and not folder.exists():
-        import huggingface_hub
-
-        patterns = ["*.json", "*.safetensors"]
-        folder = Path(huggingface_hub.snapshot_download(checkpoint, allow_patterns=patterns))
-    if not (folder / "config.json").is_file():
-        raise ValueError(f"checkpoint is {str(checkpoint)!r}; expected a folder with config.json")
-    return folder
-
-
-def _weight_block(settings: dict[str, Any], folder: Path) -> Block:
-    quantization = settings.get("quantization_config") or {}
-    method = quantization.get("quant_method")
-    if method == "fp8":
-        block = quantization.get("weight_block_size")
-    elif method == "compressed-tensors":
-        groups = quantization.get("config_groups", {}).values()
-        blocks = (group.get("weights", {}).get("block_structure") for group in groups)
-        block = next(filter(None, blocks), None)
-    else:
-        raise ValueError(
-            f"{folder / 'config.json'} has quant_method {method!r}; expected 'fp8' or "
-            "'compressed-tensors'"
-        )
-    # Scales for each row, or for a whole weight, are known by their shape.
-    return check_block("the checkpoint's weight block", block or (1, WHOLE))
-
-
 def _hollow(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> Any:
     # One that is there already is being tied, and has to keep its identity.
     return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), False)
 
 
-class _Reader:
-    """Reads tensors by name, one at a time."""
-
-    def __init__(self, folder: Path, block: Block, device: torch.device) -> None:
-        import safetensors
-
-        self.folder, self.block, self.device = folder, block, device
-        self._places: dict[str, tuple[Any, str]] = {}
-        paths = sorted(folder.glob("*.safetensors"))
-        if (index := folder / "model.safetensors.index.json").exists():
-            names = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
-            paths = [folder / Path(name).name for name in sorted(set(names))]
-        for path in paths:
-            try:
-                file = safetensors.safe_open(path, framework="pt")
-            except safetensors.SafetensorError as error:
-                raise ValueError(f"{path} is damaged: {error}") from None
-            for key in file.keys():  # noqa: SIM118
-                self._places[key] = file, key
-                self._places[key.replace(".block_sparse_moe.", ".mlp.")] = file, key
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._places
-
-    def read(self, key: str, shape: Sequence[int] | None = None) -> torch.Tensor:
-        if key not in self:
-            raise ValueError(f"the checkpoint in {self.folder} lacks {key}")
-        file, stored_key = self._places[key]
-        tensor: torch.Tensor = file.get_tensor(stored_key)
-        if shape is not None and tensor.shape != tuple(shape):
-            raise ValueError(f"{key} has shape {list(tensor.shape)}; expected {list(shape)}")
-        return tensor
-
-    def scale_key(self, layer: str) -> str | None:
-        return next((key for s in _SCALE_SUFFIXES if (key := f"{layer}.{s}") in self), None)
-
-    def weight(self, layer: str, shape: Sequence[int]) -> Fp8Tensor:
-        """A layer's weight, on the CPU."""
-        data = self.read(f"{layer}.weight", shape)
-        scale = self.read(self.scale_key(layer) or f"{layer}.{_SCALE_SUFFIXES[0]}")
-        if scale.dtype == torch.float16:
-            scale = scale.float()
-        block = self.block
-        if scale.numel() == 1 and WHOLE in block:
-            scale, block = scale.reshape(()), (WHOLE, WHOLE)
-        elif scale.shape == (shape[0], 1):
-            block = 1, WHOLE
-        elif scale.dim() == 4:
-            scale = scale.squeeze((1, 3))  # ModelOpt keeps an axis for each side of the block.
-        try:
-            return Fp8Tensor(data, scale, block)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"in {layer}, {error}") from None
-
-    def stack(self, layers: Sequence[str], shape: Sequence[int]) -> Fp8Tensor:
-        """Several layers' weights as one stack, on the device."""
-        first = self.weight(layers[0], shape)
-        stack = Fp8Tensor.empty(
-            (len(layers), *shape), first.block, first.dtype, self.device, first.scale.dtype
-        )
-        for index, layer in enumerate(layers):
-            weight = self.weight(layer, shape) if index else first
-            stack.data[index], stack.scale[index] = weight
-        return stack
-
-
-def _swap_layers(model: torch.nn.Module, reader: _Reader, dtype: torch.dtype) -> None:
+def _swap_layers(model: torch.nn.Module, reader: Reader, dtype: torch.dtype) -> None:
     for name, layer in list(model.named_modules()):
         if type(layer) is torch.nn.Linear and reader.scale_key(name):
             weight = reader.weight(name, layer.weight.shape).to(reader.device)
             bias = None
             if layer.bias is not None:
-                bias = reader.read(f"{name}.bias", layer.bias.shape).to(dtype)
+                bias = reader.unscaled(f"{name}.bias", layer.bias.shape).to(dtype)
             model.set_submodule(name, Fp8Linear(weight, bias, dtype))
-        elif isinstance(getattr(layer, "gate_up_proj", None), torch.Tensor):
+        # Experts that are stored as transformers holds them load like any other parameter.
+        elif _transformers.has_experts(layer) and f"{name}.gate_up_proj" not in reader:
             model.set_submodule(name, _experts(name, layer, reader, dtype))
 
 
-def _experts(name: str, layer: Any, reader: _Reader, dtype: torch.dtype) -> torch.nn.Module:
+def _experts(name: str, layer: Any, reader: Reader, dtype: torch.dtype) -> torch.nn.Module:
     """Checkpoints store each expert's projections apart, where transformers stacks them."""
-    known = (names for names in _EXPERT_PROJECTIONS if f"{name}.0.{names[0]}.weight" in reader)
-    projections = next(known, None)
-    if projections is None or getattr(layer, "has_bias", False):
+    known = _transformers.EXPERT_PROJECTIONS
+    projections = next((p for p in known if f"{name}.0.{p[0]}.weight" in reader), None)
+    if projections is None or not _transformers.has_plain_experts(layer):
         raise ValueError(
             f"{name} has experts of an unknown form; expected weights with no bias, named like "
             f"{name}.0.gate_proj.weight"
@@ -186,22 +82,21 @@ def _experts(name: str, layer: Any, reader: _Reader, dtype: torch.dtype) -> torc
     names = [[f"{name}.{e}.{projection}" for e in range(count)] for projection in projections]
     if not reader.scale_key(names[0][0]):
         gate, up, down = (
-            torch.stack([reader.read(f"{expert}.weight", shape) for expert in experts]).to(dtype)
+            torch.stack([reader.unscaled(f"{expert}.weight", shape) for expert in experts]).to(
+                dtype
+            )
             for experts, shape in zip(names, shapes, strict=True)
         )
         layer.gate_up_proj = torch.nn.Parameter(torch.cat([gate, up], dim=1))
         layer.down_proj = torch.nn.Parameter(down)
         return layer  # type: ignore[no-any-return]
 
-    stacks = [reader.stack(experts, shape) for experts, shape in zip(names, shapes, strict=True)]
-    is_swiglu = "silu" in type(getattr(layer, "act_fn", None)).__name__.lower()
-    is_swiglu &= layer._apply_gate.__name__ == "_default_apply_gate"
-    return Fp8Experts(
-        stacks[0], stacks[1], stacks[2], None if is_swiglu else layer._apply_gate, dtype
-    )
+    fp8_gate, fp8_up, fp8_down = map(reader.stack, names, shapes)
+    activation = None if _transformers.has_swiglu_experts(layer) else layer._apply_gate
+    return Fp8Experts(fp8_gate, fp8_up, fp8_down, activation, dtype)
 
 
-def _load_the_rest(model: Any, reader: _Reader) -> None:
+def _load_the_rest(model: Any, reader: Reader) -> None:
     swapped = tuple(
         f"{name}." for name, m in model.named_modules() if isinstance(m, Fp8Linear | Fp8Experts)
     )
@@ -214,9 +109,7 @@ def _load_the_rest(model: Any, reader: _Reader) -> None:
         if key not in reader:
             missing.append((key, slot))
             continue
-        tensor = reader.read(key, slot.shape)
-        if _layout.FORMATS.get(tensor.dtype) in _layout.FP8_FORMATS:
-            raise ValueError(f"{key} is in FP8; expected it to be a Linear's weight, with a scale")
+        tensor = reader.unscaled(key, slot.shape)
         # A router's FP32 bias, say, would lose digits that decide which expert is chosen.
         is_kept = key.endswith(tuple(getattr(model, "_keep_in_fp32_modules_strict", None) or ()))
         tensor = tensor.to(reader.device, torch.float32 if is_kept else slot.dtype)
@@ -225,5 +118,5 @@ def _load_the_rest(model: Any, reader: _Reader) -> None:
         state[key] = loaded[id(slot)] = tensor
     for key, slot in missing:
         # Of tied weights, a checkpoint holds only one.
-        state[key] = loaded[id(slot)] if id(slot) in loaded else reader.read(key)
+        state[key] = loaded[id(slot)] if id(slot) in loaded else reader.unscaled(key, slot.shape)
     model.load_state_dict(state, strict=False, assign=True)

@@ -140,11 +140,22 @@ def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
     assert model.generate(prompt, min_new_tokens=2, max_new_tokens=2).shape == (3, 32)
 
 
-def drop_a_scale(folder):
-    tensors = safetensors.load_file(folder / "model.safetensors")
-    del tensors["model.layers.0.self_attn.q_proj.weight_scale_inv"]
-    safetensors.save_file(tensors, folder / "other.safetensors")
-    (folder / "model.safetensors").unlink()
+def with_scale(layer, dtype):
+    """Damage that stores one layer's scale in another type, or for None drops it."""
+
+    def damage(folder):
+        tensors = safetensors.load_file(folder / "model.safetensors")
+        scale = tensors.pop(key := f"model.layers.0.{layer}.weight_scale_inv")
+        if dtype is not None:
+            tensors[key] = scale.to(dtype)
+        safetensors.save_file(tensors, folder / "other.safetensors")
+        (folder / "model.safetensors").unlink()
+
+    return damage
+
+
+def with_file(name, text):
+    return lambda folder: (folder / name).write_text(text)
 
 
 def truncate(folder):
@@ -154,8 +165,18 @@ def truncate(folder):
 
 DAMAGE = {
     "expected a folder with config.json": lambda folder: (folder / "config.json").unlink(),
-    "has quant_method None": lambda folder: edit_config(folder, quantization_config=None),
-    "q_proj.weight is in FP8": drop_a_scale,
+    "config.json is damaged": with_file("config.json", "{"),
+    "index.json has no weight_map": with_file("model.safetensors.index.json", "{}"),
+    "has no quantization_config": lambda folder: edit_config(folder, quantization_config=None),
+    "has quant_method 'awq'": lambda folder: edit_config(
+        folder, quantization_config={"quant_method": "awq"}
+    ),
+    "q_proj.weight is in FP8": with_scale("self_attn.q_proj", None),
+    "experts.0.gate_proj.weight is in FP8": with_scale("mlp.experts.0.gate_proj", None),
+    "lacks model.layers.0.mlp.experts.1.up_proj.weight_scale_inv": with_scale(
+        "mlp.experts.1.up_proj", None
+    ),
+    "float32 scales for blocks of (128, 128); expected": with_scale("mlp.experts.0.up_proj", BF16),
     "model.safetensors is damaged": truncate,
     "q_proj.weight has shape [32, 144]": lambda folder: edit_config(folder, hidden_size=160),
     "scale has shape [1, 2]; expected [1, 3]": lambda folder: edit_config(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from octile._checks import expect
+from octile._transformers import has_swiglu_experts
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._layers import Linear
@@ -63,10 +64,12 @@ def convert(model: _Model, recipe: Recipe | None = None, *, skip: Iterable[str] 
             "*.o_proj".
     """
     expect("model", model, (torch.nn.Module,))
-    make_caster(recipe, "meta")
+    make_caster(recipe, "meta")  # Checks the recipe before anything changes.
+    expect("skip", skip, (Iterable,))
     patterns = [skip] if isinstance(skip, str) else list(skip)
     modules = dict(model.named_modules(remove_duplicate=False))
     for pattern in patterns:
+        expect("a pattern in skip", pattern, (str,))
         if not any(fnmatch.fnmatchcase(name, pattern) for name in modules):
             raise ValueError(f"skip has {pattern!r}; expected it to match the name of a module")
     embedded = {id(m.weight) for m in modules.values() if isinstance(m, torch.nn.Embedding)}
@@ -89,7 +92,7 @@ def convert(model: _Model, recipe: Recipe | None = None, *, skip: Iterable[str] 
             # Changing the class keeps the layer's hooks, and every reference to it.
             module.__class__ = Linear
             module.fp8 = make_caster(recipe, module.weight.device).train(module.training)
-        elif name and _has_swiglu_experts(module):
+        elif name and has_swiglu_experts(module):
             stand_in = Experts(module.gate_up_proj, module.down_proj, recipe).train(module.training)
             model.set_submodule(name, stand_ins.setdefault(id(module), stand_in))
     return model
@@ -103,14 +106,3 @@ def _is_head_or_router(name: str, module: torch.nn.Module, modules: dict[str, An
         shapes = [weight.shape for weight in weights if weight is not None]
         return type(module) is not torch.nn.Linear or shapes.count(module.weight.shape) == 1
     return own in _ROUTERS or own == "lm_head" or (own in _HEADS and not parent)
-
-
-def _has_swiglu_experts(module: Any) -> bool:
-    gate = getattr(module, "_apply_gate", None)
-    return (
-        isinstance(getattr(module, "gate_up_proj", None), torch.nn.Parameter)
-        and "silu" in type(getattr(module, "act_fn", None)).__name__.lower()
-        and getattr(gate, "__name__", None) == "_default_apply_gate"
-        and getattr(module, "is_concatenated", True)
-        and not (getattr(module, "has_bias", False) or getattr(module, "is_transposed", False))
-    )

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from octile import _transformers
 from octile._checks import expect
 from octile._functions import quantize
 from octile.nn._casters import Caster
@@ -46,7 +47,9 @@ def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _matrices(layer: torch.nn.Module) -> Iterator[tuple[str, str, torch.Tensor, Caster]]:
+def _matrices(
+    layer: torch.nn.Module, model: torch.nn.Module
+) -> Iterator[tuple[str, str, torch.Tensor, Caster]]:
     """A layer's FP8 weights: the parameter that holds each, and the checkpoint's name for it."""
     if isinstance(layer, Linear):
         yield "weight", "weight", layer.weight, layer.fp8
@@ -54,12 +57,11 @@ def _matrices(layer: torch.nn.Module) -> Iterator[tuple[str, str, torch.Tensor, 
         for expert, weight in enumerate(layer.weight):
             yield "weight", f"{expert}.weight", weight, layer.fp8
     elif isinstance(layer, Experts):
-        for expert, (both, down) in enumerate(
-            zip(layer.gate_up_proj, layer.down_proj, strict=True)
-        ):
-            for name, half in zip(("gate_proj", "up_proj"), both.chunk(2), strict=True):
+        gate, up, down = _transformers.expert_projections(model)
+        for expert in range(layer.num_experts):
+            for name, half in zip((gate, up), layer.gate_up_proj[expert].chunk(2), strict=True):
                 yield "gate_up_proj", f"{expert}.{name}.weight", half, layer.gate_up_fp8
-            yield "down_proj", f"{expert}.down_proj.weight", down, layer.down_fp8
+            yield "down_proj", f"{expert}.{down}.weight", layer.down_proj[expert], layer.down_fp8
 
 
 @torch.no_grad()
@@ -73,7 +75,7 @@ def _tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
         if isinstance(layer, Caster):
             for buffer, _ in layer.named_buffers():
                 del state[prefix + buffer]
-        for parameter, key, weight, caster in _matrices(layer):
+        for parameter, key, weight, caster in _matrices(layer, model):
             state.pop(prefix + parameter, None)
             power_of_two = getattr(caster.recipe, "power_of_two", False)
             data, scale = quantize(weight, _BLOCK, power_of_two=power_of_two)

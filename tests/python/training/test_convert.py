@@ -34,6 +34,8 @@ def test_embeddings_heads_and_routers_are_left_alone():
     assert list(model.state_dict()) == keys
     with pytest.raises(ValueError, match="skip has 'missing'"):
         octile.convert(model, skip=["missing"])
+    with pytest.raises(TypeError, match="a pattern in skip is of type Linear"):
+        octile.convert(model, skip=[model["head"]])
 
 
 def test_a_transformers_model_trains_and_exports(device, tmp_path):
@@ -71,6 +73,42 @@ def test_a_transformers_model_trains_and_exports(device, tmp_path):
     assert error(served(tokens).logits, model(tokens).logits) < 0.03
     with pytest.raises(FileExistsError):
         octile.export_fp8(model, tmp_path / "fp8")
+
+
+def small_mixtral():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.MixtralConfig(
+        vocab_size=64,
+        hidden_size=128,
+        intermediate_size=128,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        num_local_experts=2,
+    )
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=BF16)
+
+
+def test_experts_are_exported_under_the_names_that_transformers_saves(tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    model = small_mixtral()
+    model.save_pretrained(tmp_path / "bf16")
+    octile.export_fp8(octile.convert(model), tmp_path / "fp8")
+
+    def expert_weights(folder):
+        keys = safetensors.load_file(tmp_path / folder / "model.safetensors")
+        return {key.partition(".experts.")[2] for key in keys if key.endswith(".weight")}
+
+    assert "1.w3.weight" in expert_weights("bf16")
+    assert expert_weights("fp8") == expert_weights("bf16")
+
+
+@pytest.mark.parametrize("skip", [[], ["*.experts"]], ids=str)
+def test_an_export_opens_whether_or_not_its_experts_are_fp8(tmp_path, skip):
+    model, tokens = octile.convert(small_mixtral(), skip=skip), torch.randint(64, (1, 12))
+    octile.export_fp8(model, tmp_path)
+    served = octile.load_fp8(tmp_path, device="cpu")
+    assert error(served(tokens).logits, model(tokens).logits) < 0.03
 
 
 def layer_and_arguments(kind, device):
