@@ -23,7 +23,7 @@ _BLOCK = (128, 128)
 
 
 def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
-    """Writes config.json and model.safetensors into a new folder, whole or not at all.
+    """Writes config.json and model.safetensors into a new or empty folder, whole or not at all.
 
     Each FP8 layer's weight is stored as E4M3, beside a `weight_scale_inv` for blocks of 128x128,
     whichever recipe trained it. Experts are stored one by one. All else keeps its type.
@@ -31,18 +31,25 @@ def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
     import safetensors.torch
 
     expect("model", model, (torch.nn.Module,))
-    folder = Path(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    folder = Path(folder).resolve()
+    is_new = not folder.exists()
+    if not (is_new or (folder.is_dir() and not any(folder.iterdir()))):
         raise FileExistsError(f"{folder} exists; expected a new or empty folder")
     tensors = _tensors(model)
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+    # A folder that exists is filled rather than replaced: it may be a mount point, or in use.
+    draft = (folder.parent if is_new else folder) / f".{folder.name}.{uuid.uuid4().hex}"
     draft.mkdir(parents=True)
     try:
         safetensors.torch.save_file(tensors, draft / "model.safetensors", {"format": "pt"})
         (draft / "config.json").write_text(json.dumps(_config(model), indent=2), encoding="utf-8")
         if (generation := getattr(model, "generation_config", None)) is not None:
             generation.save_pretrained(draft)
-        draft.replace(folder)
+        if is_new:
+            draft.replace(folder)
+        else:
+            # Nothing takes the folder for a checkpoint until it has config.json.
+            for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
+                file.replace(folder / file.name)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

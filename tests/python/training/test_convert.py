@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+from unittest import mock
 
 import pytest
 import torch
@@ -109,6 +111,26 @@ def test_an_export_opens_whether_or_not_its_experts_are_fp8(tmp_path, skip):
     octile.export_fp8(model, tmp_path)
     served = octile.load_fp8(tmp_path, device="cpu")
     assert error(served(tokens).logits, model(tokens).logits) < 0.03
+
+
+@pytest.mark.parametrize("name", [".", "../link"])
+def test_an_export_fills_a_folder_that_exists(tmp_path, monkeypatch, name):
+    pytest.importorskip("safetensors")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "link").symlink_to("empty")
+    monkeypatch.chdir(tmp_path / "empty")
+    octile.export_fp8(nn.Linear(32, 32), name)
+    assert sorted(os.listdir()) == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize("name", [".", "new"])
+def test_a_failed_export_leaves_nothing(tmp_path, name):
+    pytest.importorskip("safetensors")
+    model = nn.Linear(32, 32)
+    model.generation_config = mock.Mock(**{"save_pretrained.side_effect": OSError("full")})
+    with pytest.raises(OSError, match="full"):
+        octile.export_fp8(model, tmp_path / name)
+    assert not os.listdir(tmp_path)
 
 
 def layer_and_arguments(kind, device):
