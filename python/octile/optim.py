@@ -16,6 +16,7 @@ from octile._fusion import Tensors
 
 __all__ = ["AdamW"]
 
+_OPTIONS = ("lr", "betas", "eps", "weight_decay")
 _STATE_DTYPES = {
     "step": torch.float32,
     "master": torch.float32,
@@ -92,6 +93,9 @@ class AdamW(torch.optim.Optimizer):
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for group in state_dict["param_groups"]:
+            if missing := [name for name in _OPTIONS if name not in group]:
+                raise ValueError(f"state_dict lacks {missing[0]}; expected that of an AdamW")
         # The base class casts all state to its parameter's type, which would round the masters.
         numbers = itertools.chain(*(group["params"] for group in state_dict["param_groups"]))
         states = {}

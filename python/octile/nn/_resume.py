@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import pickle
 import uuid
+import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -14,6 +14,7 @@ from octile._checks import expect
 
 _FORMAT = "octile-checkpoint"
 _VERSION = 1
+_CHUNK_BYTES = 2**24
 
 
 def save_checkpoint(
@@ -91,8 +92,12 @@ def _state_of(model: torch.nn.Module) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
+            _verify_checksums(file)
+            file.seek(0)
             contents = torch.load(file, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, LookupError, pickle.UnpicklingError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # Neither reader says which errors damage can cause.
             raise ValueError(f"{path} is damaged, or is not a checkpoint") from error
     if not isinstance(contents, dict) or contents.get("format") != _FORMAT:
         raise ValueError(f"{path} is not a checkpoint that save_checkpoint wrote")
@@ -101,6 +106,16 @@ def _read(path: Path) -> dict[str, Any]:
             f"{path} has version {contents.get('version')}; this Octile reads version {_VERSION}"
         )
     return contents
+
+
+def _verify_checksums(file: BinaryIO) -> None:
+    """`torch.load` ignores its zip archive's checksums. Reading a member through checks one."""
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if member.CRC:  # A setting of PyTorch's leaves them out.
+                with archive.open(member) as contents:
+                    while contents.read(_CHUNK_BYTES):
+                        pass
 
 
 def _check_fit(path: object, saved: dict[str, Any], wanted: dict[str, Any]) -> None:

@@ -1,10 +1,12 @@
 """Checkpoints of a training run."""
 
+import copy
 from fractions import Fraction
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.serialization import config as serialization_config
 
 import octile
 from octile import nn
@@ -74,6 +76,34 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
     with pytest.raises(ValueError, match=r"1.weight has shape \[4, 4\] in .*; expected \[8, 4\]"):
         octile.load_checkpoint(path, model)
     assert torch.equal(model[0].weight, before)
+
+
+def test_the_state_of_another_kind_of_optimiser_changes_nothing(tmp_path):
+    path, other = tmp_path / "run.pt", torch.nn.Linear(2, 2)
+    octile.save_checkpoint(path, other, torch.optim.SGD(other.parameters()))
+    model = torch.nn.Linear(2, 2)
+    optimizer = octile.optim.AdamW(model.parameters())
+    before = copy.deepcopy((model.state_dict(), optimizer.state_dict()))
+    with pytest.raises(ValueError, match="lacks betas"):
+        octile.load_checkpoint(path, model, optimizer)
+    assert_same((model.state_dict(), optimizer.state_dict()), before)
+
+
+def test_a_changed_bit_is_noticed(tmp_path):
+    model, path = torch.nn.Linear(8, 8), tmp_path / "run.pt"
+    octile.save_checkpoint(path, model)
+    contents = bytearray(path.read_bytes())
+    contents[contents.index(model.weight.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(ValueError, match="is damaged"):
+        octile.load_checkpoint(path, model)
+
+
+def test_a_file_with_no_checksums_opens(tmp_path):
+    model, path = torch.nn.Linear(8, 8), tmp_path / "run.pt"
+    with serialization_config.patch("save.compute_crc32", False):
+        octile.save_checkpoint(path, model, extra="whole")
+    assert octile.load_checkpoint(path, model) == "whole"
 
 
 def test_newer_and_damaged_files_are_refused(tmp_path):
