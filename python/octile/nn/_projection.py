@@ -15,6 +15,7 @@ from octile.nn._groups import Groups
 from octile.nn._sources import Source
 
 _RAGGED_BIAS = Operation("ragged_bias")
+_SCALARS = ("scale", "multiplier", "peak")
 
 
 class Needs(NamedTuple):
@@ -66,18 +67,20 @@ class Projection(NamedTuple):
         out: torch.Tensor,
     ) -> Saved:
         caster = self.caster
-        ways = "qt" if self.needs.weight and again is None else "q"
+        x_ways = "qt" if self.needs.weight and again is None else "q"
+        w_ways = "qt" if self.needs.input and not caster.is_sharded else "q"
         shape = (out.shape[0], self.shape[-1])
-        x = caster.cast(Job(INPUT, source, shape, out.device, ways, groups))
-        w = caster.cast_weight(weight, "qt" if self.needs.input and not caster.is_sharded else "q")
+        x = caster.cast(Job(INPUT, source, shape, out.device, x_ways, groups))
+        w = caster.cast_weight(weight, w_ways)
         _multiply(caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q"), bias, groups, out)
 
-        kept = _without_rows(w)
+        # The cache may hold more than was asked for, but recomputation must save the same tensors.
+        kept_x, kept_w = _for_backward(x, x_ways), _for_backward(w, w_ways)
         if caster.is_sharded:
-            kept["weight"] = weight
+            kept_w["weight"] = weight
         if again is None:
-            return Saved(_without_rows(x), kept, {}, "")
-        return Saved(_without_rows(x), kept, again.inputs, again.parts[0])
+            return Saved(kept_x, kept_w, {}, "")
+        return Saved(kept_x, kept_w, again.inputs, again.parts[0])
 
     def backward(
         self,
@@ -146,8 +149,10 @@ class Projection(NamedTuple):
         return make(self.shape, dtype=self.gradient_dtype, device=out.device)
 
 
-def _without_rows(cast: Tensors) -> Tensors:
-    return {name: cast[name] for name in ("t", "st", "scale", "multiplier", "peak") if name in cast}
+def _for_backward(cast: Tensors, ways: str) -> Tensors:
+    """What a backward pass reads of a cast: the transpose if it was asked for, and any scalars."""
+    names = ("t", "st", *_SCALARS) if "t" in ways else _SCALARS
+    return {name: cast[name] for name in names if name in cast}
 
 
 def _multiply(

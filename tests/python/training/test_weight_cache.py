@@ -1,6 +1,7 @@
 """A weight is cast once for each optimiser step, and its cast is never stale."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -107,6 +108,17 @@ def test_recomputation_gives_the_same_bits(device, x, recipe, reentrant):
         checkpoint(twin, x, use_reentrant=reentrant).backward(d)
     assert torch.equal(layer.weight.grad, twin.weight.grad)
     torch.testing.assert_close(layer.state_dict(), twin.state_dict(), rtol=0, atol=0)
+
+
+def test_recomputation_saves_the_same_tensors_whatever_is_cached(device, x):
+    """Only the second call needs the frozen weight's transpose, and it leaves that in the cache."""
+    layer = nn.MLP(160, 128, False, device, BF16)
+    layer.fc1.requires_grad_(False)
+    twin, d = copy.deepcopy(layer), spread(150, 160, device)
+    recomputed = functools.partial(checkpoint, twin, use_reentrant=False)
+    for call in (layer, recomputed):
+        call(call(x.detach())).backward(d)
+    assert torch.equal(layer.fc2.weight.grad, twin.fc2.weight.grad)
 
 
 def test_delayed_state_stays_in_fp32_and_may_be_absent():
