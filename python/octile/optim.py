@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.optim.optimizer import ParamsT
 
 from octile import _fusion, _layout
-from octile._checks import check_amount
+from octile._checks import check_amount, expect
 from octile._fusion import Tensors
 
 __all__ = ["AdamW"]
@@ -43,13 +44,14 @@ class AdamW(torch.optim.Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0.1,
     ) -> None:
-        self._versions: dict[int, int] = {}
+        # Each parameter's stamp when a step last wrote to it, by the parameter's id.
+        self._stamps: dict[int, Hashable] = {}
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._versions = {}
+        self._stamps = {}
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         options = {**self.defaults, **param_group}
@@ -57,6 +59,7 @@ class AdamW(torch.optim.Optimizer):
             if not isinstance(options[name], torch.Tensor):
                 check_amount(name, options[name])
         betas = options["betas"]
+        expect("betas", betas, (tuple, list))
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas is {betas}; expected two numbers from 0 up to, but not, 1")
         if 1 - max(betas) < _BF16_ROUNDING:
@@ -89,7 +92,7 @@ class AdamW(torch.optim.Optimizer):
             for parameter, gradient in pairs:
                 _update(parameter, gradient, self.state[parameter], scalars[parameter.device])
                 torch.autograd.graph.increment_version(parameter)
-                self._versions[id(parameter)] = parameter._version
+                self._stamps[id(parameter)] = _stamp(parameter)
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -122,7 +125,7 @@ class AdamW(torch.optim.Optimizer):
             return state
         if "master" not in state:
             state["master"] = _zeros_like(parameter, torch.float32).copy_(parameter)
-        elif self._versions.get(id(parameter)) != parameter._version:
+        elif self._stamps.get(id(parameter)) != _stamp(parameter):
             # Whatever else has written to the parameter overrules the master.
             master, weight = _local(state["master"]), _local(parameter)
             master.copy_(torch.where(master.to(weight.dtype) == weight, master, weight))
@@ -138,6 +141,12 @@ def _local(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
+def _stamp(parameter: torch.Tensor) -> Hashable:
+    """Changes with a write in place, and with a new `data`, even one at the old address."""
+    data = _local(parameter)
+    return parameter._version, StorageWeakRef(data.untyped_storage()), data.storage_offset()
+
+
 def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
     both = (getattr(parameter, "main_grad", None), parameter.grad)
     gradients = [gradient for gradient in both if gradient is not None]
@@ -148,6 +157,11 @@ def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
             raise ValueError(
                 f"a gradient has layout {gradient.layout} and shape {list(gradient.shape)}; "
                 f"expected a dense one of its parameter's shape, {list(parameter.shape)}"
+            )
+        if gradient.device != parameter.device:
+            raise ValueError(
+                f"a gradient is on {gradient.device}; expected {parameter.device}, like its "
+                "parameter"
             )
     return sum(gradients[1:], gradients[0]) if gradients else None
 

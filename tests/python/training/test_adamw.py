@@ -63,11 +63,33 @@ def test_a_write_to_the_parameter_overrules_its_master(device):
     assert master[:2].tolist() == pytest.approx([5 - 2**-12, 1 - 2**-11], abs=1e-5)
 
 
+def test_new_data_overrules_the_master(device):
+    weight = torch.nn.Parameter(torch.ones(40, device=device, dtype=BF16))
+    weight.grad = torch.ones_like(weight)
+    optimizer = AdamW([weight], lr=2**-12, weight_decay=0)
+    optimizer.step()
+    weight.data = torch.full_like(weight, 5)
+    optimizer.step()
+    assert weight.tolist() == [5] * 40
+
+
+def test_a_bad_gradient_stops_the_step_before_anything_changes():
+    good, bad = (torch.nn.Parameter(torch.ones(40)) for _ in range(2))
+    good.grad, bad.main_grad = torch.ones(40), torch.ones(40, device="meta")
+    optimizer = AdamW([good, bad])
+    with pytest.raises(ValueError, match="a gradient is on meta; expected cpu"):
+        optimizer.step()
+    assert good.tolist() == [1] * 40
+    assert not optimizer.state
+
+
 def test_bad_options_are_refused():
     weights = [torch.nn.Parameter(torch.ones(4))]
     with pytest.raises(ValueError, match="lr is -1"):
         AdamW(weights, lr=-1)
     with pytest.raises(ValueError, match="betas is"):
         AdamW(weights, betas=(0.9, 1))
+    with pytest.raises(TypeError, match="betas is of type float"):
+        AdamW(weights, betas=0.9)
     with pytest.warns(UserWarning, match="stops decaying"):
         AdamW(weights, betas=(0.9, 0.999))
