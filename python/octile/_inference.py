@@ -47,10 +47,25 @@ class Fp8Weight(torch.nn.Module):
         return f"{list(self.weight.shape)}, block={self.block}"
 
 
-class Fp8Linear(Fp8Weight):
+class _Precompilable(torch.nn.Module):
+    """A layer that tells `octile.precompile` which inputs to prepare for."""
+
+    _no_input: torch.Tensor
+
+    def _expect_inputs(self, dtype: torch.dtype, device: torch.device) -> None:
+        # As a buffer, it follows a cast of the model, like the activations that it stands for.
+        empty = torch.empty(0, dtype=dtype, device=device)
+        self.register_buffer("_no_input", empty, persistent=False)
+
+    @property
+    def input_dtype(self) -> torch.dtype:
+        return self._no_input.dtype
+
+
+class Fp8Linear(Fp8Weight, _Precompilable):
     """A Linear layer with an FP8 weight. It quantises its input on each call.
 
-    `dtype` is the type of input that `octile.precompile` prepares for.
+    `dtype` is the type of input that `octile.precompile` prepares for, until the model is cast.
     """
 
     def __init__(
@@ -61,7 +76,7 @@ class Fp8Linear(Fp8Weight):
     ) -> None:
         super().__init__(weight)
         self.out_features, self.in_features = weight.shape
-        self.input_dtype = dtype
+        self._expect_inputs(dtype, weight.device)
         self.bias = None if bias is None else torch.nn.Parameter(bias, requires_grad=False)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
@@ -75,13 +90,13 @@ class Fp8Linear(Fp8Weight):
             yield (torch.empty(rows, self.in_features, dtype=self.input_dtype, device="meta"),)
 
 
-class Fp8Experts(torch.nn.Module):
+class Fp8Experts(_Precompilable):
     """Stands in for transformers' stacked experts. Routing stays on the device throughout.
 
     Args:
         gate, up, down: The experts' projections, each a stack.
         activation: Takes gate's and up's results side by side. None stands for SwiGLU, which fuses.
-        dtype: The type of input that `octile.precompile` prepares for.
+        dtype: As for `Fp8Linear`.
     """
 
     def __init__(
@@ -96,7 +111,7 @@ class Fp8Experts(torch.nn.Module):
         self.gate_proj, self.up_proj, self.down_proj = map(Fp8Weight, (gate, up, down))
         self.num_experts, _, self.hidden_dim = gate.shape
         self.activation = activation
-        self.input_dtype = dtype
+        self._expect_inputs(dtype, gate.device)
 
     def forward(
         self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor

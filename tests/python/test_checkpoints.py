@@ -11,7 +11,7 @@ import torch
 import octile
 from octile import Fp8Tensor, _compiler, _operation
 from octile.checkpoint import Fp8Experts, Fp8Linear
-from reference import BF16, BLOCKS, E4M3, F32, block_peaks, spread, wide
+from reference import BF16, BLOCKS, E4M3, F16, F32, block_peaks, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -138,6 +138,16 @@ def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
     monkeypatch.setattr(_compiler, "_run_child", lambda *arguments: pytest.fail("compiled"))
     prompt = torch.randint(32, (3, 30), device=gpu)
     assert model.generate(prompt, min_new_tokens=2, max_new_tokens=2).shape == (3, 32)
+
+
+def test_precompile_follows_a_cast_of_the_model(monkeypatch):
+    weight = random_fp8((2, 32, 32), BLOCKS, "cpu")
+    linear = Fp8Linear(random_fp8((32, 32), BLOCKS, "cpu"))
+    model = torch.nn.ModuleList([linear, Fp8Experts(weight, weight, weight)]).half()
+    assert model[1].input_dtype == F16
+    octile.precompile(linear, progress=False)
+    monkeypatch.setattr(_compiler, "build", lambda *arguments: pytest.fail("compiled"))
+    assert linear(torch.ones(3, 32, dtype=F16)).dtype == F16
 
 
 def with_scale(layer, dtype):
