@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Self
 
 from octile import _native, _ptxas
 
+_BOM = "\ufeff"
+
 
 class Request(NamedTuple):
     """Everything that decides what the compiler makes."""
@@ -29,7 +31,7 @@ class Request(NamedTuple):
     def with_schedule(self, text: str | None) -> Self:
         """Takes whole `schedule` blocks, or bare directives. A semicolon ends a line."""
         if text is not None:
-            text = re.sub(r"(#.*)|;", lambda match: match[1] or "\n", text)
+            text = re.sub(r"(#.*)|;", lambda match: match[1] or "\n", text.removeprefix(_BOM))
             if not re.search(r"(?m)^\s*schedule\b", text):
                 text = f"schedule {self.kernel} {{\n{text}\n}}\n"
         return self._replace(schedule=text)
@@ -42,13 +44,13 @@ class Compilation:
         api = self.api = _native.compiler()
         options = api.octile_options_create()
         if request.kernel is not None:
-            api.octile_options_set_kernel(options, request.kernel.encode())
+            api.octile_options_set_kernel(options, _encode(request.kernel))
         for name, value in request.sizes:
-            api.octile_options_set_size(options, name.encode(), value)
+            api.octile_options_set_size(options, _encode(name), value)
         for name, value in request.hints:
-            api.octile_options_set_hint(options, name.encode(), value)
+            api.octile_options_set_hint(options, _encode(name), value)
         if request.schedule is not None:
-            api.octile_options_set_schedule(options, request.schedule.encode())
+            api.octile_options_set_schedule(options, _encode(request.schedule))
         api.octile_options_set_sm_count(options, request.sm_count)
         api.octile_options_set_bandwidth(options, request.bandwidth)
         api.octile_options_set_batch_invariant(options, request.batch_invariant)

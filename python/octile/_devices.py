@@ -8,12 +8,14 @@ from typing import TypeAlias
 import torch
 
 from octile import _native
+from octile._checks import expect
 
 Device: TypeAlias = torch.device | str | int | None
 """As a caller names it."""
 
 CPU = torch.device("cpu")
 META = torch.device("meta")
+_KINDS = ("cuda", "cpu", "meta")
 
 
 @functools.cache
@@ -28,7 +30,13 @@ def resolve(device: Device) -> torch.device:
     """A device with its index. None stands for the current GPU, or the CPU if there is none."""
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(device)
+    expect("device", device, (torch.device, str, int))
+    try:
+        device = torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"device is {device!r}; expected a CUDA device or the CPU") from error
+    if device.type not in _KINDS:
+        raise ValueError(f"device is {device}; expected a CUDA device or the CPU")
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
     return device
@@ -36,7 +44,7 @@ def resolve(device: Device) -> torch.device:
 
 def common(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> torch.device:
     device = tensors[0].device
-    if device.type not in ("cuda", "cpu", "meta"):
+    if device.type not in _KINDS:
         raise ValueError(f"{names[0]} is on {device}; expected a CUDA device or the CPU")
     for name, tensor in zip(names, tensors, strict=True):
         if tensor.device != device:

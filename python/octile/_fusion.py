@@ -107,6 +107,9 @@ def _plan(steps: str, tensors: Tensors, input_count: int) -> Launcher:
     names = list(tensors)
     if not any(tensors[name].numel() for name in names[input_count:]):
         return _nothing
+    for name, tensor in tensors.items():
+        if tensor.dtype not in _layout.FORMATS:  # It is a parameter, such as a norm's.
+            _layout.check_dtype(name, tensor.dtype, _layout.WIDE_FORMATS)
     formats = [(name, _layout.FORMATS[tensor.dtype]) for name, tensor in tensors.items()]
     spec = fuse(steps, dict(formats[:input_count]), dict(formats[input_count:]))
     used = {parameter.name: tensors[parameter.name] for parameter in spec.parameters}

@@ -39,20 +39,21 @@ def compile(
     expect("source", source, (str, os.PathLike))
     expect("kernel", kernel, (str, type(None)))
     expect("schedule", schedule, (str, type(None)))
-    if isinstance(source, str) and any(mark in source for mark in "\n{("):
-        is_path = os.path.isfile(source)
-    else:
-        is_path = True
+    looks_like_text = isinstance(source, str) and any(mark in source for mark in "\n{(")
+    is_path = not looks_like_text or os.path.isfile(source)
     text = Path(source).read_bytes().decode(errors="surrogateescape") if is_path else str(source)
     file_name = os.fspath(source) if is_path else "<spec>"
-    request = Request(text, file_name, kernel, _items("sizes", sizes), _items("hints", hints))
+    request = Request(
+        text, file_name, kernel, check_sizes("sizes", sizes), check_sizes("hints", hints)
+    )
     if schedule is not None and kernel is None:
         signature = json.loads(_compiler.build(request, "signature")["manifest"])
         request = request._replace(kernel=signature["kernel"])
     return Kernel(request.with_schedule(schedule))
 
 
-def _items(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+def check_sizes(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+    """Gives their items, sorted by name."""
     expect(name, values, (Mapping, type(None)))
     for key, value in (values or {}).items():
         expect(f"a key of {name}", key, (str,))
@@ -98,7 +99,7 @@ class Kernel:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*inputs, out=out, **named)
         sizes = {name: named.pop(name) for name in self.sizes if name in named}
-        given = dict(_items("sizes", sizes))  # type: ignore[arg-type]
+        given = dict(check_sizes("sizes", sizes))  # type: ignore[arg-type]
         tensors = self._allocate([*self._inputs(inputs, named), *self._outputs(out)], given)
         settings = _settings.current
         key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
@@ -125,10 +126,12 @@ class Kernel:
 
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
+        check_integer("limit", limit, 0, INT32_MAX)
         return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
 
     def with_schedule(self, schedule: str | None) -> Kernel:
         """The same kernel under another schedule, which is not checked until its first use."""
+        expect("schedule", schedule, (str, type(None)))
         other = copy.copy(self)
         other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
         other._launchers = Launchers()

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from octile import _devices, _layout
+from octile._checks import check_integer, expect
 from octile._compilation import Compilation
 from octile._devices import CPU, Device
-from octile._kernel import Kernel
+from octile._kernel import Kernel, check_sizes
 
 _POISON = 0xFF
 
@@ -18,7 +19,8 @@ def empty_arguments(
     kernel: Kernel, sizes: Mapping[str, int] | None = None, *, device: Device = None
 ) -> list[torch.Tensor]:
     """Uninitialised inputs and then outputs, in layouts that the kernel takes with no copy."""
-    program, sizes = kernel._signature, dict(sizes or {})
+    expect("kernel", kernel, (Kernel,))
+    program, sizes = kernel._signature, dict(check_sizes("sizes", sizes))
     if unknown := sizes.keys() - set(program.size_names):
         raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
     views = program.describe([None] * len(program.tensors), sizes)
@@ -37,8 +39,9 @@ def check(
     Returns a line on each output's error, or raises an AssertionError. `sizes` gives those that the
     kernel does not fix. The default device is the current GPU, or the simulator if there is none.
     """
-    program, sizes = kernel._signature, dict(sizes or {})
+    check_integer("seed", seed, 0, 2**64 - 1)
     before = empty_arguments(kernel, sizes, device=CPU)
+    program, sizes = kernel._signature, dict(sizes or {})
     for tensor in before:
         torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
 

@@ -41,6 +41,14 @@ WRONG_VALUES = {
     "max_sms is -1": lambda: octile.configure(max_sms=-1),
     "sizes['N'] is -4": lambda: octile.compile(DENSE, sizes={"N": -4}),
     "target holds (1, 2, 3)": lambda: octile.precompile([(1, 2, 3)]),
+    "device is 'gpu'": lambda: octile.compile(DENSE).explain("gpu"),
+    "device is mps": lambda: octile.compile(DENSE).prepare("mps"),
+    "limit is -1": lambda: octile.compile(DENSE).candidates(-1),
+    "<schedule>:2:8: error": lambda: octile.compile(DENSE, schedule="stages \udc80"),
+    "gran_k is 0": lambda: deep_gemm.per_token_cast_to_fp8(D, False, gran_k=0),
+    "recipe is (1, 1, -1)": lambda: deep_gemm.k_grouped_fp8_gemm_nt_contiguous(
+        A, B, D[None], [256], recipe=(1, 1, -1)
+    ),
 }
 WRONG_TYPES = {
     "a is of type Tensor; expected Fp8Tensor": lambda: octile.matmul(D, B),
@@ -58,6 +66,10 @@ WRONG_TYPES = {
     "d is of type NoneType": lambda: deep_gemm.fp8_gemm_nt(tuple(A), tuple(B), None),
     "there is no setting 'sms'": lambda: octile.configure(sms=4),
     "source is of type int": lambda: octile.compile(5),
+    "schedule is of type int": lambda: octile.compile(DENSE).with_schedule(5),
+    "limit is of type str": lambda: octile.compile(DENSE).candidates("3"),
+    "kernel is of type PosixPath": lambda: octile.testing.check(DENSE),
+    "sizes['M'] is of type str": lambda: octile.testing.check(octile.compile(DENSE), {"M": "3"}),
     "expected a, sa, b, sb": lambda: octile.compile(DENSE)(*A),
     "sb has dtype torch.bfloat16; expected torch.float32": lambda: octile.compile(DENSE)(
         *A, B.data, B.scale.bfloat16()

@@ -61,6 +61,11 @@ def test_a_spec_from_another_editor(tmp_path):
     assert octile.compile(path).explain("cpu") == octile.compile(SCALED).explain("cpu")
 
 
+def test_a_schedule_from_another_editor():
+    kernel = octile.compile(DENSE, schedule="\ufeffschedule dense {\r\n\tstages 3\r\n}")
+    assert "stages 3" in kernel.explain("cpu")
+
+
 def test_directives_replace_the_specs_schedule():
     explanation = octile.compile(DENSE, schedule="tile m 64, n 32; stages 3").explain("cpu")
     assert "tile m 64, n 32" in explanation

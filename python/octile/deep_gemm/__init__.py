@@ -20,7 +20,6 @@ from octile.deep_gemm._grouped import (
     m_grouped_fp8_gemm_nt_masked,
 )
 from octile.deep_gemm.utils import *  # noqa: F403
-from octile.deep_gemm.utils.layout import transform_sf_into_required_layout
 
 fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
 

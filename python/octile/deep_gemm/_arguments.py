@@ -43,9 +43,8 @@ def blocks(recipe: Recipe, recipe_a: Recipe, recipe_b: Recipe) -> tuple[Block, B
         if not isinstance(recipe, tuple | list) or len(recipe) != 3:
             raise ValueError(f"recipe is {recipe}; expected a block's extents along M, N and K")
         m, n, k = recipe
-        return check_block("recipe's block of a", (m, k)), check_block(
-            "recipe's block of b", (n, k)
-        )
+        left = check_block("recipe's block of a", (m, k))
+        return left, check_block("recipe's block of b", (n, k))
     if recipe is not None or recipe_a is None or recipe_b is None:
         raise ValueError(
             f"recipe, recipe_a and recipe_b are {recipe}, {recipe_a} and {recipe_b}; expected "

@@ -16,6 +16,7 @@ from octile import _layout
 from octile._binding import ACCUMULATE, OVERLAPPED
 from octile._checks import expect
 from octile._functions import DENSE, MASKED, PADDED, RAGGED, typical_share
+from octile._spec import WHOLE, Block
 from octile._streams import overlap
 from octile.deep_gemm._arguments import Pair, Recipe, blocks, separate_addend, transposed, unpack
 from octile.deep_gemm.utils.layout import (
@@ -136,6 +137,8 @@ def k_grouped_fp8_gemm_nt_contiguous(
     if d.dim() != 3 or d.shape[0] != len(lengths):
         raise ValueError(f"d has shape {list(d.shape)}; expected [{len(lengths)}, M, N]")
     scale_blocks = blocks(recipe, None, None)
+    if WHOLE in scale_blocks[0] + scale_blocks[1]:
+        raise ValueError(f"recipe is {recipe}; expected positive extents")
     lefts = _split("a", a, d.shape[1], lengths, scale_blocks[0])
     rights = _split("b", b, d.shape[2], lengths, scale_blocks[1])
     addend = None if c is None else separate_addend(c, d)
@@ -152,7 +155,7 @@ def k_grouped_fp8_gemm_nt_contiguous(
 
 
 def _split(
-    name: str, pair: Pair, rows: int, lengths: Sequence[int], block: tuple[int, int]
+    name: str, pair: Pair, rows: int, lengths: Sequence[int], block: Block
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Views of each group's data and scales in a packed operand."""
     data, scale = unpack(name, pair)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from octile import _precompile
-from octile._checks import expect
+from octile._checks import check_integer, expect
 from octile._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
@@ -36,12 +36,13 @@ def precompile(
         device, jobs, progress: As for `octile.precompile`.
     """
     expect("model", model, (torch.nn.Module,))
-    expect("tokens", tokens, (int,))
-    expect("expert_tokens", expert_tokens, (int, type(None)))
+    check_integer("tokens", tokens, 0)
+    expert_tokens = tokens if expert_tokens is None else expert_tokens
+    check_integer("expert_tokens", expert_tokens, 0)
     calls = []
     for parts in _all_parts(model):
         weight = parts.first.weight
-        rows = expert_tokens if weight.dim() == 3 and expert_tokens is not None else tokens
+        rows = expert_tokens if weight.dim() == 3 else tokens
         if device is None and not weight.is_meta:
             device = weight.device
         calls.append(functools.partial(_rehearse, parts, rows, dtype or weight.dtype))

@@ -190,7 +190,8 @@ def test_saved_activations_take_at_most_55_percent_of_the_memory():
 
 def test_wrong_calls_name_their_argument():
     x, grouped = torch.zeros(4, 32), nn.GroupedMLP(2, 32, 16)
-    counts = torch.tensor([2, 2])
+    counts, normed = torch.tensor([2, 2]), nn.NormLinear(32, 8)
+    normed.norm.double()
     cases = [
         (lambda: nn.Linear(16, 8)(x), ValueError, r"input has shape \[4, 32\]; expected \[..., 16"),
         (lambda: nn.Linear(32, 8)(x.double()), TypeError, "input has dtype torch.float64"),
@@ -199,6 +200,8 @@ def test_wrong_calls_name_their_argument():
         (lambda: nn.Linear(0, 8), ValueError, "in_features is 0"),
         (lambda: nn.MLP(32, 8, activation="relu"), ValueError, "activation is 'relu'"),
         (lambda: nn.NormLinear(32, 8, norm="batch"), ValueError, "norm is 'batch'"),
+        (lambda: normed(x), TypeError, "gain has dtype torch.float64"),
+        (lambda: nn.precompile(grouped, 4, expert_tokens=-1), ValueError, "expert_tokens is -1"),
         (lambda: grouped(x, [2, 2]), TypeError, "counts is of type list"),
         (lambda: grouped(x, counts[:1]), ValueError, r"counts has shape \[1\]; expected \[2\]"),
         (lambda: grouped(x, counts.float()), TypeError, "counts has dtype torch.float32"),

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import torch
 
-from octile._checks import expect
+from octile._checks import check_integer, expect
 from octile._layout import align, ceil_div
 
 __all__ = [
@@ -47,6 +47,8 @@ def _cast_blocks(x: torch.Tensor, height: int, width: int, use_ue8m0: bool) -> C
     expect("x", x, (torch.Tensor,))
     if x.dim() != 2:
         raise ValueError(f"x has shape {list(x.shape)}; expected a matrix")
+    for extent in (height, width):
+        check_integer("gran_k", extent, 1)
     rows, columns = x.shape
     padded = torch.nn.functional.pad(x, (0, -columns % width, 0, -rows % height))
     tiles = padded.reshape(ceil_div(rows, height), height, ceil_div(columns, width), width)
