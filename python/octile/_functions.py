@@ -11,7 +11,7 @@ from octile import _layout
 from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
 from octile._checks import expect
 from octile._operation import Operation
-from octile._spec import Block
+from octile._spec import WHOLE, Block
 from octile._tensor import Fp8Tensor, check_block, check_matrix
 
 QUANTIZE = Operation("quantize")
@@ -118,12 +118,7 @@ def matmul(
     if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
         raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
     shape = (a.data.shape[0], b.data.shape[0])
-    flags = (ACCUMULATE if accumulate else 0) | (NEVER_PROMOTE if fast_accumulation else 0)
-    if fast_accumulation and not all(x.block[1] == -1 or x.block[1] >= x.shape[1] for x in (a, b)):
-        raise ValueError(
-            f"fast_accumulation is set with blocks of {a.block} and {b.block}; expected scales "
-            "that do not change along K"
-        )
+    flags = (ACCUMULATE if accumulate else 0) | (_fast_flag(a, b) if fast_accumulation else 0)
     if out_dtype in _FP8 and out is None and not accumulate:
         q = Fp8Tensor.empty(shape, (1, 128), out_dtype, a.data.device)
         operation = DENSE_FP8 if bias is None else DENSE_BIAS_FP8
@@ -252,6 +247,17 @@ def _operands(a: Fp8Tensor, b: Fp8Tensor) -> tuple[torch.Tensor, ...]:
         expect("a", a, (Fp8Tensor,))
         expect("b", b, (Fp8Tensor,))
     return a.data, a.scale, b.data, b.scale
+
+
+def _fast_flag(a: Fp8Tensor, b: Fp8Tensor) -> int:
+    if a.block[1] == b.block[1] == WHOLE:
+        return NEVER_PROMOTE
+    if any(x.block[1] != WHOLE and x.block[1] < x.shape[1] for x in (a, b)):
+        raise ValueError(
+            f"fast_accumulation is set with blocks of {a.block} and {b.block}; expected scales "
+            "that do not change along K"
+        )
+    return 0  # K happens to fit in one block. The compiler goes by the block, and must promote.
 
 
 def _ranges(offsets: Offsets) -> tuple[torch.Tensor, torch.Tensor]:

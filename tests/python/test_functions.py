@@ -133,6 +133,11 @@ def test_matmul_with_other_recipes(device, left, right, fast):
     assert_close(octile.matmul(a, b, fast_accumulation=fast), product(a, b))
 
 
+def test_fast_accumulation_where_one_block_holds_all_of_k(device):
+    a, b = operands(20, 144, 128, device)
+    assert_close(octile.matmul(a, b, fast_accumulation=True), product(a, b))
+
+
 @pytest.mark.parametrize("rows", [5, 130])
 def test_swiglu(device, rows):
     a = random_fp8((rows, 256), ROWS, device, octaves=2)
