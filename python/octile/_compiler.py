@@ -32,7 +32,7 @@ def _key(request: Request, product: Product, limit: int) -> str:
     version = _native.compiler().octile_compiler_version().decode()
     # A size tells releases of ptxas apart without running it, and survives a copy to another host.
     assemblers = _ptxas.candidates() if product == "code" else []
-    sizes = [os.path.getsize(path) for path in assemblers if os.path.exists(path)]
+    sizes = [os.path.getsize(path) if os.path.exists(path) else None for path in assemblers]
     return json.dumps([version, "sm_90a", sizes, product, limit, request])
 
 

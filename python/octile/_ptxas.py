@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ OLDEST = (12, 8)
 def candidates() -> list[str]:
     """The assemblers at hand: NVIDIA's wheel, then toolkits, then Triton's copy."""
     if (chosen := os.environ.get("OCTILE_PTXAS")) is not None:
-        return [chosen] if chosen else []
+        return [shutil.which(chosen) or chosen] if chosen else []
     folders = [
         *(f"{site}/nvidia/{wheel}/bin" for wheel in ("cu13", "cuda_nvcc") for site in sys.path),
         *os.get_exec_path(),

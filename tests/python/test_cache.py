@@ -61,6 +61,20 @@ def test_whatever_changes_the_code_changes_the_key(monkeypatch):
     assert all(f'"{octile.__version__}+' in key for key in keys)
 
 
+def test_the_key_follows_an_assembler_that_is_named_without_its_path(tmp_path, monkeypatch):
+    def key(assembler):
+        monkeypatch.setenv("OCTILE_PTXAS", assembler)
+        return _compiler._key(REQUEST, "code", 0)
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    keys = {key(""), key("ptxas")}
+    (tmp_path / "ptxas").touch(0o755)
+    for release in ("old", "newer"):
+        (tmp_path / "ptxas").write_text(release)
+        keys.add(key("ptxas"))
+    assert len(keys) == 4
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda x: b"", lambda x: x[: len(x) // 2], lambda x: x.replace(b"twice", b"twine")],
