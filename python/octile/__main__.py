@@ -1,6 +1,7 @@
 """Starts the `octile` command that the wheel carries."""
 
 import os
+import signal
 import sys
 
 from octile import _native, _ptxas
@@ -11,7 +12,12 @@ def main() -> None:
     if assembler := _ptxas.find():
         os.environ["OCTILE_PTXAS"] = assembler
     program = _native.library_dir().parent / "bin" / "octile"
-    os.execv(program, ["octile", *sys.argv[1:]])
+    # Python ignores this signal, and the command would inherit that and complain under `| head`.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execv(program, ["octile", *sys.argv[1:]])
+    except OSError as error:
+        sys.exit(f"octile: error: cannot run {program}: {error.strerror}")
 
 
 if __name__ == "__main__":
