@@ -9,7 +9,7 @@ import torch
 
 from octile import _fusion, _layout
 from octile._checks import expect
-from octile._devices import Device
+from octile._devices import CPU, Device
 from octile._fusion import Tensors
 from octile._spec import Block
 from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
@@ -283,8 +283,9 @@ class DelayedCaster(_TensorCaster):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         # A model that was trained in another way starts with no history.
         if not any(key.startswith(prefix) for key in state):
-            state[f"{prefix}amax_history"] = torch.zeros_like(self.amax_history)
-            state[f"{prefix}multipliers"] = torch.ones_like(self.multipliers)
+            # With `assign=True` these become the buffers, which then must hold real values.
+            device = CPU if self.multipliers.is_meta else self.multipliers.device
+            state.update(DelayedCaster(self.recipe, device).state_dict(prefix=prefix))
         super()._load_from_state_dict(state, prefix, *arguments)
 
 

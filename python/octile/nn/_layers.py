@@ -45,6 +45,12 @@ class Linear(torch.nn.Linear):
         super().__init__(in_features, out_features, bias, device, dtype)
         self.fp8 = make_caster(recipe, device)
 
+    def reset_parameters(self) -> None:
+        """Also resets the recipe's state, which `to_empty` leaves undefined."""
+        super().reset_parameters()
+        if hasattr(self, "fp8"):  # The base class's constructor calls this before it is there.
+            self.fp8.reset_parameters()
+
     def parts(self) -> Parts:
         return Parts(Weights(self.weight, self.bias, self.fp8))
 
@@ -151,10 +157,11 @@ class GroupedLinear(torch.nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """As `torch.nn.Linear` does."""
+        """As `Linear` does."""
         bound = self.in_features**-0.5
         for parameter in self.parameters(recurse=False):
             torch.nn.init.uniform_(parameter, -bound, bound)
+        self.fp8.reset_parameters()
 
     def extra_repr(self) -> str:
         return (

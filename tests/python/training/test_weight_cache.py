@@ -121,6 +121,23 @@ def test_recomputation_saves_the_same_tensors_whatever_is_cached(device, x):
     assert torch.equal(layer.fc2.weight.grad, twin.fc2.weight.grad)
 
 
+@pytest.mark.parametrize("experts", [(), (2,)], ids=str)
+def test_reset_parameters_defines_the_delayed_state(experts):
+    kind = nn.GroupedLinear if experts else nn.Linear
+    layer = kind(*experts, 32, 32, device="meta", recipe=DelayedScaling()).to_empty(device="cpu")
+    for buffer in layer.buffers():
+        buffer.fill_(torch.nan)
+    layer.reset_parameters()
+    assert layer.fp8.multipliers.tolist() == [1] * 3
+    assert not layer.fp8.amax_history.any()
+
+
+def test_a_meta_layer_can_be_assigned_weights_that_have_no_delayed_state():
+    layer = nn.Linear(32, 32, device="meta", recipe=DelayedScaling())
+    layer.load_state_dict(torch.nn.Linear(32, 32).state_dict(), assign=True)
+    assert layer.fp8.multipliers.tolist() == [1] * 3
+
+
 def test_delayed_state_stays_in_fp32_and_may_be_absent():
     layer = nn.Linear(32, 32, recipe=DelayedScaling())
     layer.fp8.multipliers.fill_(1 + 2**-20)
