@@ -43,7 +43,7 @@ def check(
     before = empty_arguments(kernel, sizes, device=CPU)
     program, sizes = kernel._signature, dict(sizes or {})
     for tensor in before:
-        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
+        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
 
     reference = Compilation(program.request)
     api, handle, count = reference.api, reference.handle, len(before)

@@ -83,6 +83,11 @@ def test_candidates_compile_and_agree_with_the_reference(device):
         assert "d" in octile.testing.check(kernel, {"M": 7}, device=device)
 
 
+def test_a_check_ignores_the_default_device():
+    with torch.device("meta"):
+        assert "y" in octile.testing.check(octile.compile(SCALED), {"M": 9, "K": 50}, device="cpu")
+
+
 def tuning_file(folder, schedule, **changes):
     entry = {
         "kernel": "dense",
