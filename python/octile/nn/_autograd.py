@@ -10,6 +10,7 @@ import math
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from octile import _layout
 from octile._checks import expect
@@ -176,6 +177,8 @@ def _output_dtype(x: torch.Tensor) -> torch.dtype:
 def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> Norm:
     expect("the norm's weight", norm.weight, (torch.Tensor,))
     eps = torch.finfo(torch.float32).eps if norm.eps is None else norm.eps
+    if torch.compiler.is_dynamo_compiling():
+        eps = guard_scalar(eps)  # It goes into a kernel's text, so it cannot stay symbolic.
     return Norm(isinstance(norm, torch.nn.LayerNorm), eps)
 
 

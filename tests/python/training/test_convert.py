@@ -164,6 +164,19 @@ def test_torch_compile_gives_the_same_bits(device, kind):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("kind", ["mlp", "experts", "delayed"])
+def test_torch_compile_with_dynamic_shapes(kind):
+    """Dynamo then makes a symbol of each float too, such as a norm's eps."""
+    torch.compiler.reset()
+    layer, (x, *others) = layer_and_arguments(kind, "cpu")
+    compiled = torch.compile(
+        copy.deepcopy(layer), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    d = spread(150, 160, "cpu")
+    results = [(y := call(x, *others), torch.autograd.grad(y, x, d)) for call in (layer, compiled)]
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_nothing_compiles_after_precompile(device, monkeypatch):
     layer = nn.Linear(64, 32, False, device, BF16)
     assert nn.precompile(layer, 20, progress=False) == 6
