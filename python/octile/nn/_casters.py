@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 
@@ -15,79 +15,11 @@ from octile._spec import Block
 from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
 from octile.nn import _sources
 from octile.nn._cache import WeightCache
-from octile.nn._groups import Groups
+from octile.nn._job import GRADIENT, WEIGHT, Job
 from octile.nn._sources import Source
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
 
-# A tensor's role.
-INPUT, WEIGHT, GRADIENT = range(3)
-
 _E4M3 = torch.float8_e4m3fn
-_COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
-# These cross the tiles that an expert's cast has, so each takes a pass of its own.
-_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "expert_peak"}
-
-
-class Job(NamedTuple):
-    """A tensor to cast. The result is a dictionary, with the names that the kernels use.
-
-    Attributes:
-        shape: A weight is always a stack.
-        ways: "q" for the matrix, "t" for its transpose, or both.
-        sums: Also gives the sums of its columns, in this type.
-        multiplier: If the tensor was cast before with a single scale, what it was multiplied by.
-    """
-
-    role: int
-    source: Source
-    shape: tuple[int, ...]
-    device: torch.device
-    ways: str
-    groups: Groups | None = None
-    sums: torch.dtype | None = None
-    multiplier: torch.Tensor | None = None
-
-    def shape_of(self, way: str) -> tuple[int, ...]:
-        *stack, rows, columns = self.shape
-        if way == "q":
-            return self.shape
-        return (*stack, columns, rows if self.groups is None else self.groups.padded(rows))
-
-    def choose(self, matrix: str, experts: str, stack: str) -> str:
-        return stack if self.role == WEIGHT else matrix if self.groups is None else experts
-
-    def run(self, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
-        """Runs a cast on each part of the source. "peak" has an element for each."""
-        inputs = {**self.source.inputs, **inputs}
-        passes = {_sources.chain(kernel, "column_sums" if "sums" in outputs else ""): outputs}
-        if self.groups is not None:
-            inputs.update(self.groups.tensors())
-            passes = {kernel: {}}
-            for name, tensor in outputs.items():
-                passes.setdefault(_EXPERT_REDUCTIONS.get(name, kernel), {})[name] = tensor
-        count = len(self.source.parts)
-        for index, steps in enumerate(self.source.parts):
-            for last, wanted in passes.items():
-                shares = {name: _share(name, whole, index, count) for name, whole in wanted.items()}
-                if shares:
-                    _fusion.run(_sources.chain(steps, last), inputs, shares)
-
-    def by_products(self) -> Tensors:
-        """The outputs other than the FP8 data and its scales."""
-        if self.sums is None:
-            return dict(self.source.outputs)
-        experts = () if self.groups is None else self.groups.begin.shape
-        sums = torch.empty((*experts, self.shape[-1]), dtype=self.sums, device=self.device)
-        return {**self.source.outputs, "sums": sums}
-
-
-def _share(name: str, whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
-    if name == "peak":
-        return whole[index]
-    if count == 1:
-        return whole
-    width = whole.shape[_COLUMN_AXES[name]] // count
-    return whole.narrow(_COLUMN_AXES[name], index * width, width)
 
 
 class Caster(torch.nn.Module):
@@ -107,6 +39,7 @@ class Caster(torch.nn.Module):
         raise NotImplementedError
 
     def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
+        """A cast's "q" or "t", with its scales, as a matmul takes it."""
         raise NotImplementedError
 
     def plan_input(self, source: Source) -> tuple[Source, Source | None]:

@@ -10,8 +10,9 @@ from octile import _functions, _fusion
 from octile._fusion import Tensors
 from octile._operation import Operation
 from octile._tensor import Fp8Tensor
-from octile.nn._casters import GRADIENT, INPUT, WEIGHT, Caster, Job
+from octile.nn._casters import Caster
 from octile.nn._groups import Groups
+from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
 from octile.nn._sources import Source
 
 _RAGGED_BIAS = Operation("ragged_bias")
