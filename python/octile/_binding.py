@@ -17,7 +17,8 @@ POWER_OF_TWO = 2
 NEVER_PROMOTE = 4
 OVERLAPPED = 8
 
-_KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",), ("e5m6",))
+# A tensor may have any format of the same kind as its parameter's.
+_KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",))
 _WGMMA_DEPTH = 32
 
 
@@ -26,7 +27,7 @@ class Binding:
 
     Attributes:
         device: The tensors' device.
-        sizes: The value of each size that is the whole of some axis.
+        sizes: The value of each of the spec's sizes.
         views: Each tensor as the specialised spec sees it.
     """
 
@@ -82,15 +83,14 @@ class Binding:
         sizes: dict[str, int] = {}
         origins: dict[str, str] = {}
         for parameter, tensor in self._arguments:
-            if parameter.name in self._blocks or parameter.format == "e5m6":
+            if parameter.name in self._blocks:
                 continue
             label, axes = self._labels[parameter.name], parameter.axes
             problem = f"{label} has shape {list(tensor.shape)}; expected [{', '.join(axes)}]"
             if tensor.dim() != len(axes):
                 raise ValueError(problem)
             for axis, extent in zip(axes, tensor.shape, strict=True):
-                # The runtime checks an axis that is more than a size's name.
-                if axis.isidentifier() and sizes.setdefault(axis, extent) != extent:
+                if sizes.setdefault(axis, extent) != extent:
                     raise ValueError(f"{problem}, and {axis} is {sizes[axis]} in {origins[axis]}")
                 origins.setdefault(axis, label)
         return sizes
@@ -101,13 +101,11 @@ class Binding:
             return tensor
         label = self._labels[parameter.name]
         data = next(data for other, data in self._arguments if other.name == parameter.name[1:])
-        if data.dtype != _layout.DTYPES["e5m6"]:
-            shape = scale_shape(data.shape, block)
-            if tensor.shape != shape:
-                raise ValueError(
-                    f"{label} has shape {list(tensor.shape)}; expected {list(shape)} for data of "
-                    f"shape {list(data.shape)} in blocks of {block}"
-                )
+        if tensor.shape != (shape := scale_shape(data.shape, block)):
+            raise ValueError(
+                f"{label} has shape {list(tensor.shape)}; expected {list(shape)} for data of "
+                f"shape {list(data.shape)} in blocks of {block}"
+            )
         if self._spec.is_summed(parameter.name) and block[1] != WHOLE and block[1] % _WGMMA_DEPTH:
             raise ValueError(
                 f"{label} has blocks of {block}; expected a multiple of {_WGMMA_DEPTH} along the "

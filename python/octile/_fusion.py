@@ -25,6 +25,7 @@ Tensors: TypeAlias = dict[str, torch.Tensor]
 _VARYING = ("M", "P")
 """The sizes that count tokens, and so stay run-time values."""
 _BUCKETS = (256, 4096, 2**20)
+"""M gets the kernel planned for the first of these to hold it, or for the last."""
 
 _DECLARATION = re.compile(r"(\w+): \w+(\[[^]]*\](?: major \w+| multiple \d+)?)")
 _STATEMENT = re.compile(r"(?m)^  \S.*(?:\n   .*)*")
@@ -41,6 +42,7 @@ def _renamed(step: str) -> Spec:
 
 
 def _statements(spec: Spec) -> Iterable[str]:
+    """Without those that define a number, and with `NUMBER[subscripts]` reduced to the number."""
     for statement in _STATEMENT.findall(spec.kernel.partition("{")[2]):
         if not statement.lstrip()[0].isdigit():
             yield re.sub(r"\b(\d[\d.e+-]*)\[[^]]*\]", r"\1", statement)
@@ -137,7 +139,7 @@ def _request(spec: Spec, tensors: Tensors) -> Request:
         if axis.isidentifier()
     }
     fixed = sorted((name, size) for name, size in sizes.items() if size and name not in _VARYING)
-    hints = [(name, _bucket(sizes[name], _BUCKETS)) for name in _VARYING[:1] if name in sizes]
+    hints = [("M", _bucket(sizes["M"], _BUCKETS))] if "M" in sizes else []
     return Request(
         spec.source,
         f"<library kernel {spec.name}>",

@@ -44,6 +44,11 @@ def align(x: int, y: int) -> int:
     return ceil_div(x, y) * y
 
 
+def e5m6_bytes(count: int) -> int:
+    """The bytes in a row of `count` numbers, which are packed in eights."""
+    return ceil_div(count, 8) * 12
+
+
 def empty(
     shape: Sequence[int],
     dtype: torch.dtype,
@@ -110,5 +115,5 @@ class Declaration(NamedTuple):
         """The shape of the torch tensor that holds a view: e5m6 rows are held as bytes."""
         shape: list[int] = view.shape[: view.rank]
         if self.format == "e5m6":
-            shape[self.major] = ceil_div(shape[self.major], 8) * 12
+            shape[self.major] = e5m6_bytes(shape[self.major])
         return shape

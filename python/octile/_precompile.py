@@ -33,9 +33,10 @@ def precompile(
     """Compiles and loads all the kernels that `target` needs, and returns how many there are.
 
     Args:
-        target: A model, whose Octile layers get their kernels for every number of tokens. Or a
+        target: A model from `load_fp8`, which gets its kernels for every number of tokens. Or a
             list, in which (N, K) stands for DeepSeek-V3's dense matmul at every M, and a function
-            for whatever ready functions it calls on meta tensors.
+            for whatever ready functions it calls on meta tensors. For training layers, there is
+            `octile.nn.precompile`.
         device: Where they will run: by default the model's device, or else the current GPU.
         jobs: How many compile at once: by default, as many as there are cores.
         progress: Draws a bar on standard error.

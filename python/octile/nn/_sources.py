@@ -53,7 +53,7 @@ def with_copies(source: Source, format: str, rule: str) -> tuple[Source, Source]
             others[name] = wide
             continue
         rows, columns = wide.shape
-        stored_columns = _layout.ceil_div(columns, 8) * 12 if format == "e5m6" else columns
+        stored_columns = _layout.e5m6_bytes(columns) if format == "e5m6" else columns
         outputs[f"saved_{name}"] = _layout.empty(
             (rows, stored_columns), _layout.DTYPES[format], wide.device
         )
