@@ -183,7 +183,7 @@ def error(actual, expected):
     return float((actual.detach() - expected).norm() / expected.norm().clamp(min=1e-300))
 
 
-def spread(rows, columns, device, dtype=torch.bfloat16):
+def uneven(rows, columns, device, dtype=torch.bfloat16):
     """Rows and columns of many sizes, so that a scale from the wrong block shows."""
     sizes = torch.rand(rows, 1).mul(4).exp2() * torch.rand(columns).mul(4).exp2() / 16
     return (torch.randn(rows, columns) * sizes).to(device, dtype)
@@ -195,7 +195,7 @@ def compare(layer, rows, device, counts=None, with_probs=False, steps=1, gradien
     weight = layer.parts().first.weight
     limit = _MLP_LIMITS[device.type] if layer.parts().second else _LIMIT
     for step in range(steps):
-        inputs = {"input": spread(rows, weight.shape[-1], device, weight.dtype) / 3**step}
+        inputs = {"input": uneven(rows, weight.shape[-1], device, weight.dtype) / 3**step}
         if with_probs:
             inputs["probs"] = torch.rand(rows, device=device)
         copies = {name: x.float().clone().requires_grad_() for name, x in inputs.items()}
@@ -204,7 +204,7 @@ def compare(layer, rows, device, counts=None, with_probs=False, steps=1, gradien
         extra = {} if counts is None else {"counts": torch.tensor(counts, device=device)}
         y = layer(**{name: x.requires_grad_() for name, x in inputs.items()}, **extra)
         expected = plain(copies["input"], weight.dtype, counts, copies.get("probs"))
-        d = spread(*y.shape, device, weight.dtype) * gradient_size
+        d = uneven(*y.shape, device, weight.dtype) * gradient_size
         ours, theirs = dict(layer.named_parameters()) | inputs, plain.parameters | copies
         found = torch.autograd.grad(y, list(ours.values()), d)
         wanted = torch.autograd.grad(expected, list(theirs.values()), d.float())

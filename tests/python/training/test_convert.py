@@ -11,7 +11,7 @@ import torch
 import octile
 from octile import _compiler, nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import error, in_blocks, spread
+from plain_recipes import error, in_blocks, uneven
 
 BF16 = torch.bfloat16
 
@@ -134,7 +134,7 @@ def test_a_failed_export_leaves_nothing(tmp_path, name):
 
 
 def layer_and_arguments(kind, device):
-    x = spread(150, 160, device).requires_grad_()
+    x = uneven(150, 160, device).requires_grad_()
     if kind == "experts":
         extra = torch.tensor([3, 0, 131, 10], device=device), torch.rand(150, device=device)
         return nn.GroupedMLP(4, 160, 128, False, device, BF16), (x, *extra)
@@ -157,7 +157,7 @@ def test_torch_compile_gives_the_same_bits(device, kind):
         backend = "inductor" if device.type == "cuda" else "aot_eager"
         call = torch.compile(layer, fullgraph=True, backend=backend) if is_compiled else layer
         for _ in range(2):
-            call(*arguments).backward(spread(150, 160, device))
+            call(*arguments).backward(uneven(150, 160, device))
             optimizer.step()
             optimizer.zero_grad()
         results.append((layer.state_dict(), arguments[0].grad))
@@ -172,7 +172,7 @@ def test_torch_compile_with_dynamic_shapes(kind):
     compiled = torch.compile(
         copy.deepcopy(layer), fullgraph=True, dynamic=True, backend="aot_eager"
     )
-    d = spread(150, 160, "cpu")
+    d = uneven(150, 160, "cpu")
     results = [(y := call(x, *others), torch.autograd.grad(y, x, d)) for call in (layer, compiled)]
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
@@ -181,5 +181,5 @@ def test_nothing_compiles_after_precompile(device, monkeypatch):
     layer = nn.Linear(64, 32, False, device, BF16)
     assert nn.precompile(layer, 20, progress=False) == 6
     monkeypatch.setattr(_compiler, "build", lambda *_: pytest.fail("a kernel was compiled"))
-    y = layer(spread(20, 64, device).requires_grad_())
+    y = layer(uneven(20, 64, device).requires_grad_())
     y.backward(torch.ones_like(y))

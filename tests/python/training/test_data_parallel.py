@@ -10,7 +10,7 @@ from torch.distributed.checkpoint import state_dict as distributed_state
 from torch.distributed.fsdp import fully_shard
 
 import octile
-from plain_recipes import error, spread
+from plain_recipes import error, uneven
 
 RANKS, STEPS = 2, 2
 # With whole blocks of tokens on each rank, every scale is the same as in one process.
@@ -25,7 +25,7 @@ def new_model():
 def train(model, rows, optimizer):
     torch.manual_seed(1)
     for _ in range(STEPS):
-        x, d = (spread(RANKS * TOKENS, 64, "cpu", torch.float32)[rows] for _ in range(2))
+        x, d = (uneven(RANKS * TOKENS, 64, "cpu", torch.float32)[rows] for _ in range(2))
         model(x).backward(d / len(x))
         optimizer.step()
         optimizer.zero_grad()

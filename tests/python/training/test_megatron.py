@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 import octile
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import error, spread
+from plain_recipes import error, uneven
 
 pytest.importorskip("megatron.core")
 
@@ -48,7 +48,7 @@ def sequence_parallel_errors():
             256, 128, input_is_parallel=True, skip_bias_add=True, **common
         )
         torch.manual_seed(dist.get_rank())
-        x = spread(16, 128, "cpu")[:, None].requires_grad_()
+        x = uneven(16, 128, "cpu")[:, None].requires_grad_()
         y = row(column(x)[0])[0]
         results.append([y, *torch.autograd.grad(y, [x, column.weight, row.weight], x.detach())])
     return [error(*pair) for pair in zip(*results, strict=True)]

@@ -11,7 +11,7 @@ from torch.utils.serialization import config as serialization_config
 import octile
 from octile import nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import spread
+from plain_recipes import uneven
 
 BF16 = torch.bfloat16
 
@@ -23,7 +23,7 @@ def start(device, recipe=None):
 
 def train(model, optimizer, steps):
     for _ in range(steps):
-        x = spread(150, 160, model.weight.device).requires_grad_()
+        x = uneven(150, 160, model.weight.device).requires_grad_()
         torch.nn.functional.dropout(model(x)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()

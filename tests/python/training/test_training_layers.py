@@ -5,7 +5,7 @@ import torch
 
 from octile import nn
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
-from plain_recipes import PlainLayer, compare, error, spread
+from plain_recipes import PlainLayer, compare, error, uneven
 
 BF16 = torch.bfloat16
 RECIPES = {
@@ -96,7 +96,7 @@ def test_grouped_mlp(device):
 
 def test_bad_counts_are_clamped(device):
     layer = nn.GroupedLinear(4, FEATURES, OUTPUTS, True, device, BF16)
-    x = spread(ROWS, FEATURES, device)
+    x = uneven(ROWS, FEATURES, device)
     bad, good = torch.tensor([[-5, 100, 2**40, 9], [0, 100, 50, 0]], device=device)
     assert torch.equal(layer(x, bad), layer(x, good))
 
@@ -108,7 +108,7 @@ def test_gradients_add_into_main_grad(device, counts):
     before = torch.randn(layer.weight.shape, device=device)
     layer.weight.main_grad = before.clone()
     plain = PlainLayer(layer)
-    x, d = spread(ROWS, FEATURES, device), spread(ROWS, OUTPUTS, device)
+    x, d = uneven(ROWS, FEATURES, device), uneven(ROWS, OUTPUTS, device)
     for _ in range(2):
         layer(x, *(() if counts is None else [torch.tensor(counts, device=device)])).backward(d)
         plain(x.float(), BF16, counts).backward(d.float())
@@ -124,7 +124,7 @@ def test_grad_dtype_keeps_the_gradient_in_fp32(device):
     layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16)
     layer.weight.grad_dtype = torch.float32
     plain = PlainLayer(layer)
-    x, d = spread(ROWS, FEATURES, device), spread(ROWS, OUTPUTS, device)
+    x, d = uneven(ROWS, FEATURES, device), uneven(ROWS, OUTPUTS, device)
     layer(x).backward(d)
     plain(x.float(), BF16).backward(d.float())
     assert error(layer.weight.grad, plain.parameters["weight"].grad) < 2**-11
@@ -135,7 +135,7 @@ def test_linear_is_a_drop_in(device):
     ours = nn.Linear(FEATURES, OUTPUTS, True, device, BF16)
     ours.load_state_dict(theirs.state_dict())
     assert list(ours.state_dict()) == list(theirs.state_dict())
-    for x in (spread(ROWS, FEATURES, device).view(3, 50, -1), spread(1, FEATURES, device)[0]):
+    for x in (uneven(ROWS, FEATURES, device).view(3, 50, -1), uneven(1, FEATURES, device)[0]):
         assert error(ours(x).relu_(), theirs(x).relu_()) < 0.06
 
 
@@ -152,7 +152,7 @@ def test_autocast_gives_bf16_outputs_and_fp32_gradients(device):
 
 def test_frozen_weight_gives_the_same_input_gradient(device):
     layer = nn.MLP(FEATURES, 128, True, device, BF16, activation="swiglu", norm="rmsnorm")
-    x, d = spread(ROWS, FEATURES, device).requires_grad_(), spread(ROWS, FEATURES, device)
+    x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, FEATURES, device)
     (trained,) = torch.autograd.grad(layer(x), x, d)
     (frozen,) = torch.autograd.grad(layer.requires_grad_(False)(x), x, d)
     assert error(frozen, trained) < 2**-8

@@ -9,7 +9,7 @@ import octile
 from octile import nn
 from octile.nn import _cache
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
-from plain_recipes import compare, spread
+from plain_recipes import compare, uneven
 
 BF16 = torch.bfloat16
 RECIPES = {"block": BlockScaling(), "current": CurrentScaling(), "delayed": DelayedScaling()}
@@ -29,7 +29,7 @@ def test_a_graph_of_a_whole_step_follows_new_counts(cuda, recipe, monkeypatch):
     monkeypatch.setattr(_cache, "_steps_are_replayed", False)  # Restored for the other tests.
     eager = nn.GroupedMLP(4, 160, 128, False, cuda, BF16, recipe=RECIPES[recipe])
     replayed = copy.deepcopy(eager)
-    x, d = spread(150, 160, cuda), spread(150, 160, cuda)
+    x, d = uneven(150, 160, cuda), uneven(150, 160, cuda)
     counts = torch.tensor([3, 0, 131, 10], device=cuda)
 
     def step_of(layer):
@@ -59,7 +59,7 @@ def test_a_graph_of_a_whole_step_follows_new_counts(cuda, recipe, monkeypatch):
 
 
 def test_a_graph_sees_weights_that_change_outside_it(cuda):
-    layer, x = nn.Linear(160, 256, True, cuda, BF16), spread(150, 160, cuda)
+    layer, x = nn.Linear(160, 256, True, cuda, BF16), uneven(150, 160, cuda)
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad():
         layer(x)

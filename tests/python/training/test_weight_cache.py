@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import octile
 from octile import _fusion, nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import spread
+from plain_recipes import uneven
 
 BF16 = torch.bfloat16
 
@@ -22,7 +22,7 @@ def layer(device):
 
 @pytest.fixture
 def x(device):
-    return spread(150, 160, device).requires_grad_()
+    return uneven(150, 160, device).requires_grad_()
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_training_can_follow_inference_mode(layer, x):
 def test_recomputation_gives_the_same_bits(device, x, recipe, reentrant):
     layer = nn.Linear(160, 256, True, device, BF16, recipe=recipe)
     twin = copy.deepcopy(layer)
-    d = spread(150, 256, device)
+    d = uneven(150, 256, device)
     for _ in range(2):
         layer(x).backward(d)
         checkpoint(twin, x, use_reentrant=reentrant).backward(d)
@@ -114,7 +114,7 @@ def test_recomputation_saves_the_same_tensors_whatever_is_cached(device, x):
     """Only the second call needs the frozen weight's transpose, and it leaves that in the cache."""
     layer = nn.MLP(160, 128, False, device, BF16)
     layer.fc1.requires_grad_(False)
-    twin, d = copy.deepcopy(layer), spread(150, 160, device)
+    twin, d = copy.deepcopy(layer), uneven(150, 160, device)
     recomputed = functools.partial(checkpoint, twin, use_reentrant=False)
     for call in (layer, recomputed):
         call(call(x.detach())).backward(d)
