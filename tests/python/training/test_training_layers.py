@@ -1,5 +1,7 @@
 """Outputs and gradients of each layer and recipe, against the same in plain PyTorch."""
 
+import copy
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from octile import nn
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
 from plain_recipes import PlainLayer, compare, error, uneven
 
-BF16 = torch.bfloat16
+BF16, CPU = torch.bfloat16, torch.device("cpu")
 RECIPES = {
     "block": BlockScaling(),
     "power_of_two": BlockScaling(power_of_two=True),
@@ -94,6 +96,14 @@ def test_grouped_mlp(device):
     compare(layer, ROWS, device, [3, 0, 131, 10], with_probs=True)
 
 
+@pytest.mark.parametrize("recipe", ["block", "e5m6", "current", "delayed"])
+@pytest.mark.parametrize(("activation", "rows"), [("swiglu", 40), ("gelu", 40), ("swiglu", 0)])
+def test_grouped_mlp_with_a_bias_and_odd_sizes(recipe, activation, rows):
+    layer = nn.GroupedMLP(3, 52, 44, True, CPU, BF16, activation=activation, recipe=RECIPES[recipe])
+    counts = [rows // 4, 0, rows // 2]
+    compare(layer, rows, CPU, counts, with_probs=True, steps=min(steps_for(recipe), 2))
+
+
 def test_bad_counts_are_clamped(device):
     layer = nn.GroupedLinear(4, FEATURES, OUTPUTS, True, device, BF16)
     x = uneven(ROWS, FEATURES, device)
@@ -156,6 +166,17 @@ def test_frozen_weight_gives_the_same_input_gradient(device):
     (trained,) = torch.autograd.grad(layer(x), x, d)
     (frozen,) = torch.autograd.grad(layer.requires_grad_(False)(x), x, d)
     assert error(frozen, trained) < 2**-8
+
+
+def test_a_parameter_gets_the_same_gradient_when_all_others_are_frozen():
+    whole = nn.MLP(52, 128, True, CPU, BF16, activation="swiglu", norm="layernorm")
+    x, d = uneven(40, 52, CPU), uneven(40, 52, CPU)
+    whole(x).backward(d)
+    for name, trained in whole.named_parameters():
+        layer = copy.deepcopy(whole).requires_grad_(False)
+        parameter = layer.get_parameter(name).requires_grad_()
+        (alone,) = torch.autograd.grad(layer(x), parameter, d)
+        assert error(alone, trained.grad) < 2**-8, name
 
 
 def saved_bytes(function, x):
