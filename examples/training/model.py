@@ -1,7 +1,7 @@
 """A small byte-level transformer, dense or with experts, in BF16 or on Octile's FP8 layers."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 import octile
@@ -13,21 +13,21 @@ EPS = 1e-5
 
 
 class PlainNormLinear(nn.Linear):
-    def __init__(self, width, outputs):
+    def __init__(self, width: int, outputs: int) -> None:
         super().__init__(width, outputs, bias=False)
         self.norm = nn.RMSNorm(width, EPS)
 
-    def forward(self, x):
+    def forward(self, x: Tensor) -> Tensor:
         return super().forward(self.norm(x))
 
 
 class PlainMLP(nn.Module):
-    def __init__(self, width, inner):
+    def __init__(self, width: int, inner: int) -> None:
         super().__init__()
         self.fc1 = PlainNormLinear(width, 2 * inner)
         self.fc2 = nn.Linear(inner, width, bias=False)
 
-    def forward(self, x):
+    def forward(self, x: Tensor) -> Tensor:
         gate, up = self.fc1(x).chunk(2, dim=-1)
         return self.fc2(functional.silu(gate) * up)
 
@@ -35,14 +35,14 @@ class PlainMLP(nn.Module):
 class Mixture(nn.Module):
     """Sends each token to two experts. The router stays in high precision."""
 
-    def __init__(self, width, inner, fp8):
+    def __init__(self, width: int, inner: int, fp8: bool) -> None:
         super().__init__()
         self.fp8 = fp8
         self.norm = nn.RMSNorm(width, EPS)
         self.router = nn.Linear(width, EXPERTS, bias=False)
         self.experts = octile.nn.GroupedMLP(EXPERTS, width, inner)
 
-    def forward(self, x):
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the result, and a loss that balances the experts' loads."""
         tokens = self.norm(x).flatten(0, 1)
         scores = functional.linear(tokens.float(), self.router.weight.float()).softmax(-1)
@@ -53,13 +53,13 @@ class Mixture(nn.Module):
         mix = self.mix_in_fp8 if self.fp8 else self.mix_in_bf16
         return mix(tokens, chosen, probs, counts).view_as(x), imbalance
 
-    def mix_in_fp8(self, tokens, chosen, probs, counts):
+    def mix_in_fp8(self, tokens: Tensor, chosen: Tensor, probs: Tensor, counts: Tensor) -> Tensor:
         order = chosen.flatten().argsort(stable=True)
         rows = tokens.index_select(0, order // CHOICES)
         results = self.experts(rows, counts, probs.flatten().index_select(0, order))
         return results.index_select(0, order.argsort()).unflatten(0, chosen.shape).sum(1)
 
-    def mix_in_bf16(self, tokens, chosen, probs, counts):
+    def mix_in_bf16(self, tokens: Tensor, chosen: Tensor, probs: Tensor, counts: Tensor) -> Tensor:
         """The same sum from the same weights: every expert runs, and most count for nothing."""
         shares = probs.new_zeros(len(tokens), EXPERTS).scatter(1, chosen, probs).to(tokens.dtype)
         hidden = functional.linear(tokens, self.experts.fc1.weight.flatten(0, 1))
@@ -69,7 +69,7 @@ class Mixture(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width, with_experts, fp8):
+    def __init__(self, width: int, with_experts: bool, fp8: bool) -> None:
         super().__init__()
         if fp8:
             self.qkv = octile.nn.NormLinear(width, 3 * width, False, norm="rmsnorm", eps=EPS)
@@ -85,7 +85,7 @@ class Block(nn.Module):
         else:
             self.mlp = PlainMLP(width, 3 * width)
 
-    def forward(self, x, cos, sin):
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor | float]:
         heads = self.qkv(x).unflatten(-1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
         queries_and_keys, (values,) = heads.split([2, 1])
         queries, keys = queries_and_keys * cos + queries_and_keys.roll(HEAD_WIDTH // 2, -1) * sin
@@ -96,7 +96,9 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, width, depth, context, with_experts, fp8, seed):
+    def __init__(
+        self, width: int, depth: int, context: int, with_experts: bool, fp8: bool, seed: int
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, width)
         self.blocks = nn.ModuleList(Block(width, with_experts, fp8) for _ in range(depth))
@@ -112,13 +114,12 @@ class Transformer(nn.Module):
             if parameter.dim() > 1:
                 nn.init.normal_(parameter, std=0.02, generator=generator)
 
-    def forward(self, text):
+    def forward(self, text: Tensor) -> tuple[Tensor, Tensor | float]:
         """Gives the loss on each next byte, and the routers' own loss."""
         x, imbalances = self.embedding(text[:, :-1]), 0
         for block in self.blocks:
             x, imbalance = block(x, self.cos, self.sin)
             imbalances = imbalances + imbalance
         logits = self.head(x).flatten(0, 1).float()
-        return functional.cross_entropy(logits, text[:, 1:].flatten()), imbalances / len(
-            self.blocks
-        )
+        loss = functional.cross_entropy(logits, text[:, 1:].flatten())
+        return loss, imbalances / len(self.blocks)

@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 import torch
-from model import CHOICES, Transformer
+from matplotlib.figure import Figure
+from model import CHOICES, HEAD_WIDTH, Transformer
 
 import octile
 
@@ -21,31 +22,46 @@ MODELS = ("dense", "experts")
 PRECISIONS = ("bf16", "fp8")
 EAGER_STEPS = 3
 
+Runs = dict[str, list[list[float]]]
+"""For each precision and seed, the loss of each step."""
 
-def parse_arguments():
+
+def positive(text: str) -> int:
+    if (count := int(text)) < 1:
+        raise ValueError(text)
+    return count
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the folder for losses.json and losses.png")
     add("--text", type=Path)
     add("--models", nargs="+", choices=MODELS, default=MODELS)
-    add("--seeds", type=int, default=3)
-    add("--steps", type=int, default=1000)
-    add("--batch", type=int, default=256)
+    add("--seeds", type=positive, default=3)
+    add("--steps", type=positive, default=1000)
+    add("--batch", type=positive, default=256)
     # With a long context, a model learns to copy at a step that chance decides, and seeds differ
     # by several per cent from then on. That would hide the effect of the precision.
-    add("--context", type=int, default=32)
-    add("--width", type=int, default=384, help="a multiple of 64")
-    add("--depth", type=int, default=4)
+    add("--context", type=positive, default=32)
+    add("--width", type=positive, default=384, help=f"a multiple of {HEAD_WIDTH}")
+    add("--depth", type=positive, default=4)
     add("--rate", type=float, default=1e-3, help="the learning rate at its peak")
     add("--device", default="cuda", help="'cpu' runs in the simulator, for tiny sizes only")
     add("--eager", action="store_true", help="use no CUDA graph")
     options = parser.parse_args()
+    if options.width % HEAD_WIDTH:
+        parser.error(f"--width is {options.width}; expected a multiple of {HEAD_WIDTH}")
+    if options.text and not (
+        options.text.is_file() and options.text.stat().st_size > options.context
+    ):
+        parser.error(f"--text is {options.text}; expected a file that is longer than the context")
     if options.device != "cpu" and not torch.cuda.is_available():
         parser.error("there is no GPU; try --device cpu with tiny sizes")
     return options
 
 
-def read_text(path):
+def read_text(path: Path | None) -> torch.Tensor:
     library = Path(sysconfig.get_path("stdlib"))
     sources = sorted([*library.glob("*.py"), *library.glob("*/*.py")])
     own = [file for file in sources if file.parent.name not in ("test", "site-packages")]
@@ -53,14 +69,16 @@ def read_text(path):
     return torch.frombuffer(bytearray(text), dtype=torch.uint8)
 
 
-def schedule(options):
+def schedule(options: argparse.Namespace) -> torch.Tensor:
     """A linear warm-up over a tenth of the run, and then a cosine down to nothing."""
     progress = torch.arange(1, options.steps + 1) / options.steps
     decay = (1 + torch.cos(math.pi * (progress - 0.1).clamp(min=0) / 0.9)) / 2
     return options.rate * (10 * progress).clamp(max=1) * decay
 
 
-def train(text, kind, precision, seed, options):
+def train(
+    text: torch.Tensor, kind: str, precision: str, seed: int, options: argparse.Namespace
+) -> list[float]:
     """Gives the loss of each step. A step reads nothing from the host, so it can be a graph."""
     device = text.device
     shape = options.width, options.depth, options.context
@@ -84,7 +102,7 @@ def train(text, kind, precision, seed, options):
     losses = torch.zeros(options.steps, device=device)
     number = torch.zeros(1, dtype=torch.int64, device=device)
 
-    def step():
+    def step() -> None:
         rate.copy_(rates.index_select(0, number)[0])
         loss, imbalance = model(text[starts.index_select(0, number).T + window].long())
         (loss + 0.01 * imbalance).backward()
@@ -105,12 +123,12 @@ def train(text, kind, precision, seed, options):
     return losses.tolist()
 
 
-def final_loss(losses):
+def final_loss(losses: list[float]) -> float:
     """The mean of the last tenth of the run."""
     return statistics.fmean(losses[-max(len(losses) // 10, 1) :])
 
 
-def summarise(runs):
+def summarise(runs: Runs) -> str:
     bf16, fp8 = ([final_loss(losses) for losses in runs[name]] for name in PRECISIONS)
     gaps = ", ".join(f"{ours / theirs - 1:+.2%}" for ours, theirs in zip(fp8, bf16, strict=True))
     spread = (max(bf16) - min(bf16)) / statistics.fmean(bf16)
@@ -120,9 +138,7 @@ def summarise(runs):
     )
 
 
-def plot(results, path):
-    from matplotlib.figure import Figure
-
+def plot(results: dict[str, Runs], path: Path) -> None:
     figure = Figure((5.5 * len(results), 6), layout="constrained")
     panels = figure.subplots(2, len(results), sharex=True, squeeze=False).T
     for (kind, runs), (top, bottom) in zip(results.items(), panels, strict=True):
@@ -147,7 +163,7 @@ def plot(results, path):
     figure.savefig(path, dpi=110)
 
 
-def main():
+def main() -> None:
     options = parse_arguments()
     options.out.mkdir(parents=True, exist_ok=True)
     text = read_text(options.text).to(options.device)
@@ -158,7 +174,7 @@ def main():
         torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
     print(f"{len(text) / 1e6:.1f} MB of text, on {hardware}")
 
-    results = {}
+    results: dict[str, Runs] = {}
     for kind in options.models:
         runs = results[kind] = {name: [] for name in PRECISIONS}
         for seed, precision in itertools.product(range(options.seeds), PRECISIONS):

@@ -1,0 +1,35 @@
+"""examples/training, at a size that the simulator can take."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from reference import ROOT
+
+TINY = {"seeds": 1, "steps": 2, "batch": 2, "context": 8, "width": 64, "depth": 1, "device": "cpu"}
+
+
+def train(**options):
+    flags = [f"--{name}={value}" for name, value in (TINY | options).items()]
+    command = [sys.executable, ROOT / "examples/training/train.py", *flags]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_fp8_follows_bf16(tmp_path):
+    child = train(out=tmp_path)
+    assert child.returncode == 0, child.stderr[-3000:]
+    losses = json.loads((tmp_path / "losses.json").read_text())["losses"]
+    assert list(losses) == ["dense", "experts"]
+    for runs in losses.values():
+        assert runs["fp8"] != runs["bf16"]
+        assert runs["fp8"][0] == pytest.approx(runs["bf16"][0], rel=0.002)
+    assert (tmp_path / "losses.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("name", "value"), [("width", 100), ("steps", 0), ("text", "missing")])
+def test_a_bad_option_is_named(tmp_path, name, value):
+    child = train(out=tmp_path, **{name: value})
+    assert child.returncode == 2
+    assert f"--{name}" in child.stderr.splitlines()[-1]
