@@ -46,6 +46,19 @@ def test_small_gradients_survive(device):
     compare(nn.Linear(FEATURES, OUTPUTS, True, device, BF16), ROWS, device, gradient_size=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "bad"),
+    [("block", torch.inf), ("block", torch.nan), ("current", torch.nan), ("delayed", torch.nan)],
+)
+def test_a_bad_value_in_a_gradient_stays_visible(device, recipe, bad):
+    layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16, recipe=RECIPES[recipe])
+    x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, OUTPUTS, device)
+    d[3, 4] = bad
+    layer(x).backward(d)
+    assert x.grad.isnan().any(1).nonzero().tolist() == [[3]]
+    assert layer.weight.grad.isnan().any(1).nonzero().tolist() == [[4]]
+
+
 def with_random_norm(layer):
     for parameter in layer.parts().norm.parameters():
         torch.nn.init.normal_(parameter, 1, 0.5)
