@@ -82,13 +82,11 @@ def _experts(name: str, layer: Any, reader: Reader, dtype: torch.dtype) -> torch
     names = [[f"{name}.{e}.{projection}" for e in range(count)] for projection in projections]
     if not reader.scale_key(names[0][0]):
         gate, up, down = (
-            torch.stack([reader.unscaled(f"{expert}.weight", shape) for expert in experts]).to(
-                dtype
-            )
+            torch.stack([reader.unscaled(f"{expert}.weight", shape) for expert in experts])
             for experts, shape in zip(names, shapes, strict=True)
         )
-        layer.gate_up_proj = torch.nn.Parameter(torch.cat([gate, up], dim=1))
-        layer.down_proj = torch.nn.Parameter(down)
+        layer.gate_up_proj = torch.nn.Parameter(torch.cat([gate, up], dim=1).to(dtype))
+        layer.down_proj = torch.nn.Parameter(down.to(dtype))
         return layer  # type: ignore[no-any-return]
 
     fp8_gate, fp8_up, fp8_down = map(reader.stack, names, shapes)

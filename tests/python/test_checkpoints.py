@@ -65,14 +65,14 @@ FORMATS = {
 }
 
 
-def save(folder, kind, format):
-    """Writes a random model, with every projection in FP8."""
+def save(folder, kind, format, layers=r"proj\w*", **options):
+    """Writes a random model, in which the layers whose names end so are in FP8."""
     quantization, suffix, block, scale_dtype = FORMATS[format]
-    config = transformers.AutoConfig.for_model(kind, **COMMON, **MODELS[kind])
+    config = transformers.AutoConfig.for_model(kind, **COMMON, **MODELS[kind], **options)
     transformers.AutoModelForCausalLM.from_config(config, dtype=BF16).save_pretrained(folder)
     tensors = safetensors.load_file(folder / "model.safetensors")
     for key, weight in list(tensors.items()):
-        if re.search(r"proj\w*\.weight$", key):
+        if re.search(rf"{layers}\.weight$", key):
             # Each block gets a scale of its own magnitude.
             peaks = block_peaks(weight.float(), block)
             scale = (peaks / 440 * 2 ** torch.randint(0, 4, peaks.shape)).to(scale_dtype)
@@ -129,6 +129,14 @@ def test_the_stored_checkpoint(device, tmp_path):
 def test_logits_are_within_fp8_error(device, tmp_path, kind, format):
     save(tmp_path / "fp8", kind, format)
     check_logits(tmp_path / "fp8", format, device, tmp_path / "wide")
+
+
+@pytest.mark.parametrize(
+    "options", [{"hidden_act": "gelu"}, {"layers": "[qkvo]_proj"}], ids=["gelu", "not-fp8"]
+)
+def test_experts_that_do_not_fuse(tmp_path, options):
+    save(tmp_path / "fp8", "qwen3_moe", "native", **options)
+    check_logits(tmp_path / "fp8", "native", "cpu", tmp_path / "wide")
 
 
 def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
