@@ -11,14 +11,11 @@ from typing import Any
 
 import torch
 
-from octile import _compiler, _layout, _program, _settings
+from octile import _compiler, _devices, _layout, _program, _settings
+from octile._checks import INT32_MAX, check_integer, expect
 from octile._compilation import Request
+from octile._devices import CPU, Device
 from octile._launch import Launch, Launchers
-from octile._settings import expect
-
-_CPU = torch.device("cpu")
-
-Device = torch.device | str | int | None
 
 
 def compile(
@@ -42,26 +39,25 @@ def compile(
     expect("source", source, (str, os.PathLike))
     expect("kernel", kernel, (str, type(None)))
     expect("schedule", schedule, (str, type(None)))
-    if isinstance(source, str) and any(mark in source for mark in "\n{("):
-        is_path = os.path.isfile(source)
-    else:
-        is_path = True
+    looks_like_text = isinstance(source, str) and any(mark in source for mark in "\n{(")
+    is_path = not looks_like_text or os.path.isfile(source)
     text = Path(source).read_bytes().decode(errors="surrogateescape") if is_path else str(source)
     file_name = os.fspath(source) if is_path else "<spec>"
-    request = Request(text, file_name, kernel, _items("sizes", sizes), _items("hints", hints))
+    request = Request(
+        text, file_name, kernel, check_sizes("sizes", sizes), check_sizes("hints", hints)
+    )
     if schedule is not None and kernel is None:
         signature = json.loads(_compiler.build(request, "signature")["manifest"])
         request = request._replace(kernel=signature["kernel"])
     return Kernel(request.with_schedule(schedule))
 
 
-def _items(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+def check_sizes(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+    """Gives their items, sorted by name."""
     expect(name, values, (Mapping, type(None)))
     for key, value in (values or {}).items():
         expect(f"a key of {name}", key, (str,))
-        expect(f"{name}[{key!r}]", value, (int,))
-        if not 0 <= value < 2**31:
-            raise ValueError(f"{name}[{key!r}] is {value}; expected 0 to {2**31 - 1}")
+        check_integer(f"{name}[{key!r}]", value, 0, INT32_MAX)
     return tuple(sorted((values or {}).items()))
 
 
@@ -77,7 +73,7 @@ class Kernel:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._signature = _program.load(request, _CPU)
+        self._signature = _program.load(request, CPU)
         self._launchers = Launchers()
         tensors = self._signature.tensors
         self.name = self._signature.name
@@ -103,13 +99,13 @@ class Kernel:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.__call__)(*inputs, out=out, **named)
         sizes = {name: named.pop(name) for name in self.sizes if name in named}
-        given = dict(_items("sizes", sizes))  # type: ignore[arg-type]
+        given = dict(check_sizes("sizes", sizes))  # type: ignore[arg-type]
         tensors = self._allocate([*self._inputs(inputs, named), *self._outputs(out)], given)
         settings = _settings.current
         key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
         launcher = self._launchers.get(key)
         if launcher is None:
-            device = _program.common_device(self.inputs + self.outputs, tensors)
+            device = _devices.common(self.inputs + self.outputs, tensors)
             if device.type == "meta":
                 _program.record(self._current_request())
             else:
@@ -122,7 +118,7 @@ class Kernel:
 
     def prepare(self, device: Device = None) -> None:
         """Generates and loads the code for a device now. The default is the current GPU."""
-        _program.prepare(self._current_request(), _program.resolve(device))
+        _program.prepare(self._current_request(), _devices.resolve(device))
 
     def explain(self, device: Device = None) -> str:
         """The schedule in source syntax, with its costs as comments."""
@@ -130,17 +126,19 @@ class Kernel:
 
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
+        check_integer("limit", limit, 0, INT32_MAX)
         return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
 
     def with_schedule(self, schedule: str | None) -> Kernel:
         """The same kernel under another schedule, which is not checked until its first use."""
+        expect("schedule", schedule, (str, type(None)))
         other = copy.copy(self)
         other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
         other._launchers = Launchers()
         return other
 
     def _request_for(self, device: Device) -> Request:
-        return _program.for_device(self._current_request(), _program.resolve(device))
+        return _program.for_device(self._current_request(), _devices.resolve(device))
 
     def _current_request(self) -> Request:
         settings = _settings.current
@@ -183,7 +181,7 @@ class Kernel:
                 _layout.check_dtype(declared.name, tensor.dtype, (declared.format,))
         if missing:
             views = self._signature.describe(tensors, sizes)
-            device = next((t.device for t in tensors if t is not None), _CPU)
+            device = next((t.device for t in tensors if t is not None), CPU)
             for index in missing:
                 declared = declarations[index]
                 shape, dtype = declared.storage_shape(views[index]), _layout.DTYPES[declared.format]

@@ -12,29 +12,31 @@ from typing import Any
 
 import torch
 
-from octile import _program
+from octile import _devices, _program
+from octile._checks import check_integer
 from octile._compilation import Request
+from octile._devices import META, Device
 from octile._functions import matmul
 from octile._operation import BUCKETS
 from octile._tensor import Fp8Tensor
 
-_META = torch.device("meta")
 _BAR_WIDTH = 30
 
 
 def precompile(
     target: torch.nn.Module | Iterable[tuple[int, int] | Callable[[], object]],
     *,
-    device: torch.device | str | int | None = None,
+    device: Device = None,
     jobs: int | None = None,
     progress: bool = True,
 ) -> int:
     """Compiles and loads all the kernels that `target` needs, and returns how many there are.
 
     Args:
-        target: A model, whose Octile layers get their kernels for every number of tokens. Or a
+        target: A model from `load_fp8`, which gets its kernels for every number of tokens. Or a
             list, in which (N, K) stands for DeepSeek-V3's dense matmul at every M, and a function
-            for whatever ready functions it calls on meta tensors.
+            for whatever ready functions it calls on meta tensors. For training layers, there is
+            `octile.nn.precompile`.
         device: Where they will run: by default the model's device, or else the current GPU.
         jobs: How many compile at once: by default, as many as there are cores.
         progress: Draws a bar on standard error.
@@ -45,14 +47,14 @@ def precompile(
         calls = ((None, call) for item in target for call in _item_calls(item))
     else:
         raise TypeError(f"target is of type {type(target).__name__}; expected a model or a list")
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
-        raise ValueError(f"jobs is {jobs!r}; expected 1 or more")
+    if jobs is not None:
+        check_integer("jobs", jobs, 1)
 
     needed: dict[tuple[Request, torch.device], None] = {}
     for home, call in calls:
         with _program.recording() as requests:
             call()
-        where = _program.resolve(home if device is None else device)
+        where = _devices.resolve(home if device is None else device)
         needed.update(dict.fromkeys((request, where) for request in requests))
 
     # Each compiler runs in a child process, so threads are enough.
@@ -74,7 +76,7 @@ def _item_calls(item: Any) -> list[Callable[[], object]]:
     is_pair = isinstance(item, tuple | list) and len(item) == 2
     if not is_pair or not all(isinstance(size, int) and size > 0 for size in item):
         raise ValueError(f"target holds {item!r}; expected (N, K) or a function")
-    operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=_META)
+    operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=META)
     weight = operand(item, (128, 128))
     return [functools.partial(matmul, operand((m, item[1]), (1, 128)), weight) for m in BUCKETS]
 
@@ -93,7 +95,7 @@ def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], obj
             continue
         seen.add(kind)
         home = next((t.device for t in state.values() if not t.is_meta), None)
-        hollow = {name: torch.empty_like(t, device=_META) for name, t in state.items()}
+        hollow = {name: torch.empty_like(t, device=META) for name, t in state.items()}
         for inputs in examples():
             yield home, functools.partial(torch.func.functional_call, layer, hollow, inputs)
 

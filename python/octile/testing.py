@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _layout, _program
+from octile import _devices, _layout
+from octile._checks import check_integer, expect
 from octile._compilation import Compilation
-from octile._kernel import Device, Kernel
+from octile._devices import CPU, Device
+from octile._kernel import Kernel, check_sizes
 
-_CPU = torch.device("cpu")
 _POISON = 0xFF
 
 
@@ -18,11 +19,12 @@ def empty_arguments(
     kernel: Kernel, sizes: Mapping[str, int] | None = None, *, device: Device = None
 ) -> list[torch.Tensor]:
     """Uninitialised inputs and then outputs, in layouts that the kernel takes with no copy."""
-    program, sizes = kernel._signature, dict(sizes or {})
+    expect("kernel", kernel, (Kernel,))
+    program, sizes = kernel._signature, dict(check_sizes("sizes", sizes))
     if unknown := sizes.keys() - set(program.size_names):
         raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
     views = program.describe([None] * len(program.tensors), sizes)
-    where = _program.resolve(device)
+    where = _devices.resolve(device)
     return [
         _layout.empty(entry.storage_shape(view), _layout.DTYPES[entry.format], where, entry.major)
         for entry, view in zip(program.tensors, views, strict=True)
@@ -37,19 +39,20 @@ def check(
     Returns a line on each output's error, or raises an AssertionError. `sizes` gives those that the
     kernel does not fix. The default device is the current GPU, or the simulator if there is none.
     """
+    check_integer("seed", seed, 0, 2**64 - 1)
+    before = empty_arguments(kernel, sizes, device=CPU)
     program, sizes = kernel._signature, dict(sizes or {})
-    before = empty_arguments(kernel, sizes, device=_CPU)
     for tensor in before:
-        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
+        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(_POISON)
 
     reference = Compilation(program.request)
     api, handle, count = reference.api, reference.handle, len(before)
     if not api.octile_compilation_fill(handle, program.describe(before, sizes), count, seed):
         raise ValueError(reference.diagnostics().rstrip())
-    where = _program.resolve(device)
+    where = _devices.resolve(device)
     tensors = _copies(before, where)
     kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
-    after = _copies(tensors, _CPU)
+    after = _copies(tensors, CPU)
     is_real = where.type == "cuda"
     compare = api.octile_compilation_check if is_real else api.octile_compilation_check_simulated
     report: bytes | None = compare(

@@ -11,7 +11,7 @@ import torch
 import octile
 from octile import Fp8Tensor, _compiler, _operation
 from octile.checkpoint import Fp8Experts, Fp8Linear
-from reference import BF16, BLOCKS, E4M3, F32, block_peaks, spread, wide
+from reference import BF16, BLOCKS, E4M3, F16, F32, block_peaks, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -65,14 +65,14 @@ FORMATS = {
 }
 
 
-def save(folder, kind, format):
-    """Writes a random model, with every projection in FP8."""
+def save(folder, kind, format, layers=r"proj\w*", **options):
+    """Writes a random model, in which the layers whose names end so are in FP8."""
     quantization, suffix, block, scale_dtype = FORMATS[format]
-    config = transformers.AutoConfig.for_model(kind, **COMMON, **MODELS[kind])
+    config = transformers.AutoConfig.for_model(kind, **COMMON, **MODELS[kind], **options)
     transformers.AutoModelForCausalLM.from_config(config, dtype=BF16).save_pretrained(folder)
     tensors = safetensors.load_file(folder / "model.safetensors")
     for key, weight in list(tensors.items()):
-        if re.search(r"proj\w*\.weight$", key):
+        if re.search(rf"{layers}\.weight$", key):
             # Each block gets a scale of its own magnitude.
             peaks = block_peaks(weight.float(), block)
             scale = (peaks / 440 * 2 ** torch.randint(0, 4, peaks.shape)).to(scale_dtype)
@@ -131,6 +131,14 @@ def test_logits_are_within_fp8_error(device, tmp_path, kind, format):
     check_logits(tmp_path / "fp8", format, device, tmp_path / "wide")
 
 
+@pytest.mark.parametrize(
+    "options", [{"hidden_act": "gelu"}, {"layers": "[qkvo]_proj"}], ids=["gelu", "not-fp8"]
+)
+def test_experts_that_do_not_fuse(tmp_path, options):
+    save(tmp_path / "fp8", "qwen3_moe", "native", **options)
+    check_logits(tmp_path / "fp8", "native", "cpu", tmp_path / "wide")
+
+
 def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
     model = octile.load_fp8(STORED, device=gpu)
     assert octile.precompile(model, progress=False) > 0
@@ -140,11 +148,32 @@ def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
     assert model.generate(prompt, min_new_tokens=2, max_new_tokens=2).shape == (3, 32)
 
 
-def drop_a_scale(folder):
-    tensors = safetensors.load_file(folder / "model.safetensors")
-    del tensors["model.layers.0.self_attn.q_proj.weight_scale_inv"]
-    safetensors.save_file(tensors, folder / "other.safetensors")
-    (folder / "model.safetensors").unlink()
+def test_precompile_follows_a_cast_of_the_model(monkeypatch):
+    weight = random_fp8((2, 32, 32), BLOCKS, "cpu")
+    linear = Fp8Linear(random_fp8((32, 32), BLOCKS, "cpu"))
+    model = torch.nn.ModuleList([linear, Fp8Experts(weight, weight, weight)]).half()
+    assert model[1].input_dtype == F16
+    octile.precompile(linear, progress=False)
+    monkeypatch.setattr(_compiler, "build", lambda *arguments: pytest.fail("compiled"))
+    assert linear(torch.ones(3, 32, dtype=F16)).dtype == F16
+
+
+def with_scale(layer, dtype):
+    """Damage that stores one layer's scale in another type, or for None drops it."""
+
+    def damage(folder):
+        tensors = safetensors.load_file(folder / "model.safetensors")
+        scale = tensors.pop(key := f"model.layers.0.{layer}.weight_scale_inv")
+        if dtype is not None:
+            tensors[key] = scale.to(dtype)
+        safetensors.save_file(tensors, folder / "other.safetensors")
+        (folder / "model.safetensors").unlink()
+
+    return damage
+
+
+def with_file(name, text):
+    return lambda folder: (folder / name).write_text(text)
 
 
 def truncate(folder):
@@ -154,8 +183,18 @@ def truncate(folder):
 
 DAMAGE = {
     "expected a folder with config.json": lambda folder: (folder / "config.json").unlink(),
-    "has quant_method None": lambda folder: edit_config(folder, quantization_config=None),
-    "q_proj.weight is in FP8": drop_a_scale,
+    "config.json is damaged": with_file("config.json", "{"),
+    "index.json has no weight_map": with_file("model.safetensors.index.json", "{}"),
+    "has no quantization_config": lambda folder: edit_config(folder, quantization_config=None),
+    "has quant_method 'awq'": lambda folder: edit_config(
+        folder, quantization_config={"quant_method": "awq"}
+    ),
+    "q_proj.weight is in FP8": with_scale("self_attn.q_proj", None),
+    "experts.0.gate_proj.weight is in FP8": with_scale("mlp.experts.0.gate_proj", None),
+    "lacks model.layers.0.mlp.experts.1.up_proj.weight_scale_inv": with_scale(
+        "mlp.experts.1.up_proj", None
+    ),
+    "float32 scales for blocks of (128, 128); expected": with_scale("mlp.experts.0.up_proj", BF16),
     "model.safetensors is damaged": truncate,
     "q_proj.weight has shape [32, 144]": lambda folder: edit_config(folder, hidden_size=160),
     "scale has shape [1, 2]; expected [1, 3]": lambda folder: edit_config(

@@ -61,6 +61,11 @@ def test_a_spec_from_another_editor(tmp_path):
     assert octile.compile(path).explain("cpu") == octile.compile(SCALED).explain("cpu")
 
 
+def test_a_schedule_from_another_editor():
+    kernel = octile.compile(DENSE, schedule="\ufeffschedule dense {\r\n\tstages 3\r\n}")
+    assert "stages 3" in kernel.explain("cpu")
+
+
 def test_directives_replace_the_specs_schedule():
     explanation = octile.compile(DENSE, schedule="tile m 64, n 32; stages 3").explain("cpu")
     assert "tile m 64, n 32" in explanation
@@ -76,6 +81,11 @@ def test_candidates_compile_and_agree_with_the_reference(device):
         kernel = default.with_schedule(schedule)
         assert kernel.explain(device).startswith(schedule)
         assert "d" in octile.testing.check(kernel, {"M": 7}, device=device)
+
+
+def test_a_check_ignores_the_default_device():
+    with torch.device("meta"):
+        assert "y" in octile.testing.check(octile.compile(SCALED), {"M": 9, "K": 50}, device="cpu")
 
 
 def tuning_file(folder, schedule, **changes):

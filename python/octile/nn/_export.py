@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from octile import _transformers
+from octile._checks import expect
 from octile._functions import quantize
-from octile._settings import expect
 from octile.nn._casters import Caster
 from octile.nn._convert import Experts
 from octile.nn._layers import GroupedLinear, Linear
@@ -22,7 +23,7 @@ _BLOCK = (128, 128)
 
 
 def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
-    """Writes config.json and model.safetensors into a new folder, whole or not at all.
+    """Writes config.json and model.safetensors into a new or empty folder, whole or not at all.
 
     Each FP8 layer's weight is stored as E4M3, beside a `weight_scale_inv` for blocks of 128x128,
     whichever recipe trained it. Experts are stored one by one. All else keeps its type.
@@ -30,23 +31,32 @@ def export_fp8(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
     import safetensors.torch
 
     expect("model", model, (torch.nn.Module,))
-    folder = Path(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    folder = Path(folder).resolve()
+    is_new = not folder.exists()
+    if not (is_new or (folder.is_dir() and not any(folder.iterdir()))):
         raise FileExistsError(f"{folder} exists; expected a new or empty folder")
     tensors = _tensors(model)
-    draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
+    # A folder that exists is filled rather than replaced: it may be a mount point, or in use.
+    draft = (folder.parent if is_new else folder) / f".{folder.name}.{uuid.uuid4().hex}"
     draft.mkdir(parents=True)
     try:
         safetensors.torch.save_file(tensors, draft / "model.safetensors", {"format": "pt"})
         (draft / "config.json").write_text(json.dumps(_config(model), indent=2), encoding="utf-8")
         if (generation := getattr(model, "generation_config", None)) is not None:
             generation.save_pretrained(draft)
-        draft.replace(folder)
+        if is_new:
+            draft.replace(folder)
+        else:
+            # Nothing takes the folder for a checkpoint until it has config.json.
+            for file in sorted(draft.iterdir(), key=lambda file: file.name == "config.json"):
+                file.replace(folder / file.name)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _matrices(layer: torch.nn.Module) -> Iterator[tuple[str, str, torch.Tensor, Caster]]:
+def _matrices(
+    layer: torch.nn.Module, model: torch.nn.Module
+) -> Iterator[tuple[str, str, torch.Tensor, Caster]]:
     """A layer's FP8 weights: the parameter that holds each, and the checkpoint's name for it."""
     if isinstance(layer, Linear):
         yield "weight", "weight", layer.weight, layer.fp8
@@ -54,12 +64,11 @@ def _matrices(layer: torch.nn.Module) -> Iterator[tuple[str, str, torch.Tensor, 
         for expert, weight in enumerate(layer.weight):
             yield "weight", f"{expert}.weight", weight, layer.fp8
     elif isinstance(layer, Experts):
-        for expert, (both, down) in enumerate(
-            zip(layer.gate_up_proj, layer.down_proj, strict=True)
-        ):
-            for name, half in zip(("gate_proj", "up_proj"), both.chunk(2), strict=True):
+        gate, up, down = _transformers.expert_projections(model)
+        for expert in range(layer.num_experts):
+            for name, half in zip((gate, up), layer.gate_up_proj[expert].chunk(2), strict=True):
                 yield "gate_up_proj", f"{expert}.{name}.weight", half, layer.gate_up_fp8
-            yield "down_proj", f"{expert}.down_proj.weight", down, layer.down_fp8
+            yield "down_proj", f"{expert}.{down}.weight", layer.down_proj[expert], layer.down_fp8
 
 
 @torch.no_grad()
@@ -73,7 +82,7 @@ def _tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
         if isinstance(layer, Caster):
             for buffer, _ in layer.named_buffers():
                 del state[prefix + buffer]
-        for parameter, key, weight, caster in _matrices(layer):
+        for parameter, key, weight, caster in _matrices(layer, model):
             state.pop(prefix + parameter, None)
             power_of_two = getattr(caster.recipe, "power_of_two", False)
             data, scale = quantize(weight, _BLOCK, power_of_two=power_of_two)

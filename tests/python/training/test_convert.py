@@ -2,6 +2,8 @@
 
 import copy
 import json
+import os
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ import torch
 import octile
 from octile import _compiler, nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import error, in_blocks, spread
+from plain_recipes import error, in_blocks, uneven
 
 BF16 = torch.bfloat16
 
@@ -34,6 +36,8 @@ def test_embeddings_heads_and_routers_are_left_alone():
     assert list(model.state_dict()) == keys
     with pytest.raises(ValueError, match="skip has 'missing'"):
         octile.convert(model, skip=["missing"])
+    with pytest.raises(TypeError, match="a pattern in skip is of type Linear"):
+        octile.convert(model, skip=[model["head"]])
 
 
 def test_a_transformers_model_trains_and_exports(device, tmp_path):
@@ -73,8 +77,64 @@ def test_a_transformers_model_trains_and_exports(device, tmp_path):
         octile.export_fp8(model, tmp_path / "fp8")
 
 
+def small_mixtral():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.MixtralConfig(
+        vocab_size=64,
+        hidden_size=128,
+        intermediate_size=128,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        num_local_experts=2,
+    )
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=BF16)
+
+
+def test_experts_are_exported_under_the_names_that_transformers_saves(tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    model = small_mixtral()
+    model.save_pretrained(tmp_path / "bf16")
+    octile.export_fp8(octile.convert(model), tmp_path / "fp8")
+
+    def expert_weights(folder):
+        keys = safetensors.load_file(tmp_path / folder / "model.safetensors")
+        return {key.partition(".experts.")[2] for key in keys if key.endswith(".weight")}
+
+    assert "1.w3.weight" in expert_weights("bf16")
+    assert expert_weights("fp8") == expert_weights("bf16")
+
+
+@pytest.mark.parametrize("skip", [[], ["*.experts"]], ids=str)
+def test_an_export_opens_whether_or_not_its_experts_are_fp8(tmp_path, skip):
+    model, tokens = octile.convert(small_mixtral(), skip=skip), torch.randint(64, (1, 12))
+    octile.export_fp8(model, tmp_path)
+    served = octile.load_fp8(tmp_path, device="cpu")
+    assert error(served(tokens).logits, model(tokens).logits) < 0.03
+
+
+@pytest.mark.parametrize("name", [".", "../link"])
+def test_an_export_fills_a_folder_that_exists(tmp_path, monkeypatch, name):
+    pytest.importorskip("safetensors")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "link").symlink_to("empty")
+    monkeypatch.chdir(tmp_path / "empty")
+    octile.export_fp8(nn.Linear(32, 32), name)
+    assert sorted(os.listdir()) == ["config.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize("name", [".", "new"])
+def test_a_failed_export_leaves_nothing(tmp_path, name):
+    pytest.importorskip("safetensors")
+    model = nn.Linear(32, 32)
+    model.generation_config = mock.Mock(**{"save_pretrained.side_effect": OSError("full")})
+    with pytest.raises(OSError, match="full"):
+        octile.export_fp8(model, tmp_path / name)
+    assert not os.listdir(tmp_path)
+
+
 def layer_and_arguments(kind, device):
-    x = spread(150, 160, device).requires_grad_()
+    x = uneven(150, 160, device).requires_grad_()
     if kind == "experts":
         extra = torch.tensor([3, 0, 131, 10], device=device), torch.rand(150, device=device)
         return nn.GroupedMLP(4, 160, 128, False, device, BF16), (x, *extra)
@@ -97,10 +157,23 @@ def test_torch_compile_gives_the_same_bits(device, kind):
         backend = "inductor" if device.type == "cuda" else "aot_eager"
         call = torch.compile(layer, fullgraph=True, backend=backend) if is_compiled else layer
         for _ in range(2):
-            call(*arguments).backward(spread(150, 160, device))
+            call(*arguments).backward(uneven(150, 160, device))
             optimizer.step()
             optimizer.zero_grad()
         results.append((layer.state_dict(), arguments[0].grad))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["mlp", "experts", "delayed"])
+def test_torch_compile_with_dynamic_shapes(kind):
+    """Dynamo then makes a symbol of each float too, such as a norm's eps."""
+    torch.compiler.reset()
+    layer, (x, *others) = layer_and_arguments(kind, "cpu")
+    compiled = torch.compile(
+        copy.deepcopy(layer), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    d = uneven(150, 160, "cpu")
+    results = [(y := call(x, *others), torch.autograd.grad(y, x, d)) for call in (layer, compiled)]
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
@@ -108,5 +181,5 @@ def test_nothing_compiles_after_precompile(device, monkeypatch):
     layer = nn.Linear(64, 32, False, device, BF16)
     assert nn.precompile(layer, 20, progress=False) == 6
     monkeypatch.setattr(_compiler, "build", lambda *_: pytest.fail("a kernel was compiled"))
-    y = layer(spread(20, 64, device).requires_grad_())
+    y = layer(uneven(20, 64, device).requires_grad_())
     y.backward(torch.ones_like(y))

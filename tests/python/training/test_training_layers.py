@@ -1,13 +1,15 @@
 """Outputs and gradients of each layer and recipe, against the same in plain PyTorch."""
 
+import copy
+
 import pytest
 import torch
 
 from octile import nn
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
-from plain_recipes import PlainLayer, compare, error, spread
+from plain_recipes import PlainLayer, compare, error, uneven
 
-BF16 = torch.bfloat16
+BF16, CPU = torch.bfloat16, torch.device("cpu")
 RECIPES = {
     "block": BlockScaling(),
     "power_of_two": BlockScaling(power_of_two=True),
@@ -42,6 +44,19 @@ def test_fp32_layer_with_odd_sizes(device):
 
 def test_small_gradients_survive(device):
     compare(nn.Linear(FEATURES, OUTPUTS, True, device, BF16), ROWS, device, gradient_size=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "bad"),
+    [("block", torch.inf), ("block", torch.nan), ("current", torch.nan), ("delayed", torch.nan)],
+)
+def test_a_bad_value_in_a_gradient_stays_visible(device, recipe, bad):
+    layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16, recipe=RECIPES[recipe])
+    x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, OUTPUTS, device)
+    d[3, 4] = bad
+    layer(x).backward(d)
+    assert x.grad.isnan().any(1).nonzero().tolist() == [[3]]
+    assert layer.weight.grad.isnan().any(1).nonzero().tolist() == [[4]]
 
 
 def with_random_norm(layer):
@@ -94,9 +109,17 @@ def test_grouped_mlp(device):
     compare(layer, ROWS, device, [3, 0, 131, 10], with_probs=True)
 
 
+@pytest.mark.parametrize("recipe", ["block", "e5m6", "current", "delayed"])
+@pytest.mark.parametrize(("activation", "rows"), [("swiglu", 40), ("gelu", 40), ("swiglu", 0)])
+def test_grouped_mlp_with_a_bias_and_odd_sizes(recipe, activation, rows):
+    layer = nn.GroupedMLP(3, 52, 44, True, CPU, BF16, activation=activation, recipe=RECIPES[recipe])
+    counts = [rows // 4, 0, rows // 2]
+    compare(layer, rows, CPU, counts, with_probs=True, steps=min(steps_for(recipe), 2))
+
+
 def test_bad_counts_are_clamped(device):
     layer = nn.GroupedLinear(4, FEATURES, OUTPUTS, True, device, BF16)
-    x = spread(ROWS, FEATURES, device)
+    x = uneven(ROWS, FEATURES, device)
     bad, good = torch.tensor([[-5, 100, 2**40, 9], [0, 100, 50, 0]], device=device)
     assert torch.equal(layer(x, bad), layer(x, good))
 
@@ -108,7 +131,7 @@ def test_gradients_add_into_main_grad(device, counts):
     before = torch.randn(layer.weight.shape, device=device)
     layer.weight.main_grad = before.clone()
     plain = PlainLayer(layer)
-    x, d = spread(ROWS, FEATURES, device), spread(ROWS, OUTPUTS, device)
+    x, d = uneven(ROWS, FEATURES, device), uneven(ROWS, OUTPUTS, device)
     for _ in range(2):
         layer(x, *(() if counts is None else [torch.tensor(counts, device=device)])).backward(d)
         plain(x.float(), BF16, counts).backward(d.float())
@@ -124,7 +147,7 @@ def test_grad_dtype_keeps_the_gradient_in_fp32(device):
     layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16)
     layer.weight.grad_dtype = torch.float32
     plain = PlainLayer(layer)
-    x, d = spread(ROWS, FEATURES, device), spread(ROWS, OUTPUTS, device)
+    x, d = uneven(ROWS, FEATURES, device), uneven(ROWS, OUTPUTS, device)
     layer(x).backward(d)
     plain(x.float(), BF16).backward(d.float())
     assert error(layer.weight.grad, plain.parameters["weight"].grad) < 2**-11
@@ -135,7 +158,7 @@ def test_linear_is_a_drop_in(device):
     ours = nn.Linear(FEATURES, OUTPUTS, True, device, BF16)
     ours.load_state_dict(theirs.state_dict())
     assert list(ours.state_dict()) == list(theirs.state_dict())
-    for x in (spread(ROWS, FEATURES, device).view(3, 50, -1), spread(1, FEATURES, device)[0]):
+    for x in (uneven(ROWS, FEATURES, device).view(3, 50, -1), uneven(1, FEATURES, device)[0]):
         assert error(ours(x).relu_(), theirs(x).relu_()) < 0.06
 
 
@@ -152,10 +175,21 @@ def test_autocast_gives_bf16_outputs_and_fp32_gradients(device):
 
 def test_frozen_weight_gives_the_same_input_gradient(device):
     layer = nn.MLP(FEATURES, 128, True, device, BF16, activation="swiglu", norm="rmsnorm")
-    x, d = spread(ROWS, FEATURES, device).requires_grad_(), spread(ROWS, FEATURES, device)
+    x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, FEATURES, device)
     (trained,) = torch.autograd.grad(layer(x), x, d)
     (frozen,) = torch.autograd.grad(layer.requires_grad_(False)(x), x, d)
     assert error(frozen, trained) < 2**-8
+
+
+def test_a_parameter_gets_the_same_gradient_when_all_others_are_frozen():
+    whole = nn.MLP(52, 128, True, CPU, BF16, activation="swiglu", norm="layernorm")
+    x, d = uneven(40, 52, CPU), uneven(40, 52, CPU)
+    whole(x).backward(d)
+    for name, trained in whole.named_parameters():
+        layer = copy.deepcopy(whole).requires_grad_(False)
+        parameter = layer.get_parameter(name).requires_grad_()
+        (alone,) = torch.autograd.grad(layer(x), parameter, d)
+        assert error(alone, trained.grad) < 2**-8, name
 
 
 def saved_bytes(function, x):
@@ -190,7 +224,8 @@ def test_saved_activations_take_at_most_55_percent_of_the_memory():
 
 def test_wrong_calls_name_their_argument():
     x, grouped = torch.zeros(4, 32), nn.GroupedMLP(2, 32, 16)
-    counts = torch.tensor([2, 2])
+    counts, normed = torch.tensor([2, 2]), nn.NormLinear(32, 8)
+    normed.norm.double()
     cases = [
         (lambda: nn.Linear(16, 8)(x), ValueError, r"input has shape \[4, 32\]; expected \[..., 16"),
         (lambda: nn.Linear(32, 8)(x.double()), TypeError, "input has dtype torch.float64"),
@@ -199,6 +234,8 @@ def test_wrong_calls_name_their_argument():
         (lambda: nn.Linear(0, 8), ValueError, "in_features is 0"),
         (lambda: nn.MLP(32, 8, activation="relu"), ValueError, "activation is 'relu'"),
         (lambda: nn.NormLinear(32, 8, norm="batch"), ValueError, "norm is 'batch'"),
+        (lambda: normed(x), TypeError, "gain has dtype torch.float64"),
+        (lambda: nn.precompile(grouped, 4, expert_tokens=-1), ValueError, "expert_tokens is -1"),
         (lambda: grouped(x, [2, 2]), TypeError, "counts is of type list"),
         (lambda: grouped(x, counts[:1]), ValueError, r"counts has shape \[1\]; expected \[2\]"),
         (lambda: grouped(x, counts.float()), TypeError, "counts has dtype torch.float32"),

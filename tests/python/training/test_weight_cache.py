@@ -1,6 +1,7 @@
 """A weight is cast once for each optimiser step, and its cast is never stale."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import octile
 from octile import _fusion, nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import spread
+from plain_recipes import uneven
 
 BF16 = torch.bfloat16
 
@@ -21,7 +22,7 @@ def layer(device):
 
 @pytest.fixture
 def x(device):
-    return spread(150, 160, device).requires_grad_()
+    return uneven(150, 160, device).requires_grad_()
 
 
 @pytest.fixture
@@ -101,12 +102,40 @@ def test_training_can_follow_inference_mode(layer, x):
 def test_recomputation_gives_the_same_bits(device, x, recipe, reentrant):
     layer = nn.Linear(160, 256, True, device, BF16, recipe=recipe)
     twin = copy.deepcopy(layer)
-    d = spread(150, 256, device)
+    d = uneven(150, 256, device)
     for _ in range(2):
         layer(x).backward(d)
         checkpoint(twin, x, use_reentrant=reentrant).backward(d)
     assert torch.equal(layer.weight.grad, twin.weight.grad)
     torch.testing.assert_close(layer.state_dict(), twin.state_dict(), rtol=0, atol=0)
+
+
+def test_recomputation_saves_the_same_tensors_whatever_is_cached(device, x):
+    """Only the second call needs the frozen weight's transpose, and it leaves that in the cache."""
+    layer = nn.MLP(160, 128, False, device, BF16)
+    layer.fc1.requires_grad_(False)
+    twin, d = copy.deepcopy(layer), uneven(150, 160, device)
+    recomputed = functools.partial(checkpoint, twin, use_reentrant=False)
+    for call in (layer, recomputed):
+        call(call(x.detach())).backward(d)
+    assert torch.equal(layer.fc2.weight.grad, twin.fc2.weight.grad)
+
+
+@pytest.mark.parametrize("experts", [(), (2,)], ids=str)
+def test_reset_parameters_defines_the_delayed_state(experts):
+    kind = nn.GroupedLinear if experts else nn.Linear
+    layer = kind(*experts, 32, 32, device="meta", recipe=DelayedScaling()).to_empty(device="cpu")
+    for buffer in layer.buffers():
+        buffer.fill_(torch.nan)
+    layer.reset_parameters()
+    assert layer.fp8.multipliers.tolist() == [1] * 3
+    assert not layer.fp8.amax_history.any()
+
+
+def test_a_meta_layer_can_be_assigned_weights_that_have_no_delayed_state():
+    layer = nn.Linear(32, 32, device="meta", recipe=DelayedScaling())
+    layer.load_state_dict(torch.nn.Linear(32, 32).state_dict(), assign=True)
+    assert layer.fp8.multipliers.tolist() == [1] * 3
 
 
 def test_delayed_state_stays_in_fp32_and_may_be_absent():
