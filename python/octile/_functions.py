@@ -10,6 +10,7 @@ import torch
 from octile import _layout
 from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
 from octile._checks import expect
+from octile._launch import mark_written
 from octile._operation import Operation
 from octile._spec import WHOLE, Block
 from octile._tensor import Fp8Tensor, check_block, check_matrix
@@ -289,6 +290,7 @@ def _output(
     if out is not None:
         if dtype is not None and isinstance(out, torch.Tensor) and out.dtype != dtype:
             raise TypeError(f"out has dtype {out.dtype}; expected out_dtype, which is {dtype}")
+        mark_written(out)
         return out
     if accumulate:
         raise ValueError("accumulate is set, and out is None; expected a tensor to add into")

@@ -16,8 +16,8 @@ import torch
 
 from octile import _devices, _layout, _program, _settings
 from octile._compilation import Request
-from octile._launch import Launch, Launcher, Launchers
-from octile._operation import _PLAIN, _bucket, _nothing
+from octile._launch import PLAIN_TENSORS, Launch, Launcher, Launchers, launch_nothing
+from octile._operation import bucket, tables
 from octile._spec import Spec, library
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
@@ -82,12 +82,13 @@ def fuse(steps: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> S
 
 
 _launchers = Launchers()
+tables.append(_launchers)
 
 
 def run(steps: str, inputs: Tensors, outputs: Tensors) -> None:
     """Runs a chain as one kernel. Inputs that it does not read are ignored."""
     traced = torch.compiler.is_dynamo_compiling()
-    if traced or any(type(tensor) not in _PLAIN for tensor in outputs.values()):
+    if traced or any(type(tensor) not in PLAIN_TENSORS for tensor in outputs.values()):
         detached = [tensor.detach() for tensor in inputs.values()]
         torch.ops.octile.fused(steps, " ".join([*inputs, *outputs]), detached, [*outputs.values()])
     else:
@@ -108,7 +109,7 @@ def _launch(steps: str, names: tuple[str, ...], tensors: list[torch.Tensor], cou
 def _plan(steps: str, tensors: Tensors, input_count: int) -> Launcher:
     names = list(tensors)
     if not any(tensors[name].numel() for name in names[input_count:]):
-        return _nothing
+        return launch_nothing
     for name, tensor in tensors.items():
         if tensor.dtype not in _layout.FORMATS:  # It is a parameter, such as a norm's.
             _layout.check_dtype(name, tensor.dtype, _layout.WIDE_FORMATS)
@@ -119,7 +120,7 @@ def _plan(steps: str, tensors: Tensors, input_count: int) -> Launcher:
     request = _request(spec, used)
     if device.type == "meta":
         _program.record(request)
-        return _nothing
+        return launch_nothing
 
     launch = Launch(_program.load(request, device), list(used.values()), _settings.current, {})
     places = [names.index(name) for name in used]
@@ -139,7 +140,7 @@ def _request(spec: Spec, tensors: Tensors) -> Request:
         if axis.isidentifier()
     }
     fixed = sorted((name, size) for name, size in sizes.items() if size and name not in _VARYING)
-    hints = [("M", _bucket(sizes["M"], _BUCKETS))] if "M" in sizes else []
+    hints = [("M", bucket(sizes["M"], _BUCKETS))] if "M" in sizes else []
     return Request(
         spec.source,
         f"<library kernel {spec.name}>",

@@ -15,7 +15,7 @@ from octile import _compiler, _devices, _layout, _program, _settings
 from octile._checks import INT32_MAX, check_integer, expect
 from octile._compilation import Request
 from octile._devices import CPU, Device
-from octile._launch import Launch, Launchers
+from octile._launch import Launch, Launchers, mark_written
 
 
 def compile(
@@ -114,6 +114,9 @@ class Kernel:
         if launcher is not None:
             launcher(tensors)
         outputs = tuple(tensors[len(self.inputs) :])
+        if out is not None:
+            for output in outputs:
+                mark_written(output)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def prepare(self, device: Device = None) -> None:

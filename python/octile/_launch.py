@@ -13,15 +13,27 @@ from octile._settings import Settings
 
 Launcher = Callable[[Sequence[torch.Tensor]], None]
 
+PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+"""A subclass may be a tracer's, and have no memory to launch on."""
+
 _ADDRESS_BYTES = ctypes.sizeof(ctypes.c_void_p)
 _ANY_ALIGNED_ADDRESS = 4096
-_address = torch.Tensor.data_ptr
 # The public call builds a Stream object, which takes longer than all the rest of a launch.
 _current_stream: Callable[[int], int] = getattr(
     torch._C,
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
+
+
+def launch_nothing(tensors: Sequence[torch.Tensor]) -> None:
+    """The launcher of a call that has no elements to write."""
+
+
+def mark_written(tensor: object) -> None:
+    """Tells autograd and the cache of weight casts that a kernel overwrites a caller's tensor."""
+    if type(tensor) in PLAIN_TENSORS and not torch.compiler.is_dynamo_compiling():
+        torch.autograd.graph.increment_version(tensor)  # type: ignore[arg-type]
 
 
 class Launchers(dict[Hashable, Launcher]):
@@ -67,8 +79,10 @@ class _Direct:
         self._program = program
         self._device = device
         self._gpu = device.index if device.type == "cuda" else None
-        self._handle, self._count = program.handle, ctypes.c_size_t(len(layouts))
-        # Indexing gives the function with no prototype, whose conversions would be slow.
+        # Converting arguments is slow, so these two are converted once. Indexing gives the function
+        # with no prototype, which would convert them again.
+        self._handle = ctypes.c_void_p.from_param(program.handle.value)
+        self._count = ctypes.c_size_t.from_param(len(layouts))
         self._launch: Callable[..., int] = _native.runtime()["octile_kernel_launch"]
         self._options = program.options(sizes)
         self._options.flags = 0 if settings.dependent_launch else _native.NO_DEPENDENT_LAUNCH
@@ -88,7 +102,7 @@ class _Direct:
     def run(self, tensors: Sequence[torch.Tensor]) -> int:
         """Returns the runtime's status."""
         fields = self._fields.copy()  # Another thread may be here too.
-        fields[::2] = map(_address, tensors)
+        fields[::2] = [tensor.data_ptr() for tensor in tensors]
         views = self._pack(*fields)
         if self._gpu is None:
             self._program.simulate(views, self._options.max_sms)
@@ -167,7 +181,7 @@ class Launch:
         copied = tuple(
             index
             for index, declared in enumerate(self._declarations)
-            if self._unfit[index] or _address(tensors[index]) % declared.alignment
+            if self._unfit[index] or tensors[index].data_ptr() % declared.alignment
         )
         direct, layouts = self._with_copies(copied)
         staged, written = list(tensors), []

@@ -10,7 +10,7 @@ import torch
 from octile import _program, _settings
 from octile._binding import NEVER_PROMOTE, OVERLAPPED, Binding
 from octile._compilation import Request
-from octile._launch import Launch, Launcher, Launchers, guard_for
+from octile._launch import PLAIN_TENSORS, Launch, Launcher, Launchers, guard_for, launch_nothing
 from octile._settings import Settings
 from octile._spec import Block, Spec, library
 
@@ -23,23 +23,20 @@ EXPERT_BUCKETS = (8, 24, 48, 96, 192, 256, 512, 4096)
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 _is_traced = torch.compiler.is_dynamo_compiling
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-_tables: list[dict[Hashable, Any]] = []
+
+tables: list[dict[Hashable, Any]] = []
+"""All that remembers a launcher of the library's kernels."""
 
 
 def forget_kernels() -> None:
     """Makes each next call go to the disk cache, as a new process's would."""
     _program.forget_programs()
-    for table in _tables:
+    for table in tables:
         table.clear()
 
 
-def _bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
+def bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
     return next((edge for edge in edges if value <= edge), edges[-1])
-
-
-def _nothing(tensors: Sequence[torch.Tensor]) -> None:
-    pass
 
 
 class Operation:
@@ -55,7 +52,7 @@ class Operation:
         self._launchers = Launchers()
         # The latest call on each pair of sizes, which nearly always is like the next one.
         self._latest: dict[Hashable, tuple[Settings, Callable[..., bool], Launcher]] = {}
-        _tables.extend((self._launchers, self._latest))
+        tables.extend((self._launchers, self._latest))
         qualified = f"octile::{name}"
         torch.library.define(
             qualified,
@@ -88,7 +85,7 @@ class Operation:
             initial: Copied into the last output, once the arguments are known to be good.
         """
         out = tensors[-1]
-        if _is_traced() or (type(out) not in _PLAIN and isinstance(out, torch.Tensor)):
+        if _is_traced() or (type(out) not in PLAIN_TENSORS and isinstance(out, torch.Tensor)):
             if initial is not None:
                 out.copy_(initial)
             inputs = [tensor.detach() for tensor in tensors[: self._input_count]]
@@ -99,7 +96,7 @@ class Operation:
             key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
             settings, is_alike, launcher = self._latest[key]
         except (KeyError, AttributeError):
-            settings, launcher = None, _nothing
+            settings, launcher = None, launch_nothing
         if settings is not _settings.current or not is_alike(*tensors):
             last = launcher
             launcher = self._find(tensors, (blocks, flags, varying, expected), names)
@@ -152,7 +149,7 @@ class Operation:
 
     def _plan(self, binding: Binding, flags: int, varying: str, expected: int) -> Launcher:
         if not any(tensor.numel() for tensor in binding.views[self._input_count :]):
-            return _nothing
+            return launch_nothing
         settings = _settings.current
         spec = binding.specialise(flags)
         hints = self._hints(binding.sizes, varying, expected)
@@ -170,11 +167,11 @@ class Operation:
         if binding.device.type != "meta":
             return Launch(_program.load(request, binding.device), binding.views, settings, {}).run
         _program.record(request)
-        return _nothing
+        return launch_nothing
 
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
         if not expected or "E" not in sizes:
-            return {name: _bucket(expected or sizes[name]) for name in varying}
+            return {name: bucket(expected or sizes[name]) for name in varying}
         share = min(EXPERT_BUCKETS, key=lambda edge: max(edge / expected, expected / edge))
         has_slabs = "E" in self._spec.parameters[0].axes
         hints = {varying: share if has_slabs else share * sizes["E"]}
@@ -195,7 +192,7 @@ def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags
 
     def key(values: Mapping[str, int]) -> dict[str, int]:
         fixed = dict(request.sizes)
-        return {name: x if name in fixed else _bucket(x) for name, x in values.items()}
+        return {name: x if name in fixed else bucket(x) for name, x in values.items()}
 
     formats = [parameter.format for parameter in spec.parameters]
     return settings.tuning.apply(request, formats, lambda tuned: key(tuned) == key(sizes))

@@ -133,3 +133,18 @@ def test_a_tuned_schedule_that_does_not_compile_is_passed_over(tmp_path):
 def test_a_tuning_file_from_a_newer_release_is_refused(tmp_path):
     with pytest.raises(ValueError, match="version 2, from a newer release"):
         octile.configure(tuning=tuning_file(tmp_path, "", version=2))
+
+
+@pytest.mark.parametrize("is_ready_function", [True, False])
+def test_autograd_sees_a_write_into_out(device, is_ready_function):
+    a, b = operands(16, 128, 128, device)
+    saved = torch.ones(16, 128, dtype=BF16, device=device)
+    loss = (torch.ones_like(saved, requires_grad=True) * saved).sum()
+    if is_ready_function:
+        octile.matmul(a, b, out=saved)
+    else:
+        octile.compile(DENSE)(*a, *b, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert_close(octile.matmul(a, b, out=torch.empty_like(saved)), product(a, b))

@@ -34,8 +34,8 @@ def fp8_gemm_nt(
     """Computes `d = c + a @ b.T`, for a of shape [M, K] and b of shape [N, K].
 
     `recipe` gives the scale blocks along M, N and K, by default (1, 128, 128). Each new value of a
-    size in `compiled_dims` compiles a kernel. Scales are never cast, so `disable_ue8m0_cast` has no
-    effect.
+    size in `compiled_dims` compiles a kernel, but a weight gradient (`c`, and a scale for each row
+    of b) takes "nk" as "mn". Scales are never cast, so `disable_ue8m0_cast` has no effect.
     """
     if type(a) is tuple and type(b) is tuple and len(a) == 2 == len(b):
         tensors = (*a, *b, d)  # The operation checks these, and only when they are of a new kind.
