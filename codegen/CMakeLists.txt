@@ -11,7 +11,7 @@ octile_mlir_library(octile_nvvm
   LINK octile_sm90 MLIRArithToLLVM MLIRArithTransforms MLIRControlFlowToLLVM MLIRMathToLLVM
        MLIRNVVMDialect MLIRSCFToControlFlow MLIRUBToLLVM)
 
-octile_mlir_library(octile_back_end Ptx.cpp Ptxas.cpp Recovery.cpp
+octile_mlir_library(octile_back_end Ptx.cpp Ptxas.cpp Recovery.cpp Spills.cpp
   LINK octile_nvvm MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVM
        MLIRNVVMToLLVMIRTranslation)
 

@@ -4,6 +4,7 @@
 
 #include "codegen/ManifestBuilder.h"
 #include "codegen/Ptx.h"
+#include "codegen/Spills.h"
 #include "lowering/sm90/Sm90.h"
 #include "octile/compiler.h"
 
@@ -109,30 +110,6 @@ const std::string &Compilation::ptxas() {
   return *assembler;
 }
 
-/// Makes room in each function that spills and has no matmul. It gets one CTA fewer on an SM, but
-/// loses its prefetches before it is down to one. Returns whether anything changed.
-static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
-  bool relieved = false;
-  module.walk([&](sm90::LaunchOp launch) {
-    bool spills = llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
-      return function.name == launch.getName() && function.spillBytes != 0;
-    });
-    auto findWgmma = [](sm90::WgmmaOp) { return WalkResult::interrupt(); };
-    if (!spills || launch.walk(findWgmma).wasInterrupted())
-      return;
-    bool prefetched = false;
-    if (launch.getOccupancy() <= 2)
-      launch.walk([&](sm90::PrefetchOp prefetch) {
-        prefetch.erase();
-        prefetched = true;
-      });
-    relieved |= prefetched || launch.getOccupancy() > 1;
-    if (!prefetched && launch.getOccupancy() > 1)
-      launch.setOccupancy(launch.getOccupancy() - 1);
-  });
-  return relieved;
-}
-
 const Assembly *Compilation::assembly() {
   return assembled.get([&]() -> std::optional<Assembly> {
     if (!ptx())
@@ -142,16 +119,7 @@ const Assembly *Compilation::assembly() {
                  "OCTILE_PTXAS";
       return std::nullopt;
     }
-    llvm::Expected<Assembly> result = assemble(ptxas(), *ptx());
-    // The schedule only estimates registers. The manifest's occupancy stays true, as an upper
-    // bound.
-    Module roomier = moduleAt(Level::Sm90).clone();
-    while (result && relieveSpills(*roomier, *result)) {
-      std::optional<std::string> text = emitPtx(*Module(roomier->clone()));
-      if (!text)
-        return std::nullopt;
-      result = assemble(ptxas(), *text);
-    }
+    llvm::Expected<Assembly> result = assembleWithRoom(ptxas(), *ptx(), moduleAt(Level::Sm90));
     if (!result) {
       error() << toString(result.takeError());
       return std::nullopt;

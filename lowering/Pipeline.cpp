@@ -19,13 +19,18 @@ void registerDialects(DialectRegistry &registry) {
 
 void registerPasses() { generated::registerLoweringPasses(); }
 
+void addLaunchPasses(OpPassManager &kernel) {
+  kernel.addPass(createRebaseBlocks());
+  kernel.addPass(createFactorScales());
+  kernel.addPass(createInsertWorkspaces());
+  kernel.addPass(createGroupLaunches());
+}
+
 void buildPipeline(OpPassManager &manager, Level level, const Options &options) {
   if (level == Level::Alg)
     return;
   OpPassManager &kernel = manager.nest<alg::KernelOp>();
-  kernel.addPass(createRebaseBlocks());
-  kernel.addPass(createFactorScales());
-  kernel.addPass(createSplitLaunches());
+  addLaunchPasses(kernel);
   kernel.addPass(createResolveSchedule(
       {options.smCount, options.bandwidth, options.batchInvariant, options.dependentLaunch}));
 

@@ -31,6 +31,9 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Registers each pass under its name, for octile-opt.
 void registerPasses();
 
+/// Adds the first passes on an alg kernel, which form its launches and need no schedule.
+void addLaunchPasses(mlir::OpPassManager &kernel);
+
 /// Adds the passes that take a module of alg kernels down to `level`.
 void buildPipeline(mlir::OpPassManager &manager, Level level, const Options &options);
 

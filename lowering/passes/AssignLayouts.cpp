@@ -3,7 +3,7 @@
 // accesses and its reductions.
 
 #include "lowering/passes/Passes.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/FindLayout.h"
 
 using namespace mlir;
 

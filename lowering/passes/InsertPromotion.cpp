@@ -5,7 +5,7 @@
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Registers.h"
 #include "lowering/support/Builder.h"
 
 using namespace mlir;

@@ -29,11 +29,19 @@ def FactorScales : KernelPass<"factor-scales", "Turn sums of products into contr
   }];
 }
 
-def SplitLaunches : KernelPass<"split-launches",
+def InsertWorkspaces : KernelPass<"insert-workspaces",
+    "Send the values that one CTA cannot compute where they are needed through workspace tensors"> {
+  let description = [{
+    A reduction across CTAs leaves partial results in a workspace, and another combines them.
+    Afterwards the reductions behind each store can all take place in that store's tiles.
+  }];
+}
+
+def GroupLaunches : KernelPass<"group-launches",
     "Divide a kernel into launches that need no communication between CTAs"> {
   let description = [{
-    A value that one CTA cannot compute where it is needed goes through a workspace tensor. A
-    reduction across CTAs leaves partial results there, which a later launch combines.
+    Afterwards every store is in an `alg.launch`, behind the launches whose workspaces it reads.
+    Only declarations and arithmetic on sizes stay outside.
   }];
 }
 
@@ -187,7 +195,8 @@ def ExpandMath : KernelPass<"expand-math",
     "Rewrite mathematical functions and roundings as ops that Hopper has"> {
   let description = [{
     Afterwards no `alg.round` is left, and of `math` only the ops that the sm90 dialect allows. Each
-    expansion is free of branches, and right for NaN and infinities.
+    expansion is free of branches, and right for NaN and infinities. A product whose only use is a
+    sum is fused with it.
   }];
 }
 

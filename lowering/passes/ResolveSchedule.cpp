@@ -2,8 +2,9 @@
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
+#include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/Directives.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Registers.h"
 #include "lowering/schedule/Search.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -115,9 +116,7 @@ std::vector<std::string> candidateSchedules(alg::KernelOp kernel, const Options 
                                             unsigned limit) {
   OwningOpRef<alg::KernelOp> copy = kernel.clone();
   PassManager manager(kernel.getContext(), alg::KernelOp::getOperationName());
-  manager.addPass(createRebaseBlocks());
-  manager.addPass(createFactorScales());
-  manager.addPass(createSplitLaunches());
+  addLaunchPasses(manager);
   if (failed(manager.run(*copy)))
     return {};
   FailureOr<Problem> problem = Problem::analyse(findMainLaunch(*copy));

@@ -5,7 +5,7 @@
 
 #include "lowering/Target.h"
 #include "lowering/passes/Passes.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/Search.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/tiling/Maps.h"

@@ -1,7 +1,8 @@
 #include "lowering/schedule/CostModel.h"
 
 #include "lowering/Target.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Registers.h"
+#include "lowering/tile/Tile.h"
 
 #include <cmath>
 

@@ -1,7 +1,11 @@
 // The rules that a schedule must keep, each with the words for its breach.
 
+#include "lowering/schedule/Faults.h"
+
 #include "lowering/Target.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/FindLayout.h"
+#include "lowering/schedule/Registers.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,7 +1,6 @@
-// Chooses the register layout of a tile that no matmul dictates.
+#include "lowering/schedule/FindLayout.h"
 
 #include "lowering/Target.h"
-#include "lowering/schedule/Resources.h"
 
 using namespace mlir;
 

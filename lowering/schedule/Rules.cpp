@@ -1,7 +1,9 @@
 #include "lowering/schedule/Rules.h"
 
 #include "lowering/Target.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/Faults.h"
+#include "lowering/schedule/Registers.h"
 
 using namespace mlir;
 
@@ -21,6 +23,18 @@ constexpr int64_t kPrefetchBytes = 32L * 1024;
 /// The width of a panel of tiles.
 constexpr int64_t kPanelPoints = 1024;
 constexpr int64_t kUnbounded = 1 << 16;
+
+/// The steps that two wide partials take between drains.
+constexpr int64_t kShortestRun = 8;
+constexpr int64_t kLongestRun = 16;
+
+/// The longest run that leaves no steps over, or else the shortest.
+int64_t longestEvenRun(int64_t steps) {
+  int64_t run = kLongestRun;
+  while (run > kShortestRun && steps % run != 0)
+    --run;
+  return run;
+}
 
 class Rules {
 public:
@@ -119,16 +133,14 @@ private:
     // Unrolling gives ptxas room to use, and it spills where there is none.
     bool byColumn =
         llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
-    bool cramped = !registersFit(schedule, byColumn ? 64 : 8) ||
-                   (schedule.promote != S::kNever && schedule.promote < hopper::kStep);
+    bool cramped = !registersFit(schedule, byColumn ? 64 : 8) || schedule.promotesWithinStep();
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
     // Two partials drain at the end of each run of steps, so wide ones get long runs.
-    if (schedule.partials > 1 && steps < 8)
+    if (schedule.partials > 1 && steps < kShortestRun)
       unroll = std::max<int64_t>(steps, 4);
     else if (schedule.partials > 1 && schedule.chunk >= (steps > 32 ? 64 : 72) && !byColumn)
-      for (int64_t run = unroll = 8; run <= 16; ++run)
-        unroll = steps % run == 0 && !problem.sum.cutEnd ? run : unroll;
+      unroll = problem.sum.cutEnd ? kShortestRun : longestEvenRun(steps);
     decide(schedule, &S::unroll, unroll);
   }
 
@@ -181,6 +193,16 @@ private:
 void complete(Schedule &schedule, const Problem &problem, const Request &request,
               const Options &options) {
   Rules(problem, request, options).apply(schedule);
+}
+
+void deriveResources(const Problem &problem, Schedule &schedule) {
+  if (!problem.isMatmul())
+    return;
+  schedule.longAxis = problem.longAxis();
+  int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+  schedule.stagingBytes =
+      schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
+  shareRegisters(problem, schedule);
 }
 
 } // namespace octile::lowering

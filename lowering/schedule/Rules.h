@@ -11,4 +11,7 @@ namespace octile::lowering {
 void complete(Schedule &schedule, const Problem &problem, const Request &request,
               const Options &options);
 
+/// Fills in the fields that no directive sets, for a schedule that has no fault.
+void deriveResources(const Problem &problem, Schedule &schedule);
+
 } // namespace octile::lowering

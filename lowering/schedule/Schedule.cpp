@@ -51,6 +51,8 @@ int64_t Schedule::mapExtent(unsigned axis) const {
   return axis == 0 ? consumers * hopper::kMmaRows : chunk;
 }
 
+bool Schedule::promotesWithinStep() const { return promote != kNever && promote < hopper::kStep; }
+
 int64_t Schedule::computeWarps() const {
   return consumers == 0 ? warps : consumers * hopper::kGroupWarps;
 }

@@ -76,6 +76,8 @@ struct Schedule {
   int64_t clusterSize() const { return cluster * split; }
   /// The shape of what one tile.map covers.
   int64_t mapExtent(unsigned axis) const;
+  /// Whether a step has several promotions.
+  bool promotesWithinStep() const;
   /// The warps that compute, as opposed to load.
   int64_t computeWarps() const;
 

@@ -5,9 +5,10 @@
 #include "lowering/Target.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/schedule/Directives.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Faults.h"
 #include "lowering/schedule/Rules.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/tile/Tile.h"
 
 using namespace mlir;
 

@@ -1,17 +1,12 @@
 #include "lowering/support/Phases.h"
 
+#include "lowering/analysis/Reductions.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/support/Workspace.h"
 
 using namespace mlir;
 
 namespace octile::lowering {
-
-SmallVector<Value> wholeIndices(alg::ReduceOp reduce) {
-  Grains blocked = Variation().ofAll(reduce.getWithin());
-  return llvm::filter_to_vector(reduce.getOver(),
-                                [&](Value index) { return !blocked.contains(index); });
-}
 
 bool tilesHold(const Grains &blocks) {
   int64_t points = 1;

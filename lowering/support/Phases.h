@@ -9,9 +9,6 @@ namespace octile::lowering {
 /// The widest block that a matmul's epilogue reduces over, and the block of a partial result.
 constexpr int64_t kTileBlock = 128;
 
-/// The indices that a reduction runs along from end to end, not just within blocks.
-llvm::SmallVector<mlir::Value> wholeIndices(alg::ReduceOp reduce);
-
 /// Whether tiles can be made of whole blocks of these sizes.
 bool tilesHold(const Grains &blocks);
 

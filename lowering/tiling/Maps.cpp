@@ -1,7 +1,7 @@
 #include "lowering/tiling/Maps.h"
 
 #include "lowering/analysis/Bounds.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Buffers.h"
 #include "lowering/support/Expressions.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

@@ -1,7 +1,7 @@
 #include "lowering/tiling/SumLoop.h"
 
 #include "lowering/Target.h"
-#include "lowering/schedule/Resources.h"
+#include "lowering/schedule/Buffers.h"
 
 using namespace mlir;
 

@@ -1,9 +1,9 @@
-// Divides a kernel into launches, each of which one CTA can do for its tile alone.
+// Sends a value through a workspace tensor if one CTA cannot compute it where it is needed.
 //
-// First the kernel is cut: a value that a tile cannot compute where it is needed goes through a
-// workspace tensor. Then the stores that range over the same indices, and wait for the same number
-// of earlier launches, share a launch.
+// That is so for a reduction that spans tiles, and for one whose tiles are not those of the store
+// behind it. The value's own store then gets an earlier launch.
 
+#include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/Passes.h"
@@ -14,38 +14,10 @@
 using namespace mlir;
 
 namespace octile::lowering {
-#define GEN_PASS_DEF_SPLITLAUNCHES
+#define GEN_PASS_DEF_INSERTWORKSPACES
 #include "lowering/passes/Passes.h.inc"
 
 namespace {
-
-using Indices = llvm::SmallSetVector<Value, 4>;
-
-Indices indicesOf(ValueRange values) {
-  Grains grains = Variation().ofAll(values);
-  auto indices = llvm::make_first_range(grains);
-  return {indices.begin(), indices.end()};
-}
-
-bool covers(const Indices &all, ArrayRef<Value> some) {
-  return llvm::all_of(some, [&](Value index) { return all.contains(index); });
-}
-
-bool same(const Indices &lhs, const Indices &rhs) {
-  return lhs.size() == rhs.size() && covers(lhs, rhs.getArrayRef());
-}
-
-/// The indices of the tile in which a reduction takes place.
-Indices tileIndicesOf(Operation *reduction) {
-  if (isa<alg::ContractOp>(reduction))
-    return indicesOf(reduction->getResults());
-  return indicesOf(reduction->getOperands());
-}
-
-SmallVector<Operation *> reductionsBehind(Operation *op) {
-  auto isContract = llvm::IsaPred<alg::ContractOp>;
-  return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);
-}
 
 /// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
 void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
@@ -133,26 +105,6 @@ void reduceAcrossTiles(alg::ReduceOp reduce) {
       cut(contract);
 }
 
-bool sumAlike(Operation *lhs, Operation *rhs) {
-  auto first = dyn_cast<alg::ContractOp>(lhs);
-  auto second = dyn_cast<alg::ContractOp>(rhs);
-  return !first || !second ||
-         (first.getOver() == second.getOver() &&
-          llvm::equal(first.getConditions(), second.getConditions()));
-}
-
-/// Whether one reduction walks whole rows while the other needs many rows at once. Together they
-/// would leave a few large tiles, which read their input several times over.
-bool cross(Operation *lhs, Operation *rhs) {
-  auto crosses = [](alg::ReduceOp along, alg::ReduceOp across) {
-    return along && across && !wholeIndices(along).empty() &&
-           !covers(indicesOf(along.getOver()), llvm::to_vector(across.getOver()));
-  };
-  auto first = dyn_cast<alg::ReduceOp>(lhs);
-  auto second = dyn_cast<alg::ReduceOp>(rhs);
-  return crosses(first, second) || crosses(second, first);
-}
-
 /// Whether a reduction can take place in the tiles of `store`, beside the `accepted` ones.
 bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accepted) {
   Indices tile = tileIndicesOf(reduction);
@@ -195,78 +147,7 @@ void cutMisfits(alg::KernelOp kernel) {
   }
 }
 
-/// Stores that one grid computes.
-struct Group {
-  int64_t depth = 0;
-  Indices indices;
-  Operation *contract = nullptr;
-  SmallVector<Operation *> reductions = {};
-  SmallVector<alg::StoreOp> stores;
-
-  bool accepts(const Group &other) const {
-    for (Operation *reduction : reductions)
-      if (llvm::any_of(other.reductions, [&](Operation *it) { return cross(reduction, it); }))
-        return false;
-    if (depth != other.depth || !same(indices, other.indices) || !contract != !other.contract)
-      return false;
-    return !contract || sumAlike(contract, other.contract);
-  }
-};
-
-/// How many launches must have run before `store` can.
-int64_t depthOf(alg::StoreOp store) {
-  int64_t depth = 0;
-  for (alg::LoadOp load : findInCone<alg::LoadOp>(store->getOperands()))
-    for (Operation *user : load.getTensor().getUsers())
-      if (auto writer = dyn_cast<alg::StoreOp>(user))
-        depth = std::max(depth, depthOf(writer) + 1);
-  return depth;
-}
-
-SmallVector<Group> groupStores(alg::KernelOp kernel) {
-  SmallVector<Group> groups;
-  for (alg::StoreOp store : kernel.getOps<alg::StoreOp>()) {
-    Group own = {.depth = depthOf(store), .indices = indicesOf(store->getOperands()), .stores = {}};
-    own.reductions = reductionsBehind(store);
-    for (Operation *reduction : own.reductions) {
-      own.indices.set_union(tileIndicesOf(reduction));
-      if (isa<alg::ContractOp>(reduction))
-        own.contract = reduction;
-    }
-    auto *group = llvm::find_if(groups, [&](const Group &other) { return other.accepts(own); });
-    if (group == groups.end())
-      group = &groups.emplace_back(own);
-    else
-      group->reductions.append(own.reductions);
-    group->stores.push_back(store);
-  }
-  llvm::stable_sort(groups,
-                    [](const Group &lhs, const Group &rhs) { return lhs.depth < rhs.depth; });
-  return groups;
-}
-
-void createLaunch(alg::KernelOp kernel, const Group &group) {
-  Builder builder(group.stores.front()->getLoc(), kernel.getBody(), kernel.getBody()->end());
-  Variation variation;
-  // Declarations, and integers that depend on sizes alone, stay where the host sees them.
-  auto keepOnHost = [&](Operation *op) -> Value {
-    Value result = op->getResult(0);
-    bool onHost =
-        isa<alg::TensorOp>(op) || (result.getType().isInteger(32) && variation.of(result).empty() &&
-                                   findInCone<alg::LoadOp>(result).empty());
-    return onHost ? result : Value();
-  };
-  builder.fill(alg::LaunchOp::create(builder).getRegion(), {}, [&](ValueRange) {
-    IRMapping copies;
-    for (alg::StoreOp store : group.stores) {
-      for (Value operand : store->getOperands())
-        instantiate(builder, operand, kernel.getRegion(), copies, keepOnHost);
-      builder.clone(*store, copies);
-    }
-  });
-}
-
-struct SplitLaunches : impl::SplitLaunchesBase<SplitLaunches> {
+struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
     for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>())) {
@@ -279,12 +160,6 @@ struct SplitLaunches : impl::SplitLaunchesBase<SplitLaunches> {
     cutMisfits(kernel);
     for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
       storeOncePerBlock(store);
-
-    SmallVector<Group> groups = groupStores(kernel);
-    for (const Group &group : groups)
-      createLaunch(kernel, group);
-    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
-      store.erase();
     eraseDeadOps(kernel);
   }
 };

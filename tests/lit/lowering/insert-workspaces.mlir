@@ -1,13 +1,8 @@
-// RUN: octile-opt %s --split-launches | FileCheck %s
+// RUN: octile-opt %s --insert-workspaces | FileCheck %s
 
-// One CTA can sum a row and use the sum, so both stores share a launch.
+// One CTA can sum a row and use the sum.
 // CHECK-LABEL: alg.kernel "by_row"
 // CHECK-NOT:   workspace
-// CHECK:       alg.launch
-// CHECK:         alg.store %{{.*}}, %s[
-// CHECK-NOT:   alg.launch
-// CHECK:         alg.store %{{.*}}, %y[
-// CHECK-NOT:   alg.launch
 alg.kernel "by_row" {
   %M = alg.size "M"
   %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
@@ -26,17 +21,14 @@ alg.kernel "by_row" {
 // CHECK-LABEL: alg.kernel "by_tensor"
 // CHECK-DAG:   %[[PARTIALS:.*]] = alg.tensor workspace {{.*}} : <f32, 1>
 // CHECK-DAG:   %[[PEAK:.*]] = alg.tensor workspace {{.*}} : <f32, 0>
-// CHECK:       alg.launch
-// CHECK:         %[[PARTIAL:.*]] = alg.reduce max {{.*}} within
-// CHECK:         alg.store %[[PARTIAL]], %[[PARTIALS]][
-// CHECK:       alg.launch
-// CHECK:         alg.load %[[PARTIALS]][
-// CHECK:         %[[TOTAL:.*]] = alg.reduce max
-// CHECK:         alg.store %[[TOTAL]], %[[PEAK]][]
-// CHECK:       alg.launch
-// CHECK-NOT:     alg.reduce
-// CHECK:         alg.load %[[PEAK]][]
-// CHECK:         alg.store %{{.*}}, %y[
+// CHECK-DAG:   %[[PARTIAL:.*]] = alg.reduce max {{.*}} within
+// CHECK-DAG:   alg.store %[[PARTIAL]], %[[PARTIALS]][
+// CHECK-DAG:   %[[PART:.*]] = alg.load %[[PARTIALS]][
+// CHECK-DAG:   %[[TOTAL:.*]] = alg.reduce max %[[PART]]
+// CHECK-DAG:   alg.store %[[TOTAL]], %[[PEAK]][]
+// CHECK-DAG:   %[[STORED:.*]] = alg.load %[[PEAK]][]
+// CHECK-DAG:   %[[SCALED:.*]] = arith.divf %{{.*}}, %[[STORED]]
+// CHECK-DAG:   alg.store %[[SCALED]], %y[
 alg.kernel "by_tensor" {
   %M = alg.size "M"
   %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>

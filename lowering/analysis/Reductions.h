@@ -1,0 +1,35 @@
+// The tiles in which reductions take place, and which reductions can share them.
+
+#pragma once
+
+#include "lowering/analysis/Variation.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace octile::lowering {
+
+using Indices = llvm::SmallSetVector<mlir::Value, 4>;
+
+/// The indices that any of `values` depends on.
+Indices indicesOf(mlir::ValueRange values);
+bool covers(const Indices &all, llvm::ArrayRef<mlir::Value> some);
+/// In any order.
+bool same(const Indices &lhs, const Indices &rhs);
+
+/// The indices of the tile in which a reduction or a contraction takes place.
+Indices tileIndicesOf(mlir::Operation *reduction);
+
+/// The indices that a reduction runs along from end to end, not just within blocks.
+llvm::SmallVector<mlir::Value> wholeIndices(alg::ReduceOp reduce);
+
+/// The reductions that `op` is computed from, but for those behind a contraction.
+llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
+
+/// False only for two contractions that cannot share one loop.
+bool sumAlike(mlir::Operation *lhs, mlir::Operation *rhs);
+
+/// Whether one reduction walks whole rows while the other needs many rows at once. Together they
+/// would leave a few large tiles, which read their input several times over.
+bool cross(mlir::Operation *lhs, mlir::Operation *rhs);
+
+} // namespace octile::lowering

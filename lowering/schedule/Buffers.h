@@ -1,0 +1,22 @@
+// The buffers that a schedule needs in shared memory.
+
+#pragma once
+
+#include "lowering/schedule/Problem.h"
+#include "lowering/schedule/Schedule.h"
+#include "lowering/tile/Tile.h"
+
+namespace octile::lowering {
+
+/// What the start of an axis's range is rounded down to, where a condition cuts it.
+int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis);
+
+/// The buffer that holds one step of a scale. Tiles that straddle its blocks get finer entries.
+tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, ScaleGrains grains);
+
+/// The bytes of one stage of the ring.
+int64_t stageBytes(const Problem &problem, const Schedule &schedule);
+/// All shared bytes but those for staging outputs, which take what is left.
+int64_t sharedBytes(const Problem &problem, const Schedule &schedule);
+
+} // namespace octile::lowering

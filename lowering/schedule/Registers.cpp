@@ -1,0 +1,106 @@
+#include "lowering/schedule/Registers.h"
+
+#include "lowering/Target.h"
+#include "lowering/tile/Tile.h"
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+/// What addresses, counters and scales take beside the tile's own registers.
+static constexpr int64_t kSpareRegisters = 28;
+/// The same for a matmul's consumer, whose scales are counted apart.
+static constexpr int64_t kLoopRegisters = 16;
+/// For scales that the epilogue applies, since none changes along the sum.
+static constexpr int64_t kOuterScaleRegisters = 12;
+/// A thread's registers come in multiples of this.
+static constexpr int64_t kRegisterUnit = 8;
+
+static int64_t pointsOfThread(const Schedule &schedule) {
+  return schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
+}
+
+static int64_t neededToStream(const Problem &problem, const Schedule &schedule) {
+  int64_t points = pointsOfThread(schedule);
+  auto values = static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
+  // Each vector that the end of a row may cut takes one more.
+  const Axis &columns = problem.axes[kColumns];
+  int64_t edges = columns.fixed ? 0 : points / std::max<int64_t>(columns.vector, 4);
+  return values + edges + kSpareRegisters + kRegisterUnit;
+}
+
+/// What the scales of one product take while it runs and is promoted.
+static int64_t neededForScales(const Problem &problem, const Schedule &schedule) {
+  int64_t most = problem.scales.empty() ? kOuterScaleRegisters : 0;
+  for (auto [scale, grains] : problem.scales) {
+    int64_t grain = std::gcd(grains[1 + kColumns], schedule.columns);
+    // A thread has a quarter of the columns, and holds half of their scales if it loads them late.
+    int64_t byColumn = schedule.chunk / (schedule.chunk <= kMostEarlyColumns ? 4 : 8);
+    // It has two rows, so an entry for a block of columns comes with two products.
+    int64_t byBlock = 3 * llvm::divideCeilSigned(schedule.chunk, grain);
+    most = std::max(most, grain < hopper::kMmaColumnStep ? byColumn : byBlock);
+  }
+  // With several promotions in a step, ptxas loads the scales of all ahead.
+  return schedule.promotesWithinStep() ? most * hopper::kStep / schedule.promote : most;
+}
+
+/// An epilogue that loads, from other CTAs or scattered by a swap, has many loads in flight.
+static int64_t neededForEpilogue(const Problem &problem, const Schedule &schedule) {
+  int64_t sources = (schedule.split > 1 ? 1 : 0) + (schedule.swap && problem.bytesRead > 0 ? 1 : 0);
+  return sources * (schedule.chunk / 4);
+}
+
+static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule) {
+  int64_t spread = schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
+  int64_t sums = std::ssize(problem.contracts) * (pointsOfThread(schedule) + spread);
+  int64_t others = neededForScales(problem, schedule) * schedule.partials +
+                   neededForEpilogue(problem, schedule) + kLoopRegisters;
+  // No dead partial then makes room for the epilogue, and ptxas gives the tensor cores, which hold
+  // the sums, none of the lowest registers.
+  if (schedule.promote == Schedule::kNever)
+    return sums + kLoopRegisters + std::max(others, kSpareRegisters);
+  int64_t partials = schedule.promote > hopper::kStep
+                         ? sums
+                         : schedule.partials * (schedule.chunk + schedule.spread) / 2;
+  return sums + partials + others;
+}
+
+int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
+  return problem.isMatmul() ? neededToMultiply(problem, schedule)
+                            : neededToStream(problem, schedule);
+}
+
+/// The registers of each thread at the start of the kernel.
+static int64_t equalShare(const Schedule &schedule) {
+  int64_t warps = schedule.computeWarps() + (schedule.consumers == 0 ? 0 : hopper::kGroupWarps);
+  // Each of an SM's four schedulers has a quarter of its registers.
+  int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));
+  int64_t share = hopper::kRegistersPerSm / (resident * hopper::kLanes);
+  return std::min(share / kRegisterUnit * kRegisterUnit, hopper::kMaxRegisters);
+}
+
+static int64_t producerShare(const Schedule &schedule) {
+  return schedule.consumers * schedule.occupancy > 2 ? 32 : 40;
+}
+
+int64_t registersAvailable(const Schedule &schedule) {
+  int64_t share = equalShare(schedule);
+  if (schedule.consumers == 0 || share == hopper::kMaxRegisters || share <= producerShare(schedule))
+    return share;
+  // ptxas must fit any one wgmma into the registers that the kernel starts with.
+  if (schedule.chunk / 2 + kSpareRegisters > share)
+    return share;
+  int64_t grown = share + (share - producerShare(schedule)) / schedule.consumers;
+  return grown / kRegisterUnit * kRegisterUnit;
+}
+
+void shareRegisters(const Problem &problem, Schedule &schedule) {
+  // Moving registers takes time at the start, so it is done only where they may be missed.
+  bool tight = 2 * registersNeeded(problem, schedule) > equalShare(schedule) + kSpareRegisters;
+  bool moves = tight && registersAvailable(schedule) > equalShare(schedule);
+  schedule.consumerRegisters = moves ? registersAvailable(schedule) : 0;
+  schedule.producerRegisters = moves ? producerShare(schedule) : 0;
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,23 @@
+// The registers that a schedule needs, and those that it can have.
+//
+// Only ptxas knows the true need, and the search weighs thousands of schedules without it. The
+// estimate is fitted to where ptxas begins to spill.
+
+#pragma once
+
+#include "lowering/schedule/Problem.h"
+#include "lowering/schedule/Schedule.h"
+
+namespace octile::lowering {
+
+/// The most columns whose own scales are worth holding in registers while their product runs.
+constexpr int64_t kMostEarlyColumns = 96;
+
+/// Of each thread that computes.
+int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
+int64_t registersAvailable(const Schedule &schedule);
+
+/// Decides whether a matmul's producers give registers to its consumers, and how many.
+void shareRegisters(const Problem &problem, Schedule &schedule);
+
+} // namespace octile::lowering
