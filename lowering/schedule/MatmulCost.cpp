@@ -2,7 +2,8 @@
 //
 // Three things can bound it: what one SM must do in turn, the memory's bandwidth, and the power
 // that the chip may draw. The first is the slowest of the units that a step goes through, times the
-// steps and the waves. The constants are fitted to timings of some 2,700 schedules on an H200.
+// steps and the waves. The constants are fitted to timings of some 2,700 schedules on an H200,
+// and what depends on the bandwidth to some 900 on an H100.
 
 #include "lowering/Target.h"
 #include "lowering/schedule/CostModel.h"
@@ -21,6 +22,9 @@ namespace {
 
 /// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
 constexpr double kPeakMultiplies = 4096 * 1500;
+
+/// Of the H200, in gigabytes a second. An H100 has less of it, and fewer slices of L2 cache.
+constexpr double kFittedBandwidth = 4400;
 
 // Cycles of one SM, and its bytes in one of them.
 constexpr double kCyclesPerMicrosecond = 1630;
@@ -68,11 +72,17 @@ constexpr double kStreamLoss = 0.012;
 constexpr double kExposedLoss = 0.12;
 /// Three consumers, with their shallow ring, miss a multicast more than two do.
 constexpr double kUnsharedLoss = 0.03;
+/// No multicast holds the tiles that share an expert's weights in step. Where the memory is slower
+/// than the H200's they drift apart, and small ones then lose this share of the difference.
+constexpr double kDriftLoss = 0.17;
 /// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
 constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
 constexpr double kRepeatLoss = 0.293;
 constexpr double kRepeatDelay = 0.22;
+/// Of bandwidth, for the share of SMs that stand idle. It takes them all to keep a fast memory
+/// busy.
+constexpr double kIdleLoss = 0.15;
 /// The waves that groups of uneven sizes add.
 constexpr double kRaggedWave = 0.398;
 
@@ -105,6 +115,7 @@ class MatmulCost {
 public:
   MatmulCost(const Problem &problem, const Schedule &schedule, const Options &options)
       : problem(problem), schedule(schedule), sms(real(options.smCount)),
+        memoryShare(std::min(1.0, real(options.bandwidth) / kFittedBandwidth)),
         width(real(schedule.chunk + schedule.spread)), contracts(real(problem.contracts.size())),
         fragments(contracts * real(schedule.rows * schedule.columns) /
                   real(schedule.mapExtent(kRows) * schedule.chunk)) {
@@ -149,15 +160,11 @@ public:
     double end =
         step + combineCycles() + kTailShare * epilogueCycles() +
         (schedule.stream ? kStreamOverhead + kStreamedPoint * contracts * tilePoints() : 0);
-    double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1);
-    bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
-    double loss = (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
-                  (takeTurns ? kTurnLoss : 0) +
-                  (secondMultiply > 0 && schedule.consumers < 3 ? kExposedLoss : 0) +
-                  (schedule.stream ? kStreamLoss : 0) +
-                  (schedule.consumers == 3 && schedule.cluster == 1 ? kUnsharedLoss : 0);
+    double idle = std::max(0.0, 1 - result.waves / rounds);
+    double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1) *
+                    (1 + kIdleLoss * idle * memoryShare * memoryShare);
     double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
-    result.time = start + end / kCyclesPerMicrosecond + bound * (1 + loss);
+    result.time = start + end / kCyclesPerMicrosecond + bound * (1 + overallLoss(steps));
     return result;
   }
 
@@ -207,6 +214,18 @@ private:
       secondMultiply = kSecondMultiply * width * promotions;
   }
 
+  /// What the three bounds leave out, as a share of the whole time.
+  double overallLoss(double steps) const {
+    bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
+    bool drifts = problem.hasVersions() && tilePoints() <= 128 * 128;
+    return (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
+           (takeTurns ? kTurnLoss : 0) +
+           (secondMultiply > 0 && schedule.consumers < 3 ? kExposedLoss : 0) +
+           (schedule.stream ? kStreamLoss : 0) +
+           (schedule.consumers == 3 && schedule.cluster == 1 ? kUnsharedLoss : 0) +
+           (drifts ? kDriftLoss * (1 - memoryShare) : 0);
+  }
+
   /// The products of all consumers in one step.
   double products() const { return real(schedule.consumers) * fragments; }
 
@@ -232,8 +251,8 @@ private:
 
   /// A step, when `resident` CTAs share an SM and `active` ones the L2 cache.
   double stepCycles(double resident, double active) const {
-    double supply =
-        softMax(6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / kL2Bytes});
+    double supply = softMax(
+        6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / (kL2Bytes * memoryShare)});
     return softMax(kStepSharpness,
                    {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
                     chainCycles(), supply, kTmaIssue * std::ceil(copies / real(schedule.loaders)),
@@ -259,6 +278,8 @@ private:
   const Problem &problem;
   const Schedule &schedule;
   double sms;
+  /// The device's bandwidth, as a share of the fitted one.
+  double memoryShare;
   double width;
   double contracts;
   /// The products of one consumer in one step.

@@ -46,6 +46,9 @@ struct Problem {
   bool isMatmul() const { return !contracts.empty(); }
   /// The axis along which the larger operand lies.
   unsigned longAxis() const { return axes[0].typical > axes[1].typical ? 0 : 1; }
+  /// Whether an operand changes along the other's axis, as weights do when each row names its
+  /// expert.
+  bool hasVersions() const { return axes[0].versions > 1 || axes[1].versions > 1; }
   /// Whether the sum's last step, or its first, holds elements that are not part of it.
   bool needsMask() const;
   /// Whether the device walks the groups one by one, to learn how many tiles each has.

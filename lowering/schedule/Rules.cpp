@@ -20,8 +20,8 @@ constexpr int64_t kMostStages = 8;
 /// What a CTA's share of the memory brings while the previous kernel ends. Prefetches that are
 /// still under way after that hold up the loads.
 constexpr int64_t kPrefetchBytes = 32L * 1024;
-/// The width of a panel of tiles.
-constexpr int64_t kPanelPoints = 1024;
+/// A panel is as wide as this many tiles are high.
+constexpr int64_t kPanelTiles = 8;
 constexpr int64_t kUnbounded = 1 << 16;
 
 /// The steps that two wide partials take between drains.
@@ -153,14 +153,11 @@ private:
       decide(schedule, &S::orderAxis, columnTiles >= rowTiles ? kColumns : kRows);
       return decide(schedule, &S::order, 0);
     }
-    decide(schedule, &S::orderAxis, schedule.clusterAxis);
-    int64_t panel = std::max<int64_t>(1, kPanelPoints / schedule.extent(schedule.orderAxis));
-    // Each expert has weights of its own, so a wave should meet few of them on its way down.
-    const Axis &down = problem.axes[1 - schedule.orderAxis];
-    int64_t run = down.typical / down.versions / schedule.extent(1 - schedule.orderAxis);
-    while (2 * panel * std::max<int64_t>(run, 1) <= options.smCount && down.versions > 1)
-      panel *= 2;
-    decide(schedule, &S::order, panel);
+    // A narrow band of rows meets few experts, each of which has weights of its own.
+    decide(schedule, &S::orderAxis,
+           problem.axes[kRows].versions > 1 ? kRows : schedule.clusterAxis);
+    int64_t width = kPanelTiles * std::max(schedule.rows, 2 * hopper::kMmaRows);
+    decide(schedule, &S::order, std::max<int64_t>(1, width / schedule.extent(schedule.orderAxis)));
   }
 
   void decideResidency(Schedule &schedule) const {

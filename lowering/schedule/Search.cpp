@@ -94,6 +94,8 @@ private:
 
   /// Whether the value just given to `field` repeats another schedule, or is never the best.
   bool isPointless(Field field, const Schedule &schedule) const {
+    if (field == &S::cluster)
+      return schedule.cluster > 1 && problem.hasVersions();
     if (field == &S::clusterAxis)
       return schedule.cluster == 1 && schedule.clusterAxis != kRows;
     if (field == &S::split)
@@ -103,8 +105,8 @@ private:
     if (field == &S::occupancy)
       return schedule.occupancy > 1 && schedule.cluster > 1;
     if (field == &S::stream)
-      return schedule.stream &&
-             (schedule.split > 1 || schedule.occupancy > 1 || problem.hasRaggedGroups());
+      return schedule.stream && (schedule.split > 1 || schedule.occupancy > 1 ||
+                                 problem.hasRaggedGroups() || problem.hasVersions());
     if (field == &S::spread)
       return schedule.spread != 0 && !spreadsEvenly(schedule);
     return false;
