@@ -34,9 +34,11 @@ add_library(octile_reference STATIC
   reference/Bounded.cpp
   reference/Check.cpp
   reference/Evaluator.cpp
+  reference/Expressions.cpp
   reference/Multiply.cpp
   reference/Plan.cpp
   reference/RandomIntegers.cpp
   reference/RandomNumbers.cpp
-  reference/Reduce.cpp)
+  reference/Reduce.cpp
+  reference/Stores.cpp)
 target_link_libraries(octile_reference PUBLIC octile_kernel Threads::Threads)

@@ -2,7 +2,6 @@
 
 #include "dsl/reference/Plan.h"
 
-#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -12,60 +11,6 @@ namespace octile::dsl {
 
 constexpr int64_t kTileLength = 128;
 constexpr double kMaxPoints = 2 * kTileLength * kTileLength;
-
-void forEachNode(const Nodes &roots, llvm::function_ref<void(const Node *)> visit) {
-  llvm::DenseSet<const Node *> seen;
-  Nodes found;
-  auto add = [&](const Node *node) {
-    if (seen.insert(node).second)
-      found.push_back(node);
-  };
-  llvm::for_each(roots, add);
-  for (size_t next = 0; next < found.size(); ++next) {
-    const Node *node = found[next];
-    llvm::for_each(
-        llvm::concat<const Node *const>(node->operands, node->over, node->within, node->conditions),
-        add);
-  }
-  std::ranges::sort(found, {}, &Node::id);
-  llvm::for_each(found, visit);
-}
-
-Nodes rootsOf(const Kernel &kernel) {
-  Nodes roots;
-  for (const Store &store : kernel.stores) {
-    roots.push_back(store.value);
-    llvm::append_range(roots, llvm::concat<const Node *const>(store.subscripts, store.conditions));
-  }
-  return roots;
-}
-
-Product::Product(const Node *product) : factors{{product, false}} {
-  // Repeated squaring would double the list at each step.
-  constexpr size_t kMaxFactors = 32;
-  for (size_t next = 0; next < factors.size() && factors.size() < kMaxFactors;) {
-    auto [node, divides] = factors[next];
-    if (node->op == Op::Negate) {
-      isNegated = !isNegated;
-    } else if (node->op == Op::Mul || node->op == Op::Div) {
-      factors.push_back({node->operands[1], divides != (node->op == Op::Div)});
-    } else {
-      ++next;
-      continue;
-    }
-    factors[next].node = node->operands[0];
-  }
-}
-
-void splitTerms(const Node *node, int sign, Terms &terms) {
-  constexpr size_t kMaxTerms = 64;
-  if ((node->op != Op::Add && node->op != Op::Sub) || terms.size() > kMaxTerms) {
-    terms.emplace_back(node, sign);
-    return;
-  }
-  splitTerms(node->operands[0], sign, terms);
-  splitTerms(node->operands[1], node->op == Op::Add ? sign : -sign, terms);
-}
 
 Plan::Plan(const Kernel &kernel, std::span<const int64_t> sizes) : kernel(kernel), sizes(sizes) {
   // A reduction is the one kind of node whose operands have indices that it lacks, so the stores

@@ -3,27 +3,11 @@
 #pragma once
 
 #include "dsl/reference/Block.h"
+#include "dsl/reference/Expressions.h"
 
 #include <optional>
 
 namespace octile::dsl {
-
-struct Factor {
-  const Node *node;
-  bool divides;
-};
-
-/// A product, as the values that multiply, those that divide, and a sign.
-struct Product {
-  explicit Product(const Node *node);
-
-  std::vector<Factor> factors;
-  bool isNegated = false;
-};
-
-/// The terms of a sum, each with its sign.
-using Terms = std::vector<std::pair<const Node *, int>>;
-void splitTerms(const Node *node, int sign, Terms &terms);
 
 /// A sum of products of two FP8 elements and some scales. Within a tile, it is a product of two
 /// matrices, times the factors that are the same all along the sum.
@@ -49,10 +33,9 @@ public:
   /// A reduction is the sum of its parts. It has several only if one of them is a matmul.
   llvm::ArrayRef<Part> partsOf(const Node *reduction) const { return parts.at(reduction); }
 
-  /// Every tile of an index starts at a multiple of its length.
-  int64_t tileLength(const Node *index) const { return lengths.at(index); }
   int64_t tileCount(const Nodes &indices) const;
-  /// Sets the ranges of `indices` to those of their tile with that number.
+  /// Sets the ranges of `indices` to those of their tile with that number. Every tile of an index
+  /// starts at a multiple of its length.
   void selectTile(const Nodes &indices, int64_t number, Tile &tile) const;
 
   /// The multiply-adds behind a value.
@@ -71,11 +54,5 @@ private:
   /// The sets of indices over which blocks will be made.
   std::vector<Nodes> shapes;
 };
-
-/// Calls `visit` once for each node that the roots use, and for themselves, in the order of ids.
-void forEachNode(const Nodes &roots, llvm::function_ref<void(const Node *)> visit);
-
-/// Every node that a store uses directly.
-Nodes rootsOf(const Kernel &kernel);
 
 } // namespace octile::dsl

@@ -1,9 +1,11 @@
 // Random i32 inputs. The conditions and subscripts that read a tensor tell what it is for.
 
-#include "dsl/reference/Plan.h"
-#include "dsl/reference/Random.h"
+#include "dsl/reference/RandomIntegers.h"
+
+#include "dsl/reference/Expressions.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/MathExtras.h"
 

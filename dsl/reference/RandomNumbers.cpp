@@ -1,11 +1,14 @@
 // Random floating-point inputs. Their uses tell data from scales, and how large each should be for
 // the results to be near 1, where an activation function bends and no output overflows.
 
-#include "dsl/reference/Plan.h"
-#include "dsl/reference/Random.h"
+#include "dsl/reference/Expressions.h"
+#include "dsl/reference/Parallel.h"
+#include "dsl/reference/RandomIntegers.h"
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
 
+#include <cmath>
 #include <numbers>
 
 namespace octile::dsl {

@@ -1,9 +1,9 @@
-// The two halves of fillRandom.
+// The part of fillRandom that draws the i32 inputs.
 
 #pragma once
 
 #include "dsl/Reference.h"
-#include "dsl/reference/Parallel.h"
+#include "dsl/reference/Dice.h"
 
 namespace octile::dsl {
 
