@@ -1,4 +1,8 @@
+// The verifiers and builders of the alg dialect.
+
 #include "dsl/alg/Alg.h"
+
+#include "dsl/Formats.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -23,23 +27,7 @@ void AlgDialect::initialize() {
       >();
 }
 
-unsigned bitWidth(Format format) {
-  switch (format) {
-  case Format::E4M3:
-  case Format::E5M2:
-  case Format::E8M0:
-    return 8;
-  case Format::E5M6:
-    return 12;
-  case Format::BF16:
-  case Format::F16:
-    return 16;
-  case Format::F32:
-  case Format::I32:
-    return 32;
-  }
-  llvm_unreachable("unknown format");
-}
+unsigned bitWidth(Format format) { return dsl::bitWidth(static_cast<dsl::Format>(format)); }
 
 static Type elementType(TensorType tensor) {
   Builder builder(tensor.getContext());

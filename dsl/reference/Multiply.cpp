@@ -5,16 +5,10 @@
 // of that largest one. Losses of opposite signs cancel: the bound counts a whole quantum for each
 // product by which one sign outnumbers the other, and takes the rest as independent.
 
+#include "dsl/Vectorised.h"
 #include "dsl/reference/Evaluator.h"
 
 #include <bit>
-
-// The inner loops run several times as fast with AVX2, which the baseline of x86-64 lacks.
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define OCTILE_VECTOR_CLONES __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define OCTILE_VECTOR_CLONES
-#endif
 
 namespace octile::dsl {
 namespace {
@@ -46,8 +40,8 @@ struct Sums {
   Lanes<double> magnitudes{};
 };
 
-OCTILE_VECTOR_CLONES void addStep(const Panel &left, size_t row, const Panel &right,
-                                  Sums &__restrict sums) {
+OCTILE_VECTORISED void addStep(const Panel &left, size_t row, const Panel &right,
+                               Sums &__restrict sums) {
   Lanes<double> step{};
   for (size_t place = 0; place < kStep; ++place)
     for (size_t lane = 0; lane < kLanes; ++lane)

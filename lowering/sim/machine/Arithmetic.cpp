@@ -2,6 +2,8 @@
 
 #include "lowering/sim/machine/Arithmetic.h"
 
+#include "dsl/Vectorised.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>

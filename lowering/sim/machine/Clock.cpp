@@ -2,6 +2,8 @@
 
 #include "lowering/sim/machine/Clock.h"
 
+#include "dsl/Vectorised.h"
+
 #include <algorithm>
 #include <limits>
 

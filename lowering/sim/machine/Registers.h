@@ -57,10 +57,3 @@ struct Registers {
 };
 
 } // namespace octile::sim
-
-/// Compiles a hot function, and what it inlines, a second time for processors with AVX2 and FMA.
-#if defined(__x86_64__)
-#define OCTILE_VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default")))
-#else
-#define OCTILE_VECTORISED
-#endif

@@ -2,6 +2,8 @@
 
 #include "lowering/sim/machine/TensorCore.h"
 
+#include "dsl/Vectorised.h"
+
 #include <algorithm>
 #include <cstring>
 
