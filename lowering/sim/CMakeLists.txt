@@ -7,6 +7,7 @@ add_library(octile_sim_machine STATIC
   machine/Flags.cpp
   machine/GlobalMemory.cpp
   machine/Launcher.cpp
+  machine/Limits.cpp
   machine/Mbarriers.cpp
   machine/SharedMemory.cpp
   machine/TensorCore.cpp

@@ -10,14 +10,15 @@ namespace octile::sim {
 /// Reports an op that has no model, and fails.
 mlir::FailureOr<LocatedProgram> decode(sm90::LaunchOp launch);
 
-/// Each appends the instructions of an op whose results have their registers, or returns false if
-/// it has no model of that op. The first takes `arith` and `math`.
+/// Appends the instructions of an `arith` or `math` op whose results have their registers. Returns
+/// false if there is no model of that op.
 bool decodeArithmetic(mlir::Operation *op, Assembler &code);
 
 class Sm90Decoder {
 public:
   explicit Sm90Decoder(Assembler &code) : code(code) {}
 
+  /// As decodeArithmetic, for an op of the sm90 dialect.
   bool decode(mlir::Operation *op);
 
 private:

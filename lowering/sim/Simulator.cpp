@@ -4,6 +4,7 @@
 
 #include "lowering/sim/Decode.h"
 #include "lowering/sim/machine/Launcher.h"
+#include "lowering/sim/machine/Limits.h"
 
 using namespace mlir;
 
@@ -67,7 +68,7 @@ LogicalResult checkLimits(ModuleOp module, const runtime::Manifest &manifest,
   for (octile_tensor &view : views)
     view.data = view.data ? view.data : &standIn;
   return guard(module, [&] {
-    checkSize(runtime::Plan(manifest, views));
+    requireWithinLimits(runtime::Plan(manifest, views));
     return success();
   });
 }

@@ -3,17 +3,21 @@
 #include "lowering/sim/machine/Cluster.h"
 
 #include <numeric>
+#include <tuple>
 
 namespace octile::sim {
 namespace {
 
 constexpr uint32_t kNamedBarriers = 16;
 
-/// Leaves `lanes` active, or if there are none goes to the instruction's target.
+/// Makes the instruction's target the next one. Every instruction ends by adding 1 to the site.
+void jump(Warp &warp) { warp.site = warp.instruction().immediate - 1; }
+
+/// Leaves `lanes` active, or jumps if there are none.
 void branch(Warp &warp, Mask lanes) {
   warp.active = lanes;
   if (lanes == 0)
-    warp.site = warp.instruction().immediate - 1;
+    jump(warp);
 }
 
 void checkStep(Warp &warp) {
@@ -134,7 +138,7 @@ bool Cluster::execute(Context &context) {
     branch(warp, warp.savedMasks.back() & ~warp.registers.holds(op.operands[0]));
     break;
   case Opcode::Jump:
-    warp.site = op.immediate - 1;
+    jump(warp);
     break;
   case Opcode::CheckStep:
     checkStep(warp);
@@ -203,7 +207,8 @@ bool Cluster::execute(Context &context) {
     break;
   case Opcode::SyncThreads:
     if (op.index >= kNamedBarriers)
-      warp.fail("bad operand", concat("names barrier ", op.index, ", and a CTA has 16"));
+      warp.fail("bad operand",
+                concat("names barrier ", op.index, ", and a CTA has ", kNamedBarriers));
     return cta.namedBarriers.try_emplace(op.index, agents).first->second.sync(warp, op.immediate);
   case Opcode::ClusterArrive:
     arriveOnCluster(warp);
@@ -254,8 +259,8 @@ bool Cluster::execute(Context &context) {
     break;
   case Opcode::TmaPrefetch:
     // Nothing moves, but the coordinates must still be legal.
-    for (unsigned lane : Bits{warp.active}) [[maybe_unused]]
-      Box box(warp, lane, mapOf(warp, lane), grid.global);
+    for (unsigned lane : Bits{warp.active})
+      std::ignore = Box(warp, lane, mapOf(warp, lane), grid.global);
     break;
 
   case Opcode::WgmmaSeed:

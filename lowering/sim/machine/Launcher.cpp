@@ -1,81 +1,22 @@
-// Sizes each grid as the runtime does, runs its clusters, and keeps the limits on a problem's size.
+// Sizes each grid as the runtime does, runs its clusters, and reports their progress.
 
 #include "lowering/sim/machine/Launcher.h"
 
 #include "lowering/sim/machine/Cluster.h"
+#include "lowering/sim/machine/Limits.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace octile::sim {
-namespace {
 
-constexpr int kMultiplyAddLimitLog2 = 42;
-constexpr int64_t kGibLimit = 4;
-constexpr int kMostSharedBytes = 227 * 1024;
 constexpr int kLargestCluster = 8;
-
-double elementsOf(const octile_tensor &view) {
-  double elements = 1;
-  for (int64_t extent : runtime::shapeOf(view))
-    elements *= static_cast<double>(extent);
-  return elements;
-}
-
-/// The work of a launch's largest matmul, judged from the FP8 tensors that it maps: each element of
-/// one operand meets each row of one matrix of the other.
-double estimateMultiplyAdds(const runtime::Plan &plan, const runtime::Launch &launch) {
-  struct Operand {
-    int tensor;
-    double elements;
-    double rows;
-  };
-  std::vector<Operand> operands;
-  for (const runtime::Parameter &parameter : launch.parameters) {
-    const auto *map = std::get_if<runtime::TensorMapParameter>(&parameter);
-    if (!map || map->axes.size() < 2)
-      continue;
-    const octile_tensor &view = plan.tensors()[map->tensor];
-    if (dsl::isFp8(static_cast<dsl::Format>(view.format)) &&
-        plan.declaration(map->tensor).access != runtime::Access::Output)
-      operands.push_back(
-          {map->tensor, elementsOf(view), static_cast<double>(view.shape[map->axes[1]])});
-  }
-  double most = 0;
-  for (const Operand &lhs : operands)
-    for (const Operand &rhs : operands)
-      if (&lhs < &rhs && (lhs.tensor != rhs.tensor || operands.size() == 2))
-        most = std::max(most, std::min(lhs.elements * rhs.rows, rhs.elements * lhs.rows));
-  return most;
-}
-
-} // namespace
-
-void checkSize(const runtime::Plan &plan) {
-  double bytes = 0;
-  for (const octile_tensor &view : plan.tensors())
-    bytes += elementsOf(view) * dsl::bitWidth(static_cast<dsl::Format>(view.format)) / 8;
-  double multiplyAdds = 0;
-  for (const runtime::Launch &launch : plan.variant().launches)
-    multiplyAdds += estimateMultiplyAdds(plan, launch);
-
-  constexpr std::string_view kAdvice = "; use smaller sizes, or run on a GPU";
-  if (double gib = std::ldexp(bytes, -30); gib > kGibLimit)
-    runtime::fail(OCTILE_INVALID_ARGUMENT, "the simulator's limit is ", kGibLimit,
-                  " GiB of tensors, and these take ",
-                  static_cast<int64_t>(std::min(std::ceil(gib), 1e18)), " GiB", kAdvice);
-  if (double times = std::ldexp(multiplyAdds, -kMultiplyAddLimitLog2); times > 1)
-    runtime::fail(OCTILE_INVALID_ARGUMENT, "the simulator's limit is 2^", kMultiplyAddLimitLog2,
-                  " multiply-adds, and this needs ", std::llround(std::ceil(100 * times)),
-                  "% of that", kAdvice);
-}
 
 Launcher::Launcher(runtime::Plan &plan, uint64_t seed, int64_t smCount,
                    std::function<bool(double)> progress)
     : plan(plan), seed(seed), smCount(smCount), progress(std::move(progress)), random(seed) {
   if (smCount < 1)
     runtime::fail(OCTILE_INVALID_ARGUMENT, "the simulator needs at least 1 SM, not ", smCount);
-  checkSize(plan);
+  requireWithinLimits(plan);
   workspace.resize(plan.workspaceBytes());
   plan.bindWorkspace(workspace.data(), workspace.size());
   global = std::make_unique<GlobalMemory>(plan);
@@ -100,10 +41,9 @@ void Launcher::report(double done) const {
 }
 
 void Launcher::run(const runtime::Launch &launch, const Program &program) {
-  if (launch.sharedBytes > kMostSharedBytes || launch.cluster > kLargestCluster)
-    runtime::fail(OCTILE_CHECK_FAILED, "'", launch.function, "' asks for ", launch.sharedBytes,
-                  " bytes of shared memory and clusters of ", launch.cluster, "; sm_90a has ",
-                  kMostSharedBytes, " and ", kLargestCluster);
+  if (launch.cluster > kLargestCluster)
+    runtime::fail(OCTILE_CHECK_FAILED, "'", launch.function, "' has clusters of ", launch.cluster,
+                  " CTAs; the simulator's limit is ", kLargestCluster);
   int64_t resident = std::min<int64_t>(smCount, INT32_MAX) * launch.occupancy / launch.cluster;
   int64_t clusters = plan.clusters(launch, resident);
 

@@ -13,9 +13,6 @@ namespace octile::sim {
 
 class GlobalMemory;
 
-/// Throws a runtime::Error if the problem is too large to simulate.
-void checkSize(const runtime::Plan &plan);
-
 class Launcher {
 public:
   /// Gives the plan its workspace. `progress`, if set, is told the share of the work that is done,

@@ -96,7 +96,7 @@ void Mbarriers::arrive(Warp &warp, unsigned lane, uint32_t offset, uint32_t expe
     checkByteCounts();
     warp.fail("stray arrival",
               concat("arrives on ", nameOf(warp, offset),
-                     ", and nothing orders that after the end ", "of phase ", barrier.phase - 1,
+                     ", and nothing orders that after the end of phase ", barrier.phase - 1,
                      ", which has its ", barrier.count, " arrivals without this one"));
   }
   if (barrier.expectedBytes + expected > kMaxCount)
@@ -117,7 +117,7 @@ Deed Mbarriers::landing(const Warp &warp, Mask lanes, uint32_t offset) {
   if (knownPhase(warp, lanes, barrier) < barrier.phase)
     warp.fail("wrong byte count",
               concat("sends bytes to ", nameOf(warp, offset),
-                     ", and nothing orders that after the ", "end of phase ", barrier.phase - 1,
+                     ", and nothing orders that after the end of phase ", barrier.phase - 1,
                      ", which has its ", barrier.previousBytes, " bytes without these"));
   return {barrier.endOf(barrier.phase), warp.site, &warp};
 }
