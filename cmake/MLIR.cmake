@@ -18,10 +18,15 @@ endforeach()
 set_target_properties(LLVMSupport PROPERTIES
   INTERFACE_LINK_LIBRARIES "LLVMDemangle;-l:libz.so.1;-l:libzstd.so.1")
 
-# Compile time goes to MLIR's own archives, so code that only builds IR gains nothing above -O1.
+# A kernel's compile time is spent in MLIR's own archives, so code that only builds IR gains nothing
+# above -O1.
 add_library(octile_mlir_flags INTERFACE)
 target_include_directories(octile_mlir_flags SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 target_compile_options(octile_mlir_flags INTERFACE $<$<CONFIG:Release>:-O1>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 20)
+  target_compile_options(octile_mlir_flags INTERFACE
+    --warning-suppression-mappings=${CMAKE_CURRENT_LIST_DIR}/IgnoredWarnings.txt)
+endif()
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(octile_precompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
