@@ -22,8 +22,9 @@ constexpr size_t kMaxRank = 5;
 constexpr size_t kMaxIndices = 32;
 /// Parameters of one fn.
 constexpr size_t kMaxParameters = 64;
-/// Tensors of one kernel, and its sizes.
-constexpr size_t kMaxTensors = 256;
+/// Tensors and sizes of one kernel. A manifest holds no more.
+constexpr size_t kMaxTensors = 64;
+constexpr size_t kMaxSizes = 32;
 /// Schedules of one kernel.
 constexpr size_t kMaxSchedules = 64;
 

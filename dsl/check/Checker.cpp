@@ -37,7 +37,7 @@ private:
     auto isNamed = [&](const Size &size) { return size.name == extent.name; };
     if (extent.kind == Expr::Kind::Name && isSizeName(extent.name) &&
         llvm::none_of(kernel.sizes, isNamed)) {
-      checkCount(kernel.sizes.size(), kMaxTensors, "sizes", extent.location);
+      checkCount(kernel.sizes.size(), kMaxSizes, "sizes", extent.location);
       kernel.sizes.push_back({extent.name.str(), extent.location});
     }
     for (const Expr &operand : extent.operands)
