@@ -105,6 +105,8 @@ struct Node {
   Nodes indices = {};
   /// Whether its value depends on what a tensor holds.
   bool readsMemory = false;
+  /// Whether it is whole-number arithmetic on sizes alone, which the host can compute.
+  bool isOfSizes = false;
 
   bool dependsOn(const Node *index) const { return std::ranges::count(indices, index) != 0; }
   const Node *extent() const { return operands.front(); }
@@ -184,7 +186,7 @@ Nodes indicesOf(const Store &store);
 /// zero gives zero.
 int64_t applyInteger(Op op, int64_t lhs, int64_t rhs);
 
-/// The value of an integer expression of sizes alone, given them in the order of Kernel::sizes.
+/// The value of a node that `isOfSizes`, given them in the order of Kernel::sizes.
 int64_t valueOf(const Node *node, std::span<const int64_t> sizes);
 
 std::vector<int64_t> shapeOf(const Tensor &tensor, std::span<const int64_t> sizes);

@@ -11,6 +11,8 @@ constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 constexpr unsigned kMaxNesting = 200;
 /// Operations in a chain, each using the last, once fns and temporaries are expanded.
 constexpr unsigned kMaxDepth = 1000;
+/// Operations in an extent or a `when`, written out with no part shared, as the manifest has them.
+constexpr size_t kMaxHostOperations = 200;
 /// Distinct expressions in a kernel and in a file, once fns and temporaries are expanded.
 constexpr size_t kMaxKernelNodes = 20'000;
 constexpr size_t kMaxFileNodes = 500'000;

@@ -50,7 +50,13 @@ private:
   }
 
   const Node *expandExtent(const Expr &extent) {
-    return Expander(graph, kernel, functions, Op::CeilDiv).expandInteger(extent, "an extent");
+    const Node *length =
+        Expander(graph, kernel, functions, Op::CeilDiv).expandInteger(extent, "an extent");
+    if (!length->isOfSizes)
+      throw SpecError(extent.location, "an extent can compare only whole numbers");
+    graph.here = extent.location;
+    graph.checkHostOperations(length);
+    return length;
   }
 
   void declareTensor(const syntax::Tensor &source, Access access) {
@@ -110,17 +116,13 @@ private:
     const Node *when = nullptr;
     if (source.when) {
       when = Expander(graph, kernel, functions).expand(*source.when).truth;
-      if (!when || hasNumbers(when))
+      if (!when || !when->isOfSizes)
         throw SpecError(source.when->location, "'when' needs a comparison of whole numbers")
             .note("for example, 'when M <= 16'");
+      graph.here = source.when->location;
+      graph.checkHostOperations(when);
     }
     kernel.schedules.push_back({source.location, when, source.directives});
-  }
-
-  bool hasNumbers(const Node *node) {
-    graph.spend();
-    return node->type == Type::Number ||
-           llvm::any_of(node->operands, [&](const Node *operand) { return hasNumbers(operand); });
   }
 
   Kernel &kernel;

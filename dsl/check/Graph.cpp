@@ -37,6 +37,25 @@ void Graph::spend(size_t steps) {
         .note("look for fns or temporaries that double in size at each level");
 }
 
+void Graph::checkHostOperations(const Node *root) const {
+  size_t count = 0;
+  for (Nodes pending = {root}; !pending.empty();) {
+    const Node *node = pending.back();
+    pending.pop_back();
+    llvm::append_range(pending, node->operands);
+    // The manifest has no select. It writes select(c, a, b) as b + c * (a - b).
+    if (node->op == Op::Select) {
+      pending.push_back(node->operands[2]);
+      count += 3;
+    } else if (!node->operands.empty()) {
+      ++count;
+    }
+    if (count > kMaxHostOperations)
+      throw SpecError(here, "written out in full, this expression of sizes has more than " +
+                                Twine(kMaxHostOperations) + " operations");
+  }
+}
+
 const Node *Graph::fold(const Node &node) {
   auto is = [&](size_t operand, double value) {
     return node.operands[operand]->op == Op::Constant && node.operands[operand]->value == value;
@@ -94,9 +113,11 @@ const Node *Graph::make(Node node) {
   node.id = kernel.nodes.size();
   node.depth = 0;
   node.readsMemory = node.op == Op::Load;
+  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && node.op != Op::Load;
   for (const Node *use : llvm::concat<const Node *>(node.operands, node.within, node.conditions)) {
     node.depth = std::max(node.depth, use->depth + 1);
     node.readsMemory |= use->readsMemory;
+    node.isOfSizes &= use->isOfSizes;
   }
   node.indices =
       unite(subtract(unite(indicesOf(node.operands), indicesOf(node.conditions)), node.over),
@@ -130,6 +151,7 @@ const Node *Graph::size(unsigned symbol) {
 }
 
 const Node *Graph::index(std::string name, const Node *extent) {
+  checkHostOperations(extent);
   return make({.op = Op::Index, .operands = {extent}, .name = std::move(name), .location = here});
 }
 

@@ -35,6 +35,9 @@ public:
   /// Counts steps against the budget, and throws SpecError once it is spent.
   void spend(size_t steps = 1);
 
+  /// Throws SpecError if an expression that goes into the manifest is too long for it.
+  void checkHostOperations(const Node *node) const;
+
   std::string spell(const Node *node) const { return dsl::spell(node, kernel); }
 
   /// The text being worked on, which new nodes and refusals point to.

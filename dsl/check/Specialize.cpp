@@ -49,6 +49,9 @@ private:
   }
 
   void checkArithmetic(const Node *node, const Node *lhs, const Node *rhs) const {
+    if (node->op >= Op::Div && !node->operands[1]->isOfSizes)
+      throw SpecError(node->location,
+                      "the divisor of a whole number can compare only whole numbers");
     if (rhs->op != Op::Constant)
       return;
     if (node->op >= Op::Div && rhs->value < 1)

@@ -124,8 +124,7 @@ private:
         use.limit = std::min(use.limit, extent);
         use.areDistinct |= isStore;
         for (const Node *position : subscript->operands)
-          if (position->op == Op::Mul && position->operands[1]->indices.empty() &&
-              !position->readsMemory)
+          if (position->op == Op::Mul && position->operands[1]->isOfSizes && !position->readsMemory)
             use.block = std::max<int64_t>(valueOf(position->operands[1], sizes), 1);
         continue;
       }

@@ -48,6 +48,9 @@ def schedules(count: int) -> str:
 
 
 COPY = value("x[n]")
+# A few dozen expressions that share their parts, and a billion if they are written out.
+HALVE = "fn h(a) = (a + a)/2\nfn s(a) = select(N > 1, 1, a)\n"
+HALVED, SELECTED = (f"{name}(" * 30 + "N" + ")" * 30 for name in "hs")
 
 REFUSED = {
     "bytes": COPY + "#" * 20_000_000,
@@ -67,6 +70,10 @@ REFUSED = {
     "tensors": kernel("y[n] = 1", inputs=repeat(50_000, lambda i: f"x{i}: f32[N]", ",")),
     "sizes": kernel("y[n] = 1", inputs="x: f32[" + repeat(50_000, lambda i: f"N{i}", "+") + "]"),
     "schedules": COPY + schedules(20_000),
+    "extent": HALVE + kernel("y[n] = 1", inputs=f"x: f32[{HALVED}]"),
+    "selects": HALVE + kernel("y[n] = 1", inputs=f"x: f32[{SELECTED}]"),
+    "blocks": HALVE + value(f"sum(x[k/{HALVED}])"),
+    "when": HALVE + COPY + f"schedule f when {HALVED} > 1 {{ }}",
 }
 
 SCALED: dict[str, Callable[[int], str]] = {
