@@ -7,6 +7,7 @@
 
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <bit>
 
@@ -28,6 +29,12 @@ bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
   // By bits, since 0 and -0 are different constants.
   return fields(lhs) == fields(rhs) &&
          std::bit_cast<uint64_t>(lhs->value) == std::bit_cast<uint64_t>(rhs->value);
+}
+
+static bool overflows(Op op, int64_t lhs, int64_t rhs) {
+  return (op == Op::Add && !llvm::isInt<32>(lhs + rhs)) ||
+         (op == Op::Sub && !llvm::isInt<32>(lhs - rhs)) ||
+         (op == Op::Mul && !llvm::isInt<32>(lhs * rhs));
 }
 
 void Graph::spend(size_t steps) {
@@ -89,9 +96,12 @@ const Node *Graph::fold(const Node &node) {
   if (node.operands[0]->type != Type::Integer)
     return nullptr;
   if (isConstant) {
-    int64_t result = applyInteger(node.op, static_cast<int64_t>(node.operands[0]->value),
-                                  static_cast<int64_t>(node.operands[1]->value));
-    return constant(node.type, static_cast<double>(result));
+    auto lhs = static_cast<int64_t>(node.operands[0]->value);
+    auto rhs = static_cast<int64_t>(node.operands[1]->value);
+    // An overflow is a mistake only if the whole number is used, which `specialize` finds out.
+    if (overflows(node.op, lhs, rhs))
+      return nullptr;
+    return constant(node.type, static_cast<double>(applyInteger(node.op, lhs, rhs)));
   }
   if (isComparison(node.op))
     return nullptr;

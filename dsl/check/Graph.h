@@ -19,7 +19,8 @@ class Graph {
 public:
   Graph(Kernel &kernel, Budget &budget) : kernel(kernel), budget(budget) {}
 
-  /// The node equal to `node`, after folding integer arithmetic. A new one takes its location.
+  /// The node equal to `node`, after folding the integer arithmetic that does not overflow. A new
+  /// one takes its location.
   const Node *make(Node node);
 
   const Node *constant(Type type, double value);

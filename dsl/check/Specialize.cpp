@@ -43,24 +43,28 @@ private:
       graph.here = node->location;
       return graph.index(name, extent);
     }
+    const Node *copy = graph.rebuild(node, *this);
     if (node->type == Type::Integer && node->op >= Op::Add && node->op <= Op::CeilDiv)
-      checkArithmetic(node, (*this)(node->operands[0]), (*this)(node->operands[1]));
-    return graph.rebuild(node, *this);
+      checkArithmetic(node, copy);
+    return copy;
   }
 
-  void checkArithmetic(const Node *node, const Node *lhs, const Node *rhs) const {
-    if (node->op >= Op::Div && !node->operands[1]->isOfSizes)
+  void checkArithmetic(const Node *node, const Node *copy) {
+    auto impossible = [&](const llvm::Twine &reason) {
+      bool isAsWritten = spell(node, kernel) == graph.spell(copy);
+      return SpecError(node->location, (isAsWritten ? "" : "with these sizes, ") +
+                                           quote(spell(node, kernel)) + " " + reason);
+    };
+    const Node *lhs = (*this)(node->operands[0]);
+    const Node *rhs = (*this)(node->operands[1]);
+    bool divides = node->op == Op::Div || node->op == Op::CeilDiv;
+    if (divides && !node->operands[1]->isOfSizes)
       throw SpecError(node->location,
                       "the divisor of a whole number can compare only whole numbers");
-    if (rhs->op != Op::Constant)
-      return;
-    if (node->op >= Op::Div && rhs->value < 1)
-      throw SpecError(node->location, "with these sizes, " + quote(spell(node, kernel)) +
-                                          " divides by " +
-                                          llvm::Twine(static_cast<int64_t>(rhs->value)));
-    if (node->op == Op::Mul && lhs->op == Op::Constant && lhs->value * rhs->value > INT32_MAX)
-      throw SpecError(node->location,
-                      "with these sizes, " + quote(spell(node, kernel)) + " overflows 32 bits");
+    if (divides && rhs->op == Op::Constant && rhs->value < 1)
+      throw impossible("divides by " + llvm::Twine(static_cast<int64_t>(rhs->value)));
+    if (lhs->op == Op::Constant && rhs->op == Op::Constant && copy->op != Op::Constant)
+      throw impossible("overflows 32 bits");
   }
 
   const Kernel &kernel;
