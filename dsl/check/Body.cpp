@@ -272,7 +272,8 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
     });
     Store store = DefinitionExpander(algebra, kernel, functions, scope, std::move(indices))
                       .run(definition, comparisons);
-    scope.define(definition.target.name, {store.location, store.subscripts, store.value});
+    scope.define(definition.target.name,
+                 {store.location, store.subscripts, store.value, !store.conditions.empty()});
     if (target)
       kernel.stores.push_back(std::move(store));
   }

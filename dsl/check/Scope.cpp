@@ -153,23 +153,54 @@ const Node *Scope::instantiate(const Symbol &symbol, const Nodes &subscripts,
 }
 
 /// The element that the subscripts name when every index is 0.
-std::vector<Polynomial> Scope::originOf(const Nodes &subscripts) {
+Nodes Scope::originOf(const Nodes &subscripts) {
   Substitution zeros;
   for (const Node *index : indicesOf(subscripts))
     zeros[index] = graph.integer(0);
-  std::vector<Polynomial> origin;
+  Nodes origin;
   for (const Node *subscript : subscripts)
-    origin.push_back(algebra.expand(substitute(subscript, zeros, graph)));
+    origin.push_back(substitute(subscript, zeros, graph));
   return origin;
+}
+
+/// Whether `other` provably writes the first element of `part`, once the sizes are large.
+bool Scope::startsInside(const Symbol::Definition &part, const Symbol::Definition &other) {
+  constexpr int64_t kLarge = 1 << 16;
+  Substitution substitution;
+  auto solves = [&](auto *pattern, auto *given) {
+    return !pattern->readsMemory && !given->readsMemory && solve(pattern, given, substitution);
+  };
+  auto isReached = [&](auto entry) {
+    const Node *extent = entry.first->extent();
+    std::vector<Polynomial> facts;
+    if (extent->op != Op::Constant)
+      facts.push_back(algebra.add(algebra.expand(extent), -kLarge));
+    return fits(entry.second, extent, facts);
+  };
+  return llvm::all_of_zip(other.subscripts, originOf(part.subscripts), solves) &&
+         llvm::all_of(substitution, isReached);
+}
+
+/// Throws SpecError if two definitions of one symbol are known to meet in an element.
+void Scope::checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
+                       const Symbol::Definition &definition) {
+  auto isEqual = [&](auto *lhs, auto *rhs) { return algebra.expand(lhs) == algebra.expand(rhs); };
+  if (!symbol.tensor ||
+      llvm::all_of_zip(originOf(earlier.subscripts), originOf(definition.subscripts), isEqual))
+    throw SpecError(definition.location, quote(symbol.name) + " is defined twice")
+        .note("the first definition is here", earlier.location);
+  if (!earlier.isConditional && !definition.isConditional &&
+      (startsInside(definition, earlier) || startsInside(earlier, definition)))
+    throw SpecError(definition.location, "two parts of " + quote(symbol.name) + " overlap")
+        .note("the other is here", earlier.location)
+        .note("the parts are written in no order; to set some elements apart, use 'select'");
 }
 
 void Scope::define(StringRef name, Symbol::Definition definition) {
   graph.here = definition.location;
   if (Symbol *symbol = find(name)) {
     for (const Symbol::Definition &earlier : symbol->definitions)
-      if (!symbol->tensor || originOf(earlier.subscripts) == originOf(definition.subscripts))
-        throw SpecError(definition.location, quote(name) + " is defined twice")
-            .note("the first definition is here", earlier.location);
+      checkApart(*symbol, earlier, definition);
     symbol->definitions.push_back(std::move(definition));
     return;
   }

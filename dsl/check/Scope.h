@@ -16,6 +16,8 @@ struct Symbol {
     Location location;
     Nodes subscripts;
     const Node *value;
+    /// Whether a `where` may leave some of its elements out.
+    bool isConditional;
   };
 
   llvm::StringRef name;
@@ -51,7 +53,10 @@ private:
   bool solve(const Node *pattern, const Node *subscript, Substitution &substitution);
   const Node *instantiate(const Symbol &symbol, const Nodes &subscripts,
                           const std::vector<Polynomial> &facts);
-  std::vector<Polynomial> originOf(const Nodes &subscripts);
+  Nodes originOf(const Nodes &subscripts);
+  bool startsInside(const Symbol::Definition &part, const Symbol::Definition &other);
+  void checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
+                  const Symbol::Definition &definition);
 
   const syntax::Kernel &source;
   const Kernel &kernel;
