@@ -5,6 +5,7 @@
 #include "dsl/Error.h"
 #include "dsl/Limits.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -20,9 +21,9 @@ Polynomial::Polynomial(int64_t constant) {
 Nodes Polynomial::atoms() const {
   Nodes result;
   for (const auto &[product, coefficient] : terms)
-    result.insert(result.end(), product.begin(), product.end());
+    llvm::append_range(result, product);
   std::ranges::sort(result, {}, &Node::id);
-  result.erase(std::unique(result.begin(), result.end()), result.end());
+  result.erase(llvm::unique(result), result.end());
   return result;
 }
 
@@ -186,7 +187,7 @@ bool Algebra::eliminate(const Polynomial &claim, const std::vector<Polynomial> &
   if (atom->op == Op::Select) {
     return std::ranges::all_of(std::array{true, false}, [&](bool holds) {
       std::vector<Polynomial> known = factsOf(atom->operands[0], holds);
-      known.insert(known.end(), facts.begin(), facts.end());
+      llvm::append_range(known, facts);
       return proves(at(expand(atom->operands[holds ? 1 : 2])), known);
     });
   }

@@ -19,7 +19,7 @@ struct Polynomial {
   /// From the atoms of each product, by id, to its coefficient, which is not zero.
   std::map<Nodes, int64_t, ById> terms;
 
-  Polynomial(int64_t constant = 0); // NOLINT(google-explicit-constructor)
+  Polynomial(int64_t constant = 0);
   bool operator==(const Polynomial &) const = default;
 
   /// Each atom once, by id.

@@ -1,5 +1,5 @@
-// Each definition is expanded twice. A draft shows which axes its indices subscript, which gives
-// their extents, and the second pass builds its value.
+// Each definition is expanded twice. The first pass has drafts for indices, and shows which axes
+// they subscript, which gives their extents. The second builds the definition's value.
 
 #include "dsl/check/Body.h"
 
@@ -9,7 +9,7 @@
 #include "dsl/check/Points.h"
 #include "dsl/check/Scope.h"
 
-#include <set>
+#include "llvm/ADT/StringSet.h"
 
 using octile::dsl::syntax::Expr;
 
@@ -216,7 +216,7 @@ void checkTarget(const syntax::Definition &definition, const Symbol *symbol, Ker
 }
 
 void checkOutputsAreDefined(const syntax::Kernel &source) {
-  std::set<llvm::StringRef> defined;
+  llvm::StringSet<> defined;
   for (const syntax::Definition &definition : source.definitions)
     defined.insert(definition.target.name);
   for (const syntax::Tensor &output : source.outputs) {

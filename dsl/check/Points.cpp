@@ -8,6 +8,15 @@
 
 namespace octile::dsl {
 
+/// Repeats `step` until it adds nothing to `set`.
+static void growToFixedPoint(const Nodes &set, llvm::function_ref<void()> step) {
+  size_t before = 0;
+  do {
+    before = set.size();
+    step();
+  } while (set.size() != before);
+}
+
 Points::Points(Nodes subscripts, Nodes comparisons, Algebra &algebra)
     : left(std::move(subscripts)), conditions(std::move(comparisons)), algebra(algebra), keys(left),
       leftIndices(indicesOf(left)) {
@@ -46,19 +55,20 @@ void Points::findRanges() {
 }
 
 void Points::fixOwners() {
-  for (size_t before = -1; std::exchange(before, fixed.size()) != fixed.size();) {
+  growToFixedPoint(fixed, [&] {
     algebra.graph.spend(ranges.size());
     for (auto [owner, member] : ranges)
       if (includes(unite(leftIndices, fixed), {member}))
         fixed = unite(fixed, {owner});
-  }
+  });
 }
 
 void Points::pinIndices() {
-  for (size_t before = -1; std::exchange(before, pinned.size()) != pinned.size();)
+  growToFixedPoint(pinned, [&] {
     for (const Node *subscript : left)
       if (const Node *index = findDominantIndex(subscript))
         pinned = unite(pinned, {index});
+  });
 }
 
 /// An open index whose smallest step moves the subscript further than all the other open ones can,
@@ -136,7 +146,7 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
         .note("a reduction combines the indices in it that are not on the left, and an inner one "
               "takes them first; to keep an index, reduce into a temporary such as 'r[m]'");
 
-  for (size_t before = -1; std::exchange(before, over.size()) != over.size();) {
+  growToFixedPoint(over, [&] {
     for (const Node *subscript : left)
       if (overlap(subscript->indices, over))
         over = unite(over, subtract(subscript->indices, settled));
@@ -144,7 +154,7 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
     for (auto [owner, member] : ranges)
       if (includes(over, {member}) && !includes(leftIndices, {owner}))
         over = unite(over, {owner});
-  }
+  });
 
   Node reduction{.op = op, .type = Type::Number, .operands = {value}, .over = over};
   reduction.location = graph.here;

@@ -7,6 +7,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <array>
 
@@ -76,8 +77,7 @@ bool isNameCharacter(char character) { return llvm::isAlnum(character) || charac
   StringRef rest = text;
   char32_t character = takeCharacter(rest);
   std::string shown = quote(text.drop_back(rest.size()));
-  std::string digits = llvm::utohexstr(character);
-  std::string code = "U+" + std::string(4 - std::min<size_t>(digits.size(), 4), '0') + digits;
+  std::string code = llvm::formatv("U+{0:X-4}", static_cast<uint32_t>(character));
 
   auto lookAlike = [&](StringRef name, StringRef ascii) {
     return SpecError(location, "unexpected " + name + " " + shown + " (" + code + ")")

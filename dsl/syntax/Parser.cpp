@@ -62,7 +62,12 @@ private:
   }
   const Token &take() { return tokens[position++]; }
   bool at(StringRef text) const { return peek().text == text; }
-  bool accept(StringRef text) { return at(text) && ++position != 0; }
+  bool accept(StringRef text) {
+    if (!at(text))
+      return false;
+    ++position;
+    return true;
+  }
 
   SpecError expected(const Twine &what) const {
     const Token &token = peek();
