@@ -3,27 +3,11 @@
 #pragma once
 
 #include "octile/error.hpp"
-
-#include <string>
-#include <type_traits>
+#include "runtime/Text.h"
 
 namespace octile::runtime {
 
 using octile::Error;
-
-/// Joins strings and numbers.
-template <typename... Parts>
-std::string concat(const Parts &...parts) {
-  std::string text;
-  auto append = [&]<typename Part>(const Part &part) {
-    if constexpr (std::is_arithmetic_v<Part>)
-      text += std::to_string(part);
-    else
-      text += part;
-  };
-  (append(parts), ...);
-  return text;
-}
 
 /// Throws an Error. Out of line, so that a check costs its caller one branch.
 template <typename... Parts>

@@ -121,10 +121,7 @@ size_t Field::choice(std::span<const std::string_view> names) const {
   auto found = std::ranges::find(names, string());
   if (found != names.end())
     return found - names.begin();
-  std::string list;
-  for (std::string_view name : names)
-    list += concat(list.empty() ? "" : ", ", name);
-  refuse(names.size() == 1 ? list : "one of " + list);
+  refuse(concat(names.size() == 1 ? "" : "one of ", join(names, ", ")));
 }
 
 void Field::expectFormat(std::string_view format, int newestVersion) const {

@@ -15,12 +15,7 @@ bool isEmpty(const octile_tensor &view) {
   return std::ranges::any_of(shapeOf(view), [](int64_t extent) { return extent == 0; });
 }
 
-std::string printShape(std::span<const int64_t> shape) {
-  std::string text;
-  for (int64_t extent : shape)
-    text += concat(text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
-}
+std::string printShape(std::span<const int64_t> shape) { return "[" + join(shape, ", ") + "]"; }
 
 octile_tensor layOut(Format format, std::span<const int64_t> shape, int major, int pitch) {
   octile_tensor view{};

@@ -66,7 +66,8 @@ private:
 
   Json write(const Parameter &parameter) const {
     Json json = {{"kind", kParameterNames[parameter.index()]}};
-    if (const auto *map = std::get_if<TensorMapParameter>(&parameter))
+    const auto *map = std::get_if<TensorMapParameter>(&parameter);
+    if (map)
       json.update({{"tensor", map->tensor},
                    {"axes", map->axes},
                    {"box", map->box},
@@ -77,7 +78,7 @@ private:
       json.update({{"tensor", stride->tensor}, {"axis", stride->axis}});
     else
       json["value"] = write(std::get<ValueParameter>(parameter).value);
-    if (const auto *map = std::get_if<TensorMapParameter>(&parameter); map && map->trim)
+    if (map && map->trim)
       json["trim"] = *map->trim;
     return json;
   }

@@ -61,11 +61,8 @@ static void checkLayout(const Tensor &tensor, octile_tensor &view) {
 }
 
 [[noreturn]] static void failVariant(const Manifest &manifest, const Sizes &sizes) {
-  std::string values;
-  for (size_t i = 0; i < manifest.sizes.size(); ++i)
-    values += concat(i ? ", " : "", manifest.sizes[i].name, "=", sizes.values()[i]);
   fail(OCTILE_INVALID_ARGUMENT, "no schedule of kernel '", manifest.kernel, "' applies to ",
-       values);
+       printSizes(manifest, sizes.values()));
 }
 
 Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,

@@ -74,11 +74,8 @@ static void checkType(const Tensor &tensor, const octile_tensor &argument) {
 }
 
 [[noreturn]] static void failCount(const Manifest &manifest, size_t count) {
-  std::string names;
-  for (const Tensor &tensor : manifest.tensors)
-    names += concat(names.empty() ? "" : ", ", tensor.name);
   fail(OCTILE_INVALID_ARGUMENT, "kernel '", manifest.kernel, "' got ", count, " tensors; expected ",
-       manifest.tensors.size(), ": ", names);
+       manifest.tensors.size(), ": ", join(manifest.tensors, ", ", &Tensor::name));
 }
 
 Sizes::Sizes(const Manifest &manifest, std::span<const octile_tensor> arguments,
@@ -140,12 +137,11 @@ void Sizes::checkShape(const Tensor &tensor, const octile_tensor &argument) cons
 }
 
 void Sizes::failShape(const Tensor &tensor, const octile_tensor &argument, int axis) const {
-  std::string symbolic;
+  std::string symbolic =
+      join(tensor.shape, ", ", [&](const Expr &extent) { return printExpr(extent, manifest); });
   std::vector<int64_t> expected;
-  for (const Expr &extent : tensor.shape) {
-    symbolic += concat(symbolic.empty() ? "" : ", ", printExpr(extent, manifest));
+  for (const Expr &extent : tensor.shape)
     expected.push_back(evaluate(extent));
-  }
 
   std::string reasons;
   for (std::vector<const Expr *> pending = {&tensor.shape[axis]}; !pending.empty();) {
@@ -205,6 +201,13 @@ std::string printExpr(const Expr &expr, const Manifest &manifest) {
                                    " < ", " <= ", " == ", " != ", " and ", " or "};
   return operand(0) + kSymbols[static_cast<int>(expr.kind) - static_cast<int>(Kind::Add)] +
          operand(1);
+}
+
+std::string printSizes(const Manifest &manifest, std::span<const int64_t> values) {
+  std::vector<std::string> items;
+  for (size_t i = 0; i < values.size(); ++i)
+    items.push_back(concat(manifest.sizes[i].name, "=", values[i]));
+  return join(items, ", ");
 }
 
 } // namespace octile::runtime

@@ -46,4 +46,7 @@ private:
 /// An expression in the spec's notation, such as "K/128".
 std::string printExpr(const Expr &expr, const Manifest &manifest);
 
+/// Such as "M=128, N=4096", given a value for each of the manifest's sizes.
+std::string printSizes(const Manifest &manifest, std::span<const int64_t> values);
+
 } // namespace octile::runtime

@@ -2,7 +2,7 @@
 
 #include "tools/octile/Arguments.h"
 
-#include "runtime/Error.h"
+#include "runtime/Text.h"
 
 #include <algorithm>
 #include <array>
@@ -53,10 +53,7 @@ struct Value {
     auto found = std::ranges::find(names, text);
     if (found != names.end())
       return static_cast<Enum>(found - names.begin());
-    std::string list;
-    for (std::string_view name : names)
-      list += concat(list.empty() ? "" : ", ", name);
-    misuse(option, " got '", text, "'; expected one of ", list);
+    misuse(option, " got '", text, "'; expected one of ", runtime::join(names, ", "));
   }
 
   /// Reads NAME=NUMBER pairs, between commas or spaces.

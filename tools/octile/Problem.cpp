@@ -3,28 +3,31 @@
 #include "tools/octile/Problem.h"
 
 #include "runtime/Error.h"
+#include "runtime/Sizes.h"
 #include "tools/octile/Gpu.h"
 
 namespace octile::cli {
 
 using runtime::concat;
+using runtime::join;
 
 static std::vector<int64_t> sizesFrom(const Arguments &arguments,
                                       const runtime::Manifest &signature) {
   std::vector<int64_t> values;
-  std::string missing, example;
+  std::vector<std::string> missing;
   for (const runtime::Size &size : signature.sizes) {
     auto hint = arguments.hints.find(size.name);
-    if (size.fixed || hint != arguments.hints.end()) {
-      values.push_back(size.fixed ? *size.fixed : hint->second);
-      continue;
-    }
-    missing += concat(missing.empty() ? "" : ", ", size.name);
-    example += concat(example.empty() ? "" : ",", size.name, "=256");
+    if (size.fixed)
+      values.push_back(*size.fixed);
+    else if (hint != arguments.hints.end())
+      values.push_back(hint->second);
+    else
+      missing.push_back(size.name);
   }
   if (!missing.empty())
     runtime::fail(OCTILE_INVALID_ARGUMENT, "kernel '", signature.kernel, "' needs a value for ",
-                  missing, "; add, for example, --size ", example);
+                  join(missing, ", "), "; add, for example, --size ", join(missing, "=256,"),
+                  "=256");
   return values;
 }
 
@@ -49,9 +52,7 @@ void Problem::fill(Workload &workload, Compilation &compilation) const {
 }
 
 std::string Problem::title() const {
-  std::string values;
-  for (size_t i = 0; i < sizes.size(); ++i)
-    values += concat(i > 0 ? ", " : "", signature.sizes[i].name, "=", sizes[i]);
+  std::string values = runtime::printSizes(signature, sizes);
   return values.empty() ? signature.kernel : concat(signature.kernel, " (", values, ")");
 }
 

@@ -14,8 +14,6 @@
 
 namespace octile::cli {
 
-using runtime::concat;
-
 namespace {
 
 struct Candidate {
@@ -82,14 +80,14 @@ private:
 /// A schedule's directives on one line, as --schedule takes them.
 static std::string summarize(const std::string &schedule) {
   std::istringstream lines(schedule);
-  std::string summary;
+  std::vector<std::string> directives;
   for (std::string line; std::getline(lines >> std::ws, line);) {
     line.resize(std::min(line.find('#'), line.size()));
     line.resize(line.find_last_not_of(' ') + 1);
     if (!line.empty() && !line.starts_with("schedule ") && line != "}")
-      summary += concat(summary.empty() ? "" : "; ", line);
+      directives.push_back(line);
   }
-  return summary;
+  return runtime::join(directives, "; ");
 }
 
 void tune(const Arguments &arguments) {
