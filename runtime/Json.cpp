@@ -3,36 +3,88 @@
 #include "runtime/Json.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace octile::runtime {
 
-constexpr int kMaxDepth = 256;
-/// The library takes time that is quadratic in the members of one object or array.
-constexpr int kMaxMembers = 20'000;
+constexpr size_t kMaxDepth = 256;
+constexpr size_t kMaxMembers = 20'000;
 constexpr size_t kLineWidth = 100;
 
-Json parseJson(std::string_view text) {
-  using Event = Json::parse_event_t;
-  std::array<int, kMaxDepth + 2> members{};
-  auto limit = [&](int depth, Event event, Json &) {
-    if (depth > kMaxDepth)
-      fail(OCTILE_BAD_FILE, "the JSON nests more than ", kMaxDepth, " deep");
-    if (event == Event::object_start || event == Event::array_start)
-      members[depth + 1] = 0;
-    else if (event != Event::key && ++members[depth] > kMaxMembers)
+namespace {
+
+/// Builds a document within the limits, in linear time. The library's own parser searches an
+/// ordered object for each new key, which takes seconds on the header of a large checkpoint.
+class Builder : public nlohmann::json_sax<Json> {
+public:
+  explicit Builder(size_t textBytes) : textBytes(textBytes) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string &) override { return add(value); }
+  bool string(std::string &value) override { return add(std::move(value)); }
+  bool binary(binary_t &value) override { return add(std::move(value)); }
+  bool start_array(size_t) override { return open(Json::array()); }
+  bool start_object(size_t) override { return open(Json::object()); }
+  bool end_array() override { return close(); }
+  bool end_object() override { return close(); }
+
+  bool key(std::string &name) override {
+    unclosed.back().get_ref<Json::object_t &>().emplace_back(std::move(name), nullptr);
+    return true;
+  }
+
+  bool parse_error(size_t byte, const std::string &, const Json::exception &error) override {
+    if (dynamic_cast<const Json::out_of_range *>(&error))
+      fail(OCTILE_BAD_FILE, "the JSON holds a number that is too large");
+    fail(OCTILE_BAD_FILE, "the JSON is ", byte > textBytes ? "cut short" : "malformed", " at byte ",
+         std::min(byte, textBytes));
+  }
+
+  Json document;
+
+private:
+  bool add(Json value) {
+    if (unclosed.empty()) {
+      document = std::move(value);
+      return true;
+    }
+    Json &parent = unclosed.back();
+    if (parent.is_array())
+      parent.push_back(std::move(value));
+    else
+      parent.back() = std::move(value);
+    if (parent.size() > kMaxMembers)
       fail(OCTILE_BAD_FILE, "the JSON has a list of more than ", kMaxMembers, " members");
     return true;
-  };
-  try {
-    return Json::parse(text, limit);
-  } catch (const Json::parse_error &error) {
-    fail(OCTILE_BAD_FILE, "the JSON is ", error.byte > text.size() ? "cut short" : "malformed",
-         " at byte ", std::min(error.byte, text.size()));
-  } catch (const Json::out_of_range &) {
-    fail(OCTILE_BAD_FILE, "the JSON holds a number that is too large");
   }
+
+  bool open(Json container) {
+    if (unclosed.size() == kMaxDepth)
+      fail(OCTILE_BAD_FILE, "the JSON nests more than ", kMaxDepth, " deep");
+    unclosed.push_back(std::move(container));
+    return true;
+  }
+
+  bool close() {
+    Json container = std::move(unclosed.back());
+    unclosed.pop_back();
+    return add(std::move(container));
+  }
+
+  size_t textBytes;
+  /// The arrays and objects round the next value, outermost first.
+  std::vector<Json> unclosed;
+};
+
+} // namespace
+
+Json parseJson(std::string_view text) {
+  Builder builder(text.size());
+  Json::sax_parse(text, &builder);
+  return std::move(builder.document);
 }
 
 static std::string printLine(const Json &json) {

@@ -6,6 +6,7 @@
 #include "tests/unit/cli/Fixtures.h"
 
 #include <cstring>
+#include <ctime>
 
 namespace octile::cli {
 namespace {
@@ -54,6 +55,23 @@ TEST(TensorFileTest, RefusesEveryTruncation) {
   std::string file = printSafetensors({{"a", kMatrix}});
   for (size_t length = 0; length < file.size(); ++length)
     EXPECT_THAT(ERROR_OF(load(file.substr(0, length))), ::testing::StartsWith("in: ")) << length;
+}
+
+TEST(TensorFileTest, ReadsAHeaderInLinearTime) {
+  auto secondsFor = [](int count) {
+    std::string header;
+    for (int i = 0; i < count; ++i)
+      header += (i == 0 ? "{\"" : ",\"") + std::to_string(i) +
+                R"(":{"dtype":"U8","shape":[0],"data_offsets":[0,0]})";
+    header += "}";
+    uint64_t length = header.size();
+    std::string file = std::string(reinterpret_cast<char *>(&length), sizeof(length)) + header;
+    std::clock_t start = std::clock();
+    EXPECT_EQ(parseSafetensors(file).size(), count);
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  // Quadratic time would give 100.
+  EXPECT_LT(secondsFor(20'000), 30 * secondsFor(2'000));
 }
 
 TEST(TensorFileTest, KeepsANameAsText) {
