@@ -10,6 +10,7 @@
 #include <memory>
 #include <random>
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace octile::runtime {
@@ -42,14 +43,19 @@ public:
   void write(std::string_view bytes) {
     // A rename would replace a device or a pipe, or a link and not what it points to.
     std::error_code error;
-    bool exists = fs::exists(path, error);
-    if (!exists || fs::is_regular_file(path, error)) {
-      target = exists ? fs::canonical(path, error) : path;
+    fs::file_status earlier = fs::status(path, error);
+    if (!fs::exists(earlier) || fs::is_regular_file(earlier)) {
+      target = fs::exists(earlier) ? fs::canonical(path, error) : path;
       temporary = target.parent_path() / concat(".octile-", getpid(), "-", std::random_device()());
     }
     File file(temporary.empty() ? std::fopen(path.c_str(), "we")
                                 : std::fopen(temporary.c_str(), "wxe"));
-    if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+    if (!file)
+      failOn("write", path);
+    // A private file stays private, and a shared one shared.
+    if (fs::is_regular_file(earlier))
+      fs::permissions(temporary, earlier.permissions() & fs::perms::all, error);
+    if (std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
         std::fflush(file.get()) != 0 || (!temporary.empty() && fsync(fileno(file.get())) != 0))
       failOn("write", path);
   }
@@ -66,22 +72,36 @@ private:
 
 } // namespace
 
-std::string readFile(const fs::path &path, size_t limit) {
-  File file(std::fopen(path.c_str(), "re"));
-  if (!file)
-    failOn("read", path);
+static std::string readAll(FILE *file, const fs::path &name, size_t limit) {
+  auto requireFits = [&](size_t size) {
+    if (size > limit)
+      fail(OCTILE_BAD_FILE, "cannot read '", name.string(), "': it has over ", limit, " bytes");
+  };
   std::string bytes;
+  // A pipe has no size to tell.
+  if (struct stat status{}; fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode)) {
+    requireFits(status.st_size);
+    bytes.reserve(status.st_size);
+  }
   std::array<char, 1 << 16> block;
-  while (!std::feof(file.get())) {
-    size_t count = std::fread(block.data(), 1, block.size(), file.get());
-    if (std::ferror(file.get()))
-      failOn("read", path);
-    if (count > limit - bytes.size())
-      fail(OCTILE_BAD_FILE, "cannot read '", path.string(), "': it has over ", limit, " bytes");
+  while (!std::feof(file)) {
+    size_t count = std::fread(block.data(), 1, block.size(), file);
+    if (std::ferror(file))
+      failOn("read", name);
+    requireFits(bytes.size() + count);
     bytes.append(block.data(), count);
   }
   return bytes;
 }
+
+std::string readFile(const fs::path &path, size_t limit) {
+  File file(std::fopen(path.c_str(), "re"));
+  if (!file)
+    failOn("read", path);
+  return readAll(file.get(), path, limit);
+}
+
+std::string readStandardInput(size_t limit) { return readAll(stdin, "<stdin>", limit); }
 
 void requireWritable(const fs::path &path) {
   std::error_code error;

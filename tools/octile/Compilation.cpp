@@ -28,8 +28,8 @@ static bool isWholeSchedule(const std::string &text) {
 }
 
 Request::Request(const Arguments &given)
-    : arguments(given),
-      source(runtime::readFile(given.file == "-" ? "/dev/stdin" : given.file, kLargestSpec)) {
+    : arguments(given), source(given.file == "-" ? runtime::readStandardInput(kLargestSpec)
+                                                 : runtime::readFile(given.file, kLargestSpec)) {
   if (!given.schedule)
     return;
   std::string text = *given.schedule;

@@ -112,6 +112,22 @@ TEST_F(StorageTest, WritesThroughALink) {
   EXPECT_THAT(ERROR_OF(readFile(folder / "target", 2)), HasSubstr("it has over 2 bytes"));
 }
 
+TEST_F(StorageTest, AReplacedFileKeepsItsPermissions) {
+  namespace fs = std::filesystem;
+  for (auto permissions : {fs::perms{0600}, fs::perms{0666}}) {
+    writeFile(folder / "file", "old");
+    fs::permissions(folder / "file", permissions);
+    writeFile(folder / "file", "new");
+    EXPECT_EQ(fs::status(folder / "file").permissions(), permissions);
+  }
+}
+
+TEST_F(StorageTest, RefusesAHugeFileWithoutReadingIt) {
+  writeFile(folder / "sparse", "");
+  std::filesystem::resize_file(folder / "sparse", size_t{1} << 40);
+  EXPECT_THAT(ERROR_OF(readFile(folder / "sparse", size_t{1} << 39)), HasSubstr("it has over"));
+}
+
 TEST_F(StorageTest, NeedsSomeCode) {
   EXPECT_THAT(ERROR_OF(Kernel::create(kernel.manifest(), "")), HasSubstr("has no code"));
 }
