@@ -1,5 +1,2 @@
-file(GLOB tools CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(list_file IN LISTS tools)
-  cmake_path(GET list_file PARENT_PATH folder)
-  add_subdirectory(${folder})
-endforeach()
+add_subdirectory(octile)
+add_subdirectory(octile-opt)

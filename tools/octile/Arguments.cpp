@@ -67,7 +67,7 @@ constexpr std::string_view kSizeList = "NAME=N,...";
 
 struct Option {
   std::string_view name;
-  /// Empty for a switch.
+  /// What the help shows for its value. Empty for a switch.
   std::string_view value;
   unsigned commands;
   std::string_view help;

@@ -1,6 +1,7 @@
 // `octile bench`: times a kernel on the GPU.
 
 #include "tools/octile/Commands.h"
+#include "tools/octile/Output.h"
 #include "tools/octile/Reports.h"
 
 #include <iomanip>

@@ -10,11 +10,11 @@ target_link_libraries(octile_cli_support PUBLIC octile_formats octile_manifest o
 
 add_executable(octile_cli
   Bench.cpp
-  Commands.cpp
   Compilation.cpp
   Compile.cpp
   Gpu.cpp
   Main.cpp
+  Output.cpp
   Problem.cpp
   Reports.cpp
   Run.cpp

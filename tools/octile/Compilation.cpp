@@ -94,19 +94,6 @@ Result Compilation::require(Result result) {
   return result;
 }
 
-template <typename Call>
-auto Compilation::withProgress(const char *label, const Call &call) {
-  Progress progress(label);
-  auto report = [](void *context, double done) {
-    static_cast<Progress *>(context)->report(done);
-    return true;
-  };
-  octile_compilation_set_progress(handle.get(), report, &progress);
-  auto result = call();
-  octile_compilation_set_progress(handle.get(), nullptr, nullptr);
-  return require(result);
-}
-
 std::string_view Compilation::emit(octile_stage stage) {
   size_t size = 0;
   const char *bytes = require(octile_compilation_emit(handle.get(), stage, &size));
@@ -148,17 +135,22 @@ void Compilation::requireSimulable(std::span<const octile_tensor> tensors) {
 }
 
 void Compilation::simulate(std::span<const octile_tensor> tensors, uint64_t seed) {
-  withProgress("simulating", [&] {
-    return octile_compilation_simulate(handle.get(), tensors.data(), tensors.size(), seed, 0);
-  });
+  Progress progress("simulating");
+  auto report = [](void *context, double done) {
+    static_cast<Progress *>(context)->report(done);
+    return true;
+  };
+  octile_compilation_set_progress(handle.get(), report, &progress);
+  bool ran = octile_compilation_simulate(handle.get(), tensors.data(), tensors.size(), seed, 0);
+  octile_compilation_set_progress(handle.get(), nullptr, nullptr);
+  require(ran);
 }
 
 std::string Compilation::check(std::span<const octile_tensor> before,
                                std::span<const octile_tensor> after, Device ranOn) {
   auto *compare =
       ranOn == Device::Gpu ? octile_compilation_check : octile_compilation_check_simulated;
-  return withProgress(
-      "checking", [&] { return compare(handle.get(), before.data(), after.data(), after.size()); });
+  return require(compare(handle.get(), before.data(), after.data(), after.size()));
 }
 
 } // namespace octile::cli

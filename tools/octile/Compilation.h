@@ -55,8 +55,6 @@ private:
   std::string takeDiagnostics();
   template <typename Result>
   Result require(Result result);
-  template <typename Call>
-  auto withProgress(const char *label, const Call &call);
 
   std::unique_ptr<octile_compilation, decltype(&octile_compilation_destroy)> handle;
   size_t diagnosticsTaken = 0;

@@ -4,6 +4,7 @@
 #include "runtime/Files.h"
 #include "tools/octile/Commands.h"
 #include "tools/octile/Compilation.h"
+#include "tools/octile/Output.h"
 
 #include <cstdio>
 

@@ -2,6 +2,7 @@
 
 #include "tools/octile/Commands.h"
 #include "tools/octile/Compilation.h"
+#include "tools/octile/Output.h"
 
 #include <cstdio>
 

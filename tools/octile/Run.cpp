@@ -3,6 +3,7 @@
 #include "runtime/Error.h"
 #include "tools/octile/Commands.h"
 #include "tools/octile/Gpu.h"
+#include "tools/octile/Output.h"
 #include "tools/octile/Problem.h"
 
 namespace octile::cli {

@@ -117,7 +117,7 @@ std::vector<Timing> timeKernels(std::span<const Kernel> kernels, const Workload 
   std::vector<Timing> timings;
   for (std::vector<double> &times : samples) {
     std::ranges::sort(times);
-    timings.push_back({times[kSamples / 2], times.front(), times.back(), kSamples, calls, copies});
+    timings.push_back({times[kSamples / 2], times.front(), times.back(), kSamples, calls});
   }
   return timings;
 }

@@ -10,8 +10,8 @@ namespace octile::cli {
 struct Timing {
   double median = 0, fastest = 0, slowest = 0;
   int samples = 0;
-  /// The calls in each sample, and the copies of the tensors that they rotate through.
-  int calls = 0, copies = 0;
+  /// In each sample.
+  int calls = 0;
 };
 
 /// Each sample replays a CUDA graph of back-to-back calls, which leaves out the host's time. The

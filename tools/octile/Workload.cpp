@@ -38,7 +38,7 @@ struct Rows {
 } // namespace
 
 Workload::Workload(const Manifest &manifest, std::span<const int64_t> sizes)
-    : tensors(manifest.tensors), sizeValues(sizes.begin(), sizes.end()), size(kGuardBytes) {
+    : tensors(manifest.tensors), size(kGuardBytes) {
   std::vector<octile_tensor> none(tensors.size(), kUndescribed);
   Sizes known(manifest, none, sizes.data());
   for (const Tensor &tensor : tensors) {
@@ -50,8 +50,7 @@ Workload::Workload(const Manifest &manifest, std::span<const int64_t> sizes)
 }
 
 Workload::Workload(const Workload &other)
-    : tensors(other.tensors), sizeValues(other.sizeValues), layouts(other.layouts),
-      offsets(other.offsets), size(other.size) {
+    : tensors(other.tensors), layouts(other.layouts), offsets(other.offsets), size(other.size) {
   allocate();
   std::memcpy(buffer.get(), other.buffer.get(), size);
 }

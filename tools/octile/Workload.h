@@ -28,7 +28,6 @@ public:
   void poison();
 
   std::span<std::byte> bytes() const { return {buffer.get(), size}; }
-  const std::vector<int64_t> &sizes() const { return sizeValues; }
   const std::vector<runtime::Tensor> &declarations() const { return tensors; }
 
   /// In the order of the manifest, within this buffer or within a copy of it at `base`.
@@ -49,7 +48,6 @@ private:
   void allocate();
 
   std::vector<runtime::Tensor> tensors;
-  std::vector<int64_t> sizeValues;
   std::vector<octile_tensor> layouts;
   std::vector<size_t> offsets;
   size_t size = 0;

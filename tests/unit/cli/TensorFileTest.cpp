@@ -23,7 +23,7 @@ Workload load(const std::string &bytes,
 
 TEST(TensorFileTest, TransposesOnTheWayInAndOut) {
   Workload workload = load(printSafetensors({{"a", kMatrix}}));
-  EXPECT_THAT(workload.sizes(), ElementsAre(2, 3));
+  EXPECT_THAT(workload.views()[0].shape, ElementsAre(2, 3, 0, 0, 0, 0, 0, 0));
   EXPECT_EQ(std::string(dataOf(workload, 0) + 16, 3), "be\xff");
 
   std::memcpy(dataOf(workload, 1), dataOf(workload, 0), 48);

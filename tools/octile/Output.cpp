@@ -1,6 +1,6 @@
 // What the commands share for their output.
 
-#include "tools/octile/Commands.h"
+#include "tools/octile/Output.h"
 
 #include "runtime/Error.h"
 #include "runtime/Files.h"
