@@ -200,10 +200,11 @@ private:
     const Token &open = peek();
     expect("{", "before the directives");
     while (!accept("}")) {
+      if (accept(";"))
+        continue;
       if (peek().kind != Token::Kind::Name || at("kernel") || at("schedule") || at("fn"))
         throw unclosed("a directive or '}'", open);
       schedule.directives.push_back(parseDirective());
-      accept(";");
     }
     return schedule;
   }

@@ -30,21 +30,12 @@ static bool isWholeSchedule(const std::string &text) {
 Request::Request(const Arguments &given)
     : arguments(given), source(given.file == "-" ? runtime::readStandardInput(kLargestSpec)
                                                  : runtime::readFile(given.file, kLargestSpec)) {
-  if (!given.schedule)
+  if (!given.schedule || isWholeSchedule(*given.schedule))
     return;
-  std::string text = *given.schedule;
-  if (!isWholeSchedule(text)) {
-    arguments.schedule.reset();
-    text = runtime::concat("schedule ", Compilation(*this).signature().kernel, " {\n", text, "\n}");
-  }
-  // A semicolon stands for a line break, which is awkward to type in a shell.
-  bool inComment = false;
-  for (char &character : text) {
-    inComment = character == '#' || (inComment && character != '\n');
-    if (character == ';' && !inComment)
-      character = '\n';
-  }
-  arguments.schedule = text + "\n";
+  // Bare directives go into a block for the kernel, whose name only the spec tells.
+  arguments.schedule.reset();
+  std::string kernel = Compilation(*this).signature().kernel;
+  arguments.schedule = runtime::concat("schedule ", kernel, " {\n", *given.schedule, "\n}");
 }
 
 void Request::target(const octile_device_info &device) {
