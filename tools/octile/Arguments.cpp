@@ -114,6 +114,10 @@ constexpr std::array<Option, 17> kOptions = {{
 } // namespace
 
 void Value::addTo(SizeValues &values) const {
+  if (text.find("，") != std::string::npos)
+    misuse(option, " has a full-width comma (U+FF0C); expected ','");
+  if (text.find("＝") != std::string::npos)
+    misuse(option, " has a full-width equals sign (U+FF1D); expected '='");
   std::string_view rest = text;
   auto take = [&](size_t count) {
     std::string taken(rest.substr(0, count));
@@ -129,8 +133,6 @@ void Value::addTo(SizeValues &values) const {
       misuse(option, " got '", text, "'; expected a list such as N=4096,K=7168");
     take(rest.find_first_not_of(kBlanks));
     std::string number = take(rest.find_first_of(kBreaks));
-    if (number.find("，") != std::string::npos)
-      misuse(option, " has a full-width comma (U+FF0C); expected ','");
     std::string label = concat(option, " ", name);
     int64_t value = Value{label, number}.integer(0, kLargestSize);
     if (int64_t first = values.try_emplace(name, value).first->second; first != value)
@@ -166,9 +168,13 @@ static std::string commandHelp(Command command) {
 static bool asksForHelp(std::string_view word) { return word == "--help" || word == "-h"; }
 
 /// Whether a word continues a list of sizes that the shell has split, as in `--size N=64, K=128`.
-static bool continuesList(std::string_view list, std::string_view word) {
-  return list.ends_with('=') || word.starts_with(',') ||
-         (word.find('=') != word.npos && word.find_first_of("-./") == word.npos);
+/// Until the spec has been named, a word that could be a path is taken for one.
+static bool continuesList(std::string_view list, std::string_view word, bool hasSpec) {
+  if (list.ends_with('=') || word.starts_with(','))
+    return true;
+  if (hasSpec)
+    return !word.starts_with('-');
+  return word.find('=') != word.npos && word.find_first_of("-./") == word.npos;
 }
 
 /// Applies the option at the front of `words`, and returns how many words it took.
@@ -193,7 +199,7 @@ static size_t parseOption(std::span<const std::string_view> words, Arguments &ar
   if (value.text.empty() && !option->value.empty() && name != "--schedule")
     misuse(name, " got an empty value; expected ", option->value);
   while (option->value == kSizeList && taken < words.size() &&
-         continuesList(value.text, words[taken]))
+         continuesList(value.text, words[taken], !arguments.file.empty()))
     value.text += concat(" ", words[taken++]);
   option->apply(arguments, value);
   return taken;

@@ -47,6 +47,16 @@ TEST(ArgumentsTest, SaysWhatIsWrongWithASize) {
   EXPECT_THAT(with("N=99999999999999999999"), HasSubstr("expected an integer"));
   EXPECT_THAT(with("4096"), HasSubstr("expected a list such as N=4096,K=7168"));
   EXPECT_THAT(with("N=1，K=2"), HasSubstr("full-width comma"));
+  EXPECT_THAT(with("N＝1"), HasSubstr("full-width equals sign"));
+}
+
+TEST(ArgumentsTest, SaysTheSameOfAListThatTheShellHasSplit) {
+  auto with = [](std::string_view word) {
+    return misuseOf({"run", "a.oct", "--size", "N=1", word});
+  };
+  EXPECT_THAT(with("K=-1"), HasSubstr("--size K got '-1'"));
+  EXPECT_THAT(with("K=1.5"), HasSubstr("--size K got '1.5'"));
+  EXPECT_THAT(with("，"), HasSubstr("full-width comma"));
 }
 
 TEST(ArgumentsTest, ReadsEachOptionOfRun) {
