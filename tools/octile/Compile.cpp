@@ -54,12 +54,13 @@ static void storeKernel(Compilation &compilation, const Arguments &arguments) {
   if (arguments.output == "/dev/null")
     return;
   fs::path path = manifestPath(arguments.output, compilation.signature().kernel);
-  prepareOutput(path, arguments);
-  kernel.save(path);
-
   auto beside = [&](const char *extension) {
     return fs::path(path).replace_extension(extension).string();
   };
+  for (const char *extension : {".json", ".ptx", ".cubin"})
+    prepareOutput(beside(extension), arguments);
+  kernel.save(path);
+
   bool assembled = compilation.hasAssembler();
   printLine(runtime::concat("wrote ", path.string(), ", ", beside(".ptx"),
                             assembled ? ", " + beside(".cubin") : ""));

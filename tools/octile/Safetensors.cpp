@@ -18,6 +18,8 @@ static_assert(std::endian::native == std::endian::little);
 
 /// The format's own limit.
 constexpr uint64_t kLargestHeader = 100'000'000;
+/// The one entry of a header that is not a tensor.
+constexpr std::string_view kMetadataKey = "__metadata__";
 
 static StoredTensor parseEntry(const Field &entry, std::string_view data) {
   StoredTensor tensor;
@@ -48,7 +50,7 @@ StoredTensors parseSafetensors(std::string_view file) {
   Json header = runtime::parseJson(file.substr(0, length));
   StoredTensors tensors;
   for (const auto &item : header.items())
-    if (item.key() != "__metadata__")
+    if (item.key() != kMetadataKey)
       tensors[item.key()] = parseEntry(Field(item.value(), item.key()), file.substr(length));
   return tensors;
 }
@@ -57,6 +59,8 @@ std::string printSafetensors(const StoredTensors &tensors) {
   Json entries = Json::object();
   size_t offset = 0;
   for (const auto &[name, tensor] : tensors) {
+    if (name == kMetadataKey)
+      fail(OCTILE_INVALID_ARGUMENT, "a safetensors file cannot hold a tensor named '", name, "'");
     entries[name] = {{"dtype", tensor.dtype},
                      {"shape", tensor.shape},
                      {"data_offsets", {offset, offset + tensor.bytes.size()}}};

@@ -77,6 +77,7 @@ TEST(TensorFileTest, ReadsAHeaderInLinearTime) {
 TEST(TensorFileTest, KeepsANameAsText) {
   std::string name = "a\",\"b\\\n矩阵", file = printSafetensors({{name, kMatrix}});
   EXPECT_EQ(parseSafetensors(file).at(name).bytes, kMatrix.bytes);
+  EXPECT_THAT(ERROR_OF(printSafetensors({{"__metadata__", kMatrix}})), HasSubstr("cannot hold"));
 }
 
 } // namespace
