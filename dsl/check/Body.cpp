@@ -97,6 +97,9 @@ public:
     return store;
   }
 
+  /// The indices that `run` has replaced by what a `where` equates them with.
+  Nodes equated;
+
 private:
   /// One comparison in terms of this definition's indices.
   struct Condition {
@@ -143,6 +146,7 @@ private:
           continue;
         graph.here = equality->location;
         graph.spend(conditions.size() + indices.size());
+        equated = unite(equated, {index});
         conditions[position].node = graph.apply(Op::GreaterEqual, {value, graph.integer(0)});
         conditions.push_back({graph.apply(Op::Less, {value, index->extent()}), source});
         Substitution substitution;
@@ -267,13 +271,20 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
     const Symbol *target = scope.find(definition.target.name);
     checkTarget(definition, target, kernel);
     llvm::append_range(uses, where.uses);
-    auto indices = extents.bind(std::exchange(uses, {}), [&](const Use &use) {
+    auto indices = extents.bind(uses, [&](const Use &use) {
       return scope.get(use.tensor, use.subscripts.size(), use.location).shape;
     });
-    Store store = DefinitionExpander(algebra, kernel, functions, scope, std::move(indices))
-                      .run(definition, comparisons);
-    scope.define(definition.target.name,
-                 {store.location, store.subscripts, store.value, !store.conditions.empty()});
+    // Under `where e == expert[m]`, to read `z[m] = w[e]` is to use `e`, so the condition applies.
+    for (const Use &use : std::exchange(uses, {}))
+      for (const Node *index : scope.find(use.tensor)->equated)
+        indices.try_emplace(index->name, index);
+
+    DefinitionExpander expander(algebra, kernel, functions, scope, std::move(indices));
+    Store store = expander.run(definition, comparisons);
+    Symbol &defined =
+        scope.define(definition.target.name,
+                     {store.location, store.subscripts, store.value, !store.conditions.empty()});
+    defined.equated = unite(defined.equated, expander.equated);
     if (target)
       kernel.stores.push_back(std::move(store));
   }

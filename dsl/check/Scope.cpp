@@ -196,13 +196,13 @@ void Scope::checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
         .note("the parts are written in no order; to set some elements apart, use 'select'");
 }
 
-void Scope::define(StringRef name, Symbol::Definition definition) {
+Symbol &Scope::define(StringRef name, Symbol::Definition definition) {
   graph.here = definition.location;
   if (Symbol *symbol = find(name)) {
     for (const Symbol::Definition &earlier : symbol->definitions)
       checkApart(*symbol, earlier, definition);
     symbol->definitions.push_back(std::move(definition));
-    return;
+    return *symbol;
   }
 
   Symbol &temporary = symbols[name] = {name, std::nullopt, {}, {definition}};
@@ -215,6 +215,7 @@ void Scope::define(StringRef name, Symbol::Definition definition) {
       length = graph.apply(Op::CeilDiv, {subscript->operands[0]->extent(), subscript->operands[1]});
     temporary.shape.push_back(length);
   }
+  return temporary;
 }
 
 } // namespace octile::dsl

@@ -26,6 +26,8 @@ struct Symbol {
   /// An axis of a temporary is null if its subscript is neither an index nor a block of one.
   Nodes shape;
   std::vector<Definition> definitions;
+  /// The indices that its definitions have, but that a `where` equates with a value.
+  Nodes equated = {};
 };
 
 class Scope {
@@ -45,7 +47,7 @@ public:
                    const std::vector<Polynomial> &facts);
 
   /// Adds the definition of a temporary, or of a part of an output.
-  void define(llvm::StringRef name, Symbol::Definition definition);
+  Symbol &define(llvm::StringRef name, Symbol::Definition definition);
 
 private:
   bool fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts);
