@@ -81,17 +81,20 @@ public:
       llvm::append_range(facts, algebra.factsOf(condition.node));
     }
     const Symbol *output = scope.find(target.name);
-    if (output && output->tensor) {
+    bool isOutput = output && output->tensor;
+    if (isOutput) {
       scope.checkFit(*output, store.subscripts, target, facts);
       store.tensor = *output->tensor;
     }
-    bool isInteger = output && output->tensor && kernel.tensors[store.tensor].format == Format::I32;
+    bool isInteger = isOutput && kernel.tensors[store.tensor].format == Format::I32;
 
     Points &domain = points.emplace(store.subscripts, std::move(nodes), algebra);
     store.value = isInteger ? expandInteger(definition.value, "the value of an i32 output")
                             : expand(definition.value).number;
     domain.checkSingleValued(store.value, definition.value.location);
-    store.conditions = domain.storeConditions();
+    // A temporary has no elements to leave unwritten.
+    if (isOutput)
+      store.conditions = domain.storeConditions();
     for (const Condition &condition : conditions)
       condition.source->isUsed |= domain.uses(condition.node);
     return store;
@@ -293,7 +296,8 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
   for (const Comparison &comparison : comparisons)
     if (!comparison.isUsed)
       throw SpecError(comparison.expr.location, "this condition limits no definition")
-          .note("it applies where each of its indices is on the left, inside a sum or max, or "
+          .note("it applies where each of its indices is on the left of an output, inside a sum or "
+                "max, or "
                 "fixed by a range such as 'begin[e] <= m < end[e]'");
 }
 
