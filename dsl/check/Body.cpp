@@ -100,7 +100,8 @@ public:
     return store;
   }
 
-  /// The indices that `run` has replaced by what a `where` equates them with.
+  /// The indices that `run` has replaced, because a `where` equates them with a value of the
+  /// left-hand element.
   Nodes equated;
 
 private:
@@ -161,6 +162,10 @@ private:
         break;
       }
     }
+    // What a reduction has combined is no concern of those who read the definition.
+    std::erase_if(equated, [&](const Node *index) {
+      return !includes(leftIndices, indices.lookup(index->name)->indices);
+    });
   }
 
   Meaning expandIndex(const Expr &name) override {
@@ -297,8 +302,7 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
     if (!comparison.isUsed)
       throw SpecError(comparison.expr.location, "this condition limits no definition")
           .note("it applies where each of its indices is on the left of an output, inside a sum or "
-                "max, or "
-                "fixed by a range such as 'begin[e] <= m < end[e]'");
+                "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
 }
 
 } // namespace octile::dsl

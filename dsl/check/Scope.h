@@ -26,7 +26,8 @@ struct Symbol {
   /// An axis of a temporary is null if its subscript is neither an index nor a block of one.
   Nodes shape;
   std::vector<Definition> definitions;
-  /// The indices that its definitions have, but that a `where` equates with a value.
+  /// The indices of its definitions that a `where` equates with a value of each element, as
+  /// `e == expert[m]` does in `z[m] = w[e]`.
   Nodes equated = {};
 };
 
