@@ -1,5 +1,5 @@
-// Each definition is expanded twice. A draft shows which axes its indices subscript, which gives
-// their extents, and the second pass builds its value.
+// Each definition is expanded twice. The first pass has drafts for indices, and shows which axes
+// they subscript, which gives their extents. The second builds the definition's value.
 
 #include "dsl/check/Body.h"
 
@@ -9,7 +9,7 @@
 #include "dsl/check/Points.h"
 #include "dsl/check/Scope.h"
 
-#include <set>
+#include "llvm/ADT/StringSet.h"
 
 using octile::dsl::syntax::Expr;
 
@@ -81,21 +81,28 @@ public:
       llvm::append_range(facts, algebra.factsOf(condition.node));
     }
     const Symbol *output = scope.find(target.name);
-    if (output && output->tensor) {
+    bool isOutput = output && output->tensor;
+    if (isOutput) {
       scope.checkFit(*output, store.subscripts, target, facts);
       store.tensor = *output->tensor;
     }
-    bool isInteger = output && output->tensor && kernel.tensors[store.tensor].format == Format::I32;
+    bool isInteger = isOutput && kernel.tensors[store.tensor].format == Format::I32;
 
     Points &domain = points.emplace(store.subscripts, std::move(nodes), algebra);
     store.value = isInteger ? expandInteger(definition.value, "the value of an i32 output")
                             : expand(definition.value).number;
     domain.checkSingleValued(store.value, definition.value.location);
-    store.conditions = domain.storeConditions();
+    // A temporary has no elements to leave unwritten.
+    if (isOutput)
+      store.conditions = domain.storeConditions();
     for (const Condition &condition : conditions)
       condition.source->isUsed |= domain.uses(condition.node);
     return store;
   }
+
+  /// The indices that `run` has replaced, because a `where` equates them with a value of the
+  /// left-hand element.
+  Nodes equated;
 
 private:
   /// One comparison in terms of this definition's indices.
@@ -143,6 +150,7 @@ private:
           continue;
         graph.here = equality->location;
         graph.spend(conditions.size() + indices.size());
+        equated = unite(equated, {index});
         conditions[position].node = graph.apply(Op::GreaterEqual, {value, graph.integer(0)});
         conditions.push_back({graph.apply(Op::Less, {value, index->extent()}), source});
         Substitution substitution;
@@ -154,6 +162,10 @@ private:
         break;
       }
     }
+    // What a reduction has combined is no concern of those who read the definition.
+    std::erase_if(equated, [&](const Node *index) {
+      return !includes(leftIndices, indices.lookup(index->name)->indices);
+    });
   }
 
   Meaning expandIndex(const Expr &name) override {
@@ -216,7 +228,7 @@ void checkTarget(const syntax::Definition &definition, const Symbol *symbol, Ker
 }
 
 void checkOutputsAreDefined(const syntax::Kernel &source) {
-  std::set<llvm::StringRef> defined;
+  llvm::StringSet<> defined;
   for (const syntax::Definition &definition : source.definitions)
     defined.insert(definition.target.name);
   for (const syntax::Tensor &output : source.outputs) {
@@ -267,12 +279,20 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
     const Symbol *target = scope.find(definition.target.name);
     checkTarget(definition, target, kernel);
     llvm::append_range(uses, where.uses);
-    auto indices = extents.bind(std::exchange(uses, {}), [&](const Use &use) {
+    auto indices = extents.bind(uses, [&](const Use &use) {
       return scope.get(use.tensor, use.subscripts.size(), use.location).shape;
     });
-    Store store = DefinitionExpander(algebra, kernel, functions, scope, std::move(indices))
-                      .run(definition, comparisons);
-    scope.define(definition.target.name, {store.location, store.subscripts, store.value});
+    // Under `where e == expert[m]`, to read `z[m] = w[e]` is to use `e`, so the condition applies.
+    for (const Use &use : std::exchange(uses, {}))
+      for (const Node *index : scope.find(use.tensor)->equated)
+        indices.try_emplace(index->name, index);
+
+    DefinitionExpander expander(algebra, kernel, functions, scope, std::move(indices));
+    Store store = expander.run(definition, comparisons);
+    Symbol &defined =
+        scope.define(definition.target.name,
+                     {store.location, store.subscripts, store.value, !store.conditions.empty()});
+    defined.equated = unite(defined.equated, expander.equated);
     if (target)
       kernel.stores.push_back(std::move(store));
   }
@@ -281,8 +301,8 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
   for (const Comparison &comparison : comparisons)
     if (!comparison.isUsed)
       throw SpecError(comparison.expr.location, "this condition limits no definition")
-          .note("it applies where each of its indices is on the left, inside a sum or max, or "
-                "fixed by a range such as 'begin[e] <= m < end[e]'");
+          .note("it applies where each of its indices is on the left of an output, inside a sum or "
+                "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
 }
 
 } // namespace octile::dsl

@@ -7,6 +7,7 @@
 
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <bit>
 
@@ -30,11 +31,36 @@ bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
          std::bit_cast<uint64_t>(lhs->value) == std::bit_cast<uint64_t>(rhs->value);
 }
 
+static bool overflows(Op op, int64_t lhs, int64_t rhs) {
+  return (op == Op::Add && !llvm::isInt<32>(lhs + rhs)) ||
+         (op == Op::Sub && !llvm::isInt<32>(lhs - rhs)) ||
+         (op == Op::Mul && !llvm::isInt<32>(lhs * rhs));
+}
+
 void Graph::spend(size_t steps) {
   budget.steps += steps;
   if (budget.steps > kMaxSteps)
     throw SpecError(here, "checking this spec takes more than " + Twine(kMaxSteps) + " steps")
         .note("look for fns or temporaries that double in size at each level");
+}
+
+void Graph::checkHostOperations(const Node *root) const {
+  size_t count = 0;
+  for (Nodes pending = {root}; !pending.empty();) {
+    const Node *node = pending.back();
+    pending.pop_back();
+    llvm::append_range(pending, node->operands);
+    // The manifest has no select. It writes select(c, a, b) as b + c * (a - b).
+    if (node->op == Op::Select) {
+      pending.push_back(node->operands[2]);
+      count += 3;
+    } else if (!node->operands.empty()) {
+      ++count;
+    }
+    if (count > kMaxHostOperations)
+      throw SpecError(here, "written out in full, this expression of sizes has more than " +
+                                Twine(kMaxHostOperations) + " operations");
+  }
 }
 
 const Node *Graph::fold(const Node &node) {
@@ -70,9 +96,12 @@ const Node *Graph::fold(const Node &node) {
   if (node.operands[0]->type != Type::Integer)
     return nullptr;
   if (isConstant) {
-    int64_t result = applyInteger(node.op, static_cast<int64_t>(node.operands[0]->value),
-                                  static_cast<int64_t>(node.operands[1]->value));
-    return constant(node.type, static_cast<double>(result));
+    auto lhs = static_cast<int64_t>(node.operands[0]->value);
+    auto rhs = static_cast<int64_t>(node.operands[1]->value);
+    // An overflow is a mistake only if the whole number is used, which `specialize` finds out.
+    if (overflows(node.op, lhs, rhs))
+      return nullptr;
+    return constant(node.type, static_cast<double>(applyInteger(node.op, lhs, rhs)));
   }
   if (isComparison(node.op))
     return nullptr;
@@ -94,9 +123,11 @@ const Node *Graph::make(Node node) {
   node.id = kernel.nodes.size();
   node.depth = 0;
   node.readsMemory = node.op == Op::Load;
+  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && node.op != Op::Load;
   for (const Node *use : llvm::concat<const Node *>(node.operands, node.within, node.conditions)) {
     node.depth = std::max(node.depth, use->depth + 1);
     node.readsMemory |= use->readsMemory;
+    node.isOfSizes &= use->isOfSizes;
   }
   node.indices =
       unite(subtract(unite(indicesOf(node.operands), indicesOf(node.conditions)), node.over),
@@ -130,6 +161,7 @@ const Node *Graph::size(unsigned symbol) {
 }
 
 const Node *Graph::index(std::string name, const Node *extent) {
+  checkHostOperations(extent);
   return make({.op = Op::Index, .operands = {extent}, .name = std::move(name), .location = here});
 }
 

@@ -19,7 +19,8 @@ class Graph {
 public:
   Graph(Kernel &kernel, Budget &budget) : kernel(kernel), budget(budget) {}
 
-  /// The node equal to `node`, after folding integer arithmetic. A new one takes its location.
+  /// The node equal to `node`, after folding the integer arithmetic that does not overflow. A new
+  /// one takes its location.
   const Node *make(Node node);
 
   const Node *constant(Type type, double value);
@@ -34,6 +35,9 @@ public:
 
   /// Counts steps against the budget, and throws SpecError once it is spent.
   void spend(size_t steps = 1);
+
+  /// Throws SpecError if an expression that goes into the manifest is too long for it.
+  void checkHostOperations(const Node *node) const;
 
   std::string spell(const Node *node) const { return dsl::spell(node, kernel); }
 

@@ -16,6 +16,8 @@ struct Symbol {
     Location location;
     Nodes subscripts;
     const Node *value;
+    /// Whether a `where` may leave some of its elements out.
+    bool isConditional;
   };
 
   llvm::StringRef name;
@@ -24,6 +26,9 @@ struct Symbol {
   /// An axis of a temporary is null if its subscript is neither an index nor a block of one.
   Nodes shape;
   std::vector<Definition> definitions;
+  /// The indices of its definitions that a `where` equates with a value of each element, as
+  /// `e == expert[m]` does in `z[m] = w[e]`.
+  Nodes equated = {};
 };
 
 class Scope {
@@ -43,7 +48,7 @@ public:
                    const std::vector<Polynomial> &facts);
 
   /// Adds the definition of a temporary, or of a part of an output.
-  void define(llvm::StringRef name, Symbol::Definition definition);
+  Symbol &define(llvm::StringRef name, Symbol::Definition definition);
 
 private:
   bool fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts);
@@ -51,7 +56,10 @@ private:
   bool solve(const Node *pattern, const Node *subscript, Substitution &substitution);
   const Node *instantiate(const Symbol &symbol, const Nodes &subscripts,
                           const std::vector<Polynomial> &facts);
-  std::vector<Polynomial> originOf(const Nodes &subscripts);
+  Nodes originOf(const Nodes &subscripts);
+  bool startsInside(const Symbol::Definition &part, const Symbol::Definition &other);
+  void checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
+                  const Symbol::Definition &definition);
 
   const syntax::Kernel &source;
   const Kernel &kernel;

@@ -1,9 +1,11 @@
 // Random i32 inputs. The conditions and subscripts that read a tensor tell what it is for.
 
-#include "dsl/reference/Plan.h"
-#include "dsl/reference/Random.h"
+#include "dsl/reference/RandomIntegers.h"
+
+#include "dsl/reference/Expressions.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -122,8 +124,7 @@ private:
         use.limit = std::min(use.limit, extent);
         use.areDistinct |= isStore;
         for (const Node *position : subscript->operands)
-          if (position->op == Op::Mul && position->operands[1]->indices.empty() &&
-              !position->readsMemory)
+          if (position->op == Op::Mul && position->operands[1]->isOfSizes && !position->readsMemory)
             use.block = std::max<int64_t>(valueOf(position->operands[1], sizes), 1);
         continue;
       }

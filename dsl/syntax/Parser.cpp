@@ -62,7 +62,12 @@ private:
   }
   const Token &take() { return tokens[position++]; }
   bool at(StringRef text) const { return peek().text == text; }
-  bool accept(StringRef text) { return at(text) && ++position != 0; }
+  bool accept(StringRef text) {
+    if (!at(text))
+      return false;
+    ++position;
+    return true;
+  }
 
   SpecError expected(const Twine &what) const {
     const Token &token = peek();
@@ -195,10 +200,11 @@ private:
     const Token &open = peek();
     expect("{", "before the directives");
     while (!accept("}")) {
+      if (accept(";"))
+        continue;
       if (peek().kind != Token::Kind::Name || at("kernel") || at("schedule") || at("fn"))
         throw unclosed("a directive or '}'", open);
       schedule.directives.push_back(parseDirective());
-      accept(";");
     }
     return schedule;
   }

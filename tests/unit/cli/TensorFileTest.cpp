@@ -6,6 +6,7 @@
 #include "tests/unit/cli/Fixtures.h"
 
 #include <cstring>
+#include <ctime>
 
 namespace octile::cli {
 namespace {
@@ -22,7 +23,7 @@ Workload load(const std::string &bytes,
 
 TEST(TensorFileTest, TransposesOnTheWayInAndOut) {
   Workload workload = load(printSafetensors({{"a", kMatrix}}));
-  EXPECT_THAT(workload.sizes(), ElementsAre(2, 3));
+  EXPECT_THAT(workload.views()[0].shape, ElementsAre(2, 3, 0, 0, 0, 0, 0, 0));
   EXPECT_EQ(std::string(dataOf(workload, 0) + 16, 3), "be\xff");
 
   std::memcpy(dataOf(workload, 1), dataOf(workload, 0), 48);
@@ -56,9 +57,27 @@ TEST(TensorFileTest, RefusesEveryTruncation) {
     EXPECT_THAT(ERROR_OF(load(file.substr(0, length))), ::testing::StartsWith("in: ")) << length;
 }
 
+TEST(TensorFileTest, ReadsAHeaderInLinearTime) {
+  auto secondsFor = [](int count) {
+    std::string header;
+    for (int i = 0; i < count; ++i)
+      header += (i == 0 ? "{\"" : ",\"") + std::to_string(i) +
+                R"(":{"dtype":"U8","shape":[0],"data_offsets":[0,0]})";
+    header += "}";
+    uint64_t length = header.size();
+    std::string file = std::string(reinterpret_cast<char *>(&length), sizeof(length)) + header;
+    std::clock_t start = std::clock();
+    EXPECT_EQ(parseSafetensors(file).size(), count);
+    return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  // Quadratic time would give 100.
+  EXPECT_LT(secondsFor(20'000), 30 * secondsFor(2'000));
+}
+
 TEST(TensorFileTest, KeepsANameAsText) {
   std::string name = "a\",\"b\\\n矩阵", file = printSafetensors({{name, kMatrix}});
   EXPECT_EQ(parseSafetensors(file).at(name).bytes, kMatrix.bytes);
+  EXPECT_THAT(ERROR_OF(printSafetensors({{"__metadata__", kMatrix}})), HasSubstr("cannot hold"));
 }
 
 } // namespace
