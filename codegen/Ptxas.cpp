@@ -86,10 +86,11 @@ Expected<std::string> run(ArrayRef<StringRef> arguments) {
   if (neverRan)
     return createStringError("cannot run ptxas at '" + arguments.front() + "': " + problem);
   std::string output = log.read();
-  if (status != 0)
-    return createStringError("'" + arguments.front() +
-                             "' failed: " + StringRef(output + problem).trim());
-  return output;
+  if (status == 0)
+    return output;
+  std::string reason = StringRef(output + problem).trim().str();
+  return createStringError("'" + arguments.front() + "' failed: " +
+                           (reason.empty() ? "exit status " + itostr(status) : reason));
 }
 
 /// The text between two marks, or none.

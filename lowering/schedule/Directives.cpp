@@ -97,6 +97,15 @@ std::string print(const Directive &directive, const Schedule &schedule, const Pr
   return "tile " + llvm::join(items, ", ");
 }
 
+/// If `word` is one of `choices` but for its letter case, says so and returns true.
+bool noteLetterCase(InFlightDiagnostic &error, StringRef word, ArrayRef<StringRef> choices) {
+  const auto *meant = llvm::find_if(
+      choices, [&](StringRef choice) { return choice != word && choice.equals_insensitive(word); });
+  if (meant != choices.end())
+    error.attachNote() << "letter case matters: write '" << *meant << "'";
+  return meant != choices.end();
+}
+
 /// Reads one line into a request.
 class Reader {
 public:
@@ -153,6 +162,8 @@ private:
       example.*directive.field = std::clamp<int64_t>(2, directive.least, directive.most);
     InFlightDiagnostic error = emitError(op.getLoc())
                                << "cannot read this '" << directive.name << "'";
+    if (!words.empty() && noteLetterCase(error, words.front(), {"on", "off", "every", "never"}))
+      return error;
     error.attachNote() << "write it like '" << print(directive, example, problem) << "'"
                        << (directive.form == Promote ? " or 'promote never'" : "");
     return error;
@@ -170,7 +181,8 @@ private:
     }
     InFlightDiagnostic error = emitError(op.getLoc())
                                << "'" << word << "' is not an axis of this kernel's tiles";
-    error.attachNote() << "they lie along '" << llvm::join(names, "' and '") << "'";
+    if (!noteLetterCase(error, word, names))
+      error.attachNote() << "they lie along '" << llvm::join(names, "' and '") << "'";
     return error;
   }
 
@@ -226,7 +238,8 @@ FailureOr<Request> Request::parse(ArrayRef<alg::DirectiveOp> directives, const P
       error << "is for kernels " << (problem.isMatmul() ? "without" : "with") << " a matmul";
     else
       error << "is not a directive";
-    error.attachNote() << "this kernel takes " << llvm::join(names, ", ");
+    if (!noteLetterCase(error, op.getName(), names))
+      error.attachNote() << "this kernel takes " << llvm::join(names, ", ");
     return failure();
   }
   return request;

@@ -120,6 +120,7 @@ TEST_F(Ptxas, SaysWhyThereIsNoCubin) {
   EXPECT_THAT(errorWith(folder / "missing"), HasSubstr("cannot run ptxas at"));
   EXPECT_THAT(errorWith(script("a", "echo too old >&2; exit 1")), HasSubstr("failed: too old"));
   EXPECT_THAT(errorWith(script("b", "kill -KILL $$")), HasSubstr("failed: Killed"));
+  EXPECT_THAT(errorWith(script("mute", "exit 3")), HasSubstr("failed: exit status 3"));
   EXPECT_THAT(errorWith(script("c", "true")), HasSubstr("wrote no cubin"));
 
   std::string ptxas = script("d", "true");
