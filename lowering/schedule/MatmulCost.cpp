@@ -72,6 +72,8 @@ constexpr double kStreamLoss = 0.012;
 constexpr double kExposedLoss = 0.12;
 /// Three consumers, with their shallow ring, miss a multicast more than two do.
 constexpr double kUnsharedLoss = 0.03;
+/// A cluster that shares an expert's rows keeps the tiles that share its weights further apart.
+constexpr double kApartLoss = 0.015;
 /// No multicast holds the tiles that share an expert's weights in step. Where the memory is slower
 /// than the H200's they drift apart, and small ones then lose this share of the difference.
 constexpr double kDriftLoss = 0.17;
@@ -80,6 +82,8 @@ constexpr double kDoublingUp = 0.501;
 // And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
 constexpr double kRepeatLoss = 0.293;
 constexpr double kRepeatDelay = 0.22;
+/// The tiles of one group follow each other closely, and so lose less.
+constexpr double kGroupRepeatLoss = 0.1;
 /// Of bandwidth, for the share of SMs that stand idle. It takes them all to keep a fast memory
 /// busy.
 constexpr double kIdleLoss = 0.15;
@@ -161,7 +165,7 @@ public:
         step + combineCycles() + kTailShare * epilogueCycles() +
         (schedule.stream ? kStreamOverhead + kStreamedPoint * contracts * tilePoints() : 0);
     double idle = std::max(0.0, 1 - result.waves / rounds);
-    double memory = result.memoryBound / kBandwidthShare * (repeats ? 1 + kRepeatLoss : 1) *
+    double memory = result.memoryBound / kBandwidthShare * (1 + repeatLoss()) *
                     (1 + kIdleLoss * idle * memoryShare * memoryShare);
     double bound = softMax(kBoundSharpness, {cycles / kCyclesPerMicrosecond, memory, energy / sms});
     result.time = start + end / kCyclesPerMicrosecond + bound * (1 + overallLoss(steps));
@@ -214,16 +218,24 @@ private:
       secondMultiply = kSecondMultiply * width * promotions;
   }
 
+  double repeatLoss() const {
+    if (!repeats)
+      return 0;
+    return problem.hasRaggedGroups() ? kGroupRepeatLoss : kRepeatLoss;
+  }
+
   /// What the three bounds leave out, as a share of the whole time.
   double overallLoss(double steps) const {
     bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
+    bool apart = problem.hasRaggedGroups() && schedule.cluster > 1 &&
+                 !problem.axes[schedule.clusterAxis].cutEnd;
     bool drifts = problem.hasVersions() && tilePoints() <= 128 * 128;
     return (schedule.rows > schedule.mapExtent(kRows) ? kTallLoss : 0) +
            (takeTurns ? kTurnLoss : 0) +
            (secondMultiply > 0 && schedule.consumers < 3 ? kExposedLoss : 0) +
            (schedule.stream ? kStreamLoss : 0) +
            (schedule.consumers == 3 && schedule.cluster == 1 ? kUnsharedLoss : 0) +
-           (drifts ? kDriftLoss * (1 - memoryShare) : 0);
+           (apart ? kApartLoss : 0) + (drifts ? kDriftLoss * (1 - memoryShare) : 0);
   }
 
   /// The products of all consumers in one step.
@@ -262,8 +274,9 @@ private:
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }
 
   double epilogueCycles() const {
-    // An epilogue that also reads is slower where its boxes are not whole cache lines wide.
-    bool narrow = problem.bytesRead > 0 && schedule.chunk % 32 != 0;
+    // An epilogue that is long, or also reads, is slower where its boxes are not whole cache lines
+    // wide.
+    bool narrow = (problem.bytesRead > 0 || schedule.chunk > 128) && schedule.chunk % 32 != 0;
     return kEpilogueOverhead + tilePoints() * (problem.bytesWritten + 2) * (narrow ? 2 : 1) /
                                    (schedule.staged ? kStagedBytes : kDirectBytes);
   }

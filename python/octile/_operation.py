@@ -16,7 +16,7 @@ from octile._spec import Block, Spec, library
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
-EXPERT_BUCKETS = (8, 24, 48, 96, 192, 256, 512, 4096)
+EXPERT_BUCKETS = (24, 48, 96, 128, 192, 256, 512, 4096)
 """An expert's typical share of that size gets the kernel planned for the nearest of these."""
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
