@@ -121,10 +121,11 @@ private:
     const Axis &rows = problem.axes[kRows];
     int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
     // A tile that ends early falls out of step with those that read the same weights, and the L2
-    // cache then brings them twice. That is rare without groups, and a cluster keeps in step.
+    // cache then brings them twice. That is rare without groups, and it cannot happen in a cluster
+    // or to a group's only tile.
+    bool keepsStep = schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows;
     prefer(schedule, &S::skip,
-           schedule.consumers > 1 && (rows.conditioned ? schedule.clusterAlong(kRows) > 1
-                                                       : idleRows >= hopper::kMmaRows));
+           schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= hopper::kMmaRows));
     prefer(schedule, &S::overlap,
            schedule.partials == 1 &&
                schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);

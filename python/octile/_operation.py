@@ -16,8 +16,9 @@ from octile._spec import Block, Spec, library
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
-EXPERT_BUCKETS = (24, 48, 96, 128, 192, 256, 512, 4096)
-"""An expert's typical share of that size gets the kernel planned for the nearest of these."""
+EXPERT_BUCKETS = (24, 48, 96, 144, 192, 256, 512, 4096)
+"""The same for an expert's typical share of that size. Shares vary, and one that overflows its tile
+reads the weights twice, so the first few of these lie well below a tile's rows."""
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
@@ -172,7 +173,7 @@ class Operation:
     def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
         if not expected or "E" not in sizes:
             return {name: bucket(expected or sizes[name]) for name in varying}
-        share = min(EXPERT_BUCKETS, key=lambda edge: max(edge / expected, expected / edge))
+        share = bucket(expected, EXPERT_BUCKETS)
         has_slabs = "E" in self._spec.parameters[0].axes
         hints = {varying: share if has_slabs else share * sizes["E"]}
         if self._spec.has_index("e"):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,17 @@ import torch
 import octile
 from octile import _cache, _compiler, _operation, _program
 from octile._compilation import Request
-from reference import BF16, BLOCKS, assert_close, operands, product, random_fp8, run_python
+from reference import (
+    BF16,
+    BLOCKS,
+    ROWS,
+    assert_close,
+    int32,
+    operands,
+    product,
+    random_fp8,
+    run_python,
+)
 
 REQUEST = Request("kernel twice(x: f32[M]) -> (y: f32[M]) {\n  y[m] = 2 * x[m]\n}", "<spec>")
 
@@ -124,6 +135,15 @@ def test_eight_kernels_serve_every_row_count():
             )
     assert len(requests) == len(counts)
     assert len(set(requests)) <= 8
+
+
+@pytest.mark.parametrize("rows", [8, 32, 64, 128])
+def test_an_expert_somewhat_above_the_expected_rows_fits_one_tile(rows):
+    a, b = random_fp8((16, 1024, 7168), ROWS, "meta"), random_fp8((16, 4096, 7168), BLOCKS, "meta")
+    with _program.recording() as requests:
+        octile.masked_matmul(a, b, int32([0] * 16, "meta"), expected_rows=rows)
+    explanation = _compiler.build(requests[0], "manifest")["explain"]
+    assert int(re.search(r"tile m (\d+)", explanation)[1]) >= 1.25 * rows
 
 
 def test_nothing_compiles_after_precompile(device, compiled, capsys):
