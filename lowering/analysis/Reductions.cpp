@@ -32,6 +32,35 @@ SmallVector<Value> wholeIndices(alg::ReduceOp reduce) {
                                 [&](Value index) { return !blocked.contains(index); });
 }
 
+static Value findOwnIndex(Value operand, Value other) {
+  Variation variation;
+  ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
+  for (Value subscript : llvm::reverse(subscripts))
+    for (Value index : llvm::make_first_range(variation.of(subscript)))
+      if (variation.findSubscript(subscripts, index) && variation.grain(other, index) != 1)
+        return index;
+  return {};
+}
+
+std::array<Value, 2> axesOf(alg::ContractOp contract) {
+  return {findOwnIndex(contract.getLhs(), contract.getRhs()),
+          findOwnIndex(contract.getRhs(), contract.getLhs())};
+}
+
+bool staysInTile(alg::ReduceOp reduce, alg::ContractOp contract) {
+  std::array<Value, 2> axes = axesOf(contract);
+  return llvm::all_of(reduce.getOver(),
+                      [&](Value index) { return llvm::is_contained(axes, index); });
+}
+
+bool shareTwoAxes(ArrayRef<Operation *> reductions) {
+  Indices over;
+  for (Operation *reduction : reductions)
+    if (auto reduce = dyn_cast<alg::ReduceOp>(reduction))
+      over.insert_range(reduce.getOver());
+  return over.size() <= 2;
+}
+
 SmallVector<Operation *> reductionsBehind(Operation *op) {
   auto isContract = llvm::IsaPred<alg::ContractOp>;
   return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);

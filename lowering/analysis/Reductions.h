@@ -22,6 +22,16 @@ Indices tileIndicesOf(mlir::Operation *reduction);
 /// The indices that a reduction runs along from end to end, not just within blocks.
 llvm::SmallVector<mlir::Value> wholeIndices(alg::ReduceOp reduce);
 
+/// The indices along which the rows of a contraction's two operands lie: the axes of its tiles. One
+/// is null if that operand's rows do not lie next to each other.
+std::array<mlir::Value, 2> axesOf(alg::ContractOp contract);
+
+/// Whether a reduction runs along nothing but those axes.
+bool staysInTile(alg::ReduceOp reduce, alg::ContractOp contract);
+
+/// Whether the two axes of one tile can serve all these reductions.
+bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
+
 /// The reductions that `op` is computed from, but for those behind a contraction.
 llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
 

@@ -4,6 +4,7 @@
 
 #include "lowering/passes/Passes.h"
 #include "lowering/schedule/FindLayout.h"
+#include "lowering/support/Expressions.h"
 
 using namespace mlir;
 
@@ -21,10 +22,19 @@ tile::LayoutAttr chooseLayout(tile::MapOp map) {
                     pair(map.getVectors()), pair(map.getBlocks()));
 }
 
+/// A block that ended inside a digit would be combined with the wrong points.
+bool holdsBlocks(tile::LayoutAttr layout, tile::MapOp map) {
+  return llvm::all_of(collect<tile::ReduceOp>(map), [&](tile::ReduceOp reduce) {
+    return llvm::all_of(llvm::enumerate(reduce.getBlock()), [&](auto block) {
+      return layout.alignBlock(block.index(), block.value()) == block.value();
+    });
+  });
+}
+
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnOperation() override {
     getOperation().walk([&](tile::MapOp map) {
-      if (tile::LayoutAttr layout = chooseLayout(map))
+      if (tile::LayoutAttr layout = chooseLayout(map); layout && holdsBlocks(layout, map))
         return map.setLayoutAttr(layout);
       map.emitOpError("cannot be shared evenly among the schedule's warps");
       signalPassFailure();

@@ -24,20 +24,54 @@ InFlightDiagnostic refuse(Location location, const Twine &reason, const Twine &w
   return error;
 }
 
-/// Whether the sum pairs every row of one tensor with every row of another.
+bool roundsToFp8(Operation *op) {
+  auto round = dyn_cast_if_present<alg::RoundOp>(op);
+  return round && alg::isFp8(round.getFormat());
+}
+
+/// The distinct values that `root` is made of by ops of these kinds.
+template <typename... Ops>
+SmallVector<Value> leavesOf(Value root) {
+  auto isLeaf = [](Operation *op) { return !isa<Ops...>(op); };
+  SmallVector<Value> leaves;
+  for (Operation *op : coneOf(root, isLeaf))
+    if (isLeaf(op))
+      leaves.push_back(op->getResult(0));
+  return leaves;
+}
+
+/// Whether the sum multiplies every row of one tensor by every row of another.
 bool isMatmul(Value summand, ValueRange over, Variation &variation) {
   auto isFine = [&](Value value, Value index) { return variation.grain(value, index) == 1; };
-  auto hasOwnIndex = [&](Value load, Value other) {
-    return llvm::any_of(llvm::make_first_range(variation.of(load)), [&](Value index) {
-      return isFine(load, index) && !isFine(other, index) && !llvm::is_contained(over, index);
+  auto hasOwnIndex = [&](Value value, Value other) {
+    return llvm::any_of(llvm::make_first_range(variation.of(value)), [&](Value index) {
+      return isFine(value, index) && !isFine(other, index) && !llvm::is_contained(over, index);
     });
   };
-  auto loads = llvm::filter_to_vector(findInCone<alg::LoadOp>(summand, isReduction), [&](Value x) {
-    return llvm::any_of(over, [&](Value index) { return isFine(x, index); });
-  });
-  return llvm::any_of(loads, [&](Value lhs) {
-    return llvm::any_of(loads,
-                        [&](Value rhs) { return hasOwnIndex(lhs, rhs) && hasOwnIndex(rhs, lhs); });
+  auto anyPair = [](ArrayRef<Value> left, ArrayRef<Value> right, auto holds) {
+    return llvm::any_of(left, [&](Value lhs) {
+      return llvm::any_of(right, [&](Value rhs) { return holds(lhs, rhs); });
+    });
+  };
+  auto crosses = [&](Value lhs, Value rhs) {
+    return hasOwnIndex(lhs, rhs) && hasOwnIndex(rhs, lhs);
+  };
+  // The tensors that a factor reads along the sum. An FP8 output counts as one.
+  auto tensorsOf = [&](Value factor) {
+    SmallVector<Value> tensors;
+    for (Operation *op :
+         coneOf(factor, [](Operation *it) { return isReduction(it) || roundsToFp8(it); }))
+      if ((isa<alg::LoadOp>(op) || roundsToFp8(op)) &&
+          llvm::any_of(over, [&](Value index) { return isFine(op->getResult(0), index); }))
+        tensors.push_back(op->getResult(0));
+    return tensors;
+  };
+
+  return llvm::any_of(leavesOf<arith::AddFOp, arith::SubFOp>(summand), [&](Value term) {
+    SmallVector<Value> factors = leavesOf<arith::MulFOp, arith::DivFOp, arith::NegFOp>(term);
+    return anyPair(factors, factors, [&](Value lhs, Value rhs) {
+      return crosses(lhs, rhs) && anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses);
+    });
   });
 }
 
@@ -100,16 +134,18 @@ private:
 
   /// `value` as a load of the tensor in which an earlier launch leaves it.
   Value stored(Value value, alg::Format format, Value contiguous) {
-    for (Operation *user : value.getUsers())
-      if (auto store = dyn_cast<alg::StoreOp>(user);
-          store && alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Workspace)
+    for (Operation *user : value.getUsers()) {
+      auto store = dyn_cast<alg::StoreOp>(user);
+      if (store && isWorkspace(store) && store.getTensor().getType().getFormat() == format &&
+          (!contiguous || store.getSubscripts().back() == contiguous))
         return alg::LoadOp::create(builder, store.getTensor(), store.getSubscripts());
+    }
     return storeInWorkspace(value, format, contiguous);
   }
 
   /// `factor` as a load that TMA can bring to the tensor cores, or null after an error.
   Value asOperand(Value factor) {
-    if (auto round = factor.getDefiningOp<alg::RoundOp>(); round && alg::isFp8(round.getFormat()))
+    if (auto round = factor.getDefiningOp<alg::RoundOp>(); roundsToFp8(round))
       return stored(round.getValue(), round.getFormat(), index);
     for (arith::FloorDivSIOp block : findInCone<arith::FloorDivSIOp>(factor)) {
       auto size = block.getRhs().getDefiningOp<alg::SizeOp>();

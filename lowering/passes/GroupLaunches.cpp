@@ -30,7 +30,9 @@ struct Group {
         return false;
     if (depth != other.depth || !same(indices, other.indices) || !contract != !other.contract)
       return false;
-    return !contract || sumAlike(contract, other.contract);
+    return shareTwoAxes(
+               llvm::to_vector(llvm::concat<Operation *const>(reductions, other.reductions))) &&
+           (!contract || sumAlike(contract, other.contract));
   }
 };
 

@@ -43,13 +43,16 @@ void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
   }
 }
 
-/// A store that is constant on blocks that tiles cannot hold gets indices that count the blocks.
+/// A store that is constant on blocks of an index, along which it reduces nothing, gets an index
+/// that counts those blocks.
 void storeOncePerBlock(alg::StoreOp store) {
-  Variation variation;
-  Grains blocks = variation.ofAll(store->getOperands());
-  blocks.remove_if([](const auto &entry) { return entry.second == 1; });
-  if (tilesHold(blocks) || !reductionsBehind(store).empty())
-    return;
+  Indices reduced;
+  for (Operation *reduction : reductionsBehind(store))
+    if (auto reduce = dyn_cast<alg::ReduceOp>(reduction))
+      reduced.insert_range(reduce.getOver());
+  Grains blocks = Variation().ofAll(store->getOperands());
+  blocks.remove_if(
+      [&](const auto &entry) { return entry.second == 1 || reduced.contains(entry.first); });
   Builder builder(store);
   IRMapping starts;
   for (auto [index, size] : blocks) {
@@ -70,6 +73,27 @@ bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
          !indicesOf(reduce.getResult()).empty();
 }
 
+/// Whether a `where` ties two indices of a product together, as an expert's range of rows does.
+bool isPartlyWanted(alg::ContractOp contract) {
+  Indices own = indicesOf(contract.getResult());
+  std::array<Value, 2> axes = axesOf(contract);
+  auto ties = [&](Value condition) {
+    Indices tied = indicesOf(condition);
+    return tied.size() > 1 && covers(own, tied.getArrayRef()) &&
+           !same(tied, {axes.begin(), axes.end()});
+  };
+  return contract->getParentOp()
+      ->walk([&](Operation *op) {
+        ValueRange conditions;
+        if (auto store = dyn_cast<alg::StoreOp>(op))
+          conditions = store.getConditions();
+        else if (auto reduce = dyn_cast<alg::ReduceOp>(op))
+          conditions = reduce.getConditions();
+        return llvm::any_of(conditions, ties) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 constexpr double kFewPoints = 40 * 64 * 128;
 constexpr int64_t kLongSum = 2048;
 
@@ -79,24 +103,49 @@ bool starves(alg::ContractOp contract) {
   double points = 1;
   for (Value index : indicesOf(contract.getResult()))
     points *= static_cast<double>(typicalValue(extentOf(index)));
-  return points <= kFewPoints && typicalValue(extentOf(contract.getOver())) >= kLongSum &&
+  return points <= kFewPoints && !isPartlyWanted(contract) &&
+         typicalValue(extentOf(contract.getOver())) >= kLongSum &&
          !addsInTile(contract->getParentOp());
 }
 
 bool isCut(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
     auto store = dyn_cast<alg::StoreOp>(user);
-    return store && alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Workspace;
+    return store && isWorkspace(store);
   });
 }
 
-/// Rewrites a reduction that no single tile can do, or none should.
+/// Rewrites a reduction that no single tile can do.
 void reduceAcrossTiles(alg::ReduceOp reduce) {
   SmallVector<Value> whole = wholeIndices(reduce);
   if (!whole.empty() && !canSweep(reduce, whole))
     reduceInTwoPhases(reduce);
-  if (!whole.empty())
-    return;
+}
+
+/// Whether no layout may hold the blocks of `reduce`. One whose size is no power of two needs a
+/// second axis for the lanes, and must be the only size along its index.
+bool needsPieces(alg::ReduceOp reduce) {
+  Variation variation;
+  Grains blocks = variation.ofAll(reduce.getWithin());
+  auto isAwkward = [&](const std::pair<Value, int64_t> &block) {
+    auto differs = [&](alg::ReduceOp other) {
+      int64_t size = variation.ofAll(other.getWithin()).lookup(block.first);
+      return size != 0 && size != block.second;
+    };
+    return !llvm::isPowerOf2_64(block.second) &&
+           (tileIndicesOf(reduce).size() == 1 ||
+            llvm::any_of(reduce->getBlock()->getOps<alg::ReduceOp>(), differs));
+  };
+  return !tilesHold(blocks) || llvm::any_of(blocks, isAwkward);
+}
+
+void reduceAwkwardBlocksInPieces(alg::KernelOp kernel) {
+  for (alg::ReduceOp reduce : llvm::filter_to_vector(kernel.getOps<alg::ReduceOp>(), needsPieces))
+    reduceInPieces(reduce);
+}
+
+/// Takes a reduction out of a matmul's epilogue if its blocks would make the tiles too large.
+void relieveEpilogue(alg::ReduceOp reduce) {
   int64_t block = 1;
   for (auto [index, size] : Variation().ofAll(reduce.getWithin()))
     block = std::max(block, size);
@@ -115,9 +164,10 @@ bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accept
     return false;
   return llvm::all_of(accepted, [&](Operation *other) {
     auto contract = dyn_cast<alg::ContractOp>(isa<alg::ContractOp>(other) ? other : reduction);
-    if (contract && reduce && !wholeIndices(reduce).empty())
+    if (contract && reduce && (!wholeIndices(reduce).empty() || !staysInTile(reduce, contract)))
       return false;
-    return sumAlike(reduction, other) && !cross(reduction, other) &&
+    return sumAlike(reduction, other) && shareTwoAxes({reduction, other}) &&
+           !cross(reduction, other) &&
            (contract ? !free.contains(contract.getOver()) : same(tile, tileIndicesOf(other)));
   });
 }
@@ -147,19 +197,35 @@ void cutMisfits(alg::KernelOp kernel) {
   }
 }
 
+/// A workspace is written whole, whatever a `where` keeps of it.
+void warnOfUnwantedProducts(alg::StoreOp store) {
+  if (!isWorkspace(store))
+    return;
+  for (alg::ContractOp contract : findInCone<alg::ContractOp>(store.getValue()))
+    if (isPartlyWanted(contract))
+      emitWarning(contract.getLoc(), "this matmul's result goes on to a later launch, so it is "
+                                     "computed for the points that the 'where' leaves out too")
+              .attachNote()
+          << "store it as an output, and compute the rest in a kernel of its own";
+}
+
 struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
-    for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>())) {
-      storeBatches(reduce);
-      reduceInPieces(reduce);
-    }
-    for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
-      if (!reduce->use_empty())
-        reduceAcrossTiles(reduce);
+    auto forEachReduction = [&](void (*rewrite)(alg::ReduceOp)) {
+      for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
+        rewrite(reduce);
+    };
+    forEachReduction(storeBatches);
+    reduceAwkwardBlocksInPieces(kernel);
+    forEachReduction(reduceAcrossTiles);
+    // A first phase has blocks too.
+    reduceAwkwardBlocksInPieces(kernel);
+    forEachReduction(relieveEpilogue);
     cutMisfits(kernel);
     for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
       storeOncePerBlock(store);
+    kernel.walk(warnOfUnwantedProducts);
     eraseDeadOps(kernel);
   }
 };

@@ -33,7 +33,8 @@ def InsertWorkspaces : KernelPass<"insert-workspaces",
     "Send the values that one CTA cannot compute where they are needed through workspace tensors"> {
   let description = [{
     A reduction across CTAs leaves partial results in a workspace, and another combines them.
-    Afterwards the reductions behind each store can all take place in that store's tiles.
+    Afterwards the reductions behind each store can all take place in that store's tiles, and
+    any other index along which it is constant on blocks counts those blocks.
   }];
 }
 

@@ -147,6 +147,9 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
                  "{0} tiles cannot share the {1} columns that are left over by taking {2} each, "
                  "which must be a multiple of {3}",
                  tiles, left, schedule.spread, hopper::kMmaColumnStep);
+  if (schedule.spread > schedule.columns)
+    return fault({&S::spread, &S::columns}, 0, "a tile of {0} columns cannot take {1} more",
+                 schedule.columns, schedule.spread);
   if (schedule.chunk + schedule.spread > hopper::kMmaMaxColumns)
     return fault({&S::chunk, &S::spread}, 0,
                  "a chunk and the spread make {0} columns; the tensor cores take {1}",

@@ -3,6 +3,7 @@
 #include "lowering/Target.h"
 #include "lowering/analysis/Bounds.h"
 #include "lowering/analysis/Pressure.h"
+#include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/tile/Tile.h"
@@ -82,20 +83,9 @@ private:
     });
   }
 
-  /// The index along which the rows of `operand` lie, which `other` does not have.
-  Value findOwnIndex(Value operand, Value other) {
-    ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
-    for (Value subscript : llvm::reverse(subscripts))
-      for (Value index : llvm::make_first_range(variation.of(subscript)))
-        if (variation.findSubscript(subscripts, index) && variation.grain(other, index) != 1)
-          return index;
-    return {};
-  }
-
   LogicalResult findMatmulAxes() {
     alg::ContractOp first = problem.contracts.front();
-    Value rows = findOwnIndex(first.getLhs(), first.getRhs());
-    Value columns = findOwnIndex(first.getRhs(), first.getLhs());
+    auto [rows, columns] = axesOf(first);
     if (!rows || !columns)
       return refuseOperand(rows ? first.getRhs() : first.getLhs());
     problem.sum.index = first.getOver();

@@ -71,7 +71,7 @@ void reduceInPieces(alg::ReduceOp reduce) {
   int64_t count = 1;
   for (int64_t size : llvm::make_second_range(blocks))
     count = std::min(count * piecesOf(size), kMostPieces + 1);
-  if (tilesHold(blocks) || count > kMostPieces)
+  if (count > kMostPieces)
     return;
 
   Builder builder(reduce);
@@ -110,23 +110,9 @@ void reduceInPieces(alg::ReduceOp reduce) {
   reduce.erase();
 }
 
-/// Whether each step along `index` is another matrix product, and not another row or column of one.
-static bool isBatch(alg::ContractOp contract, Value index) {
-  Variation variation;
-  auto lastOwnIndex = [&](Value operand, Value other) {
-    Value last;
-    for (Value own : llvm::make_first_range(variation.of(operand)))
-      last = variation.grain(other, own) == 1 ? last : own;
-    return last;
-  };
-  return variation.grain(contract, index) != 0 &&
-         index != lastOwnIndex(contract.getLhs(), contract.getRhs()) &&
-         index != lastOwnIndex(contract.getRhs(), contract.getLhs());
-}
-
 void storeBatches(alg::ReduceOp reduce) {
   for (alg::ContractOp contract : findInCone<alg::ContractOp>(reduce.getValue())) {
-    if (llvm::none_of(reduce.getOver(), [&](Value index) { return isBatch(contract, index); }))
+    if (staysInTile(reduce, contract))
       continue;
     auto uses = llvm::to_vector(llvm::make_pointer_range(contract->getUses()));
     Value load = storeInWorkspace(contract);

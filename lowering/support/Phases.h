@@ -15,10 +15,11 @@ bool tilesHold(const Grains &blocks);
 /// Makes each tile leave a partial result, and returns the reduction that combines them.
 alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce);
 
-/// Reduces blocks that tiles cannot hold in pieces, which a later launch combines.
+/// Reduces each block in pieces that any tile can hold, which a later launch combines.
 void reduceInPieces(alg::ReduceOp reduce);
 
-/// A tile holds a part of one product, so a reduction across a batch reads them from a workspace.
+/// A tile holds a part of one product, so a reduction along any other index, such as a batch,
+/// reads the products from a workspace.
 void storeBatches(alg::ReduceOp reduce);
 
 } // namespace octile::lowering

@@ -17,6 +17,10 @@ Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
                                shape.empty() ? 0 : shape.size() - 1);
 }
 
+bool isWorkspace(alg::StoreOp store) {
+  return alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Workspace;
+}
+
 Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
   Variation variation;
   if (!contiguous)

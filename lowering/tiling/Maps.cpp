@@ -157,6 +157,12 @@ private:
     return tile::ReduceOp::create(builder, reduce.getLoc(), reduce.getCombiner(), value, block);
   }
 
+  /// The neighbours along `index` that write the same value to the same element, or 0 for all.
+  int64_t sharedAlong(alg::StoreOp store, Value index) {
+    return std::gcd(variation.grain(store.getValue(), index),
+                    variation.ofAll(store.getSubscripts()).lookup(index));
+  }
+
   /// Whether a point writes. Where a whole block writes one element, they all give one answer, so
   /// that one of them can do it.
   Int buildCondition(alg::StoreOp store, Scope &scope) {
@@ -170,14 +176,19 @@ private:
       Value index = problem.axes[axis].index;
       if (!index || !variation.ofAll(store->getOperands()).contains(index))
         continue;
-      int64_t shared = std::gcd(variation.grain(store.getValue(), index),
-                                variation.ofAll(store.getSubscripts()).lookup(index));
+      int64_t shared = sharedAlong(store, index);
       int64_t block = std::max<int64_t>(shared, 1);
       Int start = builder(scope.get(index)).roundDown(block);
       auto isBound = [&](Value condition) {
         return matchBound(condition, index, problem.groups, variation).has_value();
       };
-      if (block > 1 && llvm::any_of(conditions, isBound)) {
+      auto cutsBlock = [&](Value condition) {
+        return variation.grain(condition, index) % block != 0 && !isBound(condition);
+      };
+      if (llvm::any_of(conditions, cutsBlock)) {
+        // Each point then answers for itself, and one past the edge is no point of the block.
+        writes = writes & (builder(scope.get(index)) < extentOf(index));
+      } else if (block > 1 && llvm::any_of(conditions, isBound)) {
         writes = writes & scope.rangeOf(index, conditions).meets(start, block);
         llvm::erase_if(conditions, isBound);
       } else if (overhangs(axis) &&
@@ -190,6 +201,10 @@ private:
           std::gcd(shared, variation.ofAll(conditions).lookup(index)) != shared)
         refuseRepeatedAdd(store, index);
     }
+    // Each value of a group's index has tiles of its own.
+    for (Value group : problem.groups)
+      if (tensor.getAccess() == alg::Access::Accumulate && sharedAlong(store, group) > 1)
+        refuseRepeatedAdd(store, group);
     for (Value condition : conditions)
       writes = writes & get(condition, scope);
     return writes;

@@ -15,13 +15,17 @@ GlobalMemory::Tensor::Tensor(const runtime::Tensor &declaration, const octile_te
       alignment(std::max(declaration.alignment, runtime::elementBytes(declaration.format))),
       elementShift(std::countr_zero(std::max(1U, 0U + runtime::elementBytes(declaration.format)))) {
   bool isEmpty = runtime::isEmpty(view);
-  if (isEmpty && declaration.access != runtime::Access::Input)
+  bool isRead = declaration.access == runtime::Access::Input ||
+                declaration.access == runtime::Access::Accumulate;
+  if (isEmpty && !isRead)
     return;
   int64_t length = view.rank ? std::max<int64_t>(view.shape[declaration.major], 1) : 1;
   rowBytes = runtime::rowBytes(declaration.format, length);
   if (isEmpty) {
     standIn.resize(rowBytes);
     data = standIn.data();
+    if (declaration.access == runtime::Access::Accumulate)
+      writers.assign(rowBytes >> elementShift, kCaller);
     return;
   }
   for (int axis = 0; axis < view.rank; ++axis)
@@ -97,6 +101,8 @@ GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, siz
   const std::string &name = tensor.declaration.name;
   if (isStore && tensor.declaration.access == runtime::Access::Input)
     warp.fail("out of bounds", concat("writes to '", name, "', which is an input"));
+  if (isStore && !tensor.standIn.empty())
+    warp.fail("out of bounds", concat("writes to '", name, "', which is empty"));
 
   auto offset = static_cast<int64_t>(address - addressOf(index));
   bool found = tensor.seek(offset);
