@@ -43,6 +43,7 @@ public:
   explicit KernelReader(alg::KernelOp kernel)
       : kernel(kernel), sizes(kernel.getOps<alg::SizeOp>()) {
     auto all = kernel.getOps<alg::TensorOp>();
+    auto isWorkspace = std::mem_fn(&alg::TensorOp::isWorkspace);
     llvm::copy_if(all, std::back_inserter(tensors), std::not_fn(isWorkspace));
     llvm::copy_if(all, std::back_inserter(tensors), isWorkspace);
   }
@@ -55,7 +56,7 @@ public:
     for (alg::SizeOp size : sizes)
       manifest.sizes.push_back({size.getName().str(), size.getFixed()});
     for (alg::TensorOp tensor : tensors)
-      if (!isWorkspace(tensor))
+      if (!tensor.isWorkspace())
         manifest.tensors.push_back(describe(tensor));
     return manifest;
   }
@@ -68,7 +69,7 @@ public:
       variant.when = variant.when ? apply(Kind::And, *variant.when, condition) : condition;
     }
     for (alg::TensorOp tensor : tensors)
-      if (isWorkspace(tensor))
+      if (tensor.isWorkspace())
         variant.workspace.push_back(describe(tensor));
     for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>())
       variant.launches.push_back(describe(launch));
@@ -79,10 +80,6 @@ public:
   }
 
 private:
-  static bool isWorkspace(alg::TensorOp tensor) {
-    return tensor.getAccess() == alg::Access::Workspace;
-  }
-
   static int alignmentOf(alg::TensorOp tensor) {
     int alignment = 1;
     for (Operation *user : tensor->getUsers()) {

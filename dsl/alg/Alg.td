@@ -71,6 +71,7 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
     $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)? attr-dict `:` type($result)
   }];
   let extraClassDeclaration = [{
+    bool isWorkspace() { return getAccess() == Access::Workspace; }
     Format getFormat() { return getType().getFormat(); }
     unsigned getRank() { return getType().getRank(); }
   }];

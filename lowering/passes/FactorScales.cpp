@@ -136,7 +136,8 @@ private:
   Value stored(Value value, alg::Format format, Value contiguous) {
     for (Operation *user : value.getUsers()) {
       auto store = dyn_cast<alg::StoreOp>(user);
-      if (store && isWorkspace(store) && store.getTensor().getType().getFormat() == format &&
+      if (store && alg::declarationOf(store.getTensor()).isWorkspace() &&
+          store.getTensor().getType().getFormat() == format &&
           (!contiguous || store.getSubscripts().back() == contiguous))
         return alg::LoadOp::create(builder, store.getTensor(), store.getSubscripts());
     }

@@ -111,7 +111,7 @@ bool starves(alg::ContractOp contract) {
 bool isCut(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
     auto store = dyn_cast<alg::StoreOp>(user);
-    return store && isWorkspace(store);
+    return store && alg::declarationOf(store.getTensor()).isWorkspace();
   });
 }
 
@@ -199,7 +199,7 @@ void cutMisfits(alg::KernelOp kernel) {
 
 /// A workspace is written whole, whatever a `where` keeps of it.
 void warnOfUnwantedProducts(alg::StoreOp store) {
-  if (!isWorkspace(store))
+  if (!alg::declarationOf(store.getTensor()).isWorkspace())
     return;
   for (alg::ContractOp contract : findInCone<alg::ContractOp>(store.getValue()))
     if (isPartlyWanted(contract))

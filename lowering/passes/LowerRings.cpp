@@ -117,7 +117,8 @@ private:
   void resolveAddresses(ValueRange buffers, Place place) {
     for (auto [buffer, start] : llvm::zip_equal(buffers, memory)) {
       int64_t bytes = paddedBytes(buffer.getType());
-      Int slot = pipe::copiesOf(buffer.getType()) == 1 ? place.stage : place.stage * 2 + place.lap;
+      int64_t copies = pipe::copiesOf(buffer.getType());
+      Int slot = copies == 1 ? place.stage : place.stage * copies + place.lap;
       for (Operation *user : llvm::make_early_inc_range(buffer.getUsers())) {
         auto op = cast<pipe::AddressOp>(user);
         // Only the last addition lies between a stage's wait and its first product.

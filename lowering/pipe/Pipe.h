@@ -12,7 +12,7 @@
 
 namespace octile::pipe {
 
-/// Scales outlive their stage's release, so a stage has one buffer for them on every other lap.
+/// Scales outlive their stage's release, so a stage has two buffers for them, which take turns.
 constexpr int64_t kScaleCopies = 2;
 
 /// How many buffers of this type each stage of a ring has.

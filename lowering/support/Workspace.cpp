@@ -7,18 +7,13 @@ using namespace mlir;
 namespace octile::lowering {
 
 Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
-  auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(), [](alg::TensorOp other) {
-    return other.getAccess() == alg::Access::Workspace;
-  });
+  auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(),
+                              [](alg::TensorOp other) { return other.isWorkspace(); });
   // No name in a spec can hold a dot.
   return alg::TensorOp::create(builder,
                                alg::TensorType::get(builder.getContext(), format, shape.size()),
                                alg::Access::Workspace, "workspace." + std::to_string(count), shape,
                                shape.empty() ? 0 : shape.size() - 1);
-}
-
-bool isWorkspace(alg::StoreOp store) {
-  return alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Workspace;
 }
 
 Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {

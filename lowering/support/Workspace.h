@@ -11,9 +11,6 @@ namespace octile::lowering {
 /// Declares a workspace tensor whose last axis is contiguous.
 mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRange shape);
 
-/// Whether a store writes one.
-bool isWorkspace(alg::StoreOp store);
-
 /// Stores `value` in a new workspace tensor, which has an axis for each index that the value
 /// depends on, and returns a load of it. The axis of `contiguous`, if given, comes last.
 mlir::Value storeInWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
