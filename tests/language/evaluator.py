@@ -1,0 +1,387 @@
+"""Evaluates a kernel one definition at a time, each into an array that later ones read.
+
+Every index of a definition gets an axis of its own, so an expression is an array over its points.
+A fixed owner gets one too, and its conditions pick among its values. That axis has one more value,
+which stands for no owner and meets no condition.
+"""
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from language import intervals
+from language.expectation import Expectation
+from language.extents import Extents
+from language.formats import FP8, round_to
+from language.intervals import ANYTHING, ZERO, Interval, choose, exact
+from language.scopes import find_scopes
+from language.syntax import (
+    COMPARISONS,
+    Index,
+    Number,
+    Size,
+    SpecError,
+    flatten,
+    indices,
+    is_apply,
+    is_read,
+    is_reduction,
+    reads,
+)
+
+SIMULATOR_LOSS, GPU_LOSS = 2.0**-21, 2.0**-13
+
+_WHOLE = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "neg": operator.neg,
+}
+
+
+def evaluate(kernel, sizes, data, tensor_core_loss=SIMULATOR_LOSS):
+    """An Expectation for each output. `data` has what every tensor holds before the run."""
+    scopes = find_scopes(kernel)
+    run = _Run(kernel, sizes, data, Extents(kernel, scopes, sizes), tensor_core_loss)
+    with np.errstate(all="ignore"):
+        for scope in scopes:
+            _Points(run, scope).define()
+        return run.finish()
+
+
+class _Run:
+    """What passes between definitions."""
+
+    def __init__(self, kernel, sizes, data, extents, tensor_core_loss):
+        self.kernel, self.sizes, self.extents = kernel, sizes, extents
+        self.tensor_core_loss = tensor_core_loss
+        self.formats = {name: tensor.format for name, tensor in kernel.tensors.items()}
+        outputs = [name for name, tensor in kernel.tensors.items() if tensor.is_output]
+        self.expected = {name: Expectation(np.asarray(data[name], np.float64)) for name in outputs}
+        self.arrays = {name: exact(data[name]) for name in kernel.tensors if name not in outputs}
+        # A definition with a loaded position on its left is kept by point, as (left, indices).
+        self.scattered = {}
+        self.added = {}
+        # How many FP8 tensors each tensor or temporary brings to a product.
+        self.fp8_reads = {name: int(format in FP8) for name, format in self.formats.items()}
+
+    def finish(self):
+        for name, parts in self.added.items():
+            expected = self.expected[name]
+            touched = np.unique(np.concatenate([positions for positions, _ in parts]))
+            parts = [*parts, (touched, exact(expected.before.ravel()[touched]))]
+            positions = np.concatenate([positions for positions, _ in parts])
+            terms = Interval(*map(np.concatenate, zip(*(terms for _, terms in parts), strict=True)))
+            fold = _fold_by(np.searchsorted(touched, positions), len(touched))
+            if self.formats[name] == "i32":
+                sums = terms.map(lambda end, fold=fold: fold(end, np.add, 0.0))
+            else:
+                sums = intervals.convert(self.formats[name], intervals.total(terms, fold))
+            expected.offer(touched, sums)
+            expected.additions_collide = len(positions) > 2 * len(touched)
+        return self.expected
+
+
+def _fold_by(groups, count):
+    def fold(values, ufunc, identity):
+        result = np.full(count, identity)
+        ufunc.at(result, groups.ravel(), np.broadcast_to(values, groups.shape).ravel())
+        return result
+
+    return fold
+
+
+def _all(masks):
+    return functools.reduce(np.logical_and, masks, np.True_)
+
+
+class _Points:
+    """The points of one definition."""
+
+    def __init__(self, run, scope):
+        self.run, self.scope, self.names = run, scope, scope.names
+        self.lengths = {name: extent.length for name, extent in run.extents.of[scope].items()}
+        counts = [self.lengths[name] + (name in scope.fixed) for name in self.names]
+        self.at = dict(zip(self.names, np.indices(counts, sparse=True), strict=True))
+        self.kept_shape = self.shape(scope.kept)
+
+    def shape(self, names):
+        return tuple(self.at[name].size if name in names else 1 for name in self.names)
+
+    # Writing
+
+    def define(self):
+        run, definition = self.run, self.scope.definition
+        name = definition.left.tensor
+        format = run.formats.get(name)
+        if format is None:
+            run.fp8_reads[name] = self.count_fp8_reads(definition.value)
+        elif name not in run.expected:
+            raise SpecError(f"{name} is an input")
+        value = (
+            exact(self.whole(definition.value)) if format == "i32" else self.real(definition.value)
+        )
+        if definition.adds:
+            self.add(value)
+            return
+        if format is not None:
+            value = intervals.convert(format, value)
+            positions, inside = self.writes()
+            run.expected[name].offer(self.pick(positions, inside), self.pick_ends(value, inside))
+        self.keep(value)
+
+    def pick(self, array, mask):
+        return np.broadcast_to(array, self.kept_shape)[np.broadcast_to(mask, self.kept_shape)]
+
+    def pick_ends(self, value, mask):
+        return value.map(lambda end: self.pick(end, mask))
+
+    def positions(self):
+        """The flat position of each point's element, and whether it lies in the tensor."""
+        left = self.scope.definition.left
+        positions, inside = np.int64(0), np.True_
+        for subscript, extent in zip(
+            left.operands, self.run.extents.axes[left.tensor], strict=True
+        ):
+            at = self.whole(subscript)
+            positions = positions * extent.length + at
+            inside = inside & (at >= 0) & (at < extent.length)
+        return positions, inside
+
+    def writes(self):
+        """The positions, and the points that write. Of a block, that is the first one inside."""
+        positions, inside = self.positions()
+        inside = inside & self.meets(self.scope.limits)
+        order = np.arange(math.prod(self.kept_shape)).reshape(self.kept_shape)
+        fold = self.fold(self.kept_shape, self.scope.blocked, inside)
+        return positions, inside & (order == fold(order, np.minimum, order.size))
+
+    def add(self, value):
+        scope = self.scope
+        positions, inside = self.writes()
+        owners = self.fold(self.kept_shape, scope.blocked | set(scope.fixed), inside)(1, np.add, 0)
+        value = choose(owners > 1, intervals.span(*value, ZERO.low), value)
+        terms = self.pick(positions, inside), self.pick_ends(value, inside)
+        self.run.added.setdefault(scope.definition.left.tensor, []).append(terms)
+
+    def keep(self, value):
+        """Stores what a read gives, which no condition limits."""
+        run, left = self.run, self.scope.definition.left
+        value, chosen = self.choose_owners(value)
+        if any(map(reads, left.operands)):
+            names = sorted(indices(left))
+            run.scattered[left.tensor] = left, names
+            shape, positions = [self.lengths[name] for name in names], np.int64(0)
+            for name in names:
+                positions = positions * self.lengths[name] + self.at[name]
+        else:
+            shape = [extent.length for extent in run.extents.axes[left.tensor]]
+            positions, inside = self.positions()
+            chosen = chosen & inside
+        positions, count = self.pick(positions, chosen), math.prod(shape)
+        array = intervals.hull(self.pick_ends(value, chosen), _fold_by(positions, count))
+        array = array.map(lambda end: end.reshape(shape))
+        if left.tensor in run.arrays:
+            defined = np.bincount(positions, minlength=count).reshape(shape) > 0
+            array = choose(defined, array, run.arrays[left.tensor])
+        run.arrays[left.tensor] = exact(array.low) if np.array_equal(*array, True) else array
+
+    def choose_owners(self, value):
+        """The value for a reader, and the points whose owners a read may take."""
+        scope, chosen = self.scope, np.True_
+        for number, name in enumerate(scope.fixed):
+            owns = self.meets([each for each in scope.limits if name in indices(each)])
+            later = set(scope.fixed[number + 1 :]) | scope.blocked
+            owns = self.fold(self.kept_shape, later)(owns, np.logical_or, False)
+            is_owned = self.fold(self.kept_shape, {name})(owns, np.logical_or, False)
+            nobody = self.at[name] == self.lengths[name]
+            chosen = chosen & np.where(nobody, ~is_owned, owns)
+            if name in indices(scope.definition.value):
+                value = choose(nobody, ZERO, value)
+        return value, chosen
+
+    # Conditions and reductions
+
+    def meets(self, comparisons):
+        masks = []
+        for comparison in comparisons:
+            if any(read.tensor in self.run.expected for read in reads(comparison)):
+                raise SpecError("a where reads inputs alone")
+            masks.append(self.decide(comparison))
+            owners = indices(comparison) & set(self.scope.fixed)
+            masks += [self.at[name] < self.lengths[name] for name in owners]
+        return _all(masks)
+
+    def decide(self, condition):
+        surely, possibly = intervals.compare("!=", self.real(condition), ZERO)
+        if surely is not possibly:
+            raise SpecError("rounding decides a condition on which positions depend")
+        return surely == 1
+
+    def fold(self, shape, combined, mask=np.True_):
+        """Combines along some indices. One that is in blocks gets its block's result everywhere."""
+        blocked = combined & self.scope.blocked
+        axes = tuple(self.names.index(name) for name in combined - blocked)
+        keys = [self.whole(block) for block in self.scope.blocks if indices(block) & blocked]
+        shape = np.broadcast_shapes(shape, self.shape(combined), *map(np.shape, (mask, *keys)))
+        if blocked:
+            rest = [1 if axis in axes else length for axis, length in enumerate(shape)]
+            places = zip(self.names, np.indices(rest, sparse=True), strict=True)
+            groups = np.zeros(rest, np.int64)
+            for key in keys + [at for name, at in places if name not in blocked]:
+                key = key - key.min(initial=0)
+                groups = groups * (key.max(initial=0) + 1) + key
+            labels, groups = np.unique(groups, return_inverse=True)
+            groups = groups.reshape(rest)
+
+        def fold(values, ufunc, identity):
+            values = np.broadcast_to(values, shape)
+            result = ufunc.reduce(values, axes, keepdims=True, initial=identity, where=mask)
+            if blocked:
+                return _fold_by(groups, len(labels))(result, ufunc, identity)[groups]
+            return np.asarray(result)
+
+        return fold
+
+    def reduce(self, node):
+        reduction, (operand,) = self.scope.reductions[node], node.operands
+        factors = flatten(operand, "*")
+        edges = self.matmul_edges(factors, reduction.combined) if node.operator == "sum" else {}
+        terms = self.product(operand, edges)
+        fold = self.fold(terms.low.shape, reduction.combined, self.meets(reduction.limits))
+        if node.operator == "max":
+            return intervals.maximum(terms, fold)
+        if self.count_fp8_reads(operand) < 2:
+            return intervals.total(terms, fold)
+        return intervals.total(terms, fold, self.run.tensor_core_loss, len(factors))
+
+    def count_fp8_reads(self, node):
+        return sum(self.run.fp8_reads.get(read.tensor, 0) for read in reads(node, is_reduction))
+
+    def matmul_edges(self, factors, combined):
+        """For the two operands of a matmul, the axes past whose edges they are 0."""
+        operands = [
+            each
+            for each in factors
+            if is_read(each)
+            and self.run.formats.get(each.tensor) in FP8
+            and indices(each) & combined
+        ]
+        if len(operands) != 2:
+            return {}
+        along = [[indices(at, skip=is_read) for at in each.operands] for each in operands]
+        edges = {}
+        for operand, own, other in zip(operands, along, reversed(along), strict=True):
+            shared = set().union(*other)
+            rows = [axis for axis, names in enumerate(own) if names - shared - combined]
+            summed = [axis for axis, names in enumerate(own) if names & shared & combined]
+            if not rows or not summed:
+                return {}
+            edges[operand] = rows[-1], summed[-1]
+        return edges
+
+    def product(self, node, edges):
+        if is_apply(node, "*"):
+            return intervals.arithmetic("*", *(self.product(each, edges) for each in node.operands))
+        return self.read(node, edges[node]) if node in edges else self.real(node)
+
+    # Expressions
+
+    def read(self, node, zero_past=()):
+        if node.tensor not in self.run.arrays:
+            raise SpecError(f"{node.tensor} cannot be read here")
+        array, subscripts = self.run.arrays[node.tensor], node.operands
+        if node.tensor in self.run.scattered:
+            left, names = self.run.scattered[node.tensor]
+            subscripts = [_match(left, node, {})[name] for name in names]
+        places, shape = [self.whole(each) for each in subscripts], array.low.shape
+        if array.low.size == 0:
+            # There is nothing to clamp to.
+            value = choose(
+                np.ones(np.broadcast_shapes(*map(np.shape, places)), bool), ANYTHING, ZERO
+            )
+        else:
+            pairs = zip(places, shape, strict=True)
+            clamped = tuple(np.minimum(np.maximum(at, 0), length - 1) for at, length in pairs)
+            value = array.map(lambda end: np.asarray(end[clamped]))
+        inside = _all((places[axis] >= 0) & (places[axis] < shape[axis]) for axis in zero_past)
+        return choose(~inside, ZERO, value)
+
+    def is_whole(self, node):
+        if isinstance(node, Number):
+            return node.is_whole
+        if is_read(node):
+            return self.run.formats.get(node.tensor) == "i32"
+        if is_apply(node, "/") and (indices(node.operands[1]) or reads(node.operands[1])):
+            return False
+        if is_apply(node, "select"):
+            return all(map(self.is_whole, node.operands[1:]))
+        return isinstance(node, Size | Index) or (
+            node.operator in _WHOLE and all(map(self.is_whole, node.operands))
+        )
+
+    def whole(self, node):
+        """The value where a whole number is wanted, so that `/` rounds down."""
+        if not self.is_whole(node):
+            raise SpecError("a whole number is wanted")
+        if isinstance(node, Index):
+            return self.at[node.name]
+        if isinstance(node, Number | Size):
+            return np.int64(node.value if isinstance(node, Number) else self.run.sizes[node.name])
+        if is_read(node):
+            low, high = self.read(node)
+            if not np.array_equal(low, high):
+                raise SpecError("a whole number has several possible values")
+            return low.astype(np.int64)
+        if node.operator == "select":
+            condition, a, b = node.operands
+            return np.where(self.decide(condition), self.whole(a), self.whole(b))
+        result = _WHOLE[node.operator](*map(self.whole, node.operands))
+        if np.any(np.abs(result) >= 2**31):
+            raise SpecError("a whole number overflows")
+        return result
+
+    def real(self, node):
+        if isinstance(node, Number):
+            return exact(round_to("f32", node.value))
+        if isinstance(node, Size | Index) or (is_read(node) and self.is_whole(node)):
+            return intervals.outward(
+                *(self.read(node) if is_read(node) else exact(self.whole(node)))
+            )
+        if is_read(node):
+            return self.read(node)
+        if is_reduction(node):
+            return self.reduce(node)
+        if node.operator in COMPARISONS and all(map(self.is_whole, node.operands)):
+            return intervals.compare(node.operator, *(exact(self.whole(x)) for x in node.operands))
+        operands = [self.real(each) for each in node.operands]
+        if node.operator in COMPARISONS:
+            return intervals.compare(node.operator, *operands)
+        if node.operator in ("+", "-", "*", "/"):
+            return intervals.arithmetic(node.operator, *operands)
+        if node.operator in ("and", "or"):
+            return intervals.logic(node.operator, *operands)
+        if node.operator == "select":
+            return intervals.select(*operands)
+        if node.operator in intervals.FUNCTIONS:
+            return intervals.function(node.operator, *operands)
+        raise SpecError(f"{node.operator} is no function")
+
+
+def _match(pattern, node, bound):
+    """What each index of a left-hand side stands for, in a read of the same form."""
+    if isinstance(pattern, Index):
+        fits = bound.setdefault(pattern.name, node) == node
+    elif is_read(pattern):
+        fits = is_read(node) and node.tensor == pattern.tensor
+    else:
+        fits = is_apply(node, pattern.operator) if pattern.operands else node == pattern
+    if not fits:
+        raise SpecError("a read of a scattered definition must have the form of its left-hand side")
+    if not isinstance(pattern, Index):
+        for pair in zip(pattern.operands, node.operands, strict=True):
+            _match(*pair, bound)
+    return bound

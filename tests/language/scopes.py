@@ -1,0 +1,211 @@
+"""Which indices a definition keeps, fixes and combines, and which conditions limit what.
+
+This is the manual's sections on reductions and `where`. It needs neither sizes nor data.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from language.syntax import (
+    Index,
+    Number,
+    SpecError,
+    indices,
+    is_apply,
+    is_read,
+    is_reduction,
+    reads,
+    walk,
+)
+
+
+class Owner(NamedTuple):
+    """`name` owns `members`. `source` is a range's lower bound, or an equality's loaded side."""
+
+    name: str
+    members: frozenset
+    source: object
+    is_range: bool
+
+
+@dataclass
+class Reduction:
+    combined: set
+    limits: list
+
+
+def find_owners(comparisons):
+    owners, lower, upper = [], [], []
+    for comparison in comparisons:
+        first, second = comparison.operands
+        for index, other, below in ((first, second, ">"), (second, first, "<")):
+            members = frozenset(indices(other))
+            if not (isinstance(index, Index) and reads(other) and members):
+                continue
+            if index.name in members or comparison.operator == "!=":
+                continue
+            if comparison.operator == "==":
+                owners.append(Owner(index.name, members, other, False))
+            else:
+                (lower if comparison.operator[0] == below else upper).append((index.name, other))
+    for member, begin in lower:
+        for end in (bound for name, bound in upper if name == member):
+            shared = indices(begin) & indices(end)
+            if len(shared) > 1:
+                raise SpecError("the manual names no owner for bounds with several indices")
+            owners += [Owner(name, frozenset([member]), begin, True) for name in shared]
+    return owners
+
+
+def _is_block(node):
+    """A quotient of an index, as opposed to one of a loaded value alone."""
+    return is_apply(node, "/") and bool(indices(node.operands[0], skip=is_read))
+
+
+class Scope:
+    """The indices of one definition.
+
+    Attributes:
+        whole: The left-hand indices that the element tells.
+        blocks: The quotients on the left, such as k/128.
+        blocked: The left-hand indices that it does not tell.
+        fixed: The owners that are not on the left, in the order that they were brought.
+        limits: The comparisons that apply to the left-hand side.
+        reductions: A Reduction for each `sum` and `max`.
+        brought: The owners that it got, each with the earlier scope that gives its extent, if any.
+    """
+
+    def __init__(self, kernel, definition, owners, earlier):
+        self.kernel, self.definition = kernel, definition
+        self._owners, self._earlier = owners, earlier
+        left = definition.left
+        self.blocks = [node for node in walk(left, _is_block) if _is_block(node)]
+        self.whole = indices(left, skip=_is_block)
+        for block in self.blocks:
+            self.whole |= indices(block) - indices(block, skip=is_read)
+        self.blocked = indices(left) - self.whole
+        self.fixed, self.brought = [], {}
+        self._fix_owners()
+        if not self._tells(definition.value):
+            raise SpecError(f"an index of {left.tensor} is neither on the left, reduced nor fixed")
+        self.limits = [each for each in kernel.comparisons if indices(each) <= self.kept]
+        self.reductions = {
+            node: self._reduction(node) for node in walk(definition.value) if is_reduction(node)
+        }
+
+    @property
+    def kept(self):
+        return self.whole | self.blocked | set(self.fixed)
+
+    @property
+    def names(self):
+        return sorted(self.kept.union(*(each.combined for each in self.reductions.values())))
+
+    @property
+    def comparisons(self):
+        """All that apply anywhere in the definition."""
+        return self.limits + [limit for each in self.reductions.values() for limit in each.limits]
+
+    def _tells(self, node):
+        """Whether the left-hand element decides the value of an expression."""
+        if isinstance(node, Index):
+            return node.name in self.whole or node.name in self.fixed
+        if is_reduction(node) or node in self.blocks:
+            return True
+        if is_apply(node, "/") and self._is_on_blocks(*node.operands):
+            return True
+        return all(map(self._tells, node.operands))
+
+    def _is_on_blocks(self, index, step):
+        """Whether every multiple of `step` starts a left-hand block of `index`."""
+        return isinstance(step, Number) and any(
+            dividend == index and isinstance(size, Number) and step.value % size.value == 0
+            for dividend, size in (block.operands for block in self.blocks)
+        )
+
+    def _fix_owners(self):
+        for _ in self._owners:  # An owner may itself have one.
+            for owner in self._owners:
+                if (
+                    owner.name not in self.kept
+                    and self._tells_owner(owner)
+                    and self._brings(owner, self.definition.value)
+                ):
+                    self.fixed.append(owner.name)
+
+    def _tells_owner(self, owner):
+        if not owner.is_range:
+            return self._tells(owner.source)
+        (member,) = map(Index, owner.members)
+        return self._tells(member) or (
+            is_read(owner.source)
+            and self._is_on_blocks(member, self.kernel.tensors[owner.source.tensor].multiple)
+        )
+
+    def _brings(self, owner, expression):
+        """Whether the owner comes to a left-hand side or a reduction that has its members."""
+        loads = [load for each in self.kernel.comparisons for load in reads(each)]
+        if owner.is_range or any(owner.name in indices(each) for each in (expression, *loads)):
+            self.brought.setdefault(owner, None)
+            return True
+        for read in reads(expression):
+            for scope in self._earlier:
+                if owner in scope.brought and scope._is_read_at(owner.members, read):
+                    self.brought.setdefault(owner, scope)
+                    return True
+        return False
+
+    def _is_read_at(self, members, read):
+        left = self.definition.left
+        if read.tensor != left.tensor or not members <= self.kept:
+            return False
+        pairs = zip(left.operands, read.operands, strict=True)
+        return all(own == other for own, other in pairs if indices(own) & members)
+
+    def _reduction(self, node):
+        (operand,) = node.operands
+        told = self.whole | set(self.fixed)
+        comparisons = self.kernel.comparisons
+        combined = indices(operand, skip=is_reduction) - told
+        if not indices(operand):
+            linked = [indices(each) for each in comparisons if indices(each) & self.whole]
+            combined = self.blocked.union(*linked) - told
+            combined = combined or set().union(*map(indices, comparisons)) - told
+        if not combined:
+            raise SpecError("a reduction has one point to combine")
+        for _ in self._owners:
+            for owner in self._owners:
+                if (
+                    owner.name not in told
+                    and owner.members & combined
+                    and owner.members <= combined | self.kept
+                    and (owner.name in self.blocked or self._brings(owner, operand))
+                ):
+                    combined.add(owner.name)
+        limits = [
+            each
+            for each in comparisons
+            if indices(each) & combined and indices(each) <= combined | self.kept
+        ]
+        if any(indices(each) & (self.blocked - combined) for each in limits):
+            raise SpecError("the manual does not say which point of a block a condition is for")
+        return Reduction(combined, limits)
+
+
+def find_scopes(kernel):
+    """A Scope for each definition."""
+    owners, scopes = find_owners(kernel.comparisons), []
+    for definition in kernel.definitions:
+        scopes.append(Scope(kernel, definition, owners, tuple(scopes)))
+    return scopes
+
+
+def idle_comparisons(kernel, scopes):
+    """Those that limit no output and no reduction, and choose no owner that a definition names."""
+    used = set()
+    for scope in scopes:
+        named = indices(scope.definition.value) & set(scope.fixed)
+        is_output = scope.definition.left.tensor in kernel.tensors
+        used.update(each for each in scope.limits if is_output or indices(each) & named)
+        used.update(limit for each in scope.reductions.values() for limit in each.limits)
+    return [each for each in kernel.comparisons if each not in used]

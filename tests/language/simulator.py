@@ -1,0 +1,105 @@
+"""Compiles and simulates through the C API, in this process and without PyTorch."""
+
+import ctypes
+import json
+import math
+
+import numpy as np
+
+from language import formats
+from octile import _native
+from octile._compilation import Compilation, Request
+
+FILE_NAME = "drawn.oct"
+_ALIGNMENT = 16
+# Every floating-point format reads these bytes as NaN.
+_PADDING = 0xFF
+
+
+class CompilerError(Exception):
+    """The compiler's diagnostics, of whatever kind."""
+
+
+class RunError(Exception):
+    """A compiled kernel did not run properly."""
+
+
+class Buffer:
+    """A tensor in memory, with padded rows and more padding after the last."""
+
+    def __init__(self, tensor, values):
+        self.format = tensor.format
+        dtype = np.dtype(formats.STORAGE[tensor.format])
+        strides, size = [dtype.itemsize] * values.ndim, dtype.itemsize
+        if values.ndim:
+            size *= values.shape[tensor.major]
+        size = math.ceil(max(size, 1) / _ALIGNMENT) * _ALIGNMENT
+        for axis in reversed(range(values.ndim)):
+            if axis != tensor.major:
+                strides[axis], size = size, size * max(values.shape[axis], 1)
+        memory = np.full(size + 2 * _ALIGNMENT, _PADDING, np.uint8)
+        self.memory = memory[-memory.ctypes.data % _ALIGNMENT :][: size + _ALIGNMENT]
+        self.bits = np.ndarray(values.shape, dtype, self.memory, strides=strides)
+        self.bits[...] = formats.encode(tensor.format, values)
+        self.view = _native.Tensor(
+            self.memory.ctypes.data, _native.FORMATS.index(tensor.format), values.ndim
+        )
+        self.view.shape[: values.ndim], self.view.strides[: values.ndim] = values.shape, strides
+
+    def values(self):
+        return formats.decode(self.format, self.bits.copy())
+
+    def padding_is_intact(self):
+        memory = self.memory.copy()
+        bits = np.ndarray(self.bits.shape, self.bits.dtype, memory, strides=self.bits.strides)
+        bits[...] = np.iinfo(bits.dtype).max
+        return bool(np.all(memory == _PADDING))
+
+
+def place(kernel, data):
+    return {name: Buffer(tensor, np.asarray(data[name])) for name, tensor in kernel.tensors.items()}
+
+
+def results(kernel, buffers):
+    """The values of the outputs."""
+    for name, buffer in buffers.items():
+        if not buffer.padding_is_intact():
+            raise RunError(f"the padding of {name} was written")
+    return {name: buffers[name].values() for name, each in kernel.tensors.items() if each.is_output}
+
+
+def _views(buffers):
+    return (_native.Tensor * len(buffers))(*(buffer.view for buffer in buffers.values()))
+
+
+class Compiled:
+    """A kernel that is lowered as far as the simulator needs."""
+
+    def __init__(self, text, fixed_sizes, name=None):
+        self.request = Request(text, FILE_NAME, name, tuple(sorted(fixed_sizes.items())))
+        self._compilation = Compilation(self.request)
+        manifest = self._compilation.manifest()
+        if manifest is None:
+            raise CompilerError(self._compilation.diagnostics())
+        self.launches = [len(each["launches"]) for each in json.loads(manifest)["variants"]]
+
+    def _call(self, function, *arguments):
+        compilation = self._compilation
+        earlier = len(compilation.diagnostics())
+        call = getattr(compilation.api, f"octile_compilation_{function}")
+        if not call(compilation.handle, *arguments):
+            raise RunError(compilation.diagnostics()[earlier:].strip())
+
+    def fill(self, buffers, seed):
+        """Draws inputs as `octile run` does."""
+        self._call("fill", _views(buffers), len(buffers), seed)
+
+    def simulate(self, buffers, seed):
+        # A few SMs send even a small problem round the persistent loop.
+        sm_count = (0, 2, 4)[seed % 3]
+        self._call("simulate", _views(buffers), len(buffers), ctypes.c_uint64(seed), sm_count)
+
+    def check(self, before, after, simulated):
+        """Compares with the compiler's own reference, as `octile run` does."""
+        function = "check_simulated" if simulated else "check"
+        self._call(function, _views(before), _views(after), len(before))
