@@ -42,6 +42,12 @@ def resolve(device: Device) -> torch.device:
     return device
 
 
+def gpu_name(device: torch.device) -> str | None:
+    """None for the simulator. Calls on meta tensors stand for those on the current GPU."""
+    device = resolve(None) if device.type == "meta" else device
+    return query(device.index).name.decode() if device.type == "cuda" else None
+
+
 def common(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> torch.device:
     device = tensors[0].device
     if device.type not in _KINDS:

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 import torch
 
-from octile import _layout
+from octile import _fusion, _layout
 from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
 from octile._checks import expect
-from octile._launch import mark_written
 from octile._operation import Operation
 from octile._spec import WHOLE, Block
 from octile._tensor import Fp8Tensor, check_block, check_matrix
@@ -36,6 +35,8 @@ Offsets: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 
 _E4M3 = torch.float8_e4m3fn
 _FP8 = (_E4M3, torch.float8_e5m2)
+# Past the end of a tensor, and still a multiple of 128.
+_FARTHEST = 2**31 - 128
 _NAMES = {"d": "out", "begin": "offsets' begins", "end": "offsets' ends"}
 
 
@@ -144,15 +145,18 @@ def grouped_matmul(
     """Multiplies each expert's rows of a [M, K] by its weight in b [E, N, K], giving [M, N].
 
     Expert e owns rows `offsets[e]` up to `offsets[e + 1]`, with no padding between experts. Rows
-    that no expert owns are not written. `expected_rows`, an expert's typical number of rows, steers
-    only the schedule; the default is M / E.
+    that no expert owns are zero, or in `out` stay as they are. `expected_rows`, an expert's typical
+    number of rows, steers only the schedule; the default is M / E.
     """
-    inputs = (*_operands(a, b), *_ranges(offsets))
+    operands, ranges = _operands(a, b), _ranges(offsets)
     rows = a.data.shape[0]
-    out = _output(out, (rows, b.data.shape[-2]), out_dtype, torch.bfloat16, accumulate, a)
+    d = _output(out, (rows, b.data.shape[-2]), out_dtype, torch.bfloat16, accumulate, a)
     expected = typical_share("expected_rows", expected_rows, rows, b.data.shape[0])
-    RAGGED((*inputs, out), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
-    return out
+    flags = ACCUMULATE * accumulate
+    RAGGED((*operands, *ranges, d), (a.block, b.block), flags, "M", expected, _NAMES)
+    if out is None:
+        clear_unowned(*ranges, {"d": d})
+    return d
 
 
 def masked_matmul(
@@ -167,15 +171,18 @@ def masked_matmul(
 ) -> torch.Tensor:
     """Multiplies the first `rows[e]` rows of each slab of a [E, M, K] by b [E, N, K].
 
-    Gives [E, M, N], whose other rows are not written. `expected_rows` steers only the schedule; the
-    default is M.
+    Gives [E, M, N], whose other rows are zero, or in `out` stay as they are. `expected_rows` steers
+    only the schedule; the default is M.
     """
+    rows = as_int32(rows)
     inputs = (*_operands(a, b), rows)
     shape = (*a.data.shape[:-1], b.data.shape[-2])
-    out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
+    d = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     expected = typical_share("expected_rows", expected_rows, a.data.shape[-2], 1)
-    MASKED((*inputs, out), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
-    return out
+    MASKED((*inputs, d), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
+    if out is None:
+        _fusion.run("clear_slabs", {"rows": rows}, {"d": d})
+    return d
 
 
 def grouped_wgrad(
@@ -227,9 +234,24 @@ def swiglu(
         SWIGLU((*inputs, q.data, q.scale), blocks, flags)
     else:
         expected = typical_share("expected_rows", expected_rows, rows, gate.data.shape[0])
-        tensors = (*inputs, *_ranges(offsets), q.data, q.scale)
-        RAGGED_SWIGLU(tensors, blocks, flags, "M", expected, _NAMES)
+        ranges = _ranges(offsets)
+        RAGGED_SWIGLU((*inputs, *ranges, q.data, q.scale), blocks, flags, "M", expected, _NAMES)
+        clear_unowned(*ranges, {"d": q.data, "sd": q.scale})
     return q
+
+
+def clear_unowned(begin: torch.Tensor, end: torch.Tensor, outputs: _fusion.Tensors) -> None:
+    """In the rows that lie in no range, writes zeros into "d", and ones into any scales "sd"."""
+    owners = begin.new_empty(outputs["d"].shape[0], dtype=torch.float32)
+    _fusion.run("count_owners", {"begin": begin, "end": end}, {"owners": owners})
+    _fusion.run("clear_unowned", {"owners": owners}, outputs)
+
+
+def as_int32(positions: torch.Tensor) -> torch.Tensor:
+    """Narrows the int64 that `cumsum` and `bincount` give. A value out of range stays so."""
+    if getattr(positions, "dtype", None) is torch.int64:
+        return positions.clamp(-_FARTHEST, _FARTHEST).int()
+    return positions
 
 
 def typical_share(name: str, given: int | None, total: int, experts: int) -> int:
@@ -264,10 +286,11 @@ def _fast_flag(a: Fp8Tensor, b: Fp8Tensor) -> int:
 def _ranges(offsets: Offsets) -> tuple[torch.Tensor, torch.Tensor]:
     if isinstance(offsets, tuple) and len(offsets) == 2:
         expect("offsets[0]", offsets[0], (torch.Tensor,))
-        return offsets
+        return as_int32(offsets[0]), as_int32(offsets[1])
     expect("offsets", offsets, (torch.Tensor,))
     if offsets.dim() != 1 or offsets.shape[0] == 0:
         raise ValueError(f"offsets has shape {list(offsets.shape)}; expected [E + 1]")
+    offsets = as_int32(offsets)
     return offsets[:-1], offsets[1:]
 
 
@@ -290,7 +313,6 @@ def _output(
     if out is not None:
         if dtype is not None and isinstance(out, torch.Tensor) and out.dtype != dtype:
             raise TypeError(f"out has dtype {out.dtype}; expected out_dtype, which is {dtype}")
-        mark_written(out)
         return out
     if accumulate:
         raise ValueError("accumulate is set, and out is None; expected a tensor to add into")

@@ -16,9 +16,10 @@ import torch
 
 from octile import _devices, _layout, _program, _settings
 from octile._compilation import Request
-from octile._launch import PLAIN_TENSORS, Launch, Launcher, Launchers, launch_nothing
+from octile._launch import Launch, Launcher, Launchers, launch_nothing
 from octile._operation import bucket, tables
 from octile._spec import Spec, library
+from octile._tracing import needs_dispatcher
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
@@ -87,12 +88,12 @@ tables.append(_launchers)
 
 def run(steps: str, inputs: Tensors, outputs: Tensors) -> None:
     """Runs a chain as one kernel. Inputs that it does not read are ignored."""
-    traced = torch.compiler.is_dynamo_compiling()
-    if traced or any(type(tensor) not in PLAIN_TENSORS for tensor in outputs.values()):
+    tensors = [*inputs.values(), *outputs.values()]
+    if needs_dispatcher(tensors):
         detached = [tensor.detach() for tensor in inputs.values()]
         torch.ops.octile.fused(steps, " ".join([*inputs, *outputs]), detached, [*outputs.values()])
     else:
-        _launch(steps, (*inputs, *outputs), [*inputs.values(), *outputs.values()], len(inputs))
+        _launch(steps, (*inputs, *outputs), tensors, len(inputs))
 
 
 def _launch(steps: str, names: tuple[str, ...], tensors: list[torch.Tensor], count: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,12 @@ from typing import Any
 
 import torch
 
-from octile import _compiler, _devices, _layout, _program, _settings
+from octile import _compiler, _devices, _layout, _program, _settings, _tuning
 from octile._checks import INT32_MAX, check_integer, expect
 from octile._compilation import Request
 from octile._devices import CPU, Device
-from octile._launch import Launch, Launchers, mark_written
+from octile._launch import Launch, Launchers
+from octile._tracing import is_dynamo_tracing, mark_written, needs_dispatcher
 
 
 def compile(
@@ -77,9 +79,18 @@ class Kernel:
         self._launchers = Launchers()
         tensors = self._signature.tensors
         self.name = self._signature.name
+        _tuning.user_kernels.add(self.name)
         self.sizes = tuple(self._signature.size_names)
         self.inputs = tuple(tensor.name for tensor in tensors if tensor.access == "input")
         self.outputs = tuple(tensor.name for tensor in tensors if tensor.access != "input")
+
+    def __getstate__(self) -> tuple[Request, Request]:
+        """A copy shares the loaded code, and another process loads its own."""
+        return self._signature.request, self._request
+
+    def __setstate__(self, state: tuple[Request, Request]) -> None:
+        Kernel.__init__(self, state[0])
+        self._request = state[1]
 
     def __repr__(self) -> str:
         return f"<octile.Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
@@ -93,35 +104,40 @@ class Kernel:
         """Runs on the tensors' device and its current stream; CPU tensors run in the simulator.
 
         Inputs go by position or by name. A size that no shape tells goes by name too. Returns the
-        output, or a tuple of several. Those that `out` does not give are allocated, as zeros if the
-        kernel adds into them.
+        output, or a tuple of several. Those that `out` does not give are allocated as zeros.
         """
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_tracing():
             return torch.compiler.disable(self.__call__)(*inputs, out=out, **named)
         sizes = {name: named.pop(name) for name in self.sizes if name in named}
         given = dict(check_sizes("sizes", sizes))  # type: ignore[arg-type]
         tensors = self._allocate([*self._inputs(inputs, named), *self._outputs(out)], given)
+        outputs = tensors[len(self.inputs) :]
+        if needs_dispatcher(tensors):
+            detached = [tensor.detach() for tensor in tensors[: len(self.inputs)]]
+            torch.ops.octile.kernel(json.dumps(self._request), json.dumps(given), detached, outputs)
+        else:
+            self._launch(tensors, given)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _launch(self, tensors: list[torch.Tensor], given: Mapping[str, int]) -> None:
         settings = _settings.current
         key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
         launcher = self._launchers.get(key)
         if launcher is None:
             device = _devices.common(self.inputs + self.outputs, tensors)
             if device.type == "meta":
-                _program.record(self._current_request())
+                _program.record(self._current_request(device))
             else:
-                program = _program.load(self._current_request(), device)
+                program = _program.load(self._current_request(device), device)
                 launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
         if launcher is not None:
             launcher(tensors)
-        outputs = tuple(tensors[len(self.inputs) :])
-        if out is not None:
-            for output in outputs:
-                mark_written(output)
-        return outputs[0] if len(outputs) == 1 else outputs
+        mark_written(tensors[len(self.inputs) :])
 
     def prepare(self, device: Device = None) -> None:
         """Generates and loads the code for a device now. The default is the current GPU."""
-        _program.prepare(self._current_request(), _devices.resolve(device))
+        device = _devices.resolve(device)
+        _program.prepare(self._current_request(device), device)
 
     def explain(self, device: Device = None) -> str:
         """The schedule in source syntax, with its costs as comments."""
@@ -137,13 +153,13 @@ class Kernel:
         expect("schedule", schedule, (str, type(None)))
         other = copy.copy(self)
         other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
-        other._launchers = Launchers()
         return other
 
     def _request_for(self, device: Device) -> Request:
-        return _program.for_device(self._current_request(), _devices.resolve(device))
+        device = _devices.resolve(device)
+        return _program.for_device(self._current_request(device), device)
 
-    def _current_request(self) -> Request:
+    def _current_request(self, device: torch.device) -> Request:
         settings = _settings.current
         request = self._request._replace(batch_invariant=settings.batch_invariant)
         if settings.tuning is None or request.schedule is not None:
@@ -152,7 +168,9 @@ class Kernel:
         return settings.tuning.apply(
             request._replace(kernel=self.name),
             [tensor.format for tensor in self._signature.tensors],
+            self.sizes,
             lambda tuned: all(item in tuned.items() for item in known),
+            _devices.gpu_name(device),
         )
 
     def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
@@ -192,6 +210,27 @@ class Kernel:
                 last = declared.major == len(shape) - 1
                 alignment = declared.alignment if last else _layout.ALIGNMENT
                 tensors[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
-                if declared.access == "accumulate":
-                    tensors[index].zero_()
+                # A condition, a scatter or a definition in parts may leave elements unwritten.
+                tensors[index].zero_()
         return tensors
+
+
+@functools.cache
+def _decode(text: str) -> Kernel:
+    request = Request(*json.loads(text))
+    sizes, hints = (tuple(dict(pairs).items()) for pairs in (request.sizes, request.hints))
+    return Kernel(request._replace(sizes=sizes, hints=hints))
+
+
+def _run_op(
+    request: str, sizes: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+) -> None:
+    _decode(request)._launch([*inputs, *outputs], json.loads(sizes))
+
+
+# A trace holds the spec itself, so that it also runs in another process.
+torch.library.define(
+    "octile::kernel", "(str request, str sizes, Tensor[] inputs, Tensor(a!)[] outputs) -> ()"
+)
+torch.library.impl("octile::kernel", ("cpu", "cuda"), _run_op)
+torch.library.register_fake("octile::kernel", lambda *arguments: None)

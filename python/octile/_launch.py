@@ -1,23 +1,22 @@
 """Launches a program on tensors of one set of shapes and strides, with little work per call."""
 
 import ctypes
+import itertools
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from octile import _layout, _native
+from octile import _layout, _native, _overlap
 from octile._program import Program
 from octile._settings import Settings
 
 Launcher = Callable[[Sequence[torch.Tensor]], None]
 
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
-"""A subclass may be a tracer's, and have no memory to launch on."""
-
 _ADDRESS_BYTES = ctypes.sizeof(ctypes.c_void_p)
-_ANY_ALIGNED_ADDRESS = 4096
+# Layouts are checked at made-up addresses, which are aligned and too far apart to overlap.
+_SPACING = 2**48
 # The public call builds a Stream object, which takes longer than all the rest of a launch.
 _current_stream: Callable[[int], int] = getattr(
     torch._C,
@@ -28,12 +27,6 @@ _current_stream: Callable[[int], int] = getattr(
 
 def launch_nothing(tensors: Sequence[torch.Tensor]) -> None:
     """The launcher of a call that has no elements to write."""
-
-
-def mark_written(tensor: object) -> None:
-    """Tells autograd and the cache of weight casts that a kernel overwrites a caller's tensor."""
-    if type(tensor) in PLAIN_TENSORS and not torch.compiler.is_dynamo_compiling():
-        torch.autograd.graph.increment_version(tensor)  # type: ignore[arg-type]
 
 
 class Launchers(dict[Hashable, Launcher]):
@@ -91,8 +84,8 @@ class _Direct:
         self._options_by_stream: dict[int, bytes] = {}
 
         views = program.describe(layouts, sizes)
-        for view in views:
-            view.data = _ANY_ALIGNED_ADDRESS
+        for number, view in enumerate(views, start=1):
+            view.data = number * _SPACING
         self._workspace_bytes = program.workspace_bytes(views, self._options)
         # An octile_tensor is an address, and then bytes that are the same in every call.
         self._fields = [field for view in views for field in (0, bytes(view)[_ADDRESS_BYTES:])]
@@ -149,6 +142,8 @@ class Launch:
                     "elements do not overlap"
                 )
         self._unfit = [not d.accepts(t) for d, t in zip(self._declarations, tensors, strict=True)]
+        # The distances between two outputs at which they are known not to overlap.
+        self._apart: set[tuple[int, int, int]] = set()
         self._by_copies: dict[tuple[int, ...], tuple[_Direct, list[torch.Tensor]]] = {}
         direct, _ = self._with_copies(tuple(i for i, unfit in enumerate(self._unfit) if unfit))
         # The simulator reports every refusal as a fault, so it gets no first try.
@@ -183,6 +178,7 @@ class Launch:
             for index, declared in enumerate(self._declarations)
             if self._unfit[index] or tensors[index].data_ptr() % declared.alignment
         )
+        self._check_copied_outputs(tensors, copied)
         direct, layouts = self._with_copies(copied)
         staged, written = list(tensors), []
         for index in copied:
@@ -195,3 +191,16 @@ class Launch:
         _native.check(direct.run(staged))
         for original, copy in written:
             original.copy_(copy)
+
+    def _check_copied_outputs(
+        self, tensors: Sequence[torch.Tensor], copied: tuple[int, ...]
+    ) -> None:
+        """A copy keeps an output apart from the inputs, but it would be copied back over others."""
+        outputs = [i for i, declared in enumerate(self._declarations) if declared.access != "input"]
+        for i, j in itertools.combinations(outputs, 2):
+            if (i in copied or j in copied) and _overlap.may_overlap(tensors[i], tensors[j]):
+                key = (i, j, tensors[j].data_ptr() - tensors[i].data_ptr())
+                if key not in self._apart and _overlap.overlap(tensors[i], tensors[j]):
+                    first, second = self._declarations[i].name, self._declarations[j].name
+                    raise ValueError(f"{second} overlaps {first}; expected outputs that lie apart")
+                self._apart.add(key)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from octile import _native
+from octile._tracing import PLAIN_TENSORS
 
 ALIGNMENT = 16
 """The bytes that TMA needs addresses and pitches to be a multiple of."""
@@ -104,9 +105,10 @@ class Declaration(NamedTuple):
         """The runtime's view of a tensor. For e5m6, `packed_extent` is the elements in a row."""
         if tensor.dim() > _native.MAX_RANK:
             raise ValueError(f"{self.name} has {tensor.dim()} dimensions, which no kernel takes")
-        view = _native.Tensor(tensor.data_ptr(), _native.FORMATS.index(self.format), tensor.dim())
+        address = tensor.data_ptr() if type(tensor) in PLAIN_TENSORS else 0
+        view = _native.Tensor(address, _native.FORMATS.index(self.format), tensor.dim())
         for axis, (extent, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
-            view.shape[axis], view.strides[axis] = extent, stride * tensor.element_size()
+            view.shape[axis], view.strides[axis] = int(extent), int(stride) * tensor.element_size()
         if packed_extent is not None:
             view.shape[self.major] = packed_extent
         return view

@@ -7,12 +7,19 @@ from typing import Any
 
 import torch
 
-from octile import _program, _settings
+from octile import _devices, _program, _settings
 from octile._binding import NEVER_PROMOTE, OVERLAPPED, Binding
 from octile._compilation import Request
-from octile._launch import PLAIN_TENSORS, Launch, Launcher, Launchers, guard_for, launch_nothing
+from octile._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
 from octile._settings import Settings
 from octile._spec import Block, Spec, library
+from octile._tracing import (
+    PLAIN_TENSORS,
+    count_modes,
+    is_dynamo_tracing,
+    mark_written,
+    needs_dispatcher,
+)
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
@@ -22,8 +29,6 @@ reads the weights twice, so the first few of these lie well below a tile's rows.
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
-# Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
-_is_traced = torch.compiler.is_dynamo_compiling
 
 tables: list[dict[Hashable, Any]] = []
 """All that remembers a launcher of the library's kernels."""
@@ -86,19 +91,19 @@ class Operation:
             initial: Copied into the last output, once the arguments are known to be good.
         """
         out = tensors[-1]
-        if _is_traced() or (type(out) not in PLAIN_TENSORS and isinstance(out, torch.Tensor)):
-            if initial is not None:
-                out.copy_(initial)
-            inputs = [tensor.detach() for tensor in tensors[: self._input_count]]
-            steps = [step for block in blocks for step in block]
-            self._op(inputs, list(tensors[self._input_count :]), steps, flags, varying, expected)
-            return
-        try:
-            key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
-            settings, is_alike, launcher = self._latest[key]
-        except (KeyError, AttributeError):
-            settings, launcher = None, launch_nothing
+        settings = None
+        launcher: Launcher = launch_nothing
+        if not is_dynamo_tracing() and type(out) in PLAIN_TENSORS and not count_modes():
+            try:
+                key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
+                settings, is_alike, launcher = self._latest[key]
+            except (KeyError, AttributeError):
+                pass
+        # The guard also fails on a subclass, and under the tracers that are not modes.
         if settings is not _settings.current or not is_alike(*tensors):
+            if needs_dispatcher(tensors) and all(isinstance(t, torch.Tensor) for t in tensors):
+                self._dispatch(tensors, blocks, flags, varying, expected, initial)
+                return
             last = launcher
             launcher = self._find(tensors, (blocks, flags, varying, expected), names)
             if not out.is_meta and (launcher is not last or settings is not _settings.current):
@@ -108,8 +113,24 @@ class Operation:
         if initial is not None:
             out.detach().copy_(initial.detach())
         launcher(tensors)
+        mark_written(out)  # An operation with several outputs allocates them itself.
 
     __call__ = run  # A bound method is quicker to call than an object.
+
+    def _dispatch(
+        self,
+        tensors: Sequence[torch.Tensor],
+        blocks: tuple[Block, ...],
+        flags: int,
+        varying: str,
+        expected: int,
+        initial: torch.Tensor | None,
+    ) -> None:
+        if initial is not None:
+            tensors[-1].copy_(initial)
+        inputs = [tensor.detach() for tensor in tensors[: self._input_count]]
+        steps = [step for block in blocks for step in block]
+        self._op(inputs, list(tensors[self._input_count :]), steps, flags, varying, expected)
 
     def _run_op(
         self,
@@ -123,6 +144,7 @@ class Operation:
         tensors = [*inputs, *outputs]
         blocks = tuple(zip(steps[::2], steps[1::2], strict=True))
         self._find(tensors, (blocks, flags, varying, expected), None)(tensors)
+        mark_written(outputs)
 
     def _find(
         self,
@@ -164,7 +186,7 @@ class Operation:
             tuple(sorted(hints.items())),
             batch_invariant=settings.batch_invariant,
         )
-        request = _with_schedule(request, spec, binding.sizes, flags)
+        request = _with_schedule(request, spec, binding, flags)
         if binding.device.type != "meta":
             return Launch(_program.load(request, binding.device), binding.views, settings, {}).run
         _program.record(request)
@@ -181,7 +203,7 @@ class Operation:
         return hints
 
 
-def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags: int) -> Request:
+def _with_schedule(request: Request, spec: Spec, binding: Binding, flags: int) -> Request:
     """The schedule that the settings or the flags ask for, if any."""
     settings = _settings.current
     asked = (directive for flag, directive in _DIRECTIVES.items() if flags & flag)
@@ -196,4 +218,5 @@ def _with_schedule(request: Request, spec: Spec, sizes: Mapping[str, int], flags
         return {name: x if name in fixed else bucket(x) for name, x in values.items()}
 
     formats = [parameter.format for parameter in spec.parameters]
-    return settings.tuning.apply(request, formats, lambda tuned: key(tuned) == key(sizes))
+    sizes, gpu = binding.sizes, _devices.gpu_name(binding.device)
+    return settings.tuning.apply(request, formats, sizes, lambda x: key(x) == key(sizes), gpu)

@@ -32,7 +32,7 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class Spec:
-    """One kernel's text, with the functions that it may call."""
+    """One kernel's text, with the functions that it may call and any schedule of its own."""
 
     name: str
     functions: str
@@ -107,8 +107,9 @@ def _without_comments(path: Path) -> str:
 def library() -> dict[str, Spec]:
     """Every kernel of the library, by name."""
     functions = _without_comments(LIBRARY / "functions.oct")
+    text = "".join(_without_comments(path) for path in sorted(LIBRARY.glob("*.oct")))
+    schedules = {m[1]: m[0] for m in re.finditer(r"(?m)^schedule (\w+) .*\n", text)}
     return {
-        match[1]: Spec(match[1], functions, match[0])
-        for path in sorted(LIBRARY.glob("*.oct"))
-        for match in re.finditer(r"(?ms)^kernel (\w+)\(.*?^}\n", _without_comments(path))
+        match[1]: Spec(match[1], functions + schedules.get(match[1], ""), match[0])
+        for match in re.finditer(r"(?ms)^kernel (\w+)\(.*?^}\n", text)
     }

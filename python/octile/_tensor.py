@@ -135,9 +135,20 @@ def _flatten(tensor: Fp8Tensor) -> tuple[list[Any], Block]:
     return [tensor.data, tensor.scale], tensor.block
 
 
-def _unflatten(parts: Any, block: Block) -> Fp8Tensor:
+def _flatten_with_keys(tensor: Fp8Tensor) -> tuple[list[Any], Block]:
+    names = ("data", "scale")
+    return [(_pytree.GetAttrKey(name), getattr(tensor, name)) for name in names], tensor.block
+
+
+def _unflatten(parts: Any, block: Sequence[int]) -> Fp8Tensor:
     data, scale = parts
-    return unchecked(data, scale, block)
+    return unchecked(data, scale, (block[0], block[1]))  # A saved program has a list.
 
 
-_pytree.register_pytree_node(Fp8Tensor, _flatten, _unflatten)
+_pytree.register_pytree_node(
+    Fp8Tensor,
+    _flatten,
+    _unflatten,
+    serialized_type_name="octile.Fp8Tensor",
+    flatten_with_keys_fn=_flatten_with_keys,
+)

@@ -1,17 +1,23 @@
 """Reads the schedules that `octile tune --save` found."""
 
-import contextlib
+import difflib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from octile import _compiler
+from octile import _compiler, _native, _spec
 from octile._compilation import Request
 
 FORMAT = "octile-tuning"
 VERSION = 1
+
+
+user_kernels: set[str] = set()
+"""The names of the kernels that `octile.compile` has made."""
 
 
 class Entry(NamedTuple):
@@ -20,12 +26,31 @@ class Entry(NamedTuple):
     sizes: dict[str, int]
     batch_invariant: bool
     schedule: str
+    gpu: str | None
+
+
+def _read_entry(fields: dict[str, Any]) -> Entry:
+    entry = Entry(
+        str(fields["kernel"]),
+        sorted(fields["formats"]),
+        {name: int(size) for name, size in fields["sizes"].items()},
+        bool(fields["batch_invariant"]),
+        str(fields["schedule"]),
+        fields.get("device"),
+    )
+    for name in re.findall(r"(?m)^\s*schedule\s+(\w+)", entry.schedule):
+        if name != entry.kernel:
+            raise ValueError(f"an entry for kernel {entry.kernel!r} has a schedule for {name!r}")
+    if unknown := [name for name in entry.formats if name not in _native.FORMATS]:
+        raise ValueError(f"an entry for kernel {entry.kernel!r} has the format {unknown[0]!r}")
+    return entry
 
 
 class Tuning:
     """A tuning file's entries."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
         contents = Path(path).read_bytes()
         try:
             root = json.loads(contents)
@@ -33,16 +58,7 @@ class Tuning:
                 raise ValueError(f"its format is {root['format']!r}")
             if root["version"] > VERSION:
                 raise ValueError(f"it has version {root['version']}, from a newer release")
-            self._entries = [
-                Entry(
-                    str(entry["kernel"]),
-                    sorted(entry["formats"]),
-                    {name: int(size) for name, size in entry["sizes"].items()},
-                    bool(entry["batch_invariant"]),
-                    str(entry["schedule"]),
-                )
-                for entry in root["entries"]
-            ]
+            self._entries = [_read_entry(fields) for fields in root["entries"]]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is not a version {VERSION} tuning file: {cause}") from None
@@ -51,16 +67,41 @@ class Tuning:
         self,
         request: Request,
         formats: Sequence[str],
+        size_names: Collection[str],
         suits: Callable[[Mapping[str, int]], bool],
+        gpu: str | None,
     ) -> Request:
-        """Gives a request the schedule of the latest entry whose sizes suit the caller, if any."""
-        wanted = (request.kernel, sorted(formats), request.batch_invariant)
-        for entry in reversed(self._entries):
-            is_same_kernel = (entry.kernel, entry.formats, entry.batch_invariant) == wanted
-            if is_same_kernel and suits(entry.sizes):
+        """Gives a request the schedule of the latest entry whose sizes suit the caller, if any.
+
+        Entries that were tuned on a GPU of this name come before all others.
+        """
+        ranked = sorted(self._entries, key=lambda entry: entry.gpu == gpu)
+        for entry in reversed(ranked):
+            has_formats = entry.formats == sorted(formats)
+            if entry.kernel != request.kernel:
+                self._check_name(entry, str(request.kernel), has_formats and suits(entry.sizes))
+            elif not has_formats or entry.batch_invariant != request.batch_invariant:
+                continue
+            elif set(entry.sizes) != set(size_names):
+                found, expected = (", ".join(sorted(names)) for names in (entry.sizes, size_names))
+                self._pass_over(entry, f"it has the sizes {found}; expected {expected}")
+            elif suits(entry.sizes):
                 tuned = request.with_schedule(entry.schedule)
-                # An entry does not record scale blocks, so its schedule may be illegal for these.
-                with contextlib.suppress(_compiler.CompileError):
+                try:
                     _compiler.build(tuned, "manifest")
                     return tuned
+                except _compiler.CompileError as error:
+                    # An entry does not record scale blocks, so it may be good for other ones.
+                    self._pass_over(entry, f"its schedule does not suit this call:\n{error}")
         return request
+
+    def _check_name(self, entry: Entry, called: str, fits_the_call: bool) -> None:
+        """An unknown name may be that of a spec yet to be compiled, unless it resembles a call."""
+        if entry.kernel in user_kernels or entry.kernel in _spec.library():
+            return
+        if fits_the_call or difflib.get_close_matches(entry.kernel.lower(), [called], cutoff=0.8):
+            self._pass_over(entry, f"no kernel has that name. Was {called!r} meant?")
+
+    def _pass_over(self, entry: Entry, reason: str) -> None:
+        message = f"{self._path}: the entry for kernel {entry.kernel!r} is not used, as {reason}"
+        warnings.warn(message, stacklevel=1)

@@ -76,7 +76,8 @@ def test_contiguous(device, layout):
     d = Guarded((512, 144), BF16, device)
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous(tuple(a), tuple(b), d.tensor, **options)
     assert_close(d.tensor[valid], product(a, b).at((experts[valid], valid.nonzero()[:, 0])))
-    d.assert_intact(slice(384))
+    assert not d.tensor[~valid].any()
+    d.assert_intact()
 
 
 def test_contiguous_clamps_a_bad_expert(device):
@@ -85,7 +86,17 @@ def test_contiguous_clamps_a_bad_expert(device):
     experts = int32([2**31 - 1] * 128 + [-(2**31)] * 384, device)
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, d.tensor, experts)
     assert_close(d.tensor[:128], product(a, b).at((2, slice(128))))
-    d.assert_intact(slice(128))
+    assert not d.tensor[128:].any()
+    d.assert_intact()
+
+
+def test_prefix_sums_leave_padding_alone_when_asked(device):
+    a, b = random_fp8((512, 128), ROWS, device), random_fp8((3, 144, 128), BLOCKS, device)
+    d, ends = Guarded((512, 144), BF16, device), int32([130, 256, 261], device)
+    deep_gemm.m_grouped_fp8_gemm_nt_contiguous(
+        a, b, d.tensor, ends, use_psum_layout=True, ensure_zero_padding=False
+    )
+    d.assert_intact([*range(130), *range(256, 261)])
 
 
 def test_masked(device):

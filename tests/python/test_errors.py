@@ -59,8 +59,8 @@ WRONG_TYPES = {
     "x has dtype torch.int64": lambda: octile.quantize(D.long()),
     "dtype is torch.float16": lambda: octile.quantize(D, dtype=F16),
     "scale has dtype torch.float16": lambda: Fp8Tensor(A.data, A.scale.half(), ROWS),
-    "has dtype torch.int64; expected torch.int32": lambda: octile.grouped_matmul(
-        A, EXPERTS, torch.tensor([0, 3, 7])
+    "has dtype torch.float32; expected torch.int32": lambda: octile.grouped_matmul(
+        A, EXPERTS, torch.tensor([0.0, 3, 7])
     ),
     "a is of type Tensor; expected a (data, scale) pair": lambda: deep_gemm.fp8_gemm_nt(D, B, D),
     "d is of type NoneType": lambda: deep_gemm.fp8_gemm_nt(tuple(A), tuple(B), None),

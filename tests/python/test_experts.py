@@ -144,6 +144,83 @@ def test_experts_add_into_their_rows(device):
     assert_close(out, grouped_product(a, b, offsets).plus(start))
 
 
+@pytest.fixture
+def old_memory(monkeypatch):
+    """Fills each new tensor with NaN."""
+
+    def spoiling(make):
+        def new(*arguments, **options):
+            tensor = make(*arguments, **options)
+            if not tensor.is_meta:
+                tensor.untyped_storage().fill_(0xFF)
+            return tensor
+
+        return new
+
+    for owner, name in ((torch, "empty"), (torch, "empty_strided"), (torch.Tensor, "new_empty")):
+        monkeypatch.setattr(owner, name, spoiling(getattr(owner, name)))
+
+
+@pytest.mark.usefixtures("old_memory")
+@pytest.mark.parametrize(
+    ("begin", "end"),
+    [([3, 9, 9], [9, 9, 70]), ([60, 2, 200], [75, 10, 100]), ([0, 0, 0], [0, 0, 0])],
+    ids=["both-ends", "gaps-out-of-order", "all"],
+)
+def test_unowned_rows_of_a_new_output_are_zero(device, begin, end):
+    a, b = random_fp8((80, K), ROWS, device, octaves=2), weights(3, device)
+    ranges = int32(begin, device), int32(end, device)
+    expected = octile.grouped_matmul(a, b, ranges, out=torch.zeros(80, N, device=device))
+    assert torch.equal(octile.grouped_matmul(a, b, ranges, out_dtype=F32), expected)
+    assert torch.equal(wide(octile.swiglu(a, b, b, ranges)).any(1), expected.any(1))
+
+
+@pytest.mark.usefixtures("old_memory")
+def test_unowned_rows_of_new_slabs_are_zero(device):
+    a, b = random_fp8((4, 16, K), ROWS, device), weights(4, device)
+    rows = int32([-5, 17, 3, 0], device)
+    expected = octile.masked_matmul(a, b, rows, out=a.scale.new_zeros(4, 16, N, dtype=BF16))
+    assert torch.equal(octile.masked_matmul(a, b, rows), expected)
+
+
+@pytest.mark.usefixtures("old_memory")
+@pytest.mark.parametrize(
+    ("size", "body", "expected"),
+    [
+        ("N", "where n < at[n]; y[n] = x[n]", [1, 0, 3, 0]),
+        ("N", "y[at[n]] = x[n]", [2, 4, 0, 1]),
+        ("2 * N", "y[2 * n] = x[n]", [1, 0, 2, 0, 3, 0, 4, 0]),
+    ],
+    ids=["where", "scatter", "part"],
+)
+def test_what_a_users_kernel_leaves_unwritten_is_zero(device, size, body, expected):
+    kernel = octile.compile(f"kernel some(x: f32[N], at: i32[N]) -> (y: f32[{size}]) {{ {body} }}")
+    x = torch.tensor([1.0, 2, 3, 4], device=device)
+    assert kernel(x, int32([3, 0, 9, 1], device)).tolist() == expected
+
+
+def test_int64_counts_and_offsets(device):
+    a, b = random_fp8((80, K), ROWS, device), weights(3, device)
+    slabs, gradients = random_fp8((3, 16, K), ROWS, device), operands(72, 48, 400, device, ROWS)
+
+    def grouped(layout, **options):
+        d = torch.empty(80, N, dtype=BF16, device=device)
+        octile.deep_gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, d, layout, **options)
+        return d
+
+    calls = [
+        ([0, 9, 9, 2**32 + 1], lambda x: octile.grouped_matmul(a, b, x)),
+        ([-(2**32), 9, 9, 70], lambda x: wide(octile.swiglu(a, b, b, (x[:-1], x[1:])))),
+        ([5, 2**32, 0], lambda x: octile.masked_matmul(slabs, b, x)),
+        ([0, 128, 128, 333], lambda x: octile.grouped_wgrad(*gradients, x)),
+        ([1] * 70 + [-1] * 10, grouped),
+        ([70, 128, 128], lambda x: grouped(x, use_psum_layout=True)),
+    ]
+    for values, call in calls:
+        narrow = int32([max(-1000, min(value, 1000)) for value in values], device)
+        assert torch.equal(call(torch.tensor(values, device=device)), call(narrow))
+
+
 def test_no_tokens_at_all(device):
     offsets = int32([0, 0, 0], device)
     out = octile.grouped_matmul(random_fp8((0, K), ROWS, device), weights(2, device), offsets)

@@ -1,11 +1,14 @@
 """`octile.compile`, on a user's own specs."""
 
+import copy
 import json
+import pickle
 
 import pytest
 import torch
 
 import octile
+from octile import _devices
 from octile._program import recording
 from reference import BF16, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
 
@@ -88,14 +91,29 @@ def test_a_check_ignores_the_default_device():
         assert "y" in octile.testing.check(octile.compile(SCALED), {"M": 9, "K": 50}, device="cpu")
 
 
-def tuning_file(folder, schedule, **changes):
-    entry = {
+def test_a_module_that_holds_a_kernel_can_be_copied_and_pickled(device):
+    module = torch.nn.Module()
+    module.kernel = octile.compile(SCALED).with_schedule("warps 2")
+    x, gain = torch.randn(9, 50, device=device), torch.randn(50, device=device)
+    module.kernel(x, gain)
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert torch.equal(twin.kernel(x, gain)[0], x * gain)
+        assert "warps 2" in twin.kernel.explain(device)
+
+
+def tuning_entry(schedule, **changes):
+    return {
         "kernel": "dense",
         "formats": ["e4m3", "f32", "e4m3", "f32", "bf16"],
         "sizes": {"M": 10, "K": 256, "N": 144},
         "batch_invariant": False,
-        "schedule": f"schedule dense {{\n  {schedule}\n}}\n",
+        "schedule": f"schedule {changes.get('kernel', 'dense')} {{\n  {schedule}\n}}\n",
+        **changes,
     }
+
+
+def tuning_file(folder, schedule, **changes):
+    entry = tuning_entry(schedule)
     path = folder / "tuning.json"
     path.write_text(
         json.dumps({"format": "octile-tuning", "version": 1, "entries": [entry], **changes})
@@ -125,26 +143,49 @@ def test_a_tuning_file_of_the_first_release_still_serves():
         assert "stages 9" in schedules_of(64, 4096, 7168)[0]
 
 
-def test_a_tuned_schedule_that_does_not_compile_is_passed_over(tmp_path):
-    with octile.configure(tuning=tuning_file(tmp_path, "stages 1000")):
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (tuning_entry("stages 1000"), "'stages' takes 2 to 64"),
+        (tuning_entry("stages 3", kernel="matmul"), "'matmul' is not used.*Was 'dense' meant"),
+        (tuning_entry("stages 3", kernel="dnese", sizes={"M": 1}), "Was 'dense' meant"),
+        (tuning_entry("stages 3", sizes={"m": 10, "K": 256, "N": 144}), "expected K, M, N"),
+    ],
+    ids=["schedule", "name", "spelling", "size"],
+)
+def test_a_tuning_entry_that_is_passed_over_is_reported(tmp_path, entry, message):
+    path = tuning_file(tmp_path, "", entries=[entry])
+    with octile.configure(tuning=path), pytest.warns(UserWarning, match=message):
         assert schedules_of(16, 144, 256) == [None]
+
+
+@pytest.mark.filterwarnings("error")
+def test_tuning_entries_for_other_kernels_are_not_reported(tmp_path):
+    octile.compile(DENSE.read_text().replace("dense", "dense2"))
+    entries = [tuning_entry("stages 3", kernel=name) for name in ("dense2", "dense_bias")]
+    entries.append(tuning_entry("warps 2", kernel="not_yet_compiled", formats=["f32"]))
+    with octile.configure(tuning=tuning_file(tmp_path, "", entries=entries)):
+        assert schedules_of(16, 144, 256) == [None]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"kernel": "dens"}, "'dens' has a schedule for 'dense'"), ({"formats": ["fp32"]}, "'fp32'")],
+)
+def test_a_tuning_entry_that_cannot_be_right_is_refused(tmp_path, changes, message):
+    with pytest.raises(ValueError, match=message):
+        octile.configure(tuning=tuning_file(tmp_path, "", entries=[tuning_entry("") | changes]))
+
+
+@pytest.mark.parametrize(("gpu_name", "stages"), [("H100", 4), ("H200", 5), ("H20", 5)])
+def test_tuning_entries_from_this_gpu_come_first(tmp_path, monkeypatch, gpu_name, stages):
+    monkeypatch.setattr(_devices, "gpu_name", lambda device: gpu_name)
+    names = {3: "H100", 4: "H100", 5: "H200"}
+    entries = [tuning_entry(f"stages {count}", device=name) for count, name in names.items()]
+    with octile.configure(tuning=tuning_file(tmp_path, "", entries=entries)):
+        assert f"stages {stages}" in schedules_of(16, 144, 256)[0]
 
 
 def test_a_tuning_file_from_a_newer_release_is_refused(tmp_path):
     with pytest.raises(ValueError, match="version 2, from a newer release"):
         octile.configure(tuning=tuning_file(tmp_path, "", version=2))
-
-
-@pytest.mark.parametrize("is_ready_function", [True, False])
-def test_autograd_sees_a_write_into_out(device, is_ready_function):
-    a, b = operands(16, 128, 128, device)
-    saved = torch.ones(16, 128, dtype=BF16, device=device)
-    loss = (torch.ones_like(saved, requires_grad=True) * saved).sum()
-    if is_ready_function:
-        octile.matmul(a, b, out=saved)
-    else:
-        octile.compile(DENSE)(*a, *b, out=saved)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-    with torch.inference_mode():
-        assert_close(octile.matmul(a, b, out=torch.empty_like(saved)), product(a, b))

@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 import torch
 
+from octile import _overlap
 from octile._checks import expect
 from octile._spec import Block
-from octile._tensor import check_block
+from octile._tensor import Fp8Tensor, check_block
+from octile._tracing import needs_dispatcher
 
 Pair: TypeAlias = Iterable[torch.Tensor]
 """FP8 data and its scales: a tuple, a list or an Fp8Tensor."""
@@ -19,6 +21,8 @@ DEFAULT_BLOCKS = ((1, 128), (128, 128))
 
 
 def unpack(name: str, pair: Pair) -> tuple[torch.Tensor, torch.Tensor]:
+    if isinstance(pair, Fp8Tensor):
+        return pair.data, pair.scale
     parts = () if isinstance(pair, torch.Tensor) or not hasattr(pair, "__iter__") else tuple(pair)
     if len(parts) != 2:
         raise TypeError(f"{name} is of type {type(pair).__name__}; expected a (data, scale) pair")
@@ -73,4 +77,12 @@ def separate_addend(c: torch.Tensor, d: torch.Tensor) -> torch.Tensor | None:
             f"c has shape {list(c.shape)} on {c.device}; expected {list(d.shape)} on {d.device}, "
             "like d"
         )
-    return c
+    if not needs_dispatcher((c, d)) and _overlap.coincide(c, d):
+        return None
+    return apart(c, d)
+
+
+def apart(tensor: torch.Tensor, d: torch.Tensor) -> torch.Tensor:
+    """An input that is read after `d` is first written, copied if the two may share memory."""
+    is_shared = not needs_dispatcher((tensor, d)) and _overlap.may_overlap(tensor, d)
+    return tensor.clone() if is_shared else tensor

@@ -12,6 +12,7 @@ from octile.deep_gemm._arguments import (
     DEFAULT_BLOCKS,
     Pair,
     Recipe,
+    apart,
     blocks,
     separate_addend,
     transposed,
@@ -37,6 +38,7 @@ def fp8_gemm_nt(
     size in `compiled_dims` compiles a kernel, but a weight gradient (`c`, and a scale for each row
     of b) takes "nk" as "mn". Scales are never cast, so `disable_ue8m0_cast` has no effect.
     """
+    tensors: tuple[torch.Tensor, ...]
     if type(a) is tuple and type(b) is tuple and len(a) == 2 == len(b):
         tensors = (*a, *b, d)  # The operation checks these, and only when they are of a new kind.
     else:
@@ -49,7 +51,9 @@ def fp8_gemm_nt(
         return
     if scale_blocks[1][0] == 1 and sizes == "M":
         sizes = "K"  # A weight gradient, whose M is the weight's and whose K counts tokens.
-    DENSE.run(tensors, scale_blocks, ACCUMULATE, sizes, initial=separate_addend(c, d))
+    if (addend := separate_addend(c, d)) is not None:
+        tensors = (*[apart(tensor, d) for tensor in (*unpack("a", a), *unpack("b", b))], d)
+    DENSE.run(tensors, scale_blocks, ACCUMULATE, sizes, initial=addend)
 
 
 def _with_transposes(left: bool, right: bool, default_dims: str, name: str) -> Callable[..., None]:

@@ -12,13 +12,21 @@ from typing import Any, TypeVar
 
 import torch
 
-from octile import _layout
+from octile import _fusion, _layout
 from octile._binding import ACCUMULATE, OVERLAPPED
 from octile._checks import expect
-from octile._functions import DENSE, MASKED, PADDED, RAGGED, typical_share
+from octile._functions import DENSE, MASKED, PADDED, RAGGED, as_int32, clear_unowned, typical_share
 from octile._spec import WHOLE, Block
 from octile._streams import overlap
-from octile.deep_gemm._arguments import Pair, Recipe, blocks, separate_addend, transposed, unpack
+from octile.deep_gemm._arguments import (
+    Pair,
+    Recipe,
+    apart,
+    blocks,
+    separate_addend,
+    transposed,
+    unpack,
+)
 from octile.deep_gemm.utils.layout import (
     get_mk_alignment_for_contiguous_layout,
     get_mn_major_tma_aligned_tensor,
@@ -63,22 +71,25 @@ def m_grouped_fp8_gemm_nt_contiguous(
 
     Each group begins at a multiple of 128 rows. `grouped_layout` holds the group of each row, or -1
     for padding; with `use_psum_layout`, it holds the row at which each group ends. Padding rows of
-    `d` hold no particular value afterwards.
+    `d` become zero. With `use_psum_layout`, turning `ensure_zero_padding` off leaves them alone.
     """
-    layout = _either("grouped_layout", grouped_layout, "m_indices", m_indices)
+    layout = as_int32(_either("grouped_layout", grouped_layout, "m_indices", m_indices))
     operands = (*unpack("a", a), *unpack("b", b))
     scale_blocks = blocks(recipe, recipe_a, recipe_b)
     rows, groups = (data.shape[0] if data.dim() else 0 for data in operands[::2])
     expected = typical_share("expected_m_for_psum_layout", expected_m_for_psum_layout, rows, groups)
     if not use_psum_layout:
         PADDED((*operands, layout, d), scale_blocks, 0, "M", expected, _NAMES)
+        _fusion.run("clear_padding", {"expert": layout}, {"d": d})
         return
     expect("grouped_layout", layout, (torch.Tensor,))
     if layout.dim() != 1:
         raise ValueError(f"grouped_layout has shape {list(layout.shape)}; expected [{groups}]")
-    previous_end = torch.nn.functional.pad(layout, (1, 0))[:-1]
-    begin = _layout.align(previous_end, get_mk_alignment_for_contiguous_layout())  # type: ignore[arg-type]
-    RAGGED((*operands, begin, layout, d), scale_blocks, 0, "M", expected, _NAMES)  # type: ignore[arg-type]
+    previous_end: Any = torch.nn.functional.pad(layout, (1, 0))[:-1]
+    begin: Any = _layout.align(previous_end, get_mk_alignment_for_contiguous_layout())
+    RAGGED((*operands, begin, layout, d), scale_blocks, 0, "M", expected, _NAMES)
+    if ensure_zero_padding:
+        clear_unowned(begin, layout, {"d": d})
 
 
 def m_grouped_fp8_gemm_nn_contiguous(a: Pair, b: Pair, *args: Any, **kwargs: Any) -> None:
@@ -100,9 +111,9 @@ def m_grouped_fp8_gemm_nt_masked(
 ) -> None:
     """Multiplies the first `masked_m[g]` rows of each slab of a [G, M, K] by b [G, N, K].
 
-    The other rows of `d` are not written. `expected_m` steers only the schedule.
+    The other rows of `d` stay as they are. `expected_m` steers only the schedule.
     """
-    tensors = (*unpack("a", a), *unpack("b", b), masked_m, d)
+    tensors = (*unpack("a", a), *unpack("b", b), as_int32(masked_m), d)
     expected = typical_share("expected_m", expected_m, 1, 1)
     MASKED(tensors, blocks(recipe, recipe_a, recipe_b), 0, "M", expected, _NAMES)
 
@@ -139,6 +150,8 @@ def k_grouped_fp8_gemm_nt_contiguous(
     scale_blocks = blocks(recipe, None, None)
     if WHOLE in scale_blocks[0] + scale_blocks[1]:
         raise ValueError(f"recipe is {recipe}; expected positive extents")
+    # Launches follow one another, and each would read what an earlier one wrote.
+    a, b = ([apart(tensor, d) for tensor in unpack(*named)] for named in (("a", a), ("b", b)))
     lefts = _split("a", a, d.shape[1], lengths, scale_blocks[0])
     rights = _split("b", b, d.shape[2], lengths, scale_blocks[1])
     addend = None if c is None else separate_addend(c, d)
