@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import itertools
-import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.optim.optimizer import ParamsT
 
 from octile import _fusion, _layout
 from octile._checks import check_amount, expect
 from octile._fusion import Tensors
+from octile._tracing import mark_written
 
 __all__ = ["AdamW"]
 
 _OPTIONS = ("lr", "betas", "eps", "weight_decay")
-_STATE_DTYPES = {
-    "step": torch.float32,
-    "master": torch.float32,
-    "exp_avg": torch.bfloat16,
-    "exp_avg_sq": torch.bfloat16,
-}
-# Rounding to BF16 undoes a change of up to this share.
-_BF16_ROUNDING = 2**-8
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_STATE = ("step", "master", *_MOMENTS)
+# A step moves a moment by 1 - beta of its distance from the gradient's. Above DeepSeek-V3's beta,
+# rounding to BF16 would undo too much of that.
+_LARGEST_BF16_BETA = 0.95
 _MOST_ELEMENTS = 2**30
+# The kernel, with the constants that its `rounds_to` needs for a weight of each type.
+_STEPS = {
+    torch.bfloat16: f"adamw ratio={2**-16} least=0",
+    torch.float16: f"adamw ratio={2**-13} least={2**-25}",
+}
 
 
 class AdamW(torch.optim.Optimizer):
@@ -34,6 +35,7 @@ class AdamW(torch.optim.Optimizer):
 
     An FP32 parameter is its own master. A parameter's gradient is its `grad`, its `main_grad`, or
     the sum of the two. For a CUDA graph to follow a schedule, `lr` must be a tensor on the device.
+    A group with a beta above 0.95 keeps its moments in FP32.
     """
 
     def __init__(
@@ -43,28 +45,14 @@ class AdamW(torch.optim.Optimizer):
         betas: tuple[float, float] = (0.9, 0.95),
         eps: float = 1e-8,
         weight_decay: float = 0.1,
+        *,
+        maximize: bool = False,
     ) -> None:
-        # Each parameter's stamp when a step last wrote to it, by the parameter's id.
-        self._stamps: dict[int, Hashable] = {}
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._stamps = {}
+        super().__init__(params, {**defaults, "maximize": maximize})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        options = {**self.defaults, **param_group}
-        for name in ("lr", "eps", "weight_decay"):
-            if not isinstance(options[name], torch.Tensor):
-                check_amount(name, options[name])
-        betas = options["betas"]
-        expect("betas", betas, (tuple, list))
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"betas is {betas}; expected two numbers from 0 up to, but not, 1")
-        if 1 - max(betas) < _BF16_ROUNDING:
-            message = f"betas is {betas}, but a BF16 moment stops decaying above about 0.996"
-            warnings.warn(message, stacklevel=2)
+        _check_options({**self.defaults, **param_group})
         super().add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -85,26 +73,28 @@ class AdamW(torch.optim.Optimizer):
             (group, [(p, g) for p in group["params"] if (g := _gradient(p)) is not None])
             for group in self.param_groups
         ]
+        for group in self.param_groups:
+            _check_variant(group)
         for group, pairs in work:
             if pairs:
-                torch._foreach_add_([self._state_of(p)["step"] for p, _ in pairs], 1)
+                torch._foreach_add_([self._state_of(p, group)["step"] for p, _ in pairs], 1)
             scalars = {device: _scalars(group, device) for device in {p.device for p, _ in pairs}}
             for parameter, gradient in pairs:
                 _update(parameter, gradient, self.state[parameter], scalars[parameter.device])
-                torch.autograd.graph.increment_version(parameter)
-                self._stamps[id(parameter)] = _stamp(parameter)
+                mark_written(parameter)
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for group in state_dict["param_groups"]:
             if missing := [name for name in _OPTIONS if name not in group]:
                 raise ValueError(f"state_dict lacks {missing[0]}; expected that of an AdamW")
+            _check_options(group)
         # The base class casts all state to its parameter's type, which would round the masters.
-        numbers = itertools.chain(*(group["params"] for group in state_dict["param_groups"]))
+        places = [(n, group) for group in state_dict["param_groups"] for n in group["params"]]
         states = {}
-        for number, parameter in zip(numbers, self._parameters(), strict=False):
+        for (number, group), parameter in zip(places, self._parameters(), strict=False):
             if saved := state_dict["state"].get(number):
-                states[parameter] = _loaded(saved, parameter)
+                states[parameter] = _loaded(saved, parameter, group)
         rates = [group["lr"] for group in self.param_groups]
         super().load_state_dict({**state_dict, "state": {}})
         self.state.update(states)
@@ -115,21 +105,42 @@ class AdamW(torch.optim.Optimizer):
     def _parameters(self) -> Iterable[torch.Tensor]:
         return itertools.chain(*(group["params"] for group in self.param_groups))
 
-    def _state_of(self, parameter: torch.Tensor) -> Tensors:
+    def _state_of(self, parameter: torch.Tensor, group: dict[str, Any]) -> Tensors:
         state: Tensors = self.state[parameter]
         if not state:
             state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-            for name in ("exp_avg", "exp_avg_sq"):
-                state[name] = _zeros_like(parameter, _STATE_DTYPES[name])
-        if parameter.dtype == torch.float32:
-            return state
-        if "master" not in state:
+        dtype = _moment_dtype(group)  # A schedule may have changed the betas.
+        for name in _MOMENTS:
+            state[name] = state[name].to(dtype) if name in state else _zeros_like(parameter, dtype)
+        if parameter.dtype != torch.float32 and "master" not in state:
             state["master"] = _zeros_like(parameter, torch.float32).copy_(parameter)
-        elif self._stamps.get(id(parameter)) != _stamp(parameter):
-            # Whatever else has written to the parameter overrules the master.
-            master, weight = _local(state["master"]), _local(parameter)
-            master.copy_(torch.where(master.to(weight.dtype) == weight, master, weight))
         return state
+
+
+def _check_options(group: dict[str, Any]) -> None:
+    for name in ("lr", "eps", "weight_decay"):
+        if not isinstance(group[name], torch.Tensor):
+            check_amount(name, group[name])
+    betas = group["betas"]
+    expect("betas", betas, (tuple, list))
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"betas is {betas}; expected two numbers from 0 up to, but not, 1")
+    _check_variant(group)
+
+
+def _check_variant(group: dict[str, Any]) -> None:
+    """Refuses the options of PyTorch's optimisers that ask for another update."""
+    for name in ("amsgrad", "differentiable"):
+        if group.get(name):
+            raise ValueError(f"{name} is set; expected it off, as this AdamW does not have it")
+    if not group.get("decoupled_weight_decay", True) and group["weight_decay"]:
+        raise ValueError("decoupled_weight_decay is off; expected AdamW's decay, and not Adam's")
+
+
+def _moment_dtype(group: dict[str, Any]) -> torch.dtype:
+    """A beta that is a tensor may change on the device, so it counts as large."""
+    is_large = any(isinstance(b, torch.Tensor) or b > _LARGEST_BF16_BETA for b in group["betas"])
+    return torch.float32 if is_large else torch.bfloat16
 
 
 def _zeros_like(parameter: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -139,12 +150,6 @@ def _zeros_like(parameter: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _local(tensor: torch.Tensor) -> torch.Tensor:
     """This rank's shard of a DTensor, or else the tensor."""
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
-
-
-def _stamp(parameter: torch.Tensor) -> Hashable:
-    """Changes with a write in place, and with a new `data`, even one at the old address."""
-    data = _local(parameter)
-    return parameter._version, StorageWeakRef(data.untyped_storage()), data.storage_offset()
 
 
 def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
@@ -167,8 +172,9 @@ def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
 
 
 def _scalars(group: dict[str, Any], device: torch.device) -> Tensors:
-    names = ("rate", "beta1", "beta2", "eps", "decay")
-    values = (group["lr"], *group["betas"], group["eps"], group["weight_decay"])
+    names = ("rate", "beta1", "beta2", "eps", "decay", "sign")
+    sign = -1 if group.get("maximize") else 1
+    values = (group["lr"], *group["betas"], group["eps"], group["weight_decay"], sign)
     return {
         name: value.to(device, torch.float32).reshape(())
         if isinstance(value, torch.Tensor)
@@ -190,12 +196,14 @@ def _update(
     }
     inputs = {**old, "gradient": _local(gradient).reshape(-1)}
     outputs = {f"new_{name}": tensor for name, tensor in old.items()}
+    steps = "adamw stored=master ratio=1 least=0"
     if has_master:
-        outputs["weight"] = flat
+        inputs["stored"] = outputs["weight"] = flat
+        steps = _STEPS[weight.dtype]
     for start in range(0, flat.numel(), _MOST_ELEMENTS):
         part = slice(start, start + _MOST_ELEMENTS)
         _fusion.run(
-            "adamw",
+            steps,
             {**{name: x[part] for name, x in inputs.items()}, **scalars, "step": state["step"]},
             {name: x[part] for name, x in outputs.items()},
         )
@@ -203,10 +211,13 @@ def _update(
         weight.copy_(flat.view(weight.shape))
 
 
-def _loaded(saved: dict[str, Any], parameter: torch.Tensor) -> Tensors:
+def _loaded(saved: dict[str, Any], parameter: torch.Tensor, group: dict[str, Any]) -> Tensors:
     """A copy of one parameter's state, which may also be `torch.optim.AdamW`'s."""
+    if unknown := [name for name in saved if name not in _STATE]:
+        raise ValueError(f"a parameter's state has {unknown[0]}; expected that of an AdamW")
     state = {}
-    for name, dtype in _STATE_DTYPES.items():
+    for name in _STATE:
+        dtype = _moment_dtype(group) if name in _MOMENTS else torch.float32
         if name == "master" and (name not in saved or parameter.dtype == dtype):
             continue
         shape = () if name == "step" else parameter.shape

@@ -51,16 +51,91 @@ def test_main_grad_counts_and_is_cleared(device):
     assert not weight.main_grad.any()
 
 
-def test_a_write_to_the_parameter_overrules_its_master(device):
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_write_to_the_parameter_overrules_its_master(device, is_hidden):
     weight = torch.nn.Parameter(torch.ones(40, device=device, dtype=BF16))
     weight.grad = torch.ones_like(weight)
     optimizer = AdamW([weight], lr=2**-12, weight_decay=0)
     optimizer.step()
-    with torch.no_grad():
-        weight[0] = 5
+    (weight.data if is_hidden else weight.detach())[0] = 5
     optimizer.step()
     master = optimizer.state[weight]["master"]
     assert master[:2].tolist() == pytest.approx([5 - 2**-12, 1 - 2**-11], abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [BF16, torch.float16], ids=str)
+def test_a_master_lasts_just_while_it_rounds_to_its_weight(device, dtype):
+    """Down to a write of one unit in the last place, at powers of two and among subnormals."""
+    powers = torch.randint(-27, 14, (3000,)).float().exp2()
+    masters = torch.cat([powers * torch.randn(3000), powers * (1 + torch.randn(3000) * 2**-9)])
+    masters = masters.clamp(-6e4, 6e4).to(device)
+    weight = torch.nn.Parameter(masters.to(dtype))
+    weight.grad = torch.zeros_like(weight)
+    optimizer = AdamW([weight], lr=0)
+    optimizer.step()
+    optimizer.state[weight]["master"].copy_(masters)
+    is_written = torch.rand(6000, device=device) < 0.5
+    ends = torch.randn_like(weight).sign() * torch.finfo(dtype).max
+    neighbours = torch.nextafter(weight.detach(), ends)
+    weight.data.copy_(torch.where(is_written, neighbours, weight))
+    # A master halfway between two values is as near to the new one as to the old.
+    is_tie = (masters - neighbours).abs() == (masters - masters.to(dtype)).abs()
+    expected = torch.where(is_written & ~is_tie, neighbours.float(), masters)
+    optimizer.step()
+    assert torch.equal(optimizer.state[weight]["master"], expected)
+
+
+def both_optimisers(device, **options):
+    weights = [torch.nn.Parameter(torch.zeros(40, device=device)) for _ in range(2)]
+    options = {"betas": (0.9, 0.95), "weight_decay": 0} | options
+    theirs = torch.optim.AdamW([{"params": weights[1:], **options}])
+    return weights, AdamW([{"params": weights[:1], **options}]), theirs
+
+
+@pytest.mark.parametrize("source", ["given", "loaded", "scheduled"])
+@pytest.mark.parametrize("betas", [(0.9, 0.999), (0.99, 0.99)], ids=str)
+def test_large_betas_follow_fp32_moments(device, betas, source):
+    weights, ours, theirs = both_optimisers(device, **{"betas": betas} if source == "given" else {})
+    for step in range(600):
+        if step == 1 and source != "given":
+            theirs.param_groups[0]["betas"] = betas
+            if source == "loaded":
+                ours.load_state_dict(theirs.state_dict())
+            else:
+                ours.param_groups[0]["betas"] = betas
+        before = [weight.detach().clone() for weight in weights]
+        gradient = torch.randn(40, device=device) * 0.1 + (1 if step < 300 else 0.3)
+        for weight, optimizer in zip(weights, (ours, theirs), strict=True):
+            weight.grad = gradient
+            optimizer.step()
+    moves = [weight - start for weight, start in zip(weights, before, strict=True)]
+    torch.testing.assert_close(*moves, rtol=2e-3, atol=0)
+
+
+def test_maximize_is_honoured(device):
+    weights, ours, theirs = both_optimisers(device, maximize=True)
+    gradient = torch.randn(40, device=device)
+    for weight, optimizer in zip(weights, (ours, theirs), strict=True):
+        weight.grad = gradient
+        optimizer.step()
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (torch.optim.AdamW, {"amsgrad": True}, "amsgrad is set"),
+        (torch.optim.RAdam, {"weight_decay": 0.1}, "decoupled_weight_decay is off"),
+        (torch.optim.NAdam, {}, "state has mu_product"),
+    ],
+)
+def test_the_state_of_another_update_is_refused(kind, options, message):
+    weight = torch.nn.Parameter(torch.ones(4))
+    weight.grad = torch.ones(4)
+    other = kind([weight], **options)
+    other.step()
+    with pytest.raises(ValueError, match=message):
+        AdamW([weight]).load_state_dict(other.state_dict())
 
 
 def test_new_data_overrules_the_master(device):
@@ -91,5 +166,5 @@ def test_bad_options_are_refused():
         AdamW(weights, betas=(0.9, 1))
     with pytest.raises(TypeError, match="betas is of type float"):
         AdamW(weights, betas=0.9)
-    with pytest.warns(UserWarning, match="stops decaying"):
-        AdamW(weights, betas=(0.9, 0.999))
+    with pytest.raises(ValueError, match="amsgrad is set"):
+        AdamW([{"params": weights, "amsgrad": True}])
