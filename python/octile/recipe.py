@@ -47,7 +47,7 @@ class CurrentScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class DelayedScaling:
-    """One scale for each tensor, from the peaks of earlier steps. It starts at 1.
+    """One scale for each tensor, from the peaks of earlier steps, or at first from its own.
 
     Attributes:
         gradient_dtype: E5M2 or E4M3. Inputs and weights are always E4M3.

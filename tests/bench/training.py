@@ -55,12 +55,11 @@ def deep_gemm_pass(weight, casts, main_grad, dg, arguments):
 
 
 def autograd_pass(function, parameters, arguments):
-    octile.nn.invalidate_weights()
     x = arguments["x"].detach().requires_grad_()
-    gradients = torch.autograd.grad(
-        function(x), [x, *parameters], arguments["d"], allow_unused=True
-    )
-    arguments["dx"] = gradients[0]
+    function(x).backward(arguments["d"])
+    arguments["dx"] = x.grad
+    for parameter in parameters:
+        parameter.grad = None
 
 
 def plain_mlp(layer, x):

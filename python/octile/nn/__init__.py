@@ -1,6 +1,6 @@
 """Layers that train in FP8. docs/training.md is the manual."""
 
-from octile.nn._cache import invalidate_weights
+from octile.nn._cache import invalidate_weights, reuse_casts
 from octile.nn._layers import MLP, GroupedLinear, GroupedMLP, Linear, NormLinear
 from octile.nn._precompile import precompile
 
@@ -12,4 +12,5 @@ __all__ = [
     "NormLinear",
     "invalidate_weights",
     "precompile",
+    "reuse_casts",
 ]

@@ -10,13 +10,13 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from octile import _layout
 from octile._checks import expect
-from octile.nn import _sources
+from octile.nn import _ddp, _sources
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups
+from octile.nn._main_grad import has_main_grad
 from octile.nn._projection import Needs, Projection, Saved, clear_spare_rows
 from octile.nn._sources import Norm
 
@@ -123,7 +123,14 @@ def _save(ctx: Any, saved: list[Saved], groups: Groups | None) -> None:
     ctx.steps = [each.steps for each in saved]
     ctx.names = [list(table) for table in tables]
     tensors = [tensor for table in tables for tensor in table.values()]
-    ctx.save_for_backward(*tensors, *(() if groups is None else groups))
+    tensors.extend(() if groups is None else groups)
+    if torch.compiler.is_dynamo_compiling():
+        # Dynamo names a value after its first variable. In PyTorch 2.6, it mixes up saved tensors
+        # whose names also occur in the backward pass, so each gets a name that does not.
+        for index, tensor in enumerate(list(tensors)):
+            saved_for_backward = tensor.detach()
+            tensors[index] = saved_for_backward
+    ctx.save_for_backward(*tensors)
 
 
 def _restore(ctx: Any) -> tuple[list[Saved], Groups | None]:
@@ -177,8 +184,8 @@ def _output_dtype(x: torch.Tensor) -> torch.dtype:
 def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> Norm:
     expect("the norm's weight", norm.weight, (torch.Tensor,))
     eps = torch.finfo(torch.float32).eps if norm.eps is None else norm.eps
-    if torch.compiler.is_dynamo_compiling():
-        eps = guard_scalar(eps)  # It goes into a kernel's text, so it cannot stay symbolic.
+    # It goes into a kernel's text. Every release of Dynamo makes this call's result a constant.
+    eps = math.fsum([eps])
     return Norm(isinstance(norm, torch.nn.LayerNorm), eps)
 
 
@@ -190,7 +197,11 @@ def _describe(weights: Weights, input_needs: bool) -> Projection:
     dtype = weight.dtype
     if not torch.compiler.is_dynamo_compiling() and weight.is_leaf:
         dtype = getattr(weight, "grad_dtype", None) or dtype
-    has_buffer = getattr(weight, "main_grad", None) is not None or hasattr(weight, "__fsdp_param__")
+    # FSDP reduces `grad`, and gives the layer a gathered weight whose `main_grad` nobody reads.
+    has_buffer = weight.requires_grad and has_main_grad(weight) and not caster.is_sharded
+    # Recomputation first runs the layer with no gradients, and then outside DDP's forward pass.
+    if has_buffer and (caster.training or torch.is_grad_enabled()):
+        _ddp.check_main_grad_is_reduced()
     return Projection(
         caster,
         tuple(weight.shape),
@@ -198,6 +209,7 @@ def _describe(weights: Weights, input_needs: bool) -> Projection:
         dtype,
         None if bias is None else bias.dtype,
         weight if has_buffer else None,
+        not caster.is_sharded and caster.cache.admits(weight),
     )
 
 

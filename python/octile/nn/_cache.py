@@ -1,92 +1,103 @@
-"""Keeps a weight's FP8 copies for as long as the weight is known not to have changed."""
+"""Keeps a weight's FP8 copies, while the caller says that the weight stays as it is."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import threading
 import weakref
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from octile._fusion import Tensors
+from octile._tracing import needs_dispatcher
 
-_caches: weakref.WeakSet[WeightCache] = weakref.WeakSet()
-_steps_are_replayed = False
+_filled: weakref.WeakSet[WeightCache] = weakref.WeakSet()
+# Recomputation runs on autograd's threads, so a block holds for the whole process.
+_open_blocks = 0
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def reuse_casts() -> Iterator[None]:
+    """Casts each weight once for all the microbatches in a block, and frees the casts at its end.
+
+    The block is a promise that no weight is written through `.data`, by a collective or by a CUDA
+    graph, unless `invalidate_weights()` follows.
+    """
+    global _open_blocks
+    with _lock:
+        _open_blocks += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _open_blocks -= 1
+        if not _open_blocks:
+            invalidate_weights()
 
 
 def invalidate_weights() -> None:
-    """Makes every layer cast its weight again. Call it after writing to one through `.data`."""
-    for cache in list(_caches):
+    """Drops every cast that is kept. Only code under `reuse_casts` or Megatron needs it."""
+    for cache in list(_filled):
         cache.clear()
 
 
-def _is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _after_step(*_: object) -> None:
+@functools.cache
+def _drop_casts_after_steps() -> None:
     """Fused optimisers, and Megatron's, change weights without raising their versions."""
-    global _steps_are_replayed
-    _steps_are_replayed |= _is_capturing()
-    invalidate_weights()
+    register_optimizer_step_post_hook(torch.compiler.disable(lambda *_: invalidate_weights()))
 
 
-register_optimizer_step_post_hook(_after_step)
+class _Entry(NamedTuple):
+    cast: Tensors
+    identity: Hashable
+    # Held so that no other tensor can get the same address.
+    memory: torch.Tensor
 
 
 class WeightCache:
-    """The cast of one weight.
-
-    A CUDA graph's replay changes weights out of the host's sight. So a cast is part of any graph
-    that captures the layer, and nothing is cached once that or an optimiser's step was captured.
-    """
+    """The casts of one weight. Each stream has its own, so none reads what another is writing."""
 
     def __init__(self) -> None:
-        self._cast: Tensors | None = None
-        self._weight: weakref.ref[torch.Tensor] | None = None
-        self._state: Hashable = None
-        # Held so that no new `data` can get the same address.
-        self._memory: torch.Tensor | None = None
-        self._was_captured = False
-        self._had_gradient = False
-        _caches.add(self)
+        self._entries: dict[Hashable, _Entry] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return WeightCache, ()
+        return type(self), ()
+
+    def admits(self, weight: torch.Tensor) -> bool:
+        """Whether a call of the layer may read and fill the cache."""
+        # A trace or a CUDA graph has to hold the cast, since it will run on later weights.
+        if needs_dispatcher((weight,)) or weight.is_meta or weight.is_inference():
+            return False
+        if weight.is_cuda and torch.cuda.is_current_stream_capturing():
+            return False
+        return self._is_steady(weight)
+
+    def _is_steady(self, weight: torch.Tensor) -> bool:
+        return _open_blocks > 0
 
     def clear(self) -> None:
-        self._cast = self._memory = None
+        self._entries.clear()
 
     def get(self, weight: torch.Tensor) -> Tensors | None:
-        self._was_captured |= _is_capturing()
-        is_same = self._weight is not None and self._weight() is weight
-        if not (is_same and self._may_keep(weight) and self._state == _state_of(weight)):
-            self.clear()
-        elif self._had_gradient and _gradient_is_spent(weight):
-            # An update written by hand may have gone through `.data`, which leaves no other trace.
-            self.clear()
-        return self._cast
+        entry = self._entries.get(_stream_of(weight))
+        return entry.cast if entry is not None and entry.identity == _identity(weight) else None
 
     def put(self, weight: torch.Tensor, cast: Tensors) -> None:
-        if self._may_keep(weight):
-            self._cast, self._weight, self._state = cast, weakref.ref(weight), _state_of(weight)
-            self._memory, self._had_gradient = weight.detach(), False
-
-    def note_gradient(self) -> None:
-        self._had_gradient = True
-
-    def _may_keep(self, weight: torch.Tensor) -> bool:
-        has_version = not (weight.is_meta or weight.is_inference())
-        return has_version and not (self._was_captured or _steps_are_replayed)
+        self._entries[_stream_of(weight)] = _Entry(cast, _identity(weight), weight.detach())
+        _filled.add(self)
+        _drop_casts_after_steps()
 
 
-def _state_of(weight: torch.Tensor) -> Hashable:
+def _stream_of(weight: torch.Tensor) -> Hashable:
+    return torch.cuda.current_stream(weight.device) if weight.is_cuda else None
+
+
+def _identity(weight: torch.Tensor) -> Hashable:
     # What is made in inference mode cannot be saved for a backward pass.
     mode = torch.is_inference_mode_enabled()
     return weight._version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, mode
-
-
-def _gradient_is_spent(weight: torch.Tensor) -> bool:
-    return weight.is_leaf and weight.grad is None and not hasattr(weight, "main_grad")

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from octile import _fusion, _layout
-from octile._checks import expect
+from octile._checks import INT32_MAX, expect
 from octile._devices import CPU, Device
 from octile._fusion import Tensors
 from octile._spec import Block
@@ -50,7 +50,7 @@ class Caster(torch.nn.Module):
         """Ends a backward pass, given its casts."""
 
     def reset_parameters(self) -> None:
-        self.cache.clear()
+        """Gives the recipe's state its first value."""
 
     @property
     def is_sharded(self) -> bool:
@@ -58,9 +58,13 @@ class Caster(torch.nn.Module):
         return getattr(self, "_is_fsdp_managed_module", False)
 
     def cast_weight(
-        self, weight: torch.Tensor, ways: str, multiplier: torch.Tensor | None = None
+        self,
+        weight: torch.Tensor,
+        ways: str,
+        multiplier: torch.Tensor | None = None,
+        *,
+        is_kept: bool = False,
     ) -> Tensors:
-        is_kept = not (torch.compiler.is_dynamo_compiling() or self.is_sharded)
         if is_kept:
             cast = self.cache.get(weight)
             if cast is not None and all(way in cast for way in ways):
@@ -78,13 +82,8 @@ class Caster(torch.nn.Module):
             self.cache.put(weight, cast)
         return cast
 
-    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
-        self.cache.clear()
-        super()._load_from_state_dict(*arguments, **keywords)
-
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """State follows the layer to another device, but not to a narrower type."""
-        self.cache.clear()
 
         def move(tensor: torch.Tensor) -> torch.Tensor:
             moved = fn(tensor)
@@ -140,14 +139,17 @@ class _TensorCaster(Caster):
         for way in job.ways:
             outputs[way] = _layout.empty(job.shape_of(way), self._dtype(job.role), job.device)
         outputs.update(job.by_products())
-        self._run(job, {"multiplier": multiplier}, outputs)
+        self._run(job, self._kernel(job), {"multiplier": multiplier}, outputs)
         scale = torch.empty_like(multiplier)
         _fusion.run("scale_from_multiplier", {"multiplier": multiplier}, {"scale": scale})
         return {**outputs, "multiplier": multiplier, "scale": scale}
 
     @staticmethod
-    def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
-        kernel = job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
+    def _kernel(job: Job) -> str:
+        return job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
+
+    @staticmethod
+    def _run(job: Job, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
         job.run(kernel, inputs, outputs)
         if "peak" in outputs:
             peaks = outputs["peak"]
@@ -165,7 +167,7 @@ class CurrentCaster(_TensorCaster):
         multiplier = job.multiplier
         if multiplier is None:
             peak = self._peaks(job)
-            self._run(job, {}, peak)
+            self._run(job, self._kernel(job), {}, peak)
             multiplier = torch.empty((), dtype=torch.float32, device=job.device)
             largest = torch.finfo(self._dtype(job.role)).max
             _fusion.run(f"choose_multiplier largest={largest}", peak, {"multiplier": multiplier})
@@ -177,7 +179,7 @@ class DelayedCaster(_TensorCaster):
 
     Attributes:
         amax_history: For each role, the latest peaks, with the newest last.
-        multipliers: For each role, what the next cast multiplies by.
+        multipliers: For each role, what the next cast multiplies by, once there is a history.
     """
 
     recipe: DelayedScaling
@@ -191,26 +193,41 @@ class DelayedCaster(_TensorCaster):
         self.register_buffer("multipliers", history.new_ones(3))
 
     def reset_parameters(self) -> None:
-        super().reset_parameters()
         self.amax_history.zero_()
         self.multipliers.fill_(1)
 
     def cast(self, job: Job) -> Tensors:
         if job.multiplier is not None:
             return self._cast_with(job, job.multiplier, {})
-        return self._cast_with(job, self.multipliers[job.role].clone(), self._peaks(job))
+        # Until there is a history, the tensor's own peak stands in. Only the device knows which
+        # holds, so the pass that finds the peak always runs, and then has no rows to read.
+        state = {"latest": self.amax_history[job.role, -1], "kept": self.multipliers[job.role]}
+        rows = torch.empty((), dtype=torch.int32, device=job.device)
+        if job.groups is None:
+            _fusion.run(f"rows_to_measure owned={INT32_MAX}", state, {"rows": rows})
+        else:
+            _fusion.run("rows_to_measure", {**state, **job.groups.tensors()}, {"rows": rows})
+        peak = self._peaks(job)
+        kernel = "stack_rows_peak" if job.role == WEIGHT else "rows_peak"
+        ungrouped = Job(job.role, job.source, job.shape, job.device, "")
+        self._run(ungrouped, kernel, {"owned": rows}, peak)
+        multiplier = torch.empty((), dtype=torch.float32, device=job.device)
+        largest = torch.finfo(self._dtype(job.role)).max * 2.0**-self.recipe.margin
+        steps = f"delayed_multiplier largest={largest}"
+        _fusion.run(steps, {**state, **peak}, {"multiplier": multiplier})
+        return self._cast_with(job, multiplier, self._peaks(job))
 
     def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
         peaks = torch.stack([input["peak"], weight["peak"], gradient["peak"]])
         history = torch.cat([self.amax_history[:, 1:], peaks[:, None]], dim=1)
         history = torch.where(peaks[:, None] > 0, history, self.amax_history)
+        history = history.nan_to_num(0, 0)  # A stored history may hold an infinity.
         amax = history.amax(1) if self.recipe.amax_compute_algo == "max" else peaks
         # torch.compile's FP32 division is approximate. FP64's rounds to the exact FP32 quotient.
         largest = torch.full_like(amax, torch.finfo(_E4M3).max, dtype=torch.float64)
         largest[GRADIENT].fill_(torch.finfo(self.recipe.gradient_dtype).max)
         chosen = (largest / amax * 2.0**-self.recipe.margin).clamp(max=torch.finfo(amax.dtype).max)
-        is_usable = (amax > 0) & amax.isfinite()
-        self.multipliers.copy_(torch.where(is_usable, chosen.float(), self.multipliers))
+        self.multipliers.copy_(torch.where(amax > 0, chosen.float(), self.multipliers))
         self.amax_history.copy_(history)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:

@@ -5,7 +5,8 @@ A cast's result is a dictionary, with the names that the kernels use. It has som
     q, sq    the FP8 matrix, and the scales of its blocks
     t, st    the same for its transpose
     scale, multiplier, peak
-             with one scale for the tensor: that scale, its inverse, and the largest magnitude
+             with one scale for the tensor: that scale, its inverse, and the largest finite
+             magnitude
     sums     the sums of its columns, which are a bias's gradient
 """
 
@@ -27,7 +28,7 @@ INPUT, WEIGHT, GRADIENT = range(3)
 # For each output, the axis along which the source's parts lie side by side.
 _COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
 # These cross the tiles that an expert's cast has, so each takes a pass of its own.
-_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "expert_peak"}
+_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "rows_peak"}
 
 
 class Job(NamedTuple):

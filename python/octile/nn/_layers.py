@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 import torch
+from torch.nn import functional
 
 from octile._checks import check_amount, check_choice, check_integer
 from octile._devices import Device
@@ -26,6 +27,25 @@ def _hidden_width(inner_features: int, activation: str) -> int:
     _check_sizes(inner_features=inner_features)
     check_choice("activation", activation, tuple(ACTIVATIONS))
     return 2 * inner_features if activation == "swiglu" else inner_features
+
+
+def _can_fuse(child: torch.nn.Module, *kinds: type[torch.nn.Module]) -> bool:
+    """Whether a child's parameters tell all that a call of it would do.
+
+    Pruning and weight norm renew the weight in a hook, and an adapter replaces the child.
+    """
+    is_hooked = child._forward_pre_hooks or child._forward_hooks
+    is_hooked = is_hooked or child._backward_pre_hooks or child._backward_hooks
+    is_patched = "forward" in child.__dict__
+    return not (is_hooked or is_patched) and type(child).forward in [k.forward for k in kinds]
+
+
+def _activate(activation: str, hidden: torch.Tensor) -> torch.Tensor:
+    """For an MLP that has to call its children."""
+    if activation == "swiglu":
+        gate, up = hidden.chunk(2, dim=-1)
+        return functional.silu(gate) * up
+    return functional.gelu(hidden, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 
 class Linear(torch.nn.Linear):
@@ -86,6 +106,14 @@ class NormLinear(Linear):
     def parts(self) -> Parts:
         return Parts(Weights(self.weight, self.bias, self.fp8), norm=self.norm)
 
+    def fuses_norm(self) -> bool:
+        return _can_fuse(self.norm, torch.nn.LayerNorm, torch.nn.RMSNorm)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if self.fuses_norm():
+            return apply_layer(self.parts(), input)
+        return apply_layer(super().parts(), self.norm(input))
+
 
 class MLP(torch.nn.Module):
     """`fc2(activation(fc1(norm(x))))`, with the norm and the activation fused into the casts.
@@ -124,7 +152,14 @@ class MLP(torch.nn.Module):
         return Parts(before.first, self.fc2.parts().first, self.activation, before.norm)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return apply_layer(self.parts(), input)
+        first = self.fc1
+        fuses_first = _can_fuse(first, Linear) or (
+            isinstance(first, NormLinear) and _can_fuse(first, NormLinear) and first.fuses_norm()
+        )
+        if fuses_first and _can_fuse(self.fc2, Linear):
+            return apply_layer(self.parts(), input)
+        output: torch.Tensor = self.fc2(_activate(self.activation, first(input)))
+        return output
 
 
 class GroupedLinear(torch.nn.Module):
@@ -210,4 +245,10 @@ class GroupedMLP(torch.nn.Module):
         self, input: torch.Tensor, counts: torch.Tensor, probs: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `GroupedLinear`'s. `probs`, a router's weight for each row, scales its activation."""
-        return apply_layer(self.parts(), input, counts, probs)
+        if _can_fuse(self.fc1, GroupedLinear) and _can_fuse(self.fc2, GroupedLinear):
+            return apply_layer(self.parts(), input, counts, probs)
+        inner = _activate(self.activation, self.fc1(input, counts))
+        if probs is not None:
+            inner = (inner * probs.view(inner.shape[0], 1)).to(inner.dtype)
+        output: torch.Tensor = self.fc2(inner, counts)
+        return output

@@ -10,9 +10,12 @@ from octile import _functions, _fusion
 from octile._fusion import Tensors
 from octile._operation import Operation
 from octile._tensor import Fp8Tensor
+from octile._tracing import is_dynamo_tracing
+from octile.nn import _main_grad
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups
 from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
+from octile.nn._main_grad import Demand
 from octile.nn._sources import Source
 
 _RAGGED_BIAS = Operation("ragged_bias")
@@ -49,6 +52,7 @@ class Projection(NamedTuple):
 
     Attributes:
         owner: The weight, if its gradient goes into its `main_grad`.
+        keeps_cast: Whether the weight's cast may come from the cache, and go into it.
     """
 
     caster: Caster
@@ -57,6 +61,7 @@ class Projection(NamedTuple):
     gradient_dtype: torch.dtype
     bias_dtype: torch.dtype | None
     owner: Any
+    keeps_cast: bool
 
     def forward(
         self,
@@ -72,7 +77,7 @@ class Projection(NamedTuple):
         w_ways = "qt" if self.needs.input and not caster.is_sharded else "q"
         shape = (out.shape[0], self.shape[-1])
         x = caster.cast(Job(INPUT, source, shape, out.device, x_ways, groups))
-        w = caster.cast_weight(weight, w_ways)
+        w = caster.cast_weight(weight, w_ways, is_kept=self.keeps_cast)
         _multiply(caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q"), bias, groups, out)
 
         # The cache may hold more than was asked for, but recomputation must save the same tensors.
@@ -93,7 +98,11 @@ class Projection(NamedTuple):
         dtype: torch.dtype,
     ) -> tuple[torch.Tensor | None, ...]:
         """From the output's gradient: the input's, in `dtype`, the weight's and the bias's."""
-        caster, needs = self.caster, self.needs
+        caster, needs, owner = self.caster, self.needs, self.owner
+        if needs.weight and owner is not None and not is_dynamo_tracing():
+            demand = _main_grad.demand_for(owner)
+            needs = needs._replace(weight=demand is not Demand.NONE)
+            owner = owner if demand is Demand.ACCUMULATE else None
         if not (needs.input or needs.weight or needs.bias):
             return None, None, None
         ways = ("q" if needs.input else "") + ("t" if needs.weight else "")
@@ -117,37 +126,22 @@ class Projection(NamedTuple):
                     Job(INPUT, saved.again(), shape, device, "t", groups, multiplier=multiplier)
                 )
             a, b = caster.operand(d, GRADIENT, "t"), caster.operand(x, INPUT, "t")
-            dweight = self._weight_gradient(a, b, groups, rows)
+            dweight = self._weight_gradient(a, b, groups, rows, owner)
         caster.record(saved.input, saved.weight, d)
         return dinput, dweight, d.get("sums")
 
     def _weight_gradient(
-        self, d: Fp8Tensor, x: Fp8Tensor, groups: Groups | None, rows: int
+        self, d: Fp8Tensor, x: Fp8Tensor, groups: Groups | None, rows: int, owner: Any
     ) -> torch.Tensor | None:
-        weight = self.owner
-        if weight is None:
-            out = torch.empty(self.shape, dtype=self.gradient_dtype, device=d.data.device)
-        else:
-            # Megatron's FSDP makes the buffer on demand.
-            out = weight.get_main_grad() if hasattr(weight, "__fsdp_param__") else weight.main_grad
-        adds = weight is not None and not getattr(weight, "overwrite_main_grad", False)
-        if groups is None:
-            _functions.matmul(d, x, out=out, accumulate=adds, varying="K")
-        else:
+        columns, share = None, 0
+        if groups is not None:
+            columns = groups.columns()
             share = _functions.typical_share("tokens", None, rows, self.shape[0])
-            _functions.grouped_wgrad(
-                d, x, groups.columns(), out=out, accumulate=adds, expected_tokens=share
-            )
-        if weight is None:
-            if not torch.compiler.is_dynamo_compiling():
-                self.caster.cache.note_gradient()
-            return out
-        if not hasattr(weight, "grad_added_to_main_grad"):
-            return None
-        # Megatron's hooks run only if there is a gradient, which they then discard.
-        weight.grad_added_to_main_grad = True
-        make = torch.zeros if getattr(weight, "zero_out_wgrad", False) else torch.empty
-        return make(self.shape, dtype=self.gradient_dtype, device=out.device)
+        if owner is not None:
+            return _main_grad.accumulate(owner, d, x, columns, share, self.gradient_dtype)
+        out = torch.empty(self.shape, dtype=self.gradient_dtype, device=d.data.device)
+        _main_grad.multiply(d, x, columns, share, out, False)
+        return out
 
 
 def _for_backward(cast: Tensors, ways: str) -> Tensors:

@@ -76,7 +76,7 @@ class WholeTensors:
 
     def observe(self, role, tensor):
         self.history[role].append(functional.pad(tensor.flatten(), (0, 1)).abs().max())
-        if isinstance(self.recipe, CurrentScaling):
+        if isinstance(self.recipe, CurrentScaling) or not any(self.history[role][:-1]):
             self.choose(role, self.history[role][-1])
 
     def cast(self, role, x):
@@ -212,4 +212,3 @@ def compare(layer, rows, device, counts=None, with_probs=False, steps=1, gradien
         errors |= {name: error(*pair) for name, *pair in zip(ours, found, wanted, strict=True)}
         assert y.dtype == weight.dtype
         assert all(value <= limit for value in errors.values()), f"step {step}: {errors}"
-        octile.nn.invalidate_weights()

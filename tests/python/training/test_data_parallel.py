@@ -1,15 +1,19 @@
 """Two ranks over gloo train as one process does on both their batches."""
 
 import copy
+import functools
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as collectives
 from torch.distributed import checkpoint
 from torch.distributed.checkpoint import state_dict as distributed_state
 from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 
 import octile
+from octile.recipe import DelayedScaling
 from plain_recipes import error, uneven
 
 RANKS, STEPS = 2, 2
@@ -36,12 +40,68 @@ def new_optimizer(model):
     return octile.optim.AdamW(model.parameters(), lr=0.1, eps=1, weight_decay=0)
 
 
+def delayed_scales_error(rank):
+    """Rank 1's inputs are a thousand times rank 0's."""
+    layer = octile.nn.Linear(64, 64, False, recipe=DelayedScaling())
+    model = DistributedDataParallel(torch.nn.Sequential(layer))
+    for _ in range(2):
+        x = uneven(TOKENS, 64, "cpu", torch.float32) * 1000**rank
+        y = model(x)
+        y.sum().backward()
+    return error(y, x @ layer.weight.T)
+
+
+def collective_errors(rank):
+    """Of a layer whose weight a broadcast has changed, and of an optimiser's next step."""
+    layer = octile.nn.Linear(64, 64, False, dtype=torch.bfloat16)
+    x, optimizer = uneven(TOKENS, 64, "cpu"), octile.optim.AdamW(layer.parameters(), lr=1e-5)
+    layer.weight.data *= 1 + rank
+    layer(x).sum().backward()
+    optimizer.step()
+    layer(x)
+    dist.broadcast(layer.weight.data, 0)
+    received = layer.weight.detach().clone()
+    output_error = error(layer(x), x @ received.T)
+    optimizer.step()
+    return output_error, error(layer.weight, received)
+
+
+def main_grad_refusals():
+    messages = []
+    compiled = functools.partial(torch.compile, backend="aot_eager")
+    for wrap in (lambda model: model, Recomputed, compiled):
+        model = new_model()
+        model[1].weight.main_grad = torch.zeros(64, 64)
+        try:
+            DistributedDataParallel(wrap(model))(torch.ones(TOKENS, 64, requires_grad=True))
+        except ValueError as refusal:
+            messages.append(str(refusal))
+    return messages
+
+
+class Recomputed(torch.nn.Sequential):
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint(self[0], x, use_reentrant=True)
+
+
+def pending_collective_results():
+    """An input and an output gradient that a functional collective has yet to deliver."""
+    model, x = new_model(), uneven(TOKENS, 64, "cpu", torch.float32)
+    results = []
+    for settle in (lambda tensor: tensor, lambda tensor: tensor.wait()):
+        pending = [settle(collectives.all_reduce(x, "sum", dist.group.WORLD)) for _ in range(4)]
+        y = model(pending[0])
+        gradients = torch.autograd.grad(y, list(model.parameters()), pending[1])
+        results.append([y, model[1](pending[2]), octile.quantize(pending[3]).scale, *gradients])
+    return results
+
+
 def run_rank(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=RANKS)
     rows = slice(rank * TOKENS, (rank + 1) * TOKENS)
     replicated, sharded = new_model(), new_model()
-    train(torch.nn.parallel.DistributedDataParallel(replicated), rows, new_optimizer(replicated))
+    train(DistributedDataParallel(replicated), rows, new_optimizer(replicated))
 
     mesh = dist.init_device_mesh("cpu", (RANKS,))
     for module in (*sharded, sharded):
@@ -64,6 +124,10 @@ def run_rank(rank, folder):
         saved = state()
         checkpoint.load(saved, checkpoint_id=folder / "sharded")
         distributed_state.set_state_dict(sharded, optimizer, **saved)
+    results["delayed"] = delayed_scales_error(rank)
+    results["broadcast"] = collective_errors(rank)
+    results["main_grad"] = main_grad_refusals()
+    results["pending"] = pending_collective_results()
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -89,3 +153,22 @@ def test_two_ranks_match_one(trained, engine):
 def test_sharded_training_resumes_to_the_same_bits(trained):
     for results in trained[1]:
         torch.testing.assert_close(results["resumed"], results["went_on"], rtol=0, atol=0)
+
+
+def test_each_rank_keeps_its_own_delayed_scales(trained):
+    assert all(results["delayed"] < 0.06 for results in trained[1])
+
+
+def test_a_broadcast_into_a_weight_is_used_and_kept(trained):
+    for output_error, weight_error in (results["broadcast"] for results in trained[1]):
+        assert output_error < 0.06
+        assert weight_error < 0.001
+
+
+def test_ddp_refuses_a_main_grad(trained):
+    messages = trained[1][0]["main_grad"]
+    assert ["main_grad, which DistributedDataParallel" in text for text in messages] == [True] * 3
+
+
+def test_inputs_may_be_pending_collectives(trained):
+    torch.testing.assert_close(*trained[1][0]["pending"], rtol=0, atol=0)

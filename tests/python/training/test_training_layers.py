@@ -46,10 +46,8 @@ def test_small_gradients_survive(device):
     compare(nn.Linear(FEATURES, OUTPUTS, True, device, BF16), ROWS, device, gradient_size=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "bad"),
-    [("block", torch.inf), ("block", torch.nan), ("current", torch.nan), ("delayed", torch.nan)],
-)
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+@pytest.mark.parametrize("recipe", ["block", "current", "delayed"])
 def test_a_bad_value_in_a_gradient_stays_visible(device, recipe, bad):
     layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16, recipe=RECIPES[recipe])
     x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, OUTPUTS, device)

@@ -1,5 +1,6 @@
 """What only a GPU can show of training: real sizes, CUDA graphs, and no waits."""
 
+import contextlib
 import copy
 
 import pytest
@@ -7,7 +8,6 @@ import torch
 
 import octile
 from octile import nn
-from octile.nn import _cache
 from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
 from plain_recipes import compare, uneven
 
@@ -25,8 +25,7 @@ def test_large_experts(cuda):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_a_graph_of_a_whole_step_follows_new_counts(cuda, recipe, monkeypatch):
-    monkeypatch.setattr(_cache, "_steps_are_replayed", False)  # Restored for the other tests.
+def test_a_graph_of_a_whole_step_follows_new_counts(cuda, recipe):
     eager = nn.GroupedMLP(4, 160, 128, False, cuda, BF16, recipe=RECIPES[recipe])
     replayed = copy.deepcopy(eager)
     x, d = uneven(150, 160, cuda), uneven(150, 160, cuda)
@@ -61,10 +60,42 @@ def test_a_graph_of_a_whole_step_follows_new_counts(cuda, recipe, monkeypatch):
 def test_a_graph_sees_weights_that_change_outside_it(cuda):
     layer, x = nn.Linear(160, 256, True, cuda, BF16), uneven(150, 160, cuda)
     graph = torch.cuda.CUDAGraph()
-    with torch.no_grad():
+    with torch.no_grad(), nn.reuse_casts():
         layer(x)
         with torch.cuda.graph(graph):
             y = layer(x)
         layer.weight.normal_()
         graph.replay()
         assert torch.equal(y, layer(x))
+
+
+@pytest.mark.parametrize("scope", [contextlib.nullcontext, nn.reuse_casts])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_one_layer_on_two_streams(cuda, recipe, scope):
+    """The first stream is held up, so the second would find a shared cast not yet written."""
+    layer = nn.Linear(160, 256, True, cuda, BF16, recipe=RECIPES[recipe])
+    x, d = uneven(150, 160, cuda), uneven(150, 256, cuda)
+    twin, streams = copy.deepcopy(layer), (torch.cuda.Stream(), torch.cuda.Stream())
+
+    def run(layer, streams):
+        calls = []
+        torch.cuda.synchronize()
+        with scope():
+            for stream, cycles in zip(streams, (200_000_000, 1), strict=True):
+                with torch.cuda.stream(stream):
+                    torch.cuda._sleep(cycles)
+                    leaf = x.detach().requires_grad_()
+                    calls.append((layer(leaf), leaf))
+        results = []
+        for y, leaf in calls:
+            torch.cuda.synchronize()
+            results += [y.detach(), *torch.autograd.grad(y, leaf, d)]
+        torch.cuda.synchronize()
+        return results
+
+    # Later rounds have no compiling to wait for, and find the last round's casts in freed memory.
+    for _ in range(3):
+        with torch.no_grad():
+            twin.weight.copy_(layer.weight.normal_())
+        expected = run(twin, (None, None))
+        torch.testing.assert_close(run(layer, streams), expected, rtol=0, atol=0)

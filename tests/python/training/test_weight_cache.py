@@ -1,16 +1,18 @@
-"""A weight is cast once for each optimiser step, and its cast is never stale."""
+"""A weight's cast is never stale, and is kept only where that is asked for."""
 
+import contextlib
 import copy
 import functools
 
 import pytest
 import torch
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import octile
 from octile import _fusion, nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import uneven
+from plain_recipes import error, uneven
 
 BF16 = torch.bfloat16
 
@@ -39,19 +41,30 @@ def weight_casts(monkeypatch):
 
 
 def test_microbatches_and_recomputation_share_one_cast(layer, x, weight_casts):
-    optimizer = torch.optim.SGD(layer.parameters(), 0.01)
     for step in (1, 2):
-        for reentrant in (True, False):
-            y = checkpoint(layer, x, use_reentrant=reentrant)
-            y.backward(torch.ones_like(y))
+        with nn.reuse_casts():
+            for reentrant in (True, False):
+                with nn.reuse_casts():
+                    y = checkpoint(layer, x, use_reentrant=reentrant)
+                y.backward(torch.ones_like(y))
         assert len(weight_casts) == step
-        optimizer.step()
-        optimizer.zero_grad()
+    layer(x)
+    layer(x)
+    assert len(weight_casts) == 4
 
 
-def by_hand(layer):
-    layer.weight.data -= layer.weight.grad
-    layer.zero_grad()
+def test_descent_written_by_hand_learns(device):
+    torch_layer, layer = torch.nn.Linear(50, 21, False, device), nn.Linear(50, 21, False, device)
+    layer.load_state_dict(torch_layer.state_dict())
+    x, losses = torch.randn(9, 50, device=device), []
+    for model in (layer, torch_layer):
+        for _ in range(4):
+            loss = model(x).square().mean()
+            model.zero_grad()
+            loss.backward()
+            model.weight.data -= 0.3 * model.weight.grad
+            losses.append(loss.item())
+    assert losses[:4] == pytest.approx(losses[4:], rel=0.05)
 
 
 def as_megatron_does(layer):
@@ -61,38 +74,82 @@ def as_megatron_does(layer):
     layer.weight.data.copy_(master)
 
 
-def through_data(layer):
+def announced(layer):
     layer.weight.data.neg_()
     nn.invalidate_weights()
 
 
-CHANGES = {
+SEEN_CHANGES = {
     "adamw": lambda layer: octile.optim.AdamW(layer.parameters(), 0.1).step(),
     "fused": lambda layer: torch.optim.Adam(layer.parameters(), 0.1, fused=True).step(),
-    "by_hand": by_hand,
     "master": as_megatron_does,
     "in_place": lambda layer: torch.nn.init.normal_(layer.weight),
     "load": lambda layer: layer.load_state_dict({k: -v for k, v in layer.state_dict().items()}),
     "new_data": lambda layer: setattr(layer.weight, "data", -layer.weight.data),
     "new_parameter": lambda layer: setattr(layer, "weight", torch.nn.Parameter(-layer.weight)),
-    "through_data": through_data,
+    "swap": lambda layer: torch.utils.swap_tensors(layer.weight, torch.nn.Parameter(-layer.weight)),
+    "announced": announced,
+}
+# Merging an adapter, a collective and swapping in an average all come to one of these.
+HIDDEN_CHANGES = {
+    "data": lambda layer: layer.weight.data.neg_(),
+    "storage": lambda layer: layer.weight.untyped_storage().fill_(0x3C),
+    "dlpack": lambda layer: torch.from_dlpack(layer.weight.detach()).neg_(),
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_changed_weight_is_cast_again(layer, x, change):
+def check_change(layer, x, change):
     before = layer(x)
     before.backward(torch.ones_like(before))
-    CHANGES[change](layer)
+    before = before.detach()
+    change(layer)
     after = layer(x)
     assert not torch.equal(after, before)
     assert torch.equal(after, copy.deepcopy(layer)(x))
 
 
+@pytest.mark.parametrize("change", SEEN_CHANGES | HIDDEN_CHANGES)
+def test_a_changed_weight_is_cast_again(layer, x, change):
+    check_change(layer, x, (SEEN_CHANGES | HIDDEN_CHANGES)[change])
+
+
+@pytest.mark.parametrize("change", SEEN_CHANGES)
+def test_a_write_that_pytorch_sees_ends_the_reuse(layer, x, change):
+    with nn.reuse_casts():
+        check_change(layer, x, SEEN_CHANGES[change])
+
+
+def test_no_cast_outlives_its_block(layer, x):
+    with contextlib.suppress(KeyError), nn.reuse_casts():
+        before = layer(x)
+        raise KeyError
+    layer.weight.data.neg_()
+    with nn.reuse_casts():
+        assert not torch.equal(layer(x), before)
+
+
+@pytest.mark.parametrize("child", ["fc1", "fc2", "fc1.norm", "experts"])
+@pytest.mark.parametrize("activation", ["swiglu", "gelu_tanh"])
+def test_a_weight_that_a_childs_hook_renews_is_not_stale(device, x, child, activation):
+    layer = nn.MLP(160, 128, True, device, BF16, activation=activation, norm="rmsnorm")
+    arguments = (x,)
+    if child == "experts":
+        layer, child = nn.GroupedMLP(4, 160, 128, False, device, BF16, activation=activation), "fc2"
+        arguments += torch.tensor([3, 0, 131, 10], device=device), torch.rand(150, device=device)
+    twin = copy.deepcopy(layer)
+    prune.identity(layer.get_submodule(child), "weight")
+    with torch.no_grad():
+        layer.get_submodule(child).weight_orig.neg_()
+        twin.get_submodule(child).weight.neg_()
+    # The twin's fused kernels round less often, which moves some values to the next in FP8.
+    assert error(layer(*arguments), twin(*arguments)) < 0.04
+
+
 def test_training_can_follow_inference_mode(layer, x):
-    with torch.inference_mode():
-        served = layer(x)
-    y = layer(x)
+    with nn.reuse_casts():
+        with torch.inference_mode():
+            served = layer(x)
+        y = layer(x)
     y.backward(torch.ones_like(y))
     assert torch.equal(y, served)
 
@@ -117,30 +174,6 @@ def test_recomputation_saves_the_same_tensors_whatever_is_cached(device, x):
     twin, d = copy.deepcopy(layer), uneven(150, 160, device)
     recomputed = functools.partial(checkpoint, twin, use_reentrant=False)
     for call in (layer, recomputed):
-        call(call(x.detach())).backward(d)
+        with nn.reuse_casts():
+            call(call(x.detach())).backward(d)
     assert torch.equal(layer.fc2.weight.grad, twin.fc2.weight.grad)
-
-
-@pytest.mark.parametrize("experts", [(), (2,)], ids=str)
-def test_reset_parameters_defines_the_delayed_state(experts):
-    kind = nn.GroupedLinear if experts else nn.Linear
-    layer = kind(*experts, 32, 32, device="meta", recipe=DelayedScaling()).to_empty(device="cpu")
-    for buffer in layer.buffers():
-        buffer.fill_(torch.nan)
-    layer.reset_parameters()
-    assert layer.fp8.multipliers.tolist() == [1] * 3
-    assert not layer.fp8.amax_history.any()
-
-
-def test_a_meta_layer_can_be_assigned_weights_that_have_no_delayed_state():
-    layer = nn.Linear(32, 32, device="meta", recipe=DelayedScaling())
-    layer.load_state_dict(torch.nn.Linear(32, 32).state_dict(), assign=True)
-    assert layer.fp8.multipliers.tolist() == [1] * 3
-
-
-def test_delayed_state_stays_in_fp32_and_may_be_absent():
-    layer = nn.Linear(32, 32, recipe=DelayedScaling())
-    layer.fp8.multipliers.fill_(1 + 2**-20)
-    assert layer.to(BF16).fp8.multipliers.tolist() == [1 + 2**-20] * 3
-    layer.load_state_dict(torch.nn.Linear(32, 32).state_dict())
-    assert layer.fp8.multipliers.tolist() == [1] * 3

@@ -1,0 +1,66 @@
+"""A `main_grad` changes in just the backward passes that would change `grad`."""
+
+import copy
+
+import pytest
+import torch
+
+from octile import nn
+from plain_recipes import error, uneven
+
+BF16 = torch.bfloat16
+
+
+@pytest.fixture(params=["eager", "compiled"])
+def wrap(request, device):
+    torch.compiler.reset()
+    backend = "inductor" if device.type == "cuda" else "aot_eager"
+    if request.param == "eager":
+        return lambda layer: layer
+    return lambda layer: torch.compile(layer, fullgraph=True, backend=backend)
+
+
+def mlp_and_gradients(device, kind="dense"):
+    """A layer with buffers of ones, its arguments, and the gradients of a twin that has none."""
+    x = uneven(150, 160, device).requires_grad_()
+    layer, arguments = nn.MLP(160, 128, True, device, BF16, activation="swiglu"), (x,)
+    if kind == "experts":
+        layer = nn.GroupedMLP(4, 160, 128, False, device, BF16)
+        arguments = x, torch.tensor([3, 0, 131, 10], device=device)
+    twin = copy.deepcopy(layer)
+    gradients = torch.autograd.grad(twin(*arguments).sum(), (x, twin.fc2.weight))
+    for weight in (layer.fc1.weight, layer.fc2.weight):
+        weight.main_grad = torch.ones_like(weight, dtype=torch.float32)
+    return layer, arguments, gradients
+
+
+def is_untouched(weight):
+    return weight.grad is None and bool((weight.main_grad == 1).all())
+
+
+@pytest.mark.parametrize("kind", ["dense", "experts"])
+def test_only_the_gradients_that_are_asked_for_accumulate(device, wrap, kind):
+    layer, arguments, (dx, dweight) = mlp_and_gradients(device, kind)
+    call, x = wrap(layer), arguments[0]
+    assert error(*torch.autograd.grad(call(*arguments).sum(), x), dx) < 2**-8
+    call(*arguments).sum().backward(inputs=[x])
+    assert is_untouched(layer.fc2.weight)
+    call(*arguments).sum().backward(inputs=[layer.fc2.weight])
+    assert is_untouched(layer.fc1.weight)
+    assert error(layer.fc2.weight.main_grad - 1, dweight) < 2**-8
+
+
+def test_autograd_grad_returns_a_weights_gradient(device):
+    layer, (x,), (_, expected) = mlp_and_gradients(device)
+    assert error(*torch.autograd.grad(layer(x).sum(), layer.fc2.weight), expected) < 2**-8
+    assert is_untouched(layer.fc1.weight)
+    assert is_untouched(layer.fc2.weight)
+
+
+def test_a_compiled_layer_refuses_to_return_it():
+    torch.compiler.reset()
+    layer, (x,), _ = mlp_and_gradients("cpu")
+    loss = torch.compile(layer, fullgraph=True, backend="aot_eager")(x).sum()
+    with pytest.raises(RuntimeError, match="asks a compiled layer"):
+        torch.autograd.grad(loss, layer.fc2.weight)
+    assert is_untouched(layer.fc2.weight)
