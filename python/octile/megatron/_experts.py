@@ -13,8 +13,8 @@ from megatron.core.transformer.module import MegatronModule
 from megatron.core.utils import divide
 
 from octile.megatron._linear import check_config
+from octile.megatron._step import make_step_caster
 from octile.nn._autograd import Parts, Weights, apply_layer
-from octile.nn._casters import make_caster
 from octile.recipe import Recipe
 
 # What changes an expert's maths in ways that the fused kernels do not follow.
@@ -26,6 +26,11 @@ _UNFUSED_OPTIONS = (
     "moe_apply_probs_on_input",
     "moe_latent_size",
 )
+_MATRICES_ONLY = (
+    "Muon and Megatron's other emerging optimisers take only matrices, and would leave the stacked "
+    "weights of GroupedExperts to Adam; pass grouped_experts=False to get_gpt_layer_spec or "
+    "convert_spec, or choose Adam for them by setting their use_muon to False"
+)
 
 
 def fused_activation(config: Any) -> str | None:
@@ -34,6 +39,13 @@ def fused_activation(config: Any) -> str | None:
         return None
     known = {(torch.nn.functional.silu, True): "swiglu", (torch.nn.functional.gelu, False): "gelu"}
     return known.get((config.activation_func, bool(config.gated_linear_unit)))
+
+
+class _NoMuon:
+    """A stack's `use_muon`, which Megatron tests as it shares the parameters among optimisers."""
+
+    def __bool__(self) -> bool:
+        raise ValueError(_MATRICES_ONLY)
 
 
 class GroupedExperts(MegatronModule):  # type: ignore[misc]
@@ -71,8 +83,8 @@ class GroupedExperts(MegatronModule):  # type: ignore[misc]
             for first, second in zip(self.weight1.detach(), self.weight2.detach(), strict=True):
                 self._initialize(first, config.init_method, 0, self._halves)
                 self._initialize(second, config.output_layer_init_method, 1, 1)
-        self.fp8_1 = make_caster(recipe, self.weight1.device)
-        self.fp8_2 = make_caster(recipe, self.weight2.device)
+        self.fp8_1 = make_step_caster(recipe, self.weight1.device)
+        self.fp8_2 = make_step_caster(recipe, self.weight2.device)
 
     def _new_stack(self, rows: int, columns: int, axis: int, stride: int) -> torch.nn.Parameter:
         config = self.config
@@ -82,6 +94,7 @@ class GroupedExperts(MegatronModule):  # type: ignore[misc]
         layers.set_tensor_model_parallel_attributes(stack, True, axis + 1, stride)
         same_sharding = config.expert_tensor_parallel_size == config.tensor_model_parallel_size
         stack.allreduce = config.expert_model_parallel_size == 1 and same_sharding  # type: ignore[attr-defined]
+        stack.use_muon = _NoMuon()  # type: ignore[attr-defined]
         return stack
 
     def _initialize(
@@ -111,6 +124,10 @@ class GroupedExperts(MegatronModule):  # type: ignore[misc]
     def forward(
         self, hidden_states: torch.Tensor, tokens_per_expert: torch.Tensor, probs: torch.Tensor
     ) -> tuple[torch.Tensor, None]:
+        # The emerging optimisers that never test `use_muon` leave this mark.
+        for stack in (self.weight1, self.weight2):
+            if hasattr(stack, "expert_tp") and getattr(stack, "use_muon", True):
+                raise ValueError(_MATRICES_ONLY)
         counts = tokens_per_expert.to(hidden_states.device, non_blocking=True)
         return apply_layer(self.parts(), hidden_states, counts, probs.float()), None
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from megatron.core import tensor_parallel
 
+from octile.megatron._step import make_step_caster
 from octile.nn._autograd import Parts, Weights, apply_layer
-from octile.nn._casters import make_caster
 from octile.recipe import Recipe
 
 
@@ -30,7 +30,7 @@ class _Fp8Matmul(torch.nn.Module):
         check_config(config)
         super().__init__(*sizes, config=config, **options)
         device = "cpu" if config.use_cpu_initialization else torch.cuda.current_device()
-        self.fp8 = make_caster(recipe, device)
+        self.fp8 = make_step_caster(recipe, device)
 
     def _forward_impl(
         self,

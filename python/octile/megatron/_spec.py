@@ -20,21 +20,28 @@ from octile.recipe import Recipe
 _KEPT_FIELDS = ("linear_q_down_proj", "linear_kv_down_proj")
 
 
-def get_gpt_layer_spec(*, recipe: Recipe | None = None, **options: Any) -> Any:
+def get_gpt_layer_spec(
+    *, recipe: Recipe | None = None, grouped_experts: bool = True, **options: Any
+) -> Any:
     """`get_gpt_layer_local_spec(**options)`, with FP8 linears and experts."""
-    return convert_spec(get_gpt_layer_local_spec(**options), recipe)
+    return convert_spec(
+        get_gpt_layer_local_spec(**options), recipe, grouped_experts=grouped_experts
+    )
 
 
-def convert_spec(spec: Any, recipe: Recipe | None = None) -> Any:
-    """A copy of a layer's or a block's spec, with FP8 layers for Megatron's local ones."""
-    convert = functools.partial(convert_spec, recipe=recipe)
+def convert_spec(spec: Any, recipe: Recipe | None = None, *, grouped_experts: bool = True) -> Any:
+    """A copy of a layer's or a block's spec, with FP8 layers for Megatron's local ones.
+
+    With `grouped_experts` off, each expert keeps its own matrices, as Muon needs.
+    """
+    convert = functools.partial(convert_spec, recipe=recipe, grouped_experts=grouped_experts)
     if spec is tensor_parallel.ColumnParallelLinear:
         return ModuleSpec(ColumnParallelLinear, {"recipe": recipe})
     if spec is tensor_parallel.RowParallelLinear:
         return ModuleSpec(RowParallelLinear, {"recipe": recipe})
     if isinstance(spec, functools.partial):
         keywords = {name: convert(value) for name, value in spec.keywords.items()}
-        if spec.func is SequentialMLP:
+        if spec.func is SequentialMLP and grouped_experts:
             return functools.partial(_build_experts, recipe=recipe, **keywords)
         return functools.partial(spec.func, *spec.args, **keywords)
     if isinstance(spec, list):

@@ -69,7 +69,7 @@ def cpu_as_gpu():
         yield
 
 
-def build(sizes, recipe, tensor_parallel=1, expert_parallel=1, **options):
+def build(sizes, recipe, tensor_parallel=1, expert_parallel=1, grouped_experts=True, **options):
     """None for a recipe gives Megatron's own BF16 layers, with the same first weights."""
     parallel_state.destroy_model_parallel()
     parallel_state.initialize_model_parallel(
@@ -105,7 +105,7 @@ def build(sizes, recipe, tensor_parallel=1, expert_parallel=1, **options):
     config = TransformerConfig(**settings | options)
     spec = get_gpt_layer_local_spec(num_experts=config.num_moe_experts, moe_grouped_gemm=False)
     if recipe is not None:
-        spec = octile.megatron.convert_spec(spec, recipe)
+        spec = octile.megatron.convert_spec(spec, recipe, grouped_experts=grouped_experts)
     model = GPTModel(config, spec, vocab_size=256, max_sequence_length=sizes["context"])
     return model.to("cuda" if on_gpu else "cpu", torch.bfloat16)
 

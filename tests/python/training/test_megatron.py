@@ -1,16 +1,21 @@
 """The real megatron-core on Octile's layers: on a GPU, and in parallel layouts over gloo."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
 
 import octile
+from octile import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 
 pytest.importorskip("megatron.core")
 
 from megatron.core import dist_checkpointing, parallel_state, tensor_parallel
+from megatron.core.distributed import DistributedDataParallel, DistributedDataParallelConfig
+from megatron.core.optimizer import OptimizerConfig, emerging_optimizers, get_megatron_optimizer
 from megatron.core.transformer import TransformerConfig
 
 import megatron_gpt as gpt
@@ -133,3 +138,87 @@ def test_sequence_parallel_linears(ranks):
 
 def test_distributed_checkpoints_reshard(ranks):
     assert [results["checkpoint"] for results in ranks] == [0, 0]
+
+
+@pytest.fixture
+def one_rank():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    with gpt.cpu_as_gpu(), torch.compiler.set_stance("force_eager"):
+        yield
+    parallel_state.destroy_model_parallel()
+    dist.destroy_process_group()
+
+
+def wrapped_gpt(**options):
+    model = gpt.build(gpt.CPU_SIZES, BlockScaling(), **options)
+    return DistributedDataParallel(model.config, DistributedDataParallelConfig(), model)
+
+
+def loss_of(model):
+    positions = torch.arange(gpt.CPU_SIZES["context"])
+    future = (positions > positions[:, None])[None, None]
+    return model(positions[None], positions[None], future, labels=positions[None]).mean()
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_a_step_casts_each_weight_once():
+    model = wrapped_gpt()
+    optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-2, bf16=True), [model])
+    for _ in range(2):
+        model.zero_grad_buffer()
+        with mock.patch.object(_fusion, "run", wraps=_fusion.run) as run:
+            for _ in range(3):
+                loss_of(model).backward()
+        assert sum("cast_stack" in call.args[0] for call in run.call_args_list) == 4
+        optimizer.step()
+    with torch.no_grad():
+        expected = loss_of(model)
+    assert loss_of(model) == expected
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_a_write_between_steps_is_seen():
+    model = wrapped_gpt()
+    model.zero_grad_buffer()
+    before = loss_of(model)
+    before.backward()
+    model.module.decoder.layers[0].mlp.experts.weight2.data.mul_(50)
+    with torch.no_grad():
+        evaluated = loss_of(model)
+    model.zero_grad_buffer()
+    assert loss_of(model) == evaluated != before
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_muons_rule_takes_an_experts_weight_or_raises():
+    def first_weight(**options):
+        return next(wrapped_gpt(**options).module.decoder.layers[0].mlp.experts.parameters())
+
+    assert not emerging_optimizers._is_muon_excluded(first_weight(grouped_experts=False))
+    with pytest.raises(ValueError, match="grouped_experts=False"):
+        emerging_optimizers._is_muon_excluded(first_weight())
+
+
+@pytest.mark.skipif(
+    not emerging_optimizers.HAVE_EMERGING_OPTIMIZERS, reason="needs emerging-optimizers"
+)
+@pytest.mark.usefixtures("one_rank")
+def test_muon_gets_each_experts_matrices_or_an_error():
+
+    def build_optimizer(model, name):
+        return get_megatron_optimizer(OptimizerConfig(optimizer=name, lr=1e-3, bf16=True), [model])
+
+    with pytest.raises(ValueError, match="grouped_experts=False"):
+        build_optimizer(wrapped_gpt(), "muon")
+    build_optimizer(model := wrapped_gpt(), "soap")
+    with pytest.raises(ValueError, match="grouped_experts=False"):
+        loss_of(model)
+
+    model = wrapped_gpt(grouped_experts=False)
+    parts = build_optimizer(model, "muon").chained_optimizers
+    (muon,) = (part.optimizer for part in parts if "Muon" in type(part.optimizer).__name__)
+    taken = {id(master) for group in muon.param_groups for master in group["params"]}
+    experts = model.module.decoder.layers[0].mlp.experts
+    assert isinstance(experts.local_experts[0].linear_fc1, octile.megatron.ColumnParallelLinear)
+    assert all(id(weight.main_param) in taken for weight in experts.parameters())
+    loss_of(model).backward()
