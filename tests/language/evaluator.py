@@ -130,7 +130,10 @@ class _Points:
         if format is not None:
             value = intervals.convert(format, value)
             positions, inside = self.writes()
-            run.expected[name].offer(self.pick(positions, inside), self.pick_ends(value, inside))
+            expected = run.expected[name]
+            expected.offer(self.pick(positions, inside), self.pick_ends(value, inside))
+            optional = self.pick(positions, inside & self.is_optional())
+            expected.offer(optional, exact(expected.before.ravel()[optional]))
         self.keep(value)
 
     def pick(self, array, mask):
@@ -159,11 +162,19 @@ class _Points:
         fold = self.fold(self.kept_shape, self.scope.blocked, inside)
         return positions, inside & (order == fold(order, np.minimum, order.size))
 
+    def is_optional(self):
+        """The manual leaves open whether a block is written if none of its points has an owner."""
+        scope = self.scope
+        if not scope.loose:
+            return np.False_
+        owned = self.meets(scope.limits + scope.loose_limits)
+        return ~self.fold(self.kept_shape, scope.blocked | scope.loose)(owned, np.logical_or, False)
+
     def add(self, value):
         scope = self.scope
         positions, inside = self.writes()
         owners = self.fold(self.kept_shape, scope.blocked | set(scope.fixed), inside)(1, np.add, 0)
-        value = choose(owners > 1, intervals.span(*value, ZERO.low), value)
+        value = choose((owners > 1) | self.is_optional(), intervals.span(*value, ZERO.low), value)
         terms = self.pick(positions, inside), self.pick_ends(value, inside)
         self.run.added.setdefault(scope.definition.left.tensor, []).append(terms)
 

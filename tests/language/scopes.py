@@ -71,6 +71,8 @@ class Scope:
         blocked: The left-hand indices that it does not tell.
         fixed: The owners that are not on the left, in the order that they were brought.
         limits: The comparisons that apply to the left-hand side.
+        loose: The owners that may change within a left-hand block.
+        loose_limits: The comparisons that would apply to the left-hand side if those were fixed.
         reductions: A Reduction for each `sum` and `max`.
         brought: The owners that it got, each with the earlier scope that gives its extent, if any.
     """
@@ -92,6 +94,14 @@ class Scope:
         self.reductions = {
             node: self._reduction(node) for node in walk(definition.value) if is_reduction(node)
         }
+        self.loose = {
+            owner.name
+            for owner in owners
+            if owner.members <= self.kept and (owner.is_range or owner in self.brought)
+        } - self.kept
+        self.loose_limits = [
+            each for each in kernel.comparisons if set() < indices(each) - self.kept <= self.loose
+        ]
 
     @property
     def kept(self):
@@ -99,12 +109,14 @@ class Scope:
 
     @property
     def names(self):
-        return sorted(self.kept.union(*(each.combined for each in self.reductions.values())))
+        combined = [each.combined for each in self.reductions.values()]
+        return sorted(self.kept.union(self.loose, *combined))
 
     @property
     def comparisons(self):
         """All that apply anywhere in the definition."""
-        return self.limits + [limit for each in self.reductions.values() for limit in each.limits]
+        inner = [limit for each in self.reductions.values() for limit in each.limits]
+        return self.limits + self.loose_limits + inner
 
     def _tells(self, node):
         """Whether the left-hand element decides the value of an expression."""
