@@ -73,6 +73,7 @@ class Draft:
         conditioned: The axis of each name that a `where` mentions.
         tied: Those of these names whose extent the `where` sets.
         owners: (owner, member) for each range and equality.
+        ranges: (owner, member, lower bound) for each range, the first two as Uses.
         defined, given: The definitions and the floating-point inputs that can be read.
     """
 
@@ -83,7 +84,7 @@ class Draft:
         self.inputs, self.outputs, self.temporaries, self.data = {}, {}, {}, {}
         self.conditions, self.definitions = [], []
         self.conditioned, self.tied, self.owners = {}, set(), []
-        self.defined, self.given = [], []
+        self.ranges, self.defined, self.given = [], [], []
 
     def chance(self, probability):
         return self.random.random() < probability

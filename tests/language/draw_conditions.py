@@ -77,6 +77,7 @@ def ranges(draft, member=None, multiple=None):
         order = draft.numbers.permutation(owners) if draft.chance(0.3) else np.arange(owners)
         begin = element(draft.whole_input("begin", [owner.axis], cuts[order], multiple), [owner])
         end = element(draft.whole_input("end", [owner.axis], ends[order]), [owner])
+    draft.ranges.append((owner, member, begin))
     forms = {
         "{b} <= {m} < {e}": 7,
         "{b} <= {m}, {m} < {e}": 1,

@@ -142,4 +142,32 @@ def scatter(draft):
         draft.defined.append(Known(name, tuple(use.fits for use in uses), format, form))
 
 
-KINDS = {elementwise: 10, reduction: 10, scatter: 3, counting: 1, in_parts: 0.8, whole_numbers: 0.8}
+def regrouping(draft):
+    """Each owner's points move to a place of its own, as a quantiser for experts moves them."""
+    if not draft.ranges:
+        scatter(draft)
+        return
+    writer = Writer(draft)
+    owner, member, begin = draft.pick(draft.ranges)
+    uses = [writer.take(owner), writer.take(member)]
+    if draft.chance(0.5):
+        uses.append(writer.index(draft.pick(draft.axes)))
+    target, adds, others = draft.pick(draft.axes), draft.chance(0.3), uses[2:]
+    position = f"{draft.positions([owner.axis], target)}[{owner}] + {member} - {begin}"
+    source = draft.pick(draft.defined) if draft.defined else None
+    value = writer.anchoring(_pointwise(writer, uses, source), [member])
+    format = draft.pick(_ADDED_FORMATS if adds else _FORMATS)
+    name = draft.output([*(use.axis for use in others), target], format, adds)
+    left = element(name, [*others, position])
+    draft.definitions.append(f"{left} {'+=' if adds else '='} {value}")
+
+
+KINDS = {
+    regrouping: 0.8,
+    elementwise: 10,
+    reduction: 10,
+    scatter: 3,
+    counting: 1,
+    in_parts: 0.8,
+    whole_numbers: 0.8,
+}

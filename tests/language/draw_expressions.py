@@ -122,7 +122,7 @@ class Writer:
                 spent.add(use)
                 if anchors:
                     self.anchor(use)
-            elif axis.size in draft.fixed and draft.length(axis) and draft.chance(0.15):
+            elif axis.size in draft.fixed and draft.length(axis) and draft.chance(0.03):
                 text = draft.random.randrange(draft.length(axis))
             else:
                 text = self.loaded(uses, axis) if may_gather else self._gather(uses, axis)

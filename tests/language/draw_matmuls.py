@@ -5,6 +5,7 @@ from language.draft import Axis, Use, element
 from language.draw_definitions import assign
 from language.draw_expressions import Writer
 from language.formats import FP8
+from language.program import rename
 
 # TMA moves rows in pieces of this many bytes.
 _PIECE = 16
@@ -57,6 +58,16 @@ def _factors(draft, stack, row, depth, block, earlier=None, may_shift=True):
     return factors, is_shifted
 
 
+def _dequantised(draft, factors, row, depth):
+    """A read of a temporary that holds the product, and that calls its indices something else."""
+    first = draft.unused_name(())
+    names = {row.name: first, depth.name: draft.unused_name([first])}
+    name = draft.temporary([row.axis, depth.axis])
+    read = element(name, [row, depth])
+    draft.definitions.append(rename(f"{read} = {' * '.join(factors)}", names))
+    return read
+
+
 def matmul(draft):
     writer = Writer(draft)
     chainable = [
@@ -86,6 +97,8 @@ def matmul(draft):
     block = draft.pick({0: 5, 128: 4, 32: 1, 64: 0.5})
     a, a_is_shifted = _factors(draft, a_stack, m, k, block, earlier)
     b, b_is_shifted = _factors(draft, b_stack, n, k, block, may_shift=not a_is_shifted)
+    if block and not a_is_shifted and not a_stack and draft.chance(0.2):
+        a = [_dequantised(draft, a, m, k)]
     factors = a + b
     if draft.chance(0.3):
         draft.random.shuffle(factors)
