@@ -1,0 +1,193 @@
+"""Small kernels that once gave wrong numbers, with their right values written out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from language.extents import shape_of
+from language.syntax import parse
+
+# What the outputs hold before the run, so also what an unwritten element is after it.
+OLD = -7
+
+
+class Case(NamedTuple):
+    """`given` has the inputs, and what the outputs that are added into start from."""
+
+    source: str
+    sizes: dict
+    given: dict
+    expected: dict
+
+    @property
+    def kernel(self):
+        (kernel,) = parse(self.source).values()
+        return kernel
+
+    @property
+    def data(self):
+        return {
+            name: np.broadcast_to(self.given.get(name, OLD), shape_of(tensor, self.sizes)) * 1.0
+            for name, tensor in self.kernel.tensors.items()
+        }
+
+
+CASES = {
+    # A condition leaks into a sum that lacks its indices.
+    "an-equality-stays-out-of-a-sum-over-owners": Case(
+        """kernel f(x: f32[T], to: i32[T], w: f32[E]) -> (n: f32[E], s: f32[]) {
+             where to[t] == e
+             n[e] = sum(x[t])
+             s[] = sum(n[e] * w[e])
+           }""",
+        {"T": 4, "E": 2},
+        {"x": 1, "to": [0, 0, 0, 1], "w": [10, 20]},
+        {"n": [3, 1], "s": 50},
+    ),
+    "an-equality-stays-out-of-a-sum-for-each-column": Case(
+        """kernel f(x: f32[T, K], to: i32[T], w: f32[E]) -> (n: f32[E, K], s: f32[K]) {
+             where to[t] == e
+             n[e, k] = sum(x[t, k])
+             s[k] = sum(n[e, k] * w[e])
+           }""",
+        {"T": 4, "E": 2, "K": 2},
+        {"x": [1, 2], "to": [0, 0, 1, 1], "w": [10, 20]},
+        {"n": [[2, 4], [2, 4]], "s": [60, 120]},
+    ),
+    "an-owner-of-nothing-still-enters-a-max-over-owners": Case(
+        """kernel f(x: f32[T], to: i32[T], w: f32[E]) -> (n: f32[E], top: f32[]) {
+             where to[t] == e
+             n[e] = sum(x[t])
+             top[] = max(w[e])
+           }""",
+        {"T": 3, "E": 2},
+        {"x": 1, "to": 0, "w": [10, 20]},
+        {"n": [3, 0], "top": 20},
+    ),
+    # A reader captures the indices of what it reads.
+    "a-gather-takes-the-owner-of-what-it-reads": Case(
+        """kernel f(x: f32[T], c: i32[E + 1], w: f32[E], p: i32[T]) -> (y: f32[T]) {
+             where c[e] <= t < c[e + 1]
+             z[t] = x[t] * w[e]
+             y[t] = z[p[t]]
+           }""",
+        {"T": 4, "E": 2},
+        {"x": 1, "c": [0, 2, 4], "w": [10, 20], "p": [3, 2, 1, 0]},
+        {"y": [20, 20, 10, 10]},
+    ),
+    "a-reversal-takes-the-owner-of-what-it-reads": Case(
+        """kernel f(x: f32[T], c: i32[E + 1], w: f32[E]) -> (y: f32[T]) {
+             where c[e] <= t < c[e + 1]
+             z[t] = x[t] * w[e]
+             y[t] = z[T - 1 - t]
+           }""",
+        {"T": 3, "E": 2},
+        {"x": [1, 2, 3], "c": [0, 2, 3], "w": [10, 200]},
+        {"y": [600, 20, 10]},
+    ),
+    "an-element-with-no-owner-reads-as-zero": Case(
+        """kernel f(x: f32[T], c: i32[E + 1], w: f32[E]) -> (z: f32[T], y: f32[T]) {
+             where c[e] <= t < c[e + 1]
+             z[t] = x[t] * w[e]
+             y[u] = z[u] + 1
+           }""",
+        {"T": 4, "E": 2},
+        {"x": 1, "c": [1, 2, 3], "w": [10, 20]},
+        {"z": [OLD, 10, 20, OLD], "y": [1, 11, 21, 1]},
+    ),
+    # The same, as a hang or an internal error.
+    "a-summed-index-names-a-later-column": Case(
+        """kernel f(a: e4m3[T, K], b: e4m3[N, K], v: f32[N, K]) -> (y: f32[T, K]) {
+             z[t, n] = sum(a[t, k] * b[n, k])
+             y[t, k] = sum(z[t, n] * v[n, k])
+           }""",
+        {"T": 2, "N": 3, "K": 16},
+        {"a": [[1], [2]], "b": [[1], [2], [-1]], "v": np.arange(16)},
+        {"y": [32 * np.arange(16), 64 * np.arange(16)]},
+    ),
+    "a-summed-index-names-a-later-row": Case(
+        """kernel f(a: e4m3[T, K], b: e4m3[N, K], v: f32[K, T]) -> (y: f32[K, N]) {
+             z[t, n] = sum(a[t, k] * b[n, k])
+             y[k, n] = sum(v[k, t] * z[t, n])
+           }""",
+        {"T": 2, "N": 3, "K": 16},
+        {"a": [[1], [2]], "b": [[1], [2], [-1]], "v": 1},
+        {"y": [[48, 96, -48]] * 16},
+    ),
+    # A gather from a temporary or an output is not clamped.
+    "a-gather-from-blocks-is-clamped": Case(
+        """kernel f(x: f32[N], i: i32[T]) -> (y: f32[T]) {
+             s[n/4] = max(x[n])
+             y[t] = s[i[t]]
+           }""",
+        {"N": 8, "T": 4},
+        {"x": range(8), "i": [-1, 0, 1, 2]},
+        {"y": [3, 3, 7, 7]},
+    ),
+    "a-gather-from-an-output-is-clamped": Case(
+        """kernel f(x: f32[N], i: i32[T]) -> (z: f32[N], y: f32[T]) {
+             z[n] = x[n] + n
+             y[t] = z[i[t]]
+           }""",
+        {"N": 3, "T": 3},
+        {"x": [10, 20, 30], "i": [-5, 1, 9]},
+        {"z": [10, 21, 32], "y": [10, 21, 32]},
+    ),
+    "a-loaded-offset-into-a-temporary-is-clamped": Case(
+        """kernel f(x: f32[N], by: i32[]) -> (y: f32[N]) {
+             z[n] = x[n] * n
+             y[n] = z[by[] + n]
+           }""",
+        {"N": 4},
+        {"x": 2, "by": 2},
+        {"y": [4, 6, 6, 6]},
+    ),
+    # `+=` at a loaded position loses additions.
+    "colliding-additions-all-count": Case(
+        "kernel f(x: f32[T], i: i32[T]) -> (y: f32[N]) { y[i[t]] += x[t] }",
+        {"T": 129, "N": 1},
+        {"x": 1, "i": 0, "y": 0},
+        {"y": [129]},
+    ),
+    # Rounding after each addition would stop at 256.
+    "colliding-additions-round-once": Case(
+        "kernel f(x: f32[T, K], i: i32[T]) -> (y: bf16[N, K]) { y[i[t], k] += x[t, k] }",
+        {"T": 302, "N": 2, "K": 3},
+        {"x": 1, "i": [-1, 2] + [1] * 300, "y": 4},
+        {"y": [[4] * 3, [304] * 3]},
+    ),
+    "a-histogram-counts-every-point": Case(
+        "kernel f(i: i32[T]) -> (y: i32[N]) { y[i[t]] += 1 }",
+        {"T": 1000, "N": 3},
+        {"i": np.arange(1000) % 4, "y": [1, 2, 3]},
+        {"y": [251, 252, 253]},
+    ),
+}
+
+# A matmul's operand past its tensor's edge. Here the reference was wrong, and not the kernel.
+PAST_THE_EDGE = {
+    "rows": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], by: i32[]) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[by[] + m, k] * b[n, k])
+           }""",
+        {"M": 3, "N": 2, "K": 16},
+        {"a": [[1], [2], [3]], "b": [[1], [2]], "by": 2},
+        {"d": [[48, 96], [0, 0], [0, 0]]},
+    ),
+    "rows-before-the-first": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], by: i32[]) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[m, k] * b[by[] + n, k])
+           }""",
+        {"M": 1, "N": 3, "K": 16},
+        {"a": 1, "b": [[1], [2], [3]], "by": -1},
+        {"d": [[0, 16, 32]]},
+    ),
+    "along-the-sum": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], by: i32[] multiple 16) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[m, by[] + k] * b[n, k])
+           }""",
+        {"M": 2, "N": 1, "K": 48},
+        {"a": [[1], [2]], "b": 1, "by": 32},
+        {"d": [[16], [32]]},
+    ),
+}
