@@ -8,11 +8,12 @@ from language.syntax import SpecError
 
 
 def _without_definition(program, number):
-    """Also drops the definitions that need it."""
+    """Also drops the definitions that read it, but not the other parts of its output."""
     gone, kept = set(), []
     for at, definition in enumerate(program.definitions):
-        if at == number or gone & words(definition):
-            gone.add(definition.partition("[")[0])
+        name, _, rest = definition.partition("[")
+        if at == number or gone & words(rest):
+            gone.add(name)
         else:
             kept.append(definition)
     return replace(program, definitions=tuple(kept))
