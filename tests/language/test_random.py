@@ -53,7 +53,9 @@ def test_a_worker_that_does_not_answer_is_replaced():
 
 
 def test_shrinking_keeps_what_fails_and_drops_the_rest():
-    program = next(each for each in map(generate, range(100)) if len(each.definitions) > 3)
+    # The first part of an output cannot stand alone, since the second gives its index an extent.
+    programs = (each for each in map(generate, range(100)) if "2 * " not in each.text)
+    program = next(each for each in programs if len(each.definitions) > 3)
     culprit = program.definitions[0]
 
     def attempt(candidate):
