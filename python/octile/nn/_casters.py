@@ -139,17 +139,14 @@ class _TensorCaster(Caster):
         for way in job.ways:
             outputs[way] = _layout.empty(job.shape_of(way), self._dtype(job.role), job.device)
         outputs.update(job.by_products())
-        self._run(job, self._kernel(job), {"multiplier": multiplier}, outputs)
+        self._run(job, {"multiplier": multiplier}, outputs)
         scale = torch.empty_like(multiplier)
         _fusion.run("scale_from_multiplier", {"multiplier": multiplier}, {"scale": scale})
         return {**outputs, "multiplier": multiplier, "scale": scale}
 
     @staticmethod
-    def _kernel(job: Job) -> str:
-        return job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
-
-    @staticmethod
-    def _run(job: Job, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
+    def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
+        kernel = job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
         job.run(kernel, inputs, outputs)
         if "peak" in outputs:
             peaks = outputs["peak"]
@@ -167,7 +164,7 @@ class CurrentCaster(_TensorCaster):
         multiplier = job.multiplier
         if multiplier is None:
             peak = self._peaks(job)
-            self._run(job, self._kernel(job), {}, peak)
+            self._run(job, {}, peak)
             multiplier = torch.empty((), dtype=torch.float32, device=job.device)
             largest = torch.finfo(self._dtype(job.role)).max
             _fusion.run(f"choose_multiplier largest={largest}", peak, {"multiplier": multiplier})
@@ -199,23 +196,28 @@ class DelayedCaster(_TensorCaster):
     def cast(self, job: Job) -> Tensors:
         if job.multiplier is not None:
             return self._cast_with(job, job.multiplier, {})
-        # Until there is a history, the tensor's own peak stands in. Only the device knows which
-        # holds, so the pass that finds the peak always runs, and then has no rows to read.
+        return self._cast_with(job, self._multiplier(job), self._peaks(job))
+
+    def _multiplier(self, job: Job) -> torch.Tensor:
+        """Until there is a history, the tensor's own peak stands in for it.
+
+        Only the device knows which holds, so the pass that finds the peak is always launched. Once
+        there is a history, it has no rows to read.
+        """
         state = {"latest": self.amax_history[job.role, -1], "kept": self.multipliers[job.role]}
-        rows = torch.empty((), dtype=torch.int32, device=job.device)
+        rows = {"rows": torch.empty((), dtype=torch.int32, device=job.device)}
         if job.groups is None:
-            _fusion.run(f"rows_to_measure owned={INT32_MAX}", state, {"rows": rows})
+            _fusion.run(f"rows_to_measure owned={INT32_MAX}", state, rows)
         else:
-            _fusion.run("rows_to_measure", {**state, **job.groups.tensors()}, {"rows": rows})
-        peak = self._peaks(job)
-        kernel = "stack_rows_peak" if job.role == WEIGHT else "rows_peak"
-        ungrouped = Job(job.role, job.source, job.shape, job.device, "")
-        self._run(ungrouped, kernel, {"owned": rows}, peak)
+            _fusion.run("rows_to_measure", {**state, **job.groups.tensors()}, rows)
+        peaks = _layout.empty((len(job.source.parts), *job.shape[:-1]), torch.float32, job.device)
+        kernel = "stack_row_peaks" if job.role == WEIGHT else "row_peaks"
+        Job(job.role, job.source, job.shape, job.device, "").run(kernel, rows, {"peak": peaks})
         multiplier = torch.empty((), dtype=torch.float32, device=job.device)
         largest = torch.finfo(self._dtype(job.role)).max * 2.0**-self.recipe.margin
-        steps = f"delayed_multiplier largest={largest}"
-        _fusion.run(steps, {**state, **peak}, {"multiplier": multiplier})
-        return self._cast_with(job, multiplier, self._peaks(job))
+        inputs = {**state, **rows, "peaks": peaks.flatten(0, -2)}
+        _fusion.run(f"delayed_multiplier largest={largest}", inputs, {"multiplier": multiplier})
+        return multiplier
 
     def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
         peaks = torch.stack([input["peak"], weight["peak"], gradient["peak"]])

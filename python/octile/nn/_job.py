@@ -28,7 +28,7 @@ INPUT, WEIGHT, GRADIENT = range(3)
 # For each output, the axis along which the source's parts lie side by side.
 _COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
 # These cross the tiles that an expert's cast has, so each takes a pass of its own.
-_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "rows_peak"}
+_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "expert_peak"}
 
 
 class Job(NamedTuple):
