@@ -89,7 +89,10 @@ class Caster(torch.nn.Module):
             moved = fn(tensor)
             return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
 
+        was_hollow = any(buffer.is_meta for buffer in self.buffers())
         super()._apply(move, recurse)
+        if was_hollow:
+            self.reset_parameters()  # No model's own initialisation knows of this state.
         return self
 
 

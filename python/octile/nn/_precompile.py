@@ -52,7 +52,9 @@ def precompile(
 def _all_parts(module: Any) -> Iterator[Parts]:
     is_layer = callable(getattr(module, "parts", None))
     if is_layer and any(isinstance(inner, Caster) for inner in module.modules()):
-        yield module.parts()
+        # A layer that runs its matmuls one by one gives a list.
+        parts = module.parts()
+        yield from [parts] if isinstance(parts, Parts) else parts
     else:
         for child in module.children():
             yield from _all_parts(child)
@@ -63,7 +65,7 @@ def _hollow(parameter: torch.Tensor) -> torch.nn.Parameter:
     hollow: Any = torch.nn.Parameter(data, parameter.requires_grad)
     if (buffer := getattr(parameter, "main_grad", None)) is not None:
         hollow.main_grad = data.to(buffer.dtype)
-    if hasattr(parameter, "grad_dtype"):
+    if parameter.is_leaf and hasattr(parameter, "grad_dtype"):
         hollow.grad_dtype = parameter.grad_dtype
     return hollow  # type: ignore[no-any-return]
 
