@@ -26,8 +26,9 @@ if TYPE_CHECKING:
     from octile._tensor import PER_TENSOR as PER_TENSOR
     from octile._tensor import Fp8Tensor as Fp8Tensor
     from octile.checkpoint import load_fp8 as load_fp8
-    from octile.nn._convert import convert as convert
-    from octile.nn._export import export_fp8 as export_fp8
+    from octile.integrations._convert import convert as convert
+    from octile.integrations._export import export_fp8 as export_fp8
+    from octile.integrations.huggingface._quantizer import OctileConfig as OctileConfig
     from octile.nn._resume import load_checkpoint as load_checkpoint
     from octile.nn._resume import save_checkpoint as save_checkpoint
 
@@ -50,13 +51,15 @@ _EXPORTS = {
     "_settings": ("configure",),
     "_tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
     "checkpoint": ("load_fp8",),
-    "nn._convert": ("convert",),
-    "nn._export": ("export_fp8",),
+    "integrations._convert": ("convert",),
+    "integrations._export": ("export_fp8",),
+    "integrations.huggingface._quantizer": ("OctileConfig",),
     "nn._resume": ("load_checkpoint", "save_checkpoint"),
 }
 _SUBMODULES = ("checkpoint", "deep_gemm", "megatron", "nn", "optim", "recipe", "testing")
 
-__all__ = [name for names in _EXPORTS.values() for name in names]
+# `from octile import *` must work without transformers, from which OctileConfig derives.
+__all__ = [name for names in _EXPORTS.values() for name in names if name != "OctileConfig"]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-import itertools
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 import torch
 
-from octile import _devices, _program
+from octile import _devices, _program, _progress
 from octile._checks import check_integer
 from octile._compilation import Request
 from octile._devices import META, Device
 from octile._functions import matmul
 from octile._operation import BUCKETS
 from octile._tensor import Fp8Tensor
-
-_BAR_WIDTH = 30
 
 
 def precompile(
@@ -64,7 +61,7 @@ def precompile(
             for done, future in enumerate(as_completed(futures), start=1):
                 future.result()
                 if progress:
-                    _draw(done, len(futures))
+                    _progress.draw(done, len(futures), "kernels")
         finally:
             pool.shutdown(cancel_futures=True)
     return len(needed)
@@ -85,25 +82,30 @@ def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], obj
     """A layer takes part by having `example_inputs()`: argument tuples of meta tensors."""
     seen = set()
     for layer in model.modules():
-        examples = getattr(layer, "example_inputs", None)
-        if examples is None:
+        if not hasattr(layer, "example_inputs"):
             continue
-        state = dict(itertools.chain(layer.named_parameters(), layer.named_buffers()))
-        layouts = [(t.shape, t.stride(), t.dtype, t.device) for t in state.values()]
+        state = [*layer.parameters(), *layer.buffers()]
+        layouts = [(t.shape, t.stride(), t.dtype, t.device) for t in state]
         # Most of a model's layers repeat.
         if (kind := (repr(layer), *layouts)) in seen:
             continue
         seen.add(kind)
-        home = next((t.device for t in state.values() if not t.is_meta), None)
-        hollow = {name: torch.empty_like(t, device=META) for name, t in state.items()}
-        for inputs in examples():
-            yield home, functools.partial(torch.func.functional_call, layer, hollow, inputs)
+        home = next((t.device for t in state if not t.is_meta), None)
+        hollow = _hollow(layer)
+        for inputs in hollow.example_inputs():
+            # The class's own method, since hooks would move the inputs or wait for other ranks.
+            yield home, functools.partial(type(layer).forward, hollow, *inputs)
 
 
-def _draw(done: int, total: int) -> None:
-    filled = _BAR_WIDTH * done // total
-    line = f"octile: [{'#' * filled:<{_BAR_WIDTH}}] {done}/{total} kernels"
-    if sys.stderr.isatty():
-        print(f"\r{line}", end="\n" if done == total else "", file=sys.stderr, flush=True)
-    elif 10 * done // total > 10 * (done - 1) // total:
-        print(line, file=sys.stderr)  # A log gets ten lines at most.
+def _hollow(layer: torch.nn.Module) -> Any:
+    """A copy with this rank's share of each tensor, on the meta device."""
+
+    def empty(tensor: Any) -> Any:
+        local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+        return None if local is None else torch.empty_like(local, device=META)
+
+    hollow = copy.copy(layer)
+    hollow._parameters = {name: empty(tensor) for name, tensor in layer._parameters.items()}
+    hollow._buffers = {name: empty(tensor) for name, tensor in layer._buffers.items()}
+    hollow._modules = {name: _hollow(child) for name, child in layer.named_children()}
+    return hollow

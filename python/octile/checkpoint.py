@@ -1,19 +1,22 @@
-"""Loads Hugging Face FP8 checkpoints into transformers models, with Octile's layers swapped in."""
+"""Loads Hugging Face checkpoints into transformers models whose weights stay in FP8."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from octile import _devices, _layout, _transformers
-from octile._checkpoint_reader import Reader
+from octile import _devices, _layout
 from octile._checks import expect
 from octile._devices import Device
-from octile._inference import Fp8Experts, Fp8Linear
+from octile.integrations._frozen import Fp8Experts, Fp8Linear
 
 __all__ = ["Fp8Experts", "Fp8Linear", "load_fp8"]
+
+_PLACEMENTS = ("device_map", "distributed_config", "tp_plan", "tp_size")
+_HUB_OPTIONS = ("cache_dir", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
 def load_fp8(
@@ -21,100 +24,47 @@ def load_fp8(
     *,
     device: Device = None,
     dtype: torch.dtype = torch.bfloat16,
-    **config: Any,
+    skip: Iterable[str] = (),
+    strict: bool = True,
+    **options: Any,
 ) -> Any:
-    """Gives a causal language model whose FP8 weights stay at one byte each.
+    """Gives a frozen transformers model whose FP8 weights stay at one byte each.
+
+    A checkpoint that is not in FP8 is quantised as it loads.
 
     Args:
-        checkpoint: A folder with config.json and safetensors files, or a model's name on the Hub.
-        device: Where the whole model goes: by default the current GPU, or the CPU if there is none.
+        checkpoint: A folder, or a model's name on the Hub.
+        device: Where the whole model goes, unless an option places it: by default the current GPU,
+            or the CPU if there is none.
         dtype: The type of activations, and of the weights that are not in FP8.
-        config: Overrides for the model's configuration, such as `attn_implementation`.
+        skip, strict: As for `OctileConfig`.
+        options: For `from_pretrained`, such as `revision`, `device_map` or `attn_implementation`.
     """
-    import transformers
+    from octile.integrations.huggingface._quantizer import OctileConfig
 
     expect("checkpoint", checkpoint, (str, os.PathLike))
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
-    reader = Reader(checkpoint, _devices.resolve(device))
-    folder = reader.folder
-
-    model_config = transformers.AutoConfig.from_pretrained(folder, **config)
-    del model_config.quantization_config  # Or transformers would bring in layers of its own.
-    # Parameters go to the meta device, while buffers such as rotary tables get their real values.
-    with torch.nn.modules.module.register_module_parameter_registration_hook(_hollow):
-        model = transformers.AutoModelForCausalLM.from_config(model_config, dtype=dtype)
-    _swap_layers(model, reader, dtype)
-    _load_the_rest(model, reader)
-    if (folder / "generation_config.json").exists():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
-    return model.to(reader.device).requires_grad_(False).eval()
-
-
-def _hollow(module: torch.nn.Module, name: str, parameter: torch.Tensor) -> Any:
-    # One that is there already is being tied, and has to keep its identity.
-    return parameter if parameter.is_meta else torch.nn.Parameter(parameter.to("meta"), False)
-
-
-def _swap_layers(model: torch.nn.Module, reader: Reader, dtype: torch.dtype) -> None:
-    for name, layer in list(model.named_modules()):
-        if type(layer) is torch.nn.Linear and reader.scale_key(name):
-            weight = reader.weight(name, layer.weight.shape).to(reader.device)
-            bias = None
-            if layer.bias is not None:
-                bias = reader.unscaled(f"{name}.bias", layer.bias.shape).to(dtype)
-            model.set_submodule(name, Fp8Linear(weight, bias, dtype))
-        # Experts that are stored as transformers holds them load like any other parameter.
-        elif _transformers.has_experts(layer) and f"{name}.gate_up_proj" not in reader:
-            model.set_submodule(name, _experts(name, layer, reader, dtype))
-
-
-def _experts(name: str, layer: Any, reader: Reader, dtype: torch.dtype) -> torch.nn.Module:
-    """Checkpoints store each expert's projections apart, where transformers stacks them."""
-    known = _transformers.EXPERT_PROJECTIONS
-    projections = next((p for p in known if f"{name}.0.{p[0]}.weight" in reader), None)
-    if projections is None or not _transformers.has_plain_experts(layer):
-        raise ValueError(
-            f"{name} has experts of an unknown form; expected weights with no bias, named like "
-            f"{name}.0.gate_proj.weight"
-        )
-    count, hidden, inner = layer.down_proj.shape
-    shapes = ((inner, hidden), (inner, hidden), (hidden, inner))
-    names = [[f"{name}.{e}.{projection}" for e in range(count)] for projection in projections]
-    if not reader.scale_key(names[0][0]):
-        gate, up, down = (
-            torch.stack([reader.unscaled(f"{expert}.weight", shape) for expert in experts])
-            for experts, shape in zip(names, shapes, strict=True)
-        )
-        layer.gate_up_proj = torch.nn.Parameter(torch.cat([gate, up], dim=1).to(dtype))
-        layer.down_proj = torch.nn.Parameter(down.to(dtype))
-        return layer  # type: ignore[no-any-return]
-
-    fp8_gate, fp8_up, fp8_down = map(reader.stack, names, shapes)
-    activation = None if _transformers.has_swiglu_experts(layer) else layer._apply_gate
-    return Fp8Experts(fp8_gate, fp8_up, fp8_down, activation, dtype)
-
-
-def _load_the_rest(model: Any, reader: Reader) -> None:
-    swapped = tuple(
-        f"{name}." for name, m in model.named_modules() if isinstance(m, Fp8Linear | Fp8Experts)
+    placements = [name for name in _PLACEMENTS if options.get(name) is not None]
+    if not placements:
+        options["device_map"] = _devices.resolve(device)
+    elif device is not None:
+        raise ValueError(f"device and {placements[0]} are both given; expected one of them")
+    config = OctileConfig(skip=skip, strict=strict)
+    loaded = _model_class(checkpoint, options).from_pretrained(
+        checkpoint, dtype=dtype, quantization_config=config, **options
     )
-    loaded: dict[int, torch.Tensor] = {}
-    state, missing = {}, []
-    for key, slot in model.state_dict(keep_vars=True).items():
-        is_ready = isinstance(slot, torch.nn.Parameter) and not slot.is_meta
-        if is_ready or key.startswith(swapped):
-            continue
-        if key not in reader:
-            missing.append((key, slot))
-            continue
-        tensor = reader.unscaled(key, slot.shape)
-        # A router's FP32 bias, say, would lose digits that decide which expert is chosen.
-        is_kept = key.endswith(tuple(getattr(model, "_keep_in_fp32_modules_strict", None) or ()))
-        tensor = tensor.to(reader.device, torch.float32 if is_kept else slot.dtype)
-        if isinstance(slot, torch.nn.Parameter):
-            tensor = torch.nn.Parameter(tensor, requires_grad=False)
-        state[key] = loaded[id(slot)] = tensor
-    for key, slot in missing:
-        # Of tied weights, a checkpoint holds only one.
-        state[key] = loaded[id(slot)] if id(slot) in loaded else reader.unscaled(key, slot.shape)
-    model.load_state_dict(state, strict=False, assign=True)
+    (loaded[0] if options.get("output_loading_info") else loaded).requires_grad_(False)
+    return loaded
+
+
+def _model_class(checkpoint: str | os.PathLike[str], options: dict[str, Any]) -> Any:
+    """The class that wrote the checkpoint has a place for all of it, a vision tower included."""
+    import transformers
+
+    hub = {name: options[name] for name in _HUB_OPTIONS if name in options}
+    settings, _ = transformers.PreTrainedConfig.get_config_dict(checkpoint, **hub)
+    writer = getattr(transformers, next(iter(settings.get("architectures") or ()), ""), None)
+    # Some families borrow another's class, and only the auto class knows their configuration.
+    is_own = writer is not None and writer.config_class.model_type == settings.get("model_type")
+    is_remote = options.get("trust_remote_code") and "auto_map" in settings
+    return writer if is_own and not is_remote else transformers.AutoModelForCausalLM

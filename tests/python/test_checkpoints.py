@@ -14,6 +14,7 @@ from octile.checkpoint import Fp8Experts, Fp8Linear
 from reference import BF16, BLOCKS, E4M3, F16, F32, block_peaks, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")
+pytest.importorskip("accelerate")
 safetensors = pytest.importorskip("safetensors.torch")
 
 # Written by `save(folder, "qwen3_moe", "native")`.
@@ -50,9 +51,10 @@ MODELS = {
 
 
 def compressed(**weights):
+    inputs = {"num_bits": 8, "type": "float", "dynamic": True}
     return {
         "quant_method": "compressed-tensors",
-        "config_groups": {"group_0": {"weights": weights}},
+        "config_groups": {"group_0": {"weights": weights, "input_activations": inputs}},
     }
 
 
@@ -118,8 +120,9 @@ def test_the_stored_checkpoint(device, tmp_path):
     layer, name = model.half().model.layers[0].self_attn.q_proj, "model.layers.0.self_attn.q_proj"
     assert isinstance(layer, Fp8Linear)
     stored = safetensors.load_file(STORED / "model.safetensors")
-    assert layer.weight.dtype == E4M3
-    assert torch.equal(layer.weight.float().cpu(), stored[f"{name}.weight"].float())
+    data = layer.state_dict()["weight"]
+    assert data.dtype == E4M3
+    assert torch.equal(data.float().cpu(), stored[f"{name}.weight"].float())
     assert torch.equal(layer.weight_scale_inv.cpu(), stored[f"{name}.weight_scale_inv"])
 
 
@@ -149,31 +152,19 @@ def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
 
 
 def test_precompile_follows_a_cast_of_the_model(monkeypatch):
-    weight = random_fp8((2, 32, 32), BLOCKS, "cpu")
-    linear = Fp8Linear(random_fp8((32, 32), BLOCKS, "cpu"))
-    model = torch.nn.ModuleList([linear, Fp8Experts(weight, weight, weight)]).half()
-    assert model[1].input_dtype == F16
+    linear = Fp8Linear(random_fp8((32, 32), BLOCKS, "cpu")).half()
     octile.precompile(linear, progress=False)
     monkeypatch.setattr(_compiler, "build", lambda *arguments: pytest.fail("compiled"))
     assert linear(torch.ones(3, 32, dtype=F16)).dtype == F16
 
 
-def with_scale(layer, dtype):
-    """Damage that stores one layer's scale in another type, or for None drops it."""
-
+def without_scale(layer):
     def damage(folder):
         tensors = safetensors.load_file(folder / "model.safetensors")
-        scale = tensors.pop(key := f"model.layers.0.{layer}.weight_scale_inv")
-        if dtype is not None:
-            tensors[key] = scale.to(dtype)
-        safetensors.save_file(tensors, folder / "other.safetensors")
-        (folder / "model.safetensors").unlink()
+        del tensors[f"model.layers.0.{layer}.weight_scale_inv"]
+        safetensors.save_file(tensors, folder / "model.safetensors")
 
     return damage
-
-
-def with_file(name, text):
-    return lambda folder: (folder / name).write_text(text)
 
 
 def truncate(folder):
@@ -182,22 +173,16 @@ def truncate(folder):
 
 
 DAMAGE = {
-    "expected a folder with config.json": lambda folder: (folder / "config.json").unlink(),
-    "config.json is damaged": with_file("config.json", "{"),
-    "index.json has no weight_map": with_file("model.safetensors.index.json", "{}"),
     "has no quantization_config": lambda folder: edit_config(folder, quantization_config=None),
     "has quant_method 'awq'": lambda folder: edit_config(
         folder, quantization_config={"quant_method": "awq"}
     ),
-    "q_proj.weight is in FP8": with_scale("self_attn.q_proj", None),
-    "experts.0.gate_proj.weight is in FP8": with_scale("mlp.experts.0.gate_proj", None),
-    "lacks model.layers.0.mlp.experts.1.up_proj.weight_scale_inv": with_scale(
-        "mlp.experts.1.up_proj", None
-    ),
-    "float32 scales for blocks of (128, 128); expected": with_scale("mlp.experts.0.up_proj", BF16),
+    "q_proj.weight is in FP8": without_scale("self_attn.q_proj"),
+    "experts.0.gate_proj.weight is in FP8": without_scale("mlp.experts.0.gate_proj"),
+    "experts.1.up_proj.weight is in FP8": without_scale("mlp.experts.1.up_proj"),
     "model.safetensors is damaged": truncate,
-    "q_proj.weight has shape [32, 144]": lambda folder: edit_config(folder, hidden_size=160),
-    "scale has shape [1, 2]; expected [1, 3]": lambda folder: edit_config(
+    "has shape [32, 144]; expected [32, 160]": lambda folder: edit_config(folder, hidden_size=160),
+    "weight_scale_inv has shape [2, 1]; expected [3, 1]": lambda folder: edit_config(
         folder, quantization_config=NATIVE | {"weight_block_size": [64, 64]}
     ),
 }

@@ -1,0 +1,1 @@
+"""Octile's layers inside other people's models. docs/models.md is the manual."""

@@ -1,0 +1,143 @@
+"""Matmuls by a frozen FP8 weight, which give their input's gradient and save no activation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from octile._checks import expect
+from octile._functions import dequantize, grouped_matmul, matmul, quantize, swiglu
+from octile._tensor import Fp8Tensor
+from octile.integrations._stored import BLOCK, Scaling, Stored
+
+DEPTH = 32
+"""A block spans a multiple of this along the sum, or all of it."""
+
+
+def linear(input: torch.Tensor, weight: Stored, bias: torch.Tensor | None) -> torch.Tensor:
+    """`input @ weight.T + bias`."""
+    expect("input", input, (torch.Tensor,))
+    outputs, inputs = weight.data.shape
+    if input.shape[-1:] != (inputs,):
+        raise ValueError(f"input has shape {list(input.shape)}; expected [..., {inputs}]")
+    x = input.reshape(math.prod(input.shape[:-1]), inputs)
+    if needs_gradient(x) or needs_gradient(bias):
+        y = _Linear.apply(x, bias, *weight, output_dtype(x))
+    else:
+        y = _dense(x, weight, bias, output_dtype(x))
+    return y.view(*input.shape[:-1], outputs)  # type: ignore[no-any-return]
+
+
+def grouped(rows: torch.Tensor, weight: Stored, offsets: torch.Tensor) -> torch.Tensor:
+    """Each expert's rows times its matrix. Rows that no expert owns give zeros."""
+    if needs_gradient(rows):
+        return _Grouped.apply(rows, offsets, *weight, output_dtype(rows))  # type: ignore[no-any-return]
+    return _ragged(_cast(rows, weight.scaling), weight.operands(), offsets, output_dtype(rows))
+
+
+def can_fuse(gate_up: Stored, down: Stored) -> bool:
+    """The fused kernel takes the gates and the ups apart, and gives blocks of 1 x 128."""
+    rows = gate_up.scaling.block[0]
+    is_split = gate_up.scaling.parts == 2 or (rows > 0 and gate_up.data.shape[1] // 2 % rows == 0)
+    return is_split and down.scaling.block[1] == 128
+
+
+def swiglu_experts(
+    rows: torch.Tensor, gate_up: Stored, down: Stored, offsets: torch.Tensor
+) -> torch.Tensor:
+    """Both matmuls and the SwiGLU between them, with no gradient."""
+    gate, up = gate_up.operands(2)
+    a = _cast(rows, gate_up.scaling)
+    inner = swiglu(a, gate, up, offsets, power_of_two=down.scaling.power_of_two)
+    return _ragged(inner, down.operands(), offsets, output_dtype(rows))
+
+
+def needs_gradient(tensor: torch.Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad and torch.is_grad_enabled()
+
+
+def output_dtype(x: torch.Tensor) -> torch.dtype:
+    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        return x.dtype
+    return torch.get_autocast_dtype(x.device.type)
+
+
+def _cast(x: torch.Tensor, scaling: Scaling) -> Fp8Tensor:
+    return quantize(x, (1, scaling.block[1]), power_of_two=scaling.power_of_two)
+
+
+def _dense(x: torch.Tensor, weight: Stored, bias: torch.Tensor | None, dtype: torch.dtype) -> Any:
+    (b,) = weight.operands()
+    if not weight.scaling.weights_only:
+        return matmul(_cast(x, weight.scaling), b, bias, out_dtype=dtype)
+    bias = None if bias is None else bias.to(dtype)
+    return torch.nn.functional.linear(x.to(dtype), dequantize(b, dtype), bias)
+
+
+def _ragged(
+    a: Fp8Tensor, parts: list[Fp8Tensor], offsets: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
+    results = [grouped_matmul(a, b, offsets, out_dtype=dtype) for b in parts]
+    return results[0] if len(results) == 1 else torch.cat(results, dim=1)
+
+
+class _Linear(torch.autograd.Function):
+    """The gradient's matmul runs in high precision, which suits scales of every shape."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: torch.Tensor,
+        bias: torch.Tensor | None,
+        data: torch.Tensor,
+        scale: torch.Tensor,
+        scaling: Scaling,
+        dtype: torch.dtype,
+    ) -> Any:
+        ctx.save_for_backward(data, scale)
+        ctx.scaling = scaling
+        return _dense(x, Stored(data, scale, scaling), bias, dtype)
+
+    @staticmethod
+    def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        data, scale = ctx.saved_tensors
+        (weight,) = Stored(data, scale, ctx.scaling).operands()
+        dx = d @ dequantize(weight, d.dtype) if ctx.needs_input_grad[0] else None
+        dbias = d.sum(0, dtype=torch.float32) if ctx.needs_input_grad[1] else None
+        return dx, dbias, None, None, None, None
+
+
+class _Grouped(torch.autograd.Function):
+    """The gradient's matmul runs in FP8, on a transposed copy that lasts as long as the call."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        rows: torch.Tensor,
+        offsets: torch.Tensor,
+        data: torch.Tensor,
+        scale: torch.Tensor,
+        scaling: Scaling,
+        dtype: torch.dtype,
+    ) -> torch.Tensor:
+        ctx.save_for_backward(offsets, data, scale)
+        ctx.scaling = scaling
+        return _ragged(
+            _cast(rows, scaling), Stored(data, scale, scaling).operands(), offsets, dtype
+        )
+
+    @staticmethod
+    def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
+            raise RuntimeError("create_graph is set; FP8 experts have no second derivative")
+        offsets, data, scale = ctx.saved_tensors
+        parts = Stored(data, scale, ctx.scaling).operands()
+        terms = []
+        for columns, part in zip(d.chunk(len(parts), dim=1), parts, strict=True):
+            # This sum runs down the weight's rows, where a scale may change too often.
+            is_usable = part.block[0] % DEPTH == 0
+            b = part.mT if is_usable else quantize(dequantize(part).mT, BLOCK)
+            terms.append(_ragged(quantize(columns, (1, b.block[1])), [b], offsets, d.dtype))
+        return sum(terms[1:], terms[0]), None, None, None, None, None
