@@ -1,0 +1,173 @@
+"""`export_fp8`: its names, its files, and what a failure leaves."""
+
+import copy
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+import transformers
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from transformers.quantizers.quantizers_utils import should_convert_module
+
+import octile
+import tiny
+from families import FAMILIES
+from octile.recipe import BlockScaling
+from reference import BF16, BLOCKS, E4M3, F32
+from tiny import assert_within_fp8_error, logits, read_tensors
+
+
+def weights_in(folder):
+    return {key for key in read_tensors(folder) if not key.endswith("_scale_inv")}
+
+
+def wrap(model, wrapper):
+    layers = model.model.layers
+    if wrapper == "compiled":
+        return torch.compile(model)
+    if wrapper == "layers":
+        layers[0] = torch.compile(checkpoint_wrapper(layers[0]))
+    if wrapper == "linear":
+        layers[0].self_attn.q_proj = checkpoint_wrapper(layers[0].self_attn.q_proj)
+    if wrapper == "body":
+        model.model = torch.compile(model.model)
+    return torch.nn.DataParallel(model) if wrapper == "parallel" else model
+
+
+@pytest.mark.parametrize("wrapper", ["none", "compiled", "layers", "linear", "body", "parallel"])
+def test_mixtral_gets_the_hubs_names_through_any_wrapper(wrapper, tmp_path):
+    reference = tiny.build("mixtral", F32, experts_implementation="eager")
+    reference.save_pretrained(tmp_path / "wide")
+    model = wrap(octile.convert(copy.deepcopy(reference).to(BF16)), wrapper)
+    octile.export_fp8(model, tmp_path / "fp8")
+    assert weights_in(tmp_path / "fp8") == weights_in(tmp_path / "wide")
+    assert "model.layers.0.block_sparse_moe.experts.1.w3.weight" in weights_in(tmp_path / "fp8")
+    assert tiny.read_config(tmp_path / "fp8")["architectures"] == ["MixtralForCausalLM"]
+    assert_within_fp8_error(octile.load_fp8(tmp_path / "fp8", device="cpu"), reference)
+    assert_within_fp8_error(tiny.plain_load(tmp_path / "fp8"), reference)
+
+
+@pytest.mark.parametrize(
+    ("family", "skip"), [("jamba", ()), ("qwen3_5", "*.in_proj_b"), ("qwen2_moe", "*.experts")]
+)
+def test_the_skip_list_covers_all_wide_layers_and_no_fp8_one(family, skip, tmp_path):
+    model = octile.convert(tiny.build(family, **FAMILIES[family]), skip=skip)
+    octile.export_fp8(model, tmp_path / "fp8")
+    skipped = tiny.read_config(tmp_path / "fp8")["quantization_config"]["modules_to_not_convert"]
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.Linear) or name.endswith(".experts"):
+            is_fp8 = isinstance(module, octile.nn.Linear) or hasattr(module, "down_fp8")
+            assert should_convert_module(name, skipped) == is_fp8, name
+
+
+def test_a_skipped_name_that_begins_or_ends_another(tmp_path):
+    names = ("proj", "proj_b", "out_proj")
+    model = torch.nn.ModuleDict({name: torch.nn.Linear(32, 32) for name in names})
+    octile.export_fp8(octile.convert(model, skip="proj"), tmp_path)
+    skipped = tiny.read_config(tmp_path)["quantization_config"]["modules_to_not_convert"]
+    assert [should_convert_module(name, skipped) for name in names] == [False, True, True]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "falcon", "llama", "mixtral"])
+def test_transformers_is_told_to_dequantise_layers_that_it_cannot_run(family, tmp_path):
+    octile.export_fp8(octile.convert(tiny.build(family)), tmp_path)
+    settings = tiny.read_config(tmp_path)["quantization_config"]
+    assert settings.get("dequantize", False) == (family in ("gpt2", "falcon"))
+
+
+def test_stacks_that_transformers_would_misread_stay_wide_unless_asked(tmp_path):
+    model = octile.convert(tiny.build("gpt_oss"))
+    with pytest.warns(UserWarning, match="experts.* and 1 more are saved in high precision"):
+        octile.export_fp8(model, tmp_path / "portable")
+    octile.export_fp8(model, tmp_path / "small", portable=False)
+    key = "model.layers.0.mlp.experts.down_proj"
+    assert read_tensors(tmp_path / "portable")[key].dtype == BF16
+    assert read_tensors(tmp_path / "small")[key].dtype == E4M3
+    portable, small = (octile.load_fp8(tmp_path / x, device="cpu") for x in ("portable", "small"))
+    assert torch.equal(logits(portable), logits(small))
+
+
+@pytest.mark.parametrize("power_of_two", [False, True])
+def test_weights_get_the_bits_that_training_gave_them(power_of_two, device, tmp_path):
+    recipe = BlockScaling(power_of_two=power_of_two)
+    layer = octile.nn.Linear(160, 144, device=device, dtype=BF16, recipe=recipe)
+    octile.export_fp8(layer, tmp_path)
+    data, scale = octile.quantize(layer.weight.detach(), BLOCKS, power_of_two=power_of_two)
+    stored = read_tensors(tmp_path)
+    torch.testing.assert_close(stored["weight_scale_inv"], scale.cpu(), rtol=2**-22, atol=0)
+    assert (stored["weight"].float() != data.float().cpu()).float().mean() < 0.005
+    settings = tiny.read_config(tmp_path)["quantization_config"]
+    assert settings.get("scale_fmt") == ("ue8m0" if power_of_two else None)
+
+
+def test_shards_a_progress_bar_and_the_tokenizer(tmp_path, capsys):
+    tiny.build("qwen3_moe").save_pretrained(tmp_path / "wide")
+    tiny.write_tokenizer(tmp_path / "wide")
+    model = octile.convert(tiny.plain_load(tmp_path / "wide", BF16))
+    octile.export_fp8(model, tmp_path / "one", progress=False)
+    assert "[#" not in capsys.readouterr().err
+    octile.export_fp8(model, tmp_path / "many", max_shard_size=60_000)
+    files = sorted(path.name for path in tmp_path.glob("many/*.safetensors"))
+    assert f"{len(files)}/{len(files)} files" in capsys.readouterr().err
+    index = json.loads((tmp_path / "many/model.safetensors.index.json").read_text())
+    assert sorted(set(index["weight_map"].values())) == files
+    assert len(files) > 2
+    one, many = (octile.load_fp8(tmp_path / name, device="cpu") for name in ("one", "many"))
+    assert torch.equal(logits(one), logits(many))
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "many").encode("w5 w9") == [5, 9]
+
+
+# The process stops itself at a chosen call, as if its job had been pre-empted there.
+STOPPED_EXPORT = """
+import os, pathlib, signal, sys
+import safetensors.torch, torch, octile
+
+calls = {"writing": (safetensors.torch, "save_file"), "moving": (pathlib.Path, "replace")}
+owner, name = calls[sys.argv[2]]
+original = getattr(owner, name)
+
+def stop(*arguments):
+    original(*arguments)
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+setattr(owner, name, stop)
+octile.export_fp8(octile.nn.Linear(32, 32), sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "moment"), [("empty", "writing"), ("empty", "moving"), ("new", "writing")]
+)
+def test_a_killed_export_does_not_block_the_next(name, moment, tmp_path):
+    (tmp_path / "empty").mkdir()
+    folder, layer = tmp_path / name, octile.nn.Linear(64, 32)
+    with subprocess.Popen([sys.executable, "-c", STOPPED_EXPORT, folder, moment]) as child:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+            with pytest.raises(FileExistsError):
+                octile.export_fp8(layer, folder)
+        finally:
+            child.send_signal(signal.SIGKILL)
+    assert not (folder / "config.json").exists()
+    octile.export_fp8(layer, folder)
+    assert sorted(os.listdir(folder)) == ["config.json", "model.safetensors"]
+    assert set(os.listdir(tmp_path)) == {"empty", name}
+    assert read_tensors(folder)["weight"].shape == (32, 64)
+
+
+def test_an_export_removes_nothing_that_is_not_a_draft(tmp_path):
+    (tmp_path / "model.safetensors").write_text("someone's")
+    (tmp_path / f".{tmp_path.name}.{'0' * 32}").mkdir()
+    with pytest.raises(FileExistsError, match="expected a new or empty folder"):
+        octile.export_fp8(octile.nn.Linear(32, 32), tmp_path)
+    assert os.listdir(tmp_path) == ["model.safetensors"]
+
+
+def test_a_model_with_no_values_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="weight is on the meta device"):
+        octile.export_fp8(octile.nn.Linear(32, 32, device="meta"), tmp_path / "fp8")
+    assert not os.listdir(tmp_path)
