@@ -100,6 +100,9 @@ private:
       tensor.shape.push_back(express(extent));
     tensor.major = static_cast<int>(op.getMajor());
     tensor.multiple = static_cast<int64_t>(op.getMultiple());
+    if (ArrayAttr inputs = op.getInPlaceAttr())
+      tensor.inPlace.emplace(inputs.getAsValueRange<StringAttr>().begin(),
+                             inputs.getAsValueRange<StringAttr>().end());
     return tensor;
   }
 

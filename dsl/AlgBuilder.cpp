@@ -10,7 +10,7 @@ namespace octile::dsl {
 namespace {
 
 static_assert(static_cast<alg::Format>(Format::E5M6) == alg::Format::E5M6 &&
-              static_cast<alg::Access>(Access::Accumulate) == alg::Access::Accumulate);
+              static_cast<alg::Access>(Access::Workspace) == alg::Access::Workspace);
 
 /// In the order of Op, from Less. Only `!=` holds of a NaN.
 constexpr std::array<std::pair<arith::CmpIPredicate, arith::CmpFPredicate>, 6> kPredicates = {{
@@ -85,12 +85,12 @@ public:
     for (auto [size, value] : llvm::zip(kernel.sizes, fixed))
       sizes.push_back(alg::SizeOp::create(builder, at(size.location), size.name,
                                           value ? builder.getI64IntegerAttr(*value) : nullptr));
-    for (const Tensor &tensor : kernel.tensors) {
+    for (const Tensor &tensor : llvm::concat<const Tensor>(kernel.tensors, kernel.workspaces)) {
       auto type = builder.getType<alg::TensorType>(static_cast<alg::Format>(tensor.format),
                                                    tensor.shape.size());
       tensors.push_back(alg::TensorOp::create(builder, at(tensor.location), type,
                                               static_cast<alg::Access>(tensor.access), tensor.name,
-                                              emit(tensor.shape), tensor.major, tensor.multiple));
+                                              emit(tensor.shape), tensor.major, tensor.multiple, /*in_place=*/nullptr));
     }
 
     if (schedule.when)
@@ -104,8 +104,9 @@ public:
     for (const Store &store : kernel.stores) {
       SmallVector<Value> subscripts = emit(store.subscripts);
       SmallVector<Value> conditions = emit(store.conditions);
+      SmallVector<Value> points = emit(store.points);
       alg::StoreOp::create(builder, at(store.location), emit(store.value), tensors[store.tensor],
-                           subscripts, conditions);
+                           subscripts, conditions, store.isAtomic, points);
     }
   }
 
@@ -164,8 +165,16 @@ private:
       return sizes[node->symbol];
     case Op::Index:
       return alg::IndexOp::create(builder, location, node->name, operands[0]);
+    case Op::Clamp: {
+      Value one = arith::ConstantIntOp::create(builder, location, 1, 32);
+      Value last = builder.createOrFold<arith::SubIOp>(location, operands[1], one);
+      Value below = arith::MinSIOp::create(builder, location, operands[0], last);
+      return arith::MaxSIOp::create(builder, location, below,
+                                    arith::ConstantIntOp::create(builder, location, 0, 32));
+    }
     case Op::Load:
-      return alg::LoadOp::create(builder, location, tensors[node->symbol], operands);
+    case Op::Lookup:
+      return alg::LoadOp::create(builder, location, tensors[node->symbol], operands, node->paddedAxes);
     case Op::Sum:
     case Op::Max: {
       SmallVector<Value> over = emit(node->over);

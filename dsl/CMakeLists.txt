@@ -13,6 +13,7 @@ octile_mlir_library(octile_frontend
   check/Algebra.cpp
   check/Body.cpp
   check/Checker.cpp
+  check/Escapes.cpp
   check/Expander.cpp
   check/Extents.cpp
   check/Functions.cpp
@@ -21,6 +22,11 @@ octile_mlir_library(octile_frontend
   check/Scope.cpp
   check/Specialize.cpp
   check/Substitute.cpp
+  compose/Compose.cpp
+  compose/Context.cpp
+  compose/Operands.cpp
+  compose/SharedIndices.cpp
+  compose/Work.cpp
   AlgBuilder.cpp
   Diagnostics.cpp
   Error.cpp
@@ -40,5 +46,6 @@ add_library(octile_reference STATIC
   reference/RandomIntegers.cpp
   reference/RandomNumbers.cpp
   reference/Reduce.cpp
+  reference/Scatter.cpp
   reference/Stores.cpp)
 target_link_libraries(octile_reference PUBLIC octile_kernel Threads::Threads)

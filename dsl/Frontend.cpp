@@ -16,9 +16,11 @@ using llvm::Twine;
 namespace octile::dsl {
 
 static void report(const SpecError &error, llvm::ArrayRef<std::string> files,
-                   mlir::MLIRContext &context) {
+                   mlir::MLIRContext &context,
+                   mlir::DiagnosticSeverity severity = mlir::DiagnosticSeverity::Error) {
   mlir::InFlightDiagnostic diagnostic =
-      mlir::emitError(locate(files, error.location, context), error.message);
+      context.getDiagEngine().emit(locate(files, error.location, context), severity);
+  diagnostic << Twine(error.message);
   for (const SpecError::Note &note : error.notes)
     diagnostic.attachNote(locate(files, note.location.value_or(error.location), context))
         << Twine(note.message);
@@ -81,17 +83,22 @@ static mlir::DictionaryAttr buildHints(const NamedValues &hints, const Kernel &k
   for (const auto &node : kernel.nodes)
     if (node->op == Op::Index)
       names.push_back(node->name);
+  std::map<std::string, std::string> aliases = kernel.indexNames;
+  std::erase_if(aliases, [&](const auto &alias) { return llvm::is_contained(names, alias.first); });
+  llvm::append_range(names, llvm::make_first_range(aliases));
   checkNamedValues(hints, names, "size or index", "names that take a hint", kernel);
 
   mlir::Builder builder(&context);
   mlir::NamedAttrList entries;
   for (const auto &[name, value] : hints)
-    entries.append(name, builder.getI64IntegerAttr(value));
+    entries.set(aliases.contains(name) ? aliases[name] : name, builder.getI64IntegerAttr(value));
   return hints.empty() ? nullptr : entries.getDictionary(&context);
 }
 
 mlir::OwningOpRef<mlir::ModuleOp> buildAlg(const Kernel &kernel, const NamedValues &fixed,
                                            const NamedValues &hints, mlir::MLIRContext &context) {
+  for (const SpecError &warning : kernel.warnings)
+    report(warning, kernel.files, context, mlir::DiagnosticSeverity::Warning);
   try {
     checkNamedValues(fixed, namesOf(kernel.sizes), "size", "sizes", kernel);
     std::vector<std::optional<int64_t>> values(kernel.sizes.size());

@@ -3,6 +3,8 @@
 #include "dsl/Kernel.h"
 
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace octile::dsl {
@@ -27,8 +29,20 @@ Nodes indicesOf(std::span<const Node *const> nodes) {
 }
 
 Nodes indicesOf(const Store &store) {
-  return unite(store.value->indices,
+  return unite(unite(store.value->indices, indicesOf(store.points)),
                unite(indicesOf(store.subscripts), indicesOf(store.conditions)));
+}
+
+Nodes reachableFrom(const Nodes &roots, llvm::function_ref<bool(const Node *)> stop) {
+  llvm::SetVector<const Node *, Nodes> reached;
+  for (Nodes pending(roots.rbegin(), roots.rend()); !pending.empty();) {
+    const Node *node = pending.back();
+    pending.pop_back();
+    if (reached.insert(node) && !(stop && stop(node)))
+      for (auto uses : {&Node::conditions, &Node::within, &Node::over, &Node::operands})
+        llvm::append_range(pending, llvm::reverse(node->*uses));
+  }
+  return reached.takeVector();
 }
 
 int64_t applyInteger(Op op, int64_t lhs, int64_t rhs) {
@@ -44,6 +58,8 @@ int64_t applyInteger(Op op, int64_t lhs, int64_t rhs) {
     return rhs == 0 ? 0 : wrap(llvm::divideFloorSigned(lhs, rhs));
   case Op::CeilDiv:
     return rhs == 0 ? 0 : wrap(llvm::divideCeilSigned(lhs, rhs));
+  case Op::Clamp:
+    return std::max<int64_t>(std::min(lhs, rhs - 1), 0);
   case Op::And:
     return lhs & rhs;
   case Op::Or:
@@ -117,8 +133,10 @@ struct Speller {
     case Op::Div:
     case Op::CeilDiv:
       return printBinary(node, "/", 2, context);
+    case Op::Clamp:
+      return print(node->operands[0], context);
     default:
-      text += "select(...)";
+      text += node->op == Op::Select ? "select(...)" : "...";
     }
   }
 

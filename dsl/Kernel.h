@@ -3,10 +3,14 @@
 
 #pragma once
 
+#include "dsl/Error.h"
 #include "dsl/Formats.h"
 #include "dsl/Location.h"
 
+#include "llvm/ADT/STLFunctionalExtras.h"
+
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -25,6 +29,11 @@ enum class Op : uint8_t {
   Load,
   /// An element of an output, read back. The operands are the subscripts, then the value stored.
   Stored,
+  /// An element of a workspace. The operands are the subscripts.
+  Lookup,
+  /// An element of an earlier definition, with an operand for each of its parameters. None is left
+  /// once the definitions are composed.
+  Read,
   /// Reductions of their operand, with the meaning of alg.reduce.
   Sum,
   Max,
@@ -36,6 +45,8 @@ enum class Op : uint8_t {
   /// Of integers, rounds down.
   Div,
   CeilDiv,
+  /// Its first operand, moved to the nearest place of an axis whose extent is the second.
+  Clamp,
   Less,
   LessEqual,
   Greater,
@@ -88,11 +99,13 @@ struct Node {
   Nodes operands = {};
   /// A constant's value, which its type holds exactly.
   double value = 0;
-  /// A size's place in Kernel::sizes, or a tensor's in Kernel::tensors.
+  /// The number of a size, a tensor or a definition. It also tells indices of one name apart.
   unsigned symbol = 0;
+  /// A bit for each axis past whose edges a Load gives 0. It clamps the others.
+  unsigned paddedAxes = 0;
   /// An index's name.
   std::string name = {};
-  /// A reduction's indices, keys and conditions.
+  /// A reduction's indices, keys and conditions. The conditions of a Read are known to hold.
   Nodes over = {}, within = {}, conditions = {};
 
   /// Where the expression was first written.
@@ -110,7 +123,7 @@ struct Node {
 
   bool dependsOn(const Node *index) const { return std::ranges::count(indices, index) != 0; }
   const Node *extent() const { return operands.front(); }
-  /// Of a Load or a Stored.
+  /// Of a Load, a Stored or a Lookup.
   std::span<const Node *const> subscripts() const {
     return std::span(operands).first(operands.size() - (op == Op::Stored ? 1 : 0));
   }
@@ -122,7 +135,7 @@ struct Size {
 };
 
 /// Numbered as alg::Access and runtime::Access are.
-enum class Access : uint8_t { Input, Output, Accumulate };
+enum class Access : uint8_t { Input, Output, Accumulate, Workspace };
 
 struct Tensor {
   std::string name;
@@ -134,13 +147,16 @@ struct Tensor {
   int64_t multiple = 1;
 };
 
-/// The definition of an output, with the meaning of alg.store.
+/// The definition of an output or a workspace, with the meaning of alg.store.
 struct Store {
   Location location;
   unsigned tensor = 0;
   Nodes subscripts;
   const Node *value = nullptr;
   Nodes conditions;
+  /// Whether it is a `+=` whose points may meet in an element. Each value of `points` then adds.
+  bool isAtomic = false;
+  Nodes points = {};
 };
 
 /// One line of a schedule. In an item, a missing word is empty and a missing number is -1.
@@ -168,9 +184,19 @@ struct Kernel {
   std::vector<Size> sizes;
   /// Inputs, then outputs.
   std::vector<Tensor> tensors;
+  /// The definitions that are kept in memory. Their numbers follow those of the tensors.
+  std::vector<Tensor> workspaces;
+  /// Each comes after those that it reads.
   std::vector<Store> stores;
   std::vector<Schedule> schedules;
+  /// Definitions share their indices, so this gives the name of the index behind each written one.
+  std::map<std::string, std::string> indexNames;
+  std::vector<SpecError> warnings;
   std::vector<std::unique_ptr<Node>> nodes;
+
+  const Tensor &tensorAt(unsigned number) const {
+    return number < tensors.size() ? tensors[number] : workspaces[number - tensors.size()];
+  }
 };
 
 // Sets of indices, as lists in the order of their ids.
@@ -181,6 +207,10 @@ inline bool overlap(const Nodes &lhs, const Nodes &rhs) { return subtract(lhs, r
 /// The indices that any of `nodes` depends on.
 Nodes indicesOf(std::span<const Node *const> nodes);
 Nodes indicesOf(const Store &store);
+
+/// The nodes that the roots use, and themselves, in the order in which a reader meets them. The
+/// walk includes a node for which `stop` holds, but not what lies behind it.
+Nodes reachableFrom(const Nodes &roots, llvm::function_ref<bool(const Node *)> stop = {});
 
 /// Applies an integer operator or a comparison as the GPU does, wrapping to 32 bits. A division by
 /// zero gives zero.

@@ -13,11 +13,11 @@ constexpr unsigned kMaxNesting = 200;
 constexpr unsigned kMaxDepth = 1000;
 /// Operations in an extent or a `when`, written out with no part shared, as the manifest has them.
 constexpr size_t kMaxHostOperations = 200;
-/// Distinct expressions in a kernel and in a file, once fns and temporaries are expanded.
-constexpr size_t kMaxKernelNodes = 20'000;
-constexpr size_t kMaxFileNodes = 500'000;
+/// Distinct expressions in a kernel and in a file, at all the stages of their expansion together.
+constexpr size_t kMaxKernelNodes = 80'000;
+constexpr size_t kMaxFileNodes = 1'000'000;
 /// Steps of expansion and of proof in a file.
-constexpr size_t kMaxSteps = 5'000'000;
+constexpr size_t kMaxSteps = 10'000'000;
 /// A tensor map has no more axes than this.
 constexpr size_t kMaxRank = 5;
 /// Indices that one expression depends on.

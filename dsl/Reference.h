@@ -11,7 +11,8 @@
 namespace octile::dsl {
 
 /// Fills the inputs, and the outputs that the kernel adds into, with values that suit their uses:
-/// Gaussian data, scales that differ widely between blocks, and valid counts, ranges and offsets.
+/// Gaussian data, scales that differ widely between blocks, valid counts, ranges and offsets, and
+/// positions of which some collide and some are out of range.
 /// The values depend on the seed and not on the strides.
 void fillRandom(const Kernel &kernel, std::span<const int64_t> sizes,
                 std::span<const TensorView> tensors, uint64_t seed);

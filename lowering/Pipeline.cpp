@@ -20,8 +20,11 @@ void registerDialects(DialectRegistry &registry) {
 void registerPasses() { generated::registerLoweringPasses(); }
 
 void addLaunchPasses(OpPassManager &kernel) {
+  kernel.addPass(createWidenScatters());
   kernel.addPass(createRebaseBlocks());
   kernel.addPass(createFactorScales());
+  kernel.addPass(createPadEdges());
+  kernel.addPass(createIsolateContractions());
   kernel.addPass(createInsertWorkspaces());
   kernel.addPass(createGroupLaunches());
 }
@@ -31,6 +34,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
     return;
   OpPassManager &kernel = manager.nest<alg::KernelOp>();
   addLaunchPasses(kernel);
+  kernel.addPass(createAllowInPlace());
   kernel.addPass(createResolveSchedule(
       {options.smCount, options.bandwidth, options.batchInvariant, options.dependentLaunch}));
 

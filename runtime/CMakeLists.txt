@@ -6,7 +6,7 @@ add_library(octile_manifest STATIC
   Layout.cpp
   ManifestJson.cpp
   ManifestVerifier.cpp
-  Plan.cpp
+  Overlap.cpp Plan.cpp
   Sizes.cpp)
 target_include_directories(octile_manifest PUBLIC include)
 target_link_libraries(octile_manifest PUBLIC nlohmann_json::nlohmann_json)

@@ -57,8 +57,10 @@ struct Tensor {
   int major = 0;
   /// The address and the other strides must be multiples of this many bytes.
   int alignment = 1;
-  /// The caller's promise about every element of an i32 tensor.
+  /// A number that must divide every element of an i32 tensor.
   int64_t multiple = 1;
+  /// The inputs that an output may be the same view as. A manifest that does not say allows any.
+  std::optional<std::vector<std::string>> inPlace = std::nullopt;
 };
 
 // The parameters of a GPU function. `tensor` counts through Manifest::tensors, and then on through

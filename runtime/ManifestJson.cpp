@@ -55,13 +55,16 @@ private:
   }
 
   Json write(const Tensor &tensor) const {
-    return {{"name", tensor.name},
+    Json json = {{"name", tensor.name},
             {"format", formatName(tensor.format)},
             {"access", kAccessNames[static_cast<size_t>(tensor.access)]},
             {"shape", write(tensor.shape)},
             {"major", tensor.major},
             {"alignment", tensor.alignment},
             {"multiple", tensor.multiple}};
+    if (tensor.inPlace)
+      json["in_place"] = *tensor.inPlace;
+    return json;
   }
 
   Json write(const Parameter &parameter) const {
@@ -133,6 +136,8 @@ private:
     value = static_cast<int>(field.integer(0, std::numeric_limits<int>::max()));
   }
 
+  static void read(const Field &field, std::string &text) { text = field.string(); }
+
   void read(const Field &field, Expr &expr) const {
     if (field.json.is_number()) {
       expr.value = field.integer(std::numeric_limits<int64_t>::min());
@@ -163,6 +168,8 @@ private:
     read(field["major"], tensor.major);
     read(field["alignment"], tensor.alignment);
     tensor.multiple = field["multiple"].integer(1);
+    if (std::optional<Field> inputs = field.find("in_place"))
+      read(*inputs, tensor.inPlace.emplace());
   }
 
   void read(const Field &field, Parameter &parameter) const {

@@ -2,6 +2,8 @@
 
 #include "runtime/Plan.h"
 
+#include "runtime/Overlap.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -81,6 +83,7 @@ Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
     views[count] = arguments[count];
     checkLayout(tensor, views[count++]);
   }
+  checkOverlaps(manifest, tensors());
   for (const Tensor &tensor : variant().workspace) {
     views[count] = sizeValues.describe(tensor, kTmaAlignment);
     workspaceSize += roundUp(storageBytes(views[count++]), kWorkspaceSpacing);

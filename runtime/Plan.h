@@ -10,7 +10,7 @@
 namespace octile::runtime {
 
 /// Arguments and workspace together.
-constexpr size_t kMaxTensors = 64;
+constexpr size_t kMaxTensors = 256;
 constexpr size_t kMaxParameters = 128;
 constexpr size_t kMaxMapRank = 5;
 

@@ -56,29 +56,48 @@ void storeMatrix(NvvmBuilder &b, StoreMatrixOp op, StoreMatrixOp::Adaptor in) {
                            NVVM::LdStMatrixEltType::B16);
 }
 
+/// Makes FP32 `words` the next operands of an instruction, and returns their type and their text.
+std::pair<std::string, std::string> appendWords(ValueRange words, Values &operands) {
+  SmallVector<std::string> names;
+  for (Value word : words) {
+    names.push_back("$" + std::to_string(operands.size()));
+    operands.push_back(word);
+  }
+  if (names.size() == 1)
+    return {"f32", names.front()};
+  return {"v" + std::to_string(names.size()) + ".f32", "{" + llvm::join(names, ", ") + "}"};
+}
+
+/// The constraints of those operands, for an instruction that writes memory.
+std::string floatConstraints(ValueRange words) {
+  return llvm::join(SmallVector<StringRef>(words.size(), ",f"), "") + ",~{memory}";
+}
+
+void addGlobal(NvvmBuilder &b, AddGlobalOp, AddGlobalOp::Adaptor in) {
+  // Only floats have a vector form.
+  if (in.getWords().front().getType().isInteger()) {
+    for (auto [number, word] : llvm::enumerate(in.getWords()))
+      b.instruction(llvm::formatv("red.global.add.s32 [$0+{0}], $1;", 4 * number).str(),
+                    "l,r,~{memory}", {in.getAddress(), word});
+    return;
+  }
+  Values operands = {in.getAddress()};
+  auto [type, data] = appendWords(in.getWords(), operands);
+  b.instruction(llvm::formatv("red.global.add.{0} [$0], {1};", type, data).str(),
+                "l" + floatConstraints(in.getWords()), operands);
+}
+
 void storeRemote(NvvmBuilder &b, StoreRemoteOp, StoreRemoteOp::Adaptor in) {
   Values operands;
   for (Value address : {in.getAddress(), in.getBarrier()})
     operands.push_back(
         LLVM::PtrToIntOp::create(b, b.getI32Type(), b.remote(address, in.getRank())));
 
-  std::string constraints = "r,r";
-  SmallVector<std::string> words;
-  for (Value word : in.getWords()) {
-    words.push_back("$" + std::to_string(operands.size()));
-    operands.push_back(word);
-    constraints += ",f";
-  }
-  std::string type = "f32";
-  std::string data = llvm::join(words, ", ");
-  if (words.size() > 1) {
-    type = "v" + std::to_string(words.size()) + ".f32";
-    data = "{" + data + "}";
-  }
+  auto [type, data] = appendWords(in.getWords(), operands);
   std::string text = llvm::formatv(
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.{0} [$0], {1}, [$1];", type,
       data);
-  b.instruction(text, constraints + ",~{memory}", operands);
+  b.instruction(text, "r,r" + floatConstraints(in.getWords()), operands);
 }
 
 void tmaLoad(NvvmBuilder &b, TmaLoadOp, TmaLoadOp::Adaptor in) {
@@ -123,7 +142,7 @@ void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
 void addMemoryRules(Rules &rules) {
   rules.addAll(&load<LoadGlobalOp, Space::Global>, &load<LoadSharedOp, Space::Shared>,
                &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
-  rules.addAll(alloc, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
+  rules.addAll(alloc, addGlobal, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
   rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
 }
 

@@ -26,6 +26,10 @@ Value special(NvvmBuilder &b, SpecialOp op, SpecialOp::Adaptor) {
 /// Only the simulator has a use for a role's name.
 void role(NvvmBuilder &, RoleOp, RoleOp::Adaptor) {}
 
+void check(NvvmBuilder &b, AssertOp, AssertOp::Adaptor in) {
+  b.instruction("@!$0 trap;", "b", in.getCondition());
+}
+
 void setRegisters(NvvmBuilder &b, SetRegistersOp op, SetRegistersOp::Adaptor) {
   using Action = NVVM::SetMaxRegisterAction;
   NVVM::SetMaxRegisterOp::create(b, op.getCount(),
@@ -142,7 +146,7 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
 } // namespace
 
 void addThreadRules(Rules &rules) {
-  rules.addAll(special, role, setRegisters, variable, get, set, pin, elect, shuffle, voteAll);
+  rules.addAll(check, special, role, setRegisters, variable, get, set, pin, elect, shuffle, voteAll);
   rules.addAll(pack, unpack, approximate);
 }
 

@@ -60,17 +60,21 @@ LogicalResult DirectiveOp::verify() {
   return success();
 }
 
-void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts) {
-  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts);
+void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts, unsigned padded) {
+  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts, padded);
 }
 
 LogicalResult LoadOp::verify() {
+  if (getPadded() >> getSubscripts().size() != 0 || (getPadded() != 0 && getType().isInteger()))
+    return emitOpError("can pad only the axes of a tensor of numbers");
   return verifyAccess(*this, getTensor().getType(), getSubscripts(), getType());
 }
 
 LogicalResult StoreOp::verify() {
   if (TensorOp tensor = declarationOf(getTensor()); tensor && tensor.getAccess() == Access::Input)
     return emitOpError("writes an input");
+  if (!getAtomic() && !getPoints().empty())
+    return emitOpError("has points, so it must be atomic");
   return verifyAccess(*this, getTensor().getType(), getSubscripts(), getValue().getType());
 }
 

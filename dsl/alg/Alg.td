@@ -57,18 +57,21 @@ def Alg_SizeOp : Alg_NamedOp<"size", [HasParent<"KernelOp">]> {
 def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
   let summary = "an argument of the kernel";
   let description = [{
-    Axis `major` is contiguous, and the other strides are run-time values. `multiple` is the
-    caller's promise about every element of an `i32` tensor.
+    Axis `major` is contiguous, and the other strides are run-time values. `multiple` divides
+    every element of an `i32` tensor, and a load of any other value stops the kernel. An output may
+    be the same memory as one of the inputs that `in_place` names.
 
     ```mlir
     %sa = alg.tensor input "sa" [%M, %blocks] major 0 : <f32, 2>
     ```
   }];
   let arguments = (ins Alg_Access:$access, StrAttr:$name, Variadic<I32>:$shape, I64Attr:$major,
-                       DefaultValuedAttr<I64Attr, "1">:$multiple);
+                       DefaultValuedAttr<I64Attr, "1">:$multiple,
+                       OptionalAttr<StrArrayAttr>:$in_place);
   let results = (outs Alg_TensorType:$result);
   let assemblyFormat = [{
-    $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)? attr-dict `:` type($result)
+    $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)?
+    (`in_place` $in_place^)? attr-dict `:` type($result)
   }];
   let extraClassDeclaration = [{
     bool isWorkspace() { return getAccess() == Access::Workspace; }
@@ -81,7 +84,7 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
 def Alg_IndexOp : Alg_NamedOp<"index", [NoMemoryEffect]> {
   let summary = "an index that takes every value from 0 up to its extent";
   let description = [{
-    Names are unique within a kernel.
+    Schedules and hints go by its name.
 
     ```mlir
     %m = alg.index "m" to %M
@@ -122,16 +125,24 @@ def Alg_DirectiveOp : Alg_Op<"directive", [HasParent<"KernelOp">]> {
 def Alg_LoadOp : Alg_Op<"load", [Pure]> {
   let summary = "one element of a tensor, widened to f32 unless it is an i32";
   let description = [{
-    Every subscript is clamped to its axis.
+    Every subscript is clamped to its axis, except that the load gives 0 if one that has a bit in
+    `padded` is outside it. Only the operands of a contraction keep that attribute.
 
     ```mlir
     %x = alg.load %sa[%m, %block] : <f32, 2> -> f32
     ```
   }];
-  let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts);
+  let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts,
+                       DefaultValuedAttr<I32Attr, "0">:$padded);
   let results = (outs Alg_Element:$result);
-  let assemblyFormat = "$tensor `[` $subscripts `]` attr-dict `:` type($tensor) `->` type($result)";
-  let builders = [OpBuilder<(ins "::mlir::Value":$tensor, "::mlir::ValueRange":$subscripts)>];
+  let assemblyFormat = [{
+    $tensor `[` $subscripts `]` (`padded` $padded^)? attr-dict `:` type($tensor) `->` type($result)
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$tensor, "::mlir::ValueRange":$subscripts,
+                                 CArg<"unsigned", "0">:$padded)>];
+  let extraClassDeclaration = [{
+    bool isPadded(size_t axis) { return (getPadded() >> axis & 1) != 0; }
+  }];
   let hasVerifier = 1;
 }
 
@@ -197,18 +208,28 @@ def Alg_StoreOp : Alg_Op<"store", [AttrSizedOperandSegments]> {
   let description = [{
     Converts `value` to the tensor's format, after adding the element's old value if the tensor's
     access is `accumulate`. Points that share an element write it once. A point whose subscript
-    falls outside its axis writes nothing. Each condition is one comparison.
+    falls outside its axis writes nothing. Each condition is one comparison. A store into
+    a workspace comes after the earlier ones into it.
+
+    An `atomic` store adds once for each value of its `points`, even where several share an
+    element. Their order is open.
 
     ```mlir
     alg.store %total, %d[%m, %n] where(%begun, %not_ended) : f32, <bf16, 2>
+    alg.store atomic %x, %y[%position] each(%t) : f32, <f32, 1>
     ```
   }];
   let arguments = (ins Alg_Element:$value, Alg_TensorType:$tensor, Variadic<I32>:$subscripts,
-                       Variadic<I1>:$conditions);
+                       Variadic<I1>:$conditions, UnitAttr:$atomic, Variadic<I32>:$points);
   let assemblyFormat = [{
-    $value `,` $tensor `[` $subscripts `]` (`where` `(` $conditions^ `)`)? attr-dict
-    `:` type($value) `,` type($tensor)
+    (`atomic` $atomic^)? $value `,` $tensor `[` $subscripts `]` (`each` `(` $points^ `)`)?
+    (`where` `(` $conditions^ `)`)? attr-dict `:` type($value) `,` type($tensor)
   }];
+  let builders = [OpBuilder<(ins "::mlir::Value":$value, "::mlir::Value":$tensor,
+                                 "::mlir::ValueRange":$subscripts,
+                                 "::mlir::ValueRange":$conditions), [{
+    build($_builder, $_state, value, tensor, subscripts, conditions, false, {});
+  }]>];
   let hasVerifier = 1;
 }
 

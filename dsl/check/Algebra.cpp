@@ -157,6 +157,21 @@ bool Algebra::provesEqual(const Node *lhs, const Node *rhs) {
   return proves(difference) && proves(subtract(0, difference));
 }
 
+bool Algebra::provesInside(const Node *position, const Node *extent,
+                           const std::vector<Polynomial> &facts) {
+  if ((position->op == Op::Index || position->op == Op::Clamp) &&
+      position->operands.back() == extent)
+    return true;
+  const Polynomial &place = expand(position);
+  return proves(place, facts) && proves(subtract(add(expand(extent), -1), place), facts);
+}
+
+const Node *Algebra::clamp(const Node *position, const Node *extent,
+                           const std::vector<Polynomial> &facts) {
+  return provesInside(position, extent, facts) ? position
+                                               : graph.apply(Op::Clamp, {position, extent});
+}
+
 bool Algebra::eliminate(const Polynomial &claim, const std::vector<Polynomial> &facts) {
   llvm::SaveAndRestore deeper(proofDepth, proofDepth + 1);
   graph.spend(1 + claim.terms.size());
@@ -199,7 +214,8 @@ bool Algebra::eliminate(const Polynomial &claim, const std::vector<Polynomial> &
   case Op::Size:
     return rises && eliminate(at(1), facts);
   case Op::Index:
-    return eliminate(at(rises ? 0 : add(expand(atom->extent()), -1)), facts);
+  case Op::Clamp:
+    return eliminate(at(rises ? 0 : add(expand(atom->operands.back()), -1)), facts);
   case Op::Div: {
     // With q = a/d: a - (d - 1) <= d*q <= a. An integer p is not negative if d*p + (d - 1) is not.
     const Polynomial &dividend = expand(atom->operands[0]);

@@ -48,6 +48,12 @@ public:
   /// Whether `claim >= 0` wherever each of `facts` is.
   bool proves(const Polynomial &claim, const std::vector<Polynomial> &facts = {});
   bool provesEqual(const Node *lhs, const Node *rhs);
+  /// Whether `position` lies on an axis of that extent.
+  bool provesInside(const Node *position, const Node *extent,
+                    const std::vector<Polynomial> &facts = {});
+  /// `position`, clamped to an axis of that extent unless it provably lies there.
+  const Node *clamp(const Node *position, const Node *extent,
+                    const std::vector<Polynomial> &facts = {});
 
   Graph &graph;
 

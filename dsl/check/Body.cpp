@@ -4,6 +4,7 @@
 #include "dsl/check/Body.h"
 
 #include "dsl/Error.h"
+#include "dsl/check/Escapes.h"
 #include "dsl/check/Expander.h"
 #include "dsl/check/Extents.h"
 #include "dsl/check/Points.h"
@@ -22,9 +23,13 @@ public:
   using Expander::Expander;
 
   std::vector<Use> uses;
+  IndexNames names;
 
 private:
-  Meaning expandIndex(const Expr &name) override { return meaningOf(makeDraft(name.name, graph)); }
+  Meaning expandIndex(const Expr &name) override {
+    names.insert(name.name);
+    return meaningOf(makeDraft(name.name, graph));
+  }
 
   Meaning expandAccess(const Expr &access) override {
     Nodes subscripts = expandSubscripts(access);
@@ -34,12 +39,6 @@ private:
   }
 
   Meaning expandReduction(Op op, const Meaning &operand) override { return operand; }
-};
-
-/// One link of a `where` line: `a <= m < b` has two.
-struct Comparison {
-  Expr expr;
-  bool isUsed = false;
 };
 
 void splitComparisons(const Expr &condition, std::vector<Comparison> &comparisons) {
@@ -59,64 +58,76 @@ void splitComparisons(const Expr &condition, std::vector<Comparison> &comparison
   }
 }
 
+/// The owners that `symbol[subscripts]` brings to its reader: to read `z[m] = w[e]` at `m`, under
+/// `where e == expert[m]`, is to use `e`.
+Nodes ownersBroughtBy(const Symbol &symbol, const Nodes &subscripts, const Graph &graph) {
+  auto isMember = [&](const std::string &member, const Node *subscript) {
+    return member.empty() || graph.spell(subscript) == member;
+  };
+  Nodes owners;
+  for (const Symbol::Equated &equated : symbol.equated)
+    if (llvm::all_of_zip(equated.members, subscripts, isMember))
+      owners.push_back(equated.owner);
+  return owners;
+}
+
 class DefinitionExpander : public Expander {
 public:
-  DefinitionExpander(Algebra &algebra, const Kernel &kernel, const Functions &functions,
-                     Scope &scope, llvm::StringMap<const Node *> indices)
-      : Expander(algebra.graph, kernel, functions), algebra(algebra), scope(scope),
+  DefinitionExpander(Algebra &algebra, const Functions &functions, Scope &scope,
+                     NamedIndices indices)
+      : Expander(algebra.graph, algebra.graph.kernel, functions), algebra(algebra), scope(scope),
         indices(std::move(indices)) {}
 
-  /// The store that `definition` makes, or would make if it defined an output.
-  Store run(const syntax::Definition &definition, std::vector<Comparison> &comparisons) {
-    expandConditions(comparisons);
-    const Expr &target = definition.target;
-    Store store{target.location, 0, expandSubscripts(target), nullptr, {}};
-    resolveEqualities(indicesOf(store.subscripts));
-
-    Nodes nodes;
-    for (const Condition &condition : conditions) {
-      if (!llvm::is_contained(nodes, condition.node))
-        nodes.push_back(condition.node);
-      graph.spend(nodes.size());
+  /// Adds `source` to the scope. Its text has the indices `named`, and the `where` lines subscript
+  /// tensors with those `subscripted`.
+  void run(const syntax::Definition &source, std::vector<Comparison> &comparisons,
+           const IndexNames &named, const IndexNames &subscripted) {
+    const Expr &target = source.target;
+    std::vector<Condition> conditions = expandConditions(comparisons);
+    Definition definition;
+    definition.location = target.location;
+    definition.subscripts = expandSubscripts(target);
+    Points &domain = points.emplace(definition.subscripts, std::move(conditions),
+                                    indicesNamed(subscripted), source.accumulates, scope.definitions, algebra);
+    Nodes own = indicesNamed(named);
+    for (auto &[name, index] : indices)
+      index = substitute(index, domain.equated(), graph);
+    for (const Condition &condition : domain.allConditions())
       llvm::append_range(facts, algebra.factsOf(condition.node));
-    }
-    const Symbol *output = scope.find(target.name);
-    bool isOutput = output && output->tensor;
-    if (isOutput) {
-      scope.checkFit(*output, store.subscripts, target, facts);
-      store.tensor = *output->tensor;
-    }
-    bool isInteger = isOutput && kernel.tensors[store.tensor].format == Format::I32;
 
-    Points &domain = points.emplace(store.subscripts, std::move(nodes), algebra);
-    store.value = isInteger ? expandInteger(definition.value, "the value of an i32 output")
-                            : expand(definition.value).number;
-    domain.checkSingleValued(store.value, definition.value.location);
-    // A temporary has no elements to leave unwritten.
-    if (isOutput)
-      store.conditions = domain.storeConditions();
-    for (const Condition &condition : conditions)
-      condition.source->isUsed |= domain.uses(condition.node);
-    return store;
+    if (const Symbol *output = scope.find(target.name); output && output->tensor) {
+      scope.checkFit(*output, definition.subscripts, target, facts);
+      definition.tensor = output->tensor;
+    }
+    bool isInteger = definition.tensor && kernel.tensors[*definition.tensor].format == Format::I32;
+    definition.value = isInteger ? expandInteger(source.value, "the value of an i32 output")
+                                 : expand(source.value).number;
+    domain.checkSingleValued(definition.value, source.value.location);
+    domain.describe(definition, own);
+
+    for (const Condition &condition : domain.allConditions())
+      if (condition.isUsed || llvm::is_contained(definition.ownership, condition.node))
+        comparisons[condition.source].noteUse(condition.written, domain.rangeOwners());
+    Nodes left = definition.subscripts;
+    noteEquated(scope.define(target.name, std::move(definition)), left);
   }
 
-  /// The indices that `run` has replaced, because a `where` equates them with a value of the
-  /// left-hand element.
-  Nodes equated;
-
 private:
-  /// One comparison in terms of this definition's indices.
-  struct Condition {
-    const Node *node;
-    Comparison *source;
-  };
-
   static bool hasDrafts(const Nodes &indices) { return llvm::any_of(indices, isDraft); }
 
-  /// Leaves out the comparisons of indices that this definition does not have.
-  void expandConditions(std::vector<Comparison> &comparisons) {
+  Nodes indicesNamed(const IndexNames &names) const {
+    Nodes found;
+    for (llvm::StringRef name : names)
+      if (const Node *index = indices.lookup(name))
+        found = unite(found, {index});
+    return found;
+  }
+
+  /// Leaves out the comparisons of indices that have no extent in this definition.
+  std::vector<Condition> expandConditions(const std::vector<Comparison> &comparisons) {
+    std::vector<Condition> conditions;
     isInWhere = true;
-    for (Comparison &comparison : comparisons) {
+    for (auto [number, comparison] : llvm::enumerate(comparisons)) {
       Meaning meaning = expand(comparison.expr);
       if (meaning.truth && meaning.truth->op == Op::Or)
         throw SpecError(comparison.expr.location, "a where cannot use 'or'")
@@ -129,43 +140,22 @@ private:
         if (node && node->op == Op::And)
           llvm::append_range(pending, llvm::reverse(node->operands));
         else if (node && node->op != Op::Or)
-          conditions.push_back({node, &comparison});
+          conditions.push_back({node, number});
         else
           throw SpecError(comparison.expr.location, "a where needs a comparison")
               .note("for example, 'where m < rows[e]' or 'where begin[e] <= m < end[e]'");
       }
     }
     isInWhere = false;
+    return conditions;
   }
 
-  /// Under `where e == expert[m]`, an `e` that is not on the left stands for `expert[m]`, wherever
-  /// that is one of its values.
-  void resolveEqualities(const Nodes &leftIndices) {
-    for (size_t position = 0; position < conditions.size(); ++position) {
-      auto [equality, source] = conditions[position];
-      for (size_t side = 0; equality->op == Op::Equal && side < 2; ++side) {
-        const Node *index = equality->operands[side];
-        const Node *value = equality->operands[1 - side];
-        if (index->op != Op::Index || includes(leftIndices, {index}) || value->dependsOn(index))
-          continue;
-        graph.here = equality->location;
-        graph.spend(conditions.size() + indices.size());
-        equated = unite(equated, {index});
-        conditions[position].node = graph.apply(Op::GreaterEqual, {value, graph.integer(0)});
-        conditions.push_back({graph.apply(Op::Less, {value, index->extent()}), source});
-        Substitution substitution;
-        substitution[index] = value;
-        for (Condition &condition : conditions)
-          condition.node = substitute(condition.node, substitution, graph);
-        for (auto &entry : indices)
-          entry.second = substitute(entry.second, substitution, graph);
-        break;
-      }
+  void noteEquated(Symbol &symbol, const Nodes &left) const {
+    for (auto [owner, value] : points->broughtOwners()) {
+      Symbol::Equated &equated = symbol.equated.emplace_back(Symbol::Equated{owner, {}});
+      for (const Node *subscript : left)
+        equated.members.push_back(overlap(subscript->indices, value->indices) ? graph.spell(subscript) : "");
     }
-    // What a reduction has combined is no concern of those who read the definition.
-    std::erase_if(equated, [&](const Node *index) {
-      return !includes(leftIndices, indices.lookup(index->name)->indices);
-    });
   }
 
   Meaning expandIndex(const Expr &name) override {
@@ -188,6 +178,9 @@ private:
     Nodes mentioned = indicesOf(subscripts);
     if (!hasDrafts(mentioned))
       scope.checkFit(symbol, subscripts, access, facts);
+    for (const Node *owner : ownersBroughtBy(symbol, subscripts, graph))
+      if (const Node *index = indices.lookup(owner->name))
+        mentioned = unite(mentioned, index->indices);
     return meaningOf(scope.read(symbol, subscripts, facts), mentioned);
   }
 
@@ -199,16 +192,16 @@ private:
 
   Algebra &algebra;
   Scope &scope;
-  llvm::StringMap<const Node *> indices;
-  std::vector<Condition> conditions;
+  NamedIndices indices;
   std::vector<Polynomial> facts;
   std::optional<Points> points;
   bool isInWhere = false;
 };
 
 /// Checks that `definition` may write its target, and notes an output that is added into.
-void checkTarget(const syntax::Definition &definition, const Symbol *symbol, Kernel &kernel) {
+void checkTarget(const syntax::Definition &definition, Scope &scope, Kernel &kernel) {
   const Expr &target = definition.target;
+  const Symbol *symbol = scope.find(target.name);
   if (!symbol || !symbol->tensor) {
     if (!definition.accumulates)
       return;
@@ -221,9 +214,9 @@ void checkTarget(const syntax::Definition &definition, const Symbol *symbol, Ker
     throw SpecError(target.location, quote(target.name) + " is an input, so it cannot be defined")
         .note("outputs are listed after '->', and any other name is a temporary");
   Access access = definition.accumulates ? Access::Accumulate : Access::Output;
-  if (!symbol->definitions.empty() && access != tensor.access)
+  if (!symbol->parts.empty() && access != tensor.access)
     throw SpecError(target.location, quote(target.name) + " is defined with both '=' and '+='")
-        .note("the first definition is here", symbol->definitions.front().location);
+        .note("the first definition is here", scope.locationOf(*symbol));
   tensor.access = access;
 }
 
@@ -245,56 +238,66 @@ void checkOutputsAreDefined(const syntax::Kernel &source) {
 
 } // namespace
 
-void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
-               Kernel &kernel) {
+Definitions checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
+                      Kernel &kernel) {
   Graph &graph = algebra.graph;
   Scope scope(source, kernel, algebra);
   Extents extents(algebra);
 
   std::vector<Comparison> comparisons;
-  DraftExpander where(graph, kernel, functions);
-  for (const Expr &condition : source.conditions) {
+  for (const Expr &condition : source.conditions)
     splitComparisons(condition, comparisons);
-    where.expand(condition);
+  DraftExpander where(graph, kernel, functions);
+  for (Comparison &comparison : comparisons) {
+    where.expand(comparison.expr);
+    comparison.names = std::exchange(where.names, {});
   }
+  IndexNames subscripted;
   for (const Use &use : where.uses) {
     const Symbol &symbol = scope.get(use.tensor, use.subscripts.size(), use.location);
     if (!symbol.tensor || kernel.tensors[*symbol.tensor].access != Access::Input)
       throw SpecError(use.location, "a where can read only inputs");
+    for (const Node *draft : indicesOf(use.subscripts))
+      subscripted.insert(draft->name);
   }
   extents.survey(where.uses);
 
   std::vector<std::vector<Use>> drafts;
+  std::vector<IndexNames> names;
   for (const syntax::Definition &definition : source.definitions) {
     DraftExpander draft(graph, kernel, functions);
-    const Symbol *target = scope.find(definition.target.name);
-    if (target)
-      draft.expand(definition.target);
+    draft.expand(definition.target);
+    draft.uses.back().isTarget = true;
+    // A temporary takes its shape from its definition.
+    if (!scope.find(definition.target.name))
+      draft.uses.pop_back();
     draft.expand(definition.value);
     extents.survey(draft.uses);
     drafts.push_back(std::move(draft.uses));
+    names.push_back(std::move(draft.names));
   }
 
-  for (auto [definition, uses] : llvm::zip(source.definitions, drafts)) {
-    const Symbol *target = scope.find(definition.target.name);
-    checkTarget(definition, target, kernel);
+  std::vector<NamedIndices> written;
+  for (auto [number, definition, uses, named] : llvm::enumerate(source.definitions, drafts, names)) {
+    checkTarget(definition, scope, kernel);
+    auto identity = static_cast<unsigned>(number + 1);
+    auto symbolOf = [&](const Use &use) -> const Symbol & {
+      return scope.get(use.tensor, use.subscripts.size(), use.location);
+    };
     llvm::append_range(uses, where.uses);
-    auto indices = extents.bind(uses, [&](const Use &use) {
-      return scope.get(use.tensor, use.subscripts.size(), use.location).shape;
-    });
-    // Under `where e == expert[m]`, to read `z[m] = w[e]` is to use `e`, so the condition applies.
+    NamedIndices indices =
+        extents.bind(uses, [&](const Use &use) { return symbolOf(use).shape; }, identity);
     for (const Use &use : std::exchange(uses, {}))
-      for (const Node *index : scope.find(use.tensor)->equated)
-        indices.try_emplace(index->name, index);
+      for (const Node *owner : ownersBroughtBy(symbolOf(use), use.subscripts, graph))
+        if (!use.isTarget)
+          indices.try_emplace(owner->name, graph.index(owner->name, owner->extent(), identity));
 
-    DefinitionExpander expander(algebra, kernel, functions, scope, std::move(indices));
-    Store store = expander.run(definition, comparisons);
-    Symbol &defined =
-        scope.define(definition.target.name,
-                     {store.location, store.subscripts, store.value, !store.conditions.empty()});
-    defined.equated = unite(defined.equated, expander.equated);
-    if (target)
-      kernel.stores.push_back(std::move(store));
+    written.push_back(indices);
+    written.back().remove_if([&](const auto &entry) { return !named.contains(entry.first); });
+    DefinitionExpander(algebra, functions, scope, std::move(indices))
+        .run(definition, comparisons, named, subscripted);
+    if (!scope.definitions.back().tensor)
+      extents.define(definition.target.name, scope.definitions.back().subscripts);
   }
 
   checkOutputsAreDefined(source);
@@ -303,6 +306,8 @@ void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra
       throw SpecError(comparison.expr.location, "this condition limits no definition")
           .note("it applies where each of its indices is on the left of an output, inside a sum or "
                 "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
+  warnOfEscapes(comparisons, scope.definitions, written, graph);
+  return std::move(scope.definitions);
 }
 
 } // namespace octile::dsl

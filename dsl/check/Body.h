@@ -3,12 +3,13 @@
 #pragma once
 
 #include "dsl/check/Algebra.h"
+#include "dsl/check/Definition.h"
 #include "dsl/check/Functions.h"
 
 namespace octile::dsl {
 
-/// Adds the stores to `kernel`, which has its sizes and tensors. Throws SpecError.
-void checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
-               Kernel &kernel);
+/// The definitions of `kernel`, which has its sizes and tensors. Throws SpecError.
+Definitions checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
+                      Kernel &kernel);
 
 } // namespace octile::dsl

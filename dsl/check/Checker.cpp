@@ -6,6 +6,7 @@
 #include "dsl/Limits.h"
 #include "dsl/check/Body.h"
 #include "dsl/check/Expander.h"
+#include "dsl/compose/Compose.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -27,7 +28,7 @@ public:
       declareTensor(input, Access::Input);
     for (const syntax::Tensor &output : source.outputs)
       declareTensor(output, Access::Output);
-    checkBody(source, functions, algebra, kernel);
+    compose(checkBody(source, functions, algebra, kernel), algebra);
     for (const syntax::Schedule *schedule : schedules)
       addSchedule(*schedule);
   }

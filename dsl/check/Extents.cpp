@@ -4,8 +4,6 @@
 
 #include "dsl/Error.h"
 
-#include "llvm/ADT/MapVector.h"
-
 namespace octile::dsl {
 
 std::optional<Extents::Part> Extents::partOf(const Node *subscript) {
@@ -19,18 +17,30 @@ std::optional<Extents::Part> Extents::partOf(const Node *subscript) {
 }
 
 void Extents::survey(llvm::ArrayRef<Use> uses) {
+  std::set<Axis *> bare;
   for (const Use &use : uses) {
     algebra.graph.here = use.location;
-    for (auto [axis, subscript] : llvm::enumerate(use.subscripts)) {
+    for (auto [place, subscript] : llvm::enumerate(use.subscripts)) {
       std::optional<Part> part = partOf(subscript);
-      if (!part || *part == Part{1, 0})
+      if (!part)
         continue;
-      std::vector<Part> &known = parts[{use.tensor, axis, subscript->indices[0]->id}];
-      algebra.graph.spend(known.size());
-      if (!llvm::is_contained(known, *part))
-        known.push_back(*part);
+      Axis &axis = axes[{use.tensor, place}];
+      if (*part == Part{1, 0}) {
+        axis.bareReaders += bare.insert(&axis).second ? 1 : 0;
+        continue;
+      }
+      algebra.graph.spend(axis.parts.size() + axis.spellings.size());
+      axis.spellings = unite(axis.spellings, subscript->indices);
+      if (!llvm::is_contained(axis.parts, *part))
+        axis.parts.push_back(*part);
     }
   }
+}
+
+void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
+  for (auto [place, subscript] : llvm::enumerate(subscripts))
+    if (openIndices.contains(subscript))
+      axes[{temporary, place}].isOpen = true;
 }
 
 const Node *Extents::shorter(const Node *lhs, const Node *rhs) {
@@ -40,9 +50,32 @@ const Node *Extents::shorter(const Node *lhs, const Node *rhs) {
   return algebra.proves(algebra.subtract(algebra.expand(rhs), first)) ? lhs : rhs;
 }
 
-std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t axis, const Node *length) {
+/// A part counts only if the axis is declared with room for it: `x[n + 1]` on an axis of N + 1 gives
+/// N, but on an axis of N it is a mistake, and must not shorten the index.
+const Node *Extents::shortestPart(const Axis &axis, int64_t step, const Node *length) {
+  const Node *shortest = nullptr;
+  for (const Part &part : axis.parts) {
+    if (part.step != step)
+      continue;
+    Polynomial room = algebra.add(algebra.subtract(algebra.expand(length), part.offset), step - 1);
+    Polynomial count;
+    bool fits = true;
+    for (const auto &[product, coefficient] : room.terms) {
+      fits &= coefficient > 0 && (product.empty() || coefficient % step == 0);
+      if (coefficient >= step)
+        count.terms[product] = coefficient / step;
+    }
+    if (fits && !count.terms.empty())
+      shortest = shorter(shortest, algebra.collapse(count));
+  }
+  return shortest;
+}
+
+/// The extent that one subscript of `use` suggests, in a definition that has all the `uses`.
+std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t place, const Node *length,
+                                               llvm::ArrayRef<Use> uses) {
   Graph &graph = algebra.graph;
-  const Node *subscript = use.subscripts[axis];
+  const Node *subscript = use.subscripts[place];
   if (subscript->op == Op::Div && subscript->operands[0]->op == Op::Index) {
     const Node *block = subscript->operands[1];
     bool isBlocked = length->op == Op::CeilDiv && length->operands[1] == block;
@@ -52,64 +85,85 @@ std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t axis, cons
   if (!partOf(subscript))
     return std::nullopt;
 
-  // A part counts only if the axis is declared with room for it: `x[n + 1]` on an axis of N + 1
-  // gives N, but on an axis of N it is a mistake, and must not shorten the index.
+  const Axis &axis = axes[{use.tensor, place}];
   const Node *shortest = nullptr;
-  for (const Part &part : parts[{use.tensor, axis, subscript->indices[0]->id}]) {
-    Polynomial room =
-        algebra.add(algebra.subtract(algebra.expand(length), part.offset), part.step - 1);
-    Polynomial count;
-    bool fits = true;
-    for (const auto &[product, coefficient] : room.terms) {
-      fits &= coefficient > 0 && (product.empty() || coefficient % part.step == 0);
-      if (coefficient >= part.step)
-        count.terms[product] = coefficient / part.step;
-    }
-    if (fits && !count.terms.empty())
-      shortest = shorter(shortest, algebra.collapse(count));
+  for (const Use &other : axis.parts.empty() ? llvm::ArrayRef<Use>() : uses) {
+    graph.spend();
+    if (other.tensor != use.tensor || place >= other.subscripts.size() ||
+        other.subscripts[place]->indices != subscript->indices)
+      continue;
+    if (std::optional<Part> part = partOf(other.subscripts[place]); part && *part != Part{1, 0})
+      if (const Node *count = shortestPart(axis, part->step, length))
+        shortest = shorter(shortest, count);
   }
   if (shortest)
     return Offer{Kind::Part, shortest, &use};
-  return Offer{subscript->op == Op::Index ? Kind::Whole : Kind::Blocks, length, &use};
+  if (subscript->op != Op::Index)
+    return Offer{Kind::Blocks, length, &use};
+
+  const Node *first = shortestPart(axis, 1, length);
+  if (!first)
+    return Offer{axis.isOpen ? Kind::Blocks : Kind::Whole, length, &use, axis.isOpen};
+  bool isFirst = use.isTarget || axis.bareReaders == 1;
+  return Offer{isFirst ? Kind::Part : Kind::Blocks, isFirst ? first : length, &use, !isFirst,
+               !use.isTarget && isFirst != includes(axis.spellings, {subscript})};
 }
 
-llvm::StringMap<const Node *> Extents::bind(llvm::ArrayRef<Use> uses,
-                                            llvm::function_ref<Nodes(const Use &)> shapeOf) {
+void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
+  Graph &graph = algebra.graph;
+  if (offer.kind != held.kind) {
+    held = offer.kind < held.kind ? offer : held;
+    return;
+  }
+  if (offer.kind != Kind::Whole) {
+    bool isOpen = held.isOpen || offer.isOpen;
+    held = shorter(held.extent, offer.extent) == held.extent ? held : offer;
+    held.isOpen = isOpen;
+    return;
+  }
+  if (algebra.provesEqual(held.extent, offer.extent))
+    return;
+  SpecError error(offer.use->location, "index " + quote(draft->name) + " runs to " +
+                                           graph.spell(offer.extent) + " in " +
+                                           quote(offer.use->tensor) + ", but to " +
+                                           graph.spell(held.extent) + " in " +
+                                           quote(held.use->tensor));
+  for (auto [blocks, whole] : {std::pair(offer.extent, held.extent), {held.extent, offer.extent}})
+    if (blocks->op == Op::CeilDiv && blocks->operands[0] == whole)
+      throw std::move(error).note("an axis of " + graph.spell(blocks) + " takes " +
+                                  quote(draft->name + "/" + graph.spell(blocks->operands[1])));
+  throw std::move(error).note("give the two axes one size, or use two indices");
+}
+
+NamedIndices Extents::bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
+                           unsigned identity) {
   Graph &graph = algebra.graph;
   llvm::MapVector<const Node *, Offer> best;
   for (const Use &use : uses) {
     graph.here = use.location;
     graph.spend();
     Nodes shape = shapeOf(use);
-    for (auto [axis, length] : llvm::enumerate(shape)) {
-      std::optional<Offer> offer = length ? offerOf(use, axis, length) : std::nullopt;
-      if (!offer)
-        continue;
-      const Node *draft = use.subscripts[axis]->indices[0];
-      Offer &held = best.try_emplace(draft, *offer).first->second;
-      if (offer->kind < held.kind) {
-        held = *offer;
-      } else if (offer->kind == held.kind && offer->kind != Kind::Whole) {
-        held.extent = shorter(held.extent, offer->extent);
-      } else if (offer->kind == held.kind && !algebra.provesEqual(held.extent, offer->extent)) {
-        SpecError error(use.location, "index " + quote(draft->name) + " runs to " +
-                                          graph.spell(length) + " in " + quote(use.tensor) +
-                                          ", but to " + graph.spell(held.extent) + " in " +
-                                          quote(held.use->tensor));
-        for (auto [blocks, whole] : {std::pair(length, held.extent), {held.extent, length}})
-          if (blocks->op == Op::CeilDiv && blocks->operands[0] == whole)
-            throw std::move(error).note(
-                "an axis of " + graph.spell(blocks) + " takes " +
-                quote(draft->name + "/" + graph.spell(blocks->operands[1])));
-        throw std::move(error).note("give the two axes one size, or use two indices");
+    for (auto [place, length] : llvm::enumerate(shape)) {
+      if (std::optional<Offer> offer = length ? offerOf(use, place, length, uses) : std::nullopt) {
+        const Node *draft = use.subscripts[place]->indices[0];
+        weigh(best.try_emplace(draft, *offer).first->second, *offer, draft);
       }
     }
   }
 
-  llvm::StringMap<const Node *> indices;
+  NamedIndices indices;
   for (const auto &[draft, offer] : best) {
     graph.here = offer.use->location;
-    indices[draft->name] = graph.index(draft->name, offer.extent);
+    const Node *index = indices[draft->name] = graph.index(draft->name, offer.extent, identity);
+    if (offer.isOpen)
+      openIndices.insert(index);
+    if (offer.isMisleading)
+      graph.kernel.warnings.push_back(
+          SpecError(graph.here, quote(draft->name) + " runs to " + graph.spell(offer.extent) +
+                                    " here, on an axis of " + quote(offer.use->tensor) +
+                                    " that other definitions read in parts")
+              .note("a bare index is the first part only if no other definition has one on that "
+                    "axis; its name does not matter"));
   }
   return indices;
 }

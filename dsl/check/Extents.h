@@ -5,8 +5,10 @@
 #include "dsl/check/Algebra.h"
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
-#include "llvm/ADT/StringMap.h"
+
+#include <set>
 
 namespace octile::dsl {
 
@@ -15,6 +17,8 @@ struct Use {
   llvm::StringRef tensor;
   Location location;
   Nodes subscripts;
+  /// Whether it is the left-hand side of a definition.
+  bool isTarget = false;
 };
 
 inline const Node *makeDraft(llvm::StringRef name, Graph &graph) {
@@ -24,20 +28,31 @@ inline bool isDraft(const Node *index) {
   return index->extent()->op == Op::Constant && index->extent()->value < 0;
 }
 
+/// A definition's indices by name, in the order in which its text first uses them.
+using NamedIndices = llvm::MapVector<llvm::StringRef, const Node *>;
+
 /// An index takes its extent from the first kind of axis that it has:
 ///  1. One that it runs along, as in `x[k]`. All such axes must be equal.
-///  2. One that the kernel reads in parts, as in `x[n]` and `x[N + n]`. The shortest part counts.
-///  3. One with an element for each block, as in `s[k/128]`.
+///  2. One that it reads in parts, as in `x[n]` and `x[N + n]`. The kernel's shortest part counts.
+///     A bare index counts as the first part of other definitions' reads if nothing else can be.
+///  3. One with an element for each block, as in `s[k/128]`, or an *open* one: all of an axis that
+///     only other definitions read in parts. The shortest counts.
 class Extents {
 public:
   explicit Extents(Algebra &algebra) : algebra(algebra) {}
 
-  /// Notes the axes that are read in parts. Call it for the whole kernel before `bind`.
+  /// Notes how one definition, or all the `where` lines, read their axes. Call it for the whole
+  /// kernel before `bind`.
   void survey(llvm::ArrayRef<Use> uses);
 
-  /// The indices that `uses` give an extent, by name. `shapeOf` may give null for an axis.
-  llvm::StringMap<const Node *> bind(llvm::ArrayRef<Use> uses,
-                                     llvm::function_ref<Nodes(const Use &)> shapeOf);
+  /// The indices that `uses` give an extent, each with this `identity`. `shapeOf` may give null for
+  /// an axis.
+  NamedIndices bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
+                    unsigned identity);
+
+  /// Notes the subscripts of a temporary. An axis that stands for an open one is open
+  /// too, so its readers may take just its first part.
+  void define(llvm::StringRef temporary, const Nodes &subscripts);
 
 private:
   /// The subscript `step * index + offset`, where the offset depends on sizes alone.
@@ -46,20 +61,37 @@ private:
     Polynomial offset;
     bool operator==(const Part &) const = default;
   };
+  /// What the kernel does with one axis of one tensor.
+  struct Axis {
+    std::vector<Part> parts;
+    /// The drafts that the parts are written with.
+    Nodes spellings;
+    /// How many definitions subscript it with a bare index.
+    size_t bareReaders = 0;
+    bool isOpen = false;
+  };
   enum class Kind : uint8_t { Whole, Part, Blocks };
   struct Offer {
     Kind kind;
     const Node *extent;
     const Use *use;
+    /// Whether it is all of an axis that other definitions read in parts.
+    bool isOpen = false;
+    /// Whether the index's name suggests the other reading of such an axis.
+    bool isMisleading = false;
   };
 
   std::optional<Part> partOf(const Node *subscript);
-  std::optional<Offer> offerOf(const Use &use, size_t axis, const Node *length);
+  const Node *shortestPart(const Axis &axis, int64_t step, const Node *length);
+  std::optional<Offer> offerOf(const Use &use, size_t place, const Node *length,
+                               llvm::ArrayRef<Use> uses);
+  void weigh(Offer &held, const Offer &offer, const Node *draft);
   const Node *shorter(const Node *lhs, const Node *rhs);
 
   Algebra &algebra;
-  /// By tensor, axis and the id of the draft.
-  std::map<std::tuple<llvm::StringRef, size_t, unsigned>, std::vector<Part>> parts;
+  std::map<std::pair<llvm::StringRef, size_t>, Axis> axes;
+  /// The indices that have an open offer.
+  std::set<const Node *> openIndices;
 };
 
 } // namespace octile::dsl

@@ -23,7 +23,7 @@ size_t Graph::Hash::operator()(const Node *node) const {
 
 bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
   auto fields = [](const Node *node) {
-    return std::tie(node->op, node->type, node->symbol, node->name, node->operands, node->over,
+    return std::tie(node->op, node->type, node->symbol, node->paddedAxes, node->name, node->operands, node->over,
                     node->within, node->conditions);
   };
   // By bits, since 0 and -0 are different constants.
@@ -74,6 +74,8 @@ const Node *Graph::fold(const Node &node) {
   case Op::Index:
   case Op::Load:
   case Op::Stored:
+  case Op::Lookup:
+  case Op::Read:
     return nullptr;
   case Op::ToNumber:
     return isConstant ? constant(Type::Number, static_cast<float>(node.operands[0]->value))
@@ -103,8 +105,12 @@ const Node *Graph::fold(const Node &node) {
       return nullptr;
     return constant(node.type, static_cast<double>(applyInteger(node.op, lhs, rhs)));
   }
-  if (isComparison(node.op))
+  if (isComparison(node.op) || node.op == Op::Clamp)
     return nullptr;
+  // A block that was named by its first point.
+  if (const Node *dividend = node.operands[0];
+      node.op == Op::Div && dividend->op == Op::Mul && dividend->operands[1] == node.operands[1])
+    return dividend->operands[0];
   double identity = node.op == Op::Add || node.op == Op::Sub ? 0 : 1;
   if (is(1, identity))
     return node.operands[0];
@@ -121,9 +127,10 @@ const Node *Graph::make(Node node) {
     return *found;
 
   node.id = kernel.nodes.size();
-  node.depth = 0;
-  node.readsMemory = node.op == Op::Load;
-  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && node.op != Op::Load;
+  // A Read comes with the depth of what it stands for.
+  node.depth = node.op == Op::Read ? node.depth : 0;
+  node.readsMemory = node.op == Op::Load || node.op == Op::Lookup || node.op == Op::Read;
+  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && !node.readsMemory;
   for (const Node *use : llvm::concat<const Node *>(node.operands, node.within, node.conditions)) {
     node.depth = std::max(node.depth, use->depth + 1);
     node.readsMemory |= use->readsMemory;
@@ -160,9 +167,13 @@ const Node *Graph::size(unsigned symbol) {
   return make({.op = Op::Size, .symbol = symbol, .location = here});
 }
 
-const Node *Graph::index(std::string name, const Node *extent) {
+const Node *Graph::index(std::string name, const Node *extent, unsigned identity) {
   checkHostOperations(extent);
-  return make({.op = Op::Index, .operands = {extent}, .name = std::move(name), .location = here});
+  return make({.op = Op::Index,
+               .operands = {extent},
+               .symbol = identity,
+               .name = std::move(name),
+               .location = here});
 }
 
 const Node *Graph::apply(Op op, Nodes operands) {

@@ -26,7 +26,8 @@ public:
   const Node *constant(Type type, double value);
   const Node *integer(int64_t value) { return constant(Type::Integer, static_cast<double>(value)); }
   const Node *size(unsigned symbol);
-  const Node *index(std::string name, const Node *extent);
+  /// Indices with different `identities` are different, whatever their names.
+  const Node *index(std::string name, const Node *extent, unsigned identity = 0);
   /// An operator or a built-in function. Its type follows from the operands.
   const Node *apply(Op op, Nodes operands);
 
@@ -41,6 +42,7 @@ public:
 
   std::string spell(const Node *node) const { return dsl::spell(node, kernel); }
 
+  Kernel &kernel;
   /// The text being worked on, which new nodes and refusals point to.
   Location here;
 
@@ -54,7 +56,6 @@ private:
     bool operator()(const Node *lhs, const Node *rhs) const;
   };
 
-  Kernel &kernel;
   Budget &budget;
   std::unordered_set<const Node *, Hash, Equal> known;
 };

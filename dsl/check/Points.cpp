@@ -4,7 +4,10 @@
 
 #include "dsl/Error.h"
 
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/MapVector.h"
+
+#include <numeric>
 
 namespace octile::dsl {
 
@@ -17,24 +20,104 @@ static void growToFixedPoint(const Nodes &set, llvm::function_ref<void()> step) 
   } while (set.size() != before);
 }
 
-Points::Points(Nodes subscripts, Nodes comparisons, Algebra &algebra)
-    : left(std::move(subscripts)), conditions(std::move(comparisons)), algebra(algebra), keys(left),
+/// For an equality with a bare index on one side, for which `accepts` holds: that index, and the
+/// other side.
+static std::pair<const Node *, const Node *>
+matchEquality(const Node *condition, llvm::function_ref<bool(const Node *, const Node *)> accepts) {
+  for (size_t side = 0; condition->op == Op::Equal && side < 2; ++side) {
+    const Node *index = condition->operands[side];
+    const Node *value = condition->operands[1 - side];
+    if (index->op == Op::Index && !value->dependsOn(index) && accepts(index, value))
+      return {index, value};
+  }
+  return {};
+}
+
+/// Puts `value` for `index` in `conditions`. The equality of the two, at `place`, becomes the
+/// condition that `value` is one of the index's values.
+static void eliminateIndex(std::vector<Condition> &conditions, size_t place, const Node *index,
+                           const Node *value, Graph &graph) {
+  graph.here = conditions[place].node->location;
+  graph.spend(conditions.size());
+  conditions.push_back(conditions[place]);
+  conditions[place].node = graph.apply(Op::GreaterEqual, {value, graph.integer(0)});
+  conditions.back().node = graph.apply(Op::Less, {value, index->extent()});
+  for (Condition &condition : conditions)
+    condition.node = substitute(condition.node, index, value, graph);
+}
+
+static void appendOnce(Nodes &nodes, const Node *node) {
+  if (!llvm::is_contained(nodes, node))
+    nodes.push_back(node);
+}
+
+static int64_t blockOf(const Node *quotient) {
+  bool isBlock = quotient->op == Op::Div && quotient->operands[1]->op == Op::Constant;
+  return isBlock ? static_cast<int64_t>(quotient->operands[1]->value) : 0;
+}
+
+/// The indices that a loaded subscript tells, as far as its positions do not collide. A quotient
+/// names blocks, so it tells only those that its loads are read with.
+static Nodes indicesPositionedBy(const Node *subscript) {
+  if (!subscript->readsMemory || subscript->op != Op::Div)
+    return subscript->readsMemory ? subscript->indices : Nodes();
+  Nodes indices;
+  for (const Node *node : reachableFrom({subscript}))
+    if (node->op == Op::Load || node->op == Op::Read)
+      indices = unite(indices, node->indices);
+  return indices;
+}
+
+Points::Points(Nodes subscripts, std::vector<Condition> comparisons, Nodes subscripted,
+               bool accumulates, const Definitions &earlier, Algebra &algebra)
+    : left(std::move(subscripts)), conditions(std::move(comparisons)),
+      subscripted(std::move(subscripted)), accumulates(accumulates), earlier(earlier), algebra(algebra), keys(left),
       leftIndices(indicesOf(left)) {
-  for (const Node *subscript : left)
+  for (const Node *subscript : left) {
     keys.push_back(algebra.collapse(algebra.expand(subscript)));
-  findRanges();
-  fixOwners();
+    positioned = unite(positioned, indicesPositionedBy(subscript));
+  }
   pinIndices();
+  mayCollide = !includes(pinned, positioned);
+
+  // An equality needs no search for the owner, so it goes ahead of a range.
+  while (equateOwner()) {
+  }
+  do {
+    findRanges();
+    fixOwners();
+    pinIndices();
+  } while (equateOwner());
+  releaseStraddlingOwners();
   for (const Node *subscript : left)
     keys.push_back(withoutOffset(subscript));
 }
 
+/// Under `where e == expert[m]`, with `m` whole on the left and `e` not, `e` stands for `expert[m]`.
+bool Points::equateOwner() {
+  Nodes known = unite(leftIndices, fixed);
+  auto isTied = [&](const Node *index, const Node *value) {
+    return !includes(known, {index}) && includes(known, value->indices) &&
+           !findLooseIndex(value, unite(unite(pinned, fixed), positioned));
+  };
+  for (size_t place = 0; place < conditions.size(); ++place) {
+    if (auto [index, value] = matchEquality(conditions[place].node, isTied); index) {
+      eliminateIndex(conditions, place, index, value, algebra.graph);
+      equalities[index] = value;
+      return true;
+    }
+  }
+  return false;
+}
+
 void Points::findRanges() {
-  constexpr unsigned kBelow = 1;
-  constexpr unsigned kAbove = 2;
-  llvm::MapVector<std::pair<const Node *, const Node *>, unsigned> sides;
-  for (const Node *condition : conditions) {
-    std::vector<Polynomial> facts = algebra.factsOf(condition);
+  struct Sides {
+    bool below = false, above = false;
+    int64_t alignment = 1;
+  };
+  llvm::MapVector<std::pair<const Node *, const Node *>, Sides> found;
+  for (const Condition &condition : conditions) {
+    std::vector<Polynomial> facts = algebra.factsOf(condition.node);
     if (facts.size() != 1)
       continue;
     Nodes loaded;
@@ -43,24 +126,79 @@ void Points::findRanges() {
       Nodes &indices = atom->readsMemory ? loaded : plain;
       indices = unite(indices, atom->indices);
     }
-    for (const auto &[product, coefficient] : facts[0].terms)
-      if (std::ranges::none_of(product, &Node::readsMemory))
-        for (const Node *member : indicesOf(product))
-          for (const Node *owner : subtract(loaded, plain))
-            sides[{owner, member}] |= coefficient > 0 ? kBelow : kAbove;
+    auto alignmentOf = [&](const Node *member) {
+      int64_t alignment = 0;
+      for (const auto &[product, coefficient] : facts[0].terms) {
+        bool isLoad = product.size() == 1 && product[0]->op == Op::Load;
+        int64_t multiple = isLoad ? algebra.graph.kernel.tensors[product[0]->symbol].multiple : 1;
+        if (product != Nodes{member} || coefficient != 1)
+          alignment = std::gcd(alignment, indicesOf(product) == Nodes{member} ? 1
+                                          : multiple > 1 ? multiple
+                                                         : coefficient);
+      }
+      return alignment;
+    };
+    for (const auto &[product, coefficient] : facts[0].terms) {
+      if (std::ranges::any_of(product, &Node::readsMemory))
+        continue;
+      for (const Node *member : indicesOf(product)) {
+        for (const Node *owner : subtract(loaded, plain)) {
+          Sides &sides = found[{owner, member}];
+          (coefficient > 0 ? sides.below : sides.above) = true;
+          if (coefficient > 0)
+            sides.alignment = alignmentOf(member);
+        }
+      }
+    }
   }
-  for (auto [pair, bounded] : sides)
-    if (bounded == (kBelow | kAbove))
-      ranges.push_back({pair.first, pair.second});
+  ranges.clear();
+  for (auto [pair, sides] : found)
+    if (sides.below && sides.above)
+      ranges.push_back({pair.first, pair.second, sides.alignment});
 }
 
 void Points::fixOwners() {
   growToFixedPoint(fixed, [&] {
     algebra.graph.spend(ranges.size());
-    for (auto [owner, member] : ranges)
-      if (includes(unite(leftIndices, fixed), {member}))
-        fixed = unite(fixed, {owner});
+    for (const Range &range : ranges)
+      if (includes(unite(leftIndices, fixed), {range.member}))
+        fixed = unite(fixed, {range.owner});
   });
+}
+
+void Points::releaseStraddlingOwners() {
+  Nodes told = unite(unite(pinned, positioned), fixed);
+  auto tellsOwner = [&](const Range &range) {
+    return includes(told, {range.member}) || std::ranges::any_of(left, [&](const Node *key) {
+             return blockOf(key) > 0 && key->operands[0] == range.member &&
+                    range.alignment % blockOf(key) == 0;
+           });
+  };
+  straddling = subtract(fixed, leftIndices);
+  for (const Range &range : llvm::make_filter_range(ranges, tellsOwner))
+    straddling = subtract(straddling, {range.owner});
+  fixed = subtract(fixed, straddling);
+  // An owner that is itself on the left in blocks is combined like any other such index.
+  std::erase_if(fixed, [&](const Node *owner) {
+    return includes(subtract(leftIndices, positioned), {owner}) &&
+           llvm::all_of(left, [&](const Node *subscript) {
+             return !subscript->dependsOn(owner) || withoutOffset(subscript)->op == Op::Div;
+           });
+  });
+}
+
+Substitution Points::broughtOwners() const {
+  Substitution owners = equalities;
+  for (auto [index, value] : blockEqualities)
+    owners[index] = value;
+  return owners;
+}
+
+Nodes Points::rangeOwners() const {
+  Nodes owners;
+  for (const Range &range : ranges)
+    owners = unite(owners, {range.owner});
+  return owners;
 }
 
 void Points::pinIndices() {
@@ -119,10 +257,6 @@ const Node *Points::withoutOffset(const Node *subscript) const {
 
 /// Whether `node` is a left-hand subscript, or a coarser block of one.
 bool Points::isKey(const Node *node) const {
-  auto blockOf = [](const Node *quotient) {
-    bool isBlock = quotient->op == Op::Div && quotient->operands[1]->op == Op::Constant;
-    return isBlock ? static_cast<int64_t>(quotient->operands[1]->value) : 0;
-  };
   return std::ranges::any_of(keys, [&](const Node *key) {
     return key == node ||
            (blockOf(key) > 0 && blockOf(node) > 0 && key->operands[0] == node->operands[0] &&
@@ -130,52 +264,138 @@ bool Points::isKey(const Node *node) const {
   });
 }
 
+/// The indices that a reduction combines, if its operand is written with those `mentioned`.
+Nodes Points::findCombined(const Nodes &mentioned) const {
+  // Under `+=`, the points of a loaded position each add a value of their own.
+  Nodes settled = unite(unite(pinned, fixed), accumulates ? positioned : Nodes());
+  Nodes over = subtract(mentioned, settled);
+  if (over.empty())
+    over = subtract(leftIndices, settled);
+  // `sum(1)` counts the points of a block, or those that conditions give to the element.
+  for (bool takesAny : {false, true})
+    if (mentioned.empty() && (!takesAny || over.empty()))
+      for (const Condition &condition : conditions)
+        if (takesAny || overlap(condition.node->indices, subtract(settled, fixed)) ||
+            overlap(condition.node->indices, pinned))
+          over = unite(over, subtract(condition.node->indices, settled));
+
+  growToFixedPoint(over, [&] {
+    for (const Node *subscript : left)
+      if (overlap(subscript->indices, over))
+        over = unite(over, subtract(subscript->indices, settled));
+    // Points of several owners meet in one element, unless the left-hand side tells them apart.
+    for (const Range &range : ranges)
+      if (includes(over, {range.member}) && !includes(leftIndices, {range.owner}))
+        over = unite(over, {range.owner});
+    auto isOwner = [&](const Node *index, const Node *value) {
+      return includes(subtract(subscripted, unite(leftIndices, settled)), {index}) &&
+             overlap(value->indices, over) && includes(unite(over, settled), value->indices);
+    };
+    for (const Condition &condition : conditions)
+      if (const Node *owner = matchEquality(condition.node, isOwner).first)
+        over = unite(over, {owner});
+  });
+  return over;
+}
+
 const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   Graph &graph = algebra.graph;
   graph.spend(conditions.size() + ranges.size());
-  Nodes settled = unite(pinned, fixed);
-  Nodes over = subtract(mentioned, settled);
-  // `sum(1)` counts the points of a block or of a range.
-  if (over.empty() && mentioned.empty())
-    over = subtract(unite(leftIndices, indicesOf(conditions)), settled);
-  if (over.empty())
-    over = subtract(leftIndices, settled);
+  Nodes over = findCombined(mentioned);
   if (over.empty())
     throw SpecError(graph.here, llvm::Twine(op == Op::Sum ? "'sum'" : "'max'") +
                                     " has nothing to combine: each left-hand element has one point")
         .note("a reduction combines the indices in it that are not on the left, and an inner one "
               "takes them first; to keep an index, reduce into a temporary such as 'r[m]'");
 
-  growToFixedPoint(over, [&] {
-    for (const Node *subscript : left)
-      if (overlap(subscript->indices, over))
-        over = unite(over, subtract(subscript->indices, settled));
-    // Points of several ranges meet in one element, unless the left-hand side tells them apart.
-    for (auto [owner, member] : ranges)
-      if (includes(over, {member}) && !includes(leftIndices, {owner}))
-        over = unite(over, {owner});
-  });
-
-  Node reduction{.op = op, .type = Type::Number, .operands = {value}, .over = over};
-  reduction.location = graph.here;
+  Node reduction{.op = op, .type = Type::Number, .location = graph.here};
   for (const Node *subscript : left)
     if (overlap(subscript->indices, over))
       reduction.within.push_back(withoutOffset(subscript));
   Nodes bound = unite(over, unite(leftIndices, fixed));
-  for (const Node *condition : conditions)
-    if (overlap(condition->indices, over) && includes(bound, condition->indices))
-      reduction.conditions.push_back(condition);
-  used.insert_range(reduction.conditions);
+  std::vector<Condition> limits;
+  for (Condition &condition : conditions) {
+    if (overlap(condition.node->indices, over) && includes(bound, condition.node->indices)) {
+      condition.isUsed = true;
+      limits.push_back(condition);
+    }
+  }
+
+  // An index that equals a value of the others has one value at most, so it takes no loop.
+  for (size_t place = 0; place < limits.size(); ++place) {
+    auto [index, equal] = matchEquality(limits[place].node, [&](auto *side, auto *other) {
+      return includes(subtract(over, leftIndices), {side}) && overlap(other->indices, over);
+    });
+    if (!index)
+      continue;
+    eliminateIndex(limits, place, index, equal, graph);
+    value = substitute(value, index, equal, graph);
+    over = subtract(over, {index});
+  }
+
+  reduction.operands = {value};
+  reduction.over = over;
+  for (const Condition &limit : limits)
+    appendOnce(reduction.conditions, limit.node);
   return graph.make(std::move(reduction));
 }
 
 Nodes Points::storeConditions() {
+  Graph &graph = algebra.graph;
   Nodes result;
-  for (const Node *condition : conditions)
-    if (includes(unite(leftIndices, fixed), condition->indices))
-      result.push_back(condition);
-  used.insert_range(result);
+  Nodes bound = unite(unite(leftIndices, fixed), straddling);
+  auto isTied = [&](const Node *index, const Node *value) {
+    return !includes(bound, {index}) && includes(bound, value->indices);
+  };
+  for (size_t place = 0; place < conditions.size(); ++place) {
+    if (auto [index, value] = matchEquality(conditions[place].node, isTied); index) {
+      eliminateIndex(conditions, place, index, value, graph);
+      blockEqualities[index] = value;
+    }
+  }
+  // Each range that meets a block would add into it, so one test stands for them all.
+  if (accumulates && !straddling.empty()) {
+    Nodes blocked = unite(subtract(leftIndices, unite(pinned, positioned)), straddling);
+    const Node *any = reduce(Op::Max, graph.constant(Type::Number, 1), blocked);
+    result.push_back(graph.apply(Op::Greater, {any, graph.constant(Type::Number, 0)}));
+    bound = subtract(bound, any->over);
+  }
+  for (Condition &condition : conditions) {
+    graph.spend(result.size());
+    if (includes(bound, condition.node->indices)) {
+      condition.isUsed = true;
+      appendOnce(result, condition.node);
+    }
+  }
   return result;
+}
+
+void Points::describe(Definition &definition, const Nodes &named) {
+  definition.parameters = leftIndices;
+  // A temporary has no elements to leave unwritten.
+  if (definition.tensor)
+    definition.conditions = storeConditions();
+
+  Nodes settled = unite(unite(pinned, fixed), positioned);
+  Nodes owners = subtract(fixed, leftIndices);
+  for (const Node *index : equalities.keys())
+    owners = unite(owners, {index});
+  owners = subtract(owners, subtract(owners, unite(named, definition.value->indices)));
+  // An owner that is found through another needs that one's conditions too.
+  growToFixedPoint(owners, [&] {
+    for (const Condition &condition : conditions) {
+      if (overlap(condition.written, owners) &&
+          includes(unite(leftIndices, fixed), condition.node->indices)) {
+        appendOnce(definition.ownership, condition.node);
+        owners = unite(owners, subtract(condition.written, leftIndices));
+      }
+    }
+  });
+  definition.owners = subtract(indicesOf(definition.ownership), leftIndices);
+
+  definition.points = subtract(settled, subtract(fixed, leftIndices));
+  definition.mayCollide = mayCollide;
+  definition.isScatter = !includes(unite(pinned, fixed), positioned);
 }
 
 /// An index that `value` depends on other than through the `settled` ones and the keys.
@@ -190,6 +410,13 @@ const Node *Points::findLooseIndex(const Node *value, const Nodes &settled) {
       continue;
     if (node->op == Op::Index)
       return node;
+    if (node->op == Op::Read) {
+      // An element is the same for all the points of its block.
+      const Definition &read = earlier[node->symbol];
+      for (const Node *part : llvm::concat<const Node *const>(read.subscripts, read.points))
+        pending.push_back(substitute(part, read.positionsIn(node), algebra.graph));
+      continue;
+    }
     if (!isReduction(node->op)) {
       llvm::append_range(pending, node->operands);
       continue;
@@ -203,16 +430,14 @@ const Node *Points::findLooseIndex(const Node *value, const Nodes &settled) {
 }
 
 void Points::checkSingleValued(const Node *value, Location location) {
-  // Only the caller knows whether loaded positions collide. If they do, one of the values stays.
-  Nodes settled = unite(pinned, fixed);
-  for (const Node *subscript : left)
-    if (subscript->readsMemory && subscript->op != Op::Div)
-      settled = unite(settled, subscript->indices);
-
-  const Node *loose = findLooseIndex(value, settled);
+  // Only the caller knows whether loaded positions collide.
+  const Node *loose = findLooseIndex(value, unite(unite(pinned, fixed), positioned));
   if (!loose)
     return;
   std::string name = quote(loose->name);
+  if (includes(straddling, {loose}))
+    throw SpecError(location, "a left-hand block may meet the ranges of several " + name)
+        .note("if the ranges start on blocks, say so: 'begin: i32[E] multiple 128'");
   for (const Node *subscript : left)
     if (subscript->dependsOn(loose))
       throw SpecError(location, "several values of " + name + " land on one element of " +

@@ -1,4 +1,4 @@
-// Looks up tensors, proves that subscripts fit, and expands the uses of definitions.
+// Looks up tensors, proves that subscripts fit, and finds the definition behind each read.
 
 #include "dsl/check/Scope.h"
 
@@ -34,16 +34,12 @@ Symbol &Scope::get(StringRef name, size_t rank, Location location) {
                                   countOf(symbol->shape.size(), "axis", "axes") + ", but " +
                                   countOf(rank, "subscript", "subscripts"))
         .note("it is declared here", symbol->tensor ? kernel.tensors[*symbol->tensor].location
-                                                    : symbol->definitions.front().location);
+                                                    : locationOf(*symbol));
   return *symbol;
 }
 
 bool Scope::fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts) {
-  if (subscript->readsMemory || (subscript->op == Op::Index && subscript->extent() == length))
-    return true;
-  const Polynomial &position = algebra.expand(subscript);
-  return algebra.proves(position, facts) &&
-         algebra.proves(algebra.subtract(algebra.add(algebra.expand(length), -1), position), facts);
+  return subscript->readsMemory || algebra.provesInside(subscript, length, facts);
 }
 
 void Scope::checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax::Expr &access,
@@ -71,24 +67,32 @@ void Scope::checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax
 const Node *Scope::read(const Symbol &symbol, const Nodes &subscripts,
                         const std::vector<Polynomial> &facts) {
   if (!symbol.tensor)
-    return instantiate(symbol, subscripts, facts);
+    return readDefinition(symbol, subscripts, facts);
   const Tensor &tensor = kernel.tensors[*symbol.tensor];
   Node element{.op = Op::Load,
                .type = tensor.format == Format::I32 ? Type::Integer : Type::Number,
                .operands = subscripts,
                .symbol = *symbol.tensor,
                .location = graph.here};
-  if (tensor.access == Access::Input)
+  if (tensor.access == Access::Input) {
+    // A subscript that needs a condition to fit may be read where the condition does not hold.
+    for (auto [subscript, length] : llvm::zip(element.operands, tensor.shape))
+      if (!subscript->readsMemory && !facts.empty())
+        subscript = algebra.clamp(subscript, length);
     return graph.make(std::move(element));
-  if (symbol.definitions.empty())
+  }
+  if (symbol.parts.empty())
     throw SpecError(graph.here, "output " + quote(symbol.name) + " is read before it is defined")
         .note("define it first; to add into what the caller passes, write '+='");
   if (tensor.access == Access::Accumulate)
     throw SpecError(graph.here, quote(symbol.name) + " is added into, so it cannot be read")
         .note("define the value as a temporary, then add that and read that");
-  const Node *value = instantiate(symbol, subscripts, facts);
+  const Node *value = readDefinition(symbol, subscripts, facts);
   if (tensor.format == Format::I32)
     return value;
+  // A scatter's element may hold another point's value, so the read names none.
+  if (definitions[value->symbol].isScatter)
+    std::ranges::fill(element.operands, graph.integer(-1));
   element.op = Op::Stored;
   element.operands.push_back(value);
   return graph.make(std::move(element));
@@ -108,12 +112,15 @@ bool Scope::matchForm(const Node *pattern, const Node *subscript, Substitution &
          });
 }
 
-/// Finds values of the indices in `pattern` that make it equal `subscript`.
-bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &substitution) {
+/// Finds values of the indices in `pattern` that make it equal `subscript`, on an axis of `length`.
+bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &substitution,
+                  const Node *length) {
   if (Substitution attempt = substitution; matchForm(pattern, subscript, attempt)) {
     substitution = std::move(attempt);
     return true;
   }
+  if (length && subscript->readsMemory)
+    subscript = algebra.clamp(subscript, length);
   // Any point of a block will do, so take its first.
   if (pattern->op == Op::Div)
     return solve(pattern->operands[0], graph.apply(Op::Mul, {subscript, pattern->operands[1]}),
@@ -127,29 +134,38 @@ bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &subs
                    substitution);
 }
 
-const Node *Scope::instantiate(const Symbol &symbol, const Nodes &subscripts,
-                               const std::vector<Polynomial> &facts) {
-  graph.spend(symbol.definitions.size());
-  for (const Symbol::Definition &definition : symbol.definitions)
-    if (definition.subscripts == subscripts)
-      return definition.value;
-
-  for (const Symbol::Definition &definition : symbol.definitions) {
+const Node *Scope::readDefinition(const Symbol &symbol, const Nodes &subscripts,
+                                  const std::vector<Polynomial> &facts) {
+  graph.spend(symbol.parts.size());
+  for (unsigned number : symbol.parts) {
+    const Definition &definition = definitions[number];
     Substitution substitution;
-    auto solves = [&](auto *pattern, auto *given) { return solve(pattern, given, substitution); };
-    auto isCovered = [&](auto entry) {
-      // A loaded subscript could fall in any of several parts.
-      return entry.second->readsMemory ? symbol.definitions.size() == 1
-                                       : fits(entry.second, entry.first->extent(), facts);
+    auto solves = [&](auto axis) {
+      auto [pattern, given, length] = axis;
+      return solve(pattern, given, substitution, length);
     };
-    if (llvm::all_of_zip(definition.subscripts, subscripts, solves) &&
-        llvm::all_of(substitution, isCovered))
-      return substitute(definition.value, substitution, graph);
+    // A loaded subscript could fall in any of several parts, unless this one spans its axis.
+    auto isCovered = [&](auto entry) {
+      auto [index, position] = entry;
+      if (!position->readsMemory)
+        return fits(position, index->extent(), facts);
+      return symbol.parts.size() == 1 ||
+             llvm::is_contained(llvm::zip(definition.subscripts, symbol.shape),
+                                std::tuple(index, index->extent()));
+    };
+    if (!llvm::all_of(llvm::zip(definition.subscripts, subscripts, symbol.shape), solves) ||
+        !llvm::all_of(substitution, isCovered))
+      continue;
+    Node read{.op = Op::Read, .type = definition.value->type, .symbol = number};
+    read.location = graph.here;
+    read.depth = definition.value->depth + (definition.value->op == Op::Read ? 1 : 0);
+    for (const Node *parameter : definition.parameters)
+      read.operands.push_back(algebra.clamp(substitution[parameter], parameter->extent()));
+    return graph.make(std::move(read));
   }
   throw SpecError(graph.here, "no one definition of " + quote(symbol.name) +
                                   " provably covers these subscripts")
-      .note("read it with subscripts of the form that defines it",
-            symbol.definitions.front().location);
+      .note("read it with subscripts of the form that defines it", locationOf(symbol));
 }
 
 /// The element that the subscripts name when every index is 0.
@@ -164,7 +180,7 @@ Nodes Scope::originOf(const Nodes &subscripts) {
 }
 
 /// Whether `other` provably writes the first element of `part`, once the sizes are large.
-bool Scope::startsInside(const Symbol::Definition &part, const Symbol::Definition &other) {
+bool Scope::startsInside(const Definition &part, const Definition &other) {
   constexpr int64_t kLarge = 1 << 16;
   Substitution substitution;
   auto solves = [&](auto *pattern, auto *given) {
@@ -182,30 +198,36 @@ bool Scope::startsInside(const Symbol::Definition &part, const Symbol::Definitio
 }
 
 /// Throws SpecError if two definitions of one symbol are known to meet in an element.
-void Scope::checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
-                       const Symbol::Definition &definition) {
+void Scope::checkApart(const Symbol &symbol, const Definition &earlier,
+                       const Definition &definition) {
   auto isEqual = [&](auto *lhs, auto *rhs) { return algebra.expand(lhs) == algebra.expand(rhs); };
+  // Points of a `+=` may meet at loaded positions.
+  if (symbol.tensor && kernel.tensors[*symbol.tensor].access == Access::Accumulate &&
+      earlier.mayCollide && definition.mayCollide)
+    return;
   if (!symbol.tensor ||
       llvm::all_of_zip(originOf(earlier.subscripts), originOf(definition.subscripts), isEqual))
     throw SpecError(definition.location, quote(symbol.name) + " is defined twice")
         .note("the first definition is here", earlier.location);
-  if (!earlier.isConditional && !definition.isConditional &&
+  if (earlier.conditions.empty() && definition.conditions.empty() &&
       (startsInside(definition, earlier) || startsInside(earlier, definition)))
     throw SpecError(definition.location, "two parts of " + quote(symbol.name) + " overlap")
         .note("the other is here", earlier.location)
         .note("the parts are written in no order; to set some elements apart, use 'select'");
 }
 
-Symbol &Scope::define(StringRef name, Symbol::Definition definition) {
+Symbol &Scope::define(StringRef name, Definition checked) {
+  auto number = static_cast<unsigned>(definitions.size());
+  const Definition &definition = definitions.emplace_back(std::move(checked));
   graph.here = definition.location;
   if (Symbol *symbol = find(name)) {
-    for (const Symbol::Definition &earlier : symbol->definitions)
-      checkApart(*symbol, earlier, definition);
-    symbol->definitions.push_back(std::move(definition));
+    for (unsigned earlier : symbol->parts)
+      checkApart(*symbol, definitions[earlier], definition);
+    symbol->parts.push_back(number);
     return *symbol;
   }
 
-  Symbol &temporary = symbols[name] = {name, std::nullopt, {}, {definition}};
+  Symbol &temporary = symbols[name] = {name, std::nullopt, {}, {number}};
   names.push_back(name.str());
   for (const Node *subscript : definition.subscripts) {
     const Node *length = nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dsl/check/Algebra.h"
+#include "dsl/check/Definition.h"
 #include "dsl/check/Substitute.h"
 #include "dsl/syntax/Syntax.h"
 
@@ -12,23 +13,21 @@ namespace octile::dsl {
 
 /// An input, an output or a temporary.
 struct Symbol {
-  struct Definition {
-    Location location;
-    Nodes subscripts;
-    const Node *value;
-    /// Whether a `where` may leave some of its elements out.
-    bool isConditional;
-  };
-
   llvm::StringRef name;
   /// Its place in Kernel::tensors, unless it is a temporary.
   std::optional<unsigned> tensor;
   /// An axis of a temporary is null if its subscript is neither an index nor a block of one.
   Nodes shape;
-  std::vector<Definition> definitions;
-  /// The indices of its definitions that a `where` equates with a value of each element, as
-  /// `e == expert[m]` does in `z[m] = w[e]`.
-  Nodes equated = {};
+  /// The numbers of its definitions.
+  std::vector<unsigned> parts;
+
+  /// An owner that an equality has brought to its definitions, as `e == expert[m]` does to `z[m]`.
+  struct Equated {
+    const Node *owner;
+    /// The text of each left-hand subscript that has an index of the equality, or nothing.
+    std::vector<std::string> members;
+  };
+  std::vector<Equated> equated = {};
 };
 
 class Scope {
@@ -43,23 +42,28 @@ public:
   void checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax::Expr &access,
                 const std::vector<Polynomial> &facts);
 
-  /// The value of `symbol[subscripts]`: a load, or the definition with these subscripts put in.
+  /// The value of `symbol[subscripts]`: a Load, or a Read of the definition that covers it.
   const Node *read(const Symbol &symbol, const Nodes &subscripts,
                    const std::vector<Polynomial> &facts);
 
   /// Adds the definition of a temporary, or of a part of an output.
-  Symbol &define(llvm::StringRef name, Symbol::Definition definition);
+  Symbol &define(llvm::StringRef name, Definition definition);
+
+  Location locationOf(const Symbol &symbol) const { return definitions[symbol.parts[0]].location; }
+
+  Definitions definitions;
 
 private:
   bool fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts);
   bool matchForm(const Node *pattern, const Node *subscript, Substitution &substitution);
-  bool solve(const Node *pattern, const Node *subscript, Substitution &substitution);
-  const Node *instantiate(const Symbol &symbol, const Nodes &subscripts,
-                          const std::vector<Polynomial> &facts);
+  bool solve(const Node *pattern, const Node *subscript, Substitution &substitution,
+             const Node *length = nullptr);
+  const Node *readDefinition(const Symbol &symbol, const Nodes &subscripts,
+                             const std::vector<Polynomial> &facts);
   Nodes originOf(const Nodes &subscripts);
-  bool startsInside(const Symbol::Definition &part, const Symbol::Definition &other);
-  void checkApart(const Symbol &symbol, const Symbol::Definition &earlier,
-                  const Symbol::Definition &definition);
+  bool startsInside(const Definition &part, const Definition &other);
+  void checkApart(const Symbol &symbol, const Definition &earlier,
+                  const Definition &definition);
 
   const syntax::Kernel &source;
   const Kernel &kernel;

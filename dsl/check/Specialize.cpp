@@ -82,12 +82,18 @@ bool isKnown(const Node *condition, bool truth) {
 } // namespace
 
 Kernel specialize(const Kernel &kernel, std::span<const std::optional<int64_t>> fixed) {
-  Kernel result{
-      kernel.name, kernel.files, kernel.location, kernel.sizes, kernel.tensors, kernel.stores, {},
-      {}};
+  Kernel result;
+  result.name = kernel.name;
+  result.files = kernel.files;
+  result.location = kernel.location;
+  result.sizes = kernel.sizes;
+  result.tensors = kernel.tensors;
+  result.workspaces = kernel.workspaces;
+  result.stores = kernel.stores;
+  result.indexNames = kernel.indexNames;
   Specializer copy(kernel, result, fixed);
 
-  for (Tensor &tensor : result.tensors) {
+  for (Tensor &tensor : llvm::concat<Tensor>(result.tensors, result.workspaces)) {
     for (const Node *&extent : tensor.shape) {
       const Node *written = std::exchange(extent, copy(extent));
       if (extent->op == Op::Constant && extent->value < 0)
@@ -104,6 +110,7 @@ Kernel specialize(const Kernel &kernel, std::span<const std::optional<int64_t>> 
     store.conditions = copy(store.conditions);
     std::erase_if(store.conditions, [](const Node *condition) { return isKnown(condition, true); });
     store.value = copy(store.value);
+    store.points = copy(store.points);
   }
 
   for (Schedule schedule : kernel.schedules) {

@@ -21,6 +21,8 @@ public:
     return done[node] = result;
   }
 
+  bool losesKeys = false;
+
 private:
   const Node *imageOf(const Node *index) const {
     const Node *image = substitution.lookup(index);
@@ -40,14 +42,18 @@ private:
   const Node *freshIndex(const Node *index, const Nodes &taken) {
     const Node *fresh = index;
     for (int suffix = 1; llvm::is_contained(taken, fresh); ++suffix)
-      fresh = graph.index(index->name + "." + std::to_string(suffix), index->extent());
+      fresh = graph.index(index->name + "." + std::to_string(suffix), index->extent(),
+                          index->symbol);
     return fresh;
   }
 
   const Node *visitReduction(const Node *node) {
-    bool keepsKeys = std::ranges::all_of(node->over, [&](const Node *index) {
-      return !node->dependsOn(index) || isRenamed(index, node);
-    });
+    if (std::ranges::any_of(node->over, [&](const Node *index) {
+          return node->dependsOn(index) && !isRenamed(index, node);
+        })) {
+      losesKeys = true;
+      return node;
+    }
     Substitution inside;
     Nodes taken;
     for (const Node *index : node->indices) {
@@ -55,7 +61,7 @@ private:
       taken = unite(taken, imageOf(index)->indices);
     }
     for (const Node *index : node->over) {
-      if (keepsKeys && node->dependsOn(index))
+      if (node->dependsOn(index))
         continue;
       const Node *fresh = freshIndex(index, taken);
       inside[index] = fresh;
@@ -63,19 +69,9 @@ private:
     }
 
     Substituter visitInside(inside, graph);
-    if (keepsKeys)
-      return graph.rebuild(node, visitInside);
-
-    // The block is named by something other than its own index, so each key becomes a condition.
-    Node keyless = *node;
-    keyless.within.clear();
-    for (const Node *&use :
-         llvm::concat<const Node *>(keyless.over, keyless.operands, keyless.conditions))
-      use = visitInside(use);
-    std::ranges::sort(keyless.over, {}, &Node::id);
-    for (const Node *key : node->within)
-      keyless.conditions.push_back(graph.apply(Op::Equal, {visitInside(key), (*this)(key)}));
-    return graph.make(std::move(keyless));
+    const Node *result = graph.rebuild(node, visitInside);
+    losesKeys |= visitInside.losesKeys;
+    return result;
   }
 
   const Substitution &substitution;
@@ -86,7 +82,15 @@ private:
 } // namespace
 
 const Node *substitute(const Node *node, const Substitution &substitution, Graph &graph) {
-  return Substituter(substitution, graph)(node);
+  Substituter visit(substitution, graph);
+  const Node *result = visit(node);
+  return visit.losesKeys ? nullptr : result;
+}
+
+const Node *substitute(const Node *node, const Node *index, const Node *replacement, Graph &graph) {
+  Substitution substitution;
+  substitution[index] = replacement;
+  return substitute(node, substitution, graph);
 }
 
 } // namespace octile::dsl

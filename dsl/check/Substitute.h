@@ -12,7 +12,9 @@ namespace octile::dsl {
 using Substitution = llvm::SmallMapVector<const Node *, const Node *, 4>;
 
 /// Replaces all the indices at once. A reduction that would capture an index of a replacement gets
-/// a fresh index of its own.
+/// a fresh index of its own. A reduction within blocks of an index must be read at a whole index of
+/// the same extent, and the result is null if one is not.
 const Node *substitute(const Node *node, const Substitution &substitution, Graph &graph);
+const Node *substitute(const Node *node, const Node *index, const Node *replacement, Graph &graph);
 
 } // namespace octile::dsl

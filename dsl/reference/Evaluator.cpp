@@ -4,6 +4,16 @@
 
 namespace octile::dsl {
 
+Table::Table(const Tensor &workspace, std::span<const int64_t> sizes)
+    : view{nullptr, workspace.format, shapeOf(workspace, sizes), {}, static_cast<int>(workspace.major)} {
+  int64_t stride = bitWidth(view.format) / 8;
+  for (int64_t extent : llvm::reverse(view.shape)) {
+    view.strides.insert(view.strides.begin(), stride);
+    stride *= extent;
+  }
+  elements.resize(view.elementCount());
+}
+
 const Block &Evaluator::operator()(const Node *node) {
   std::shared_ptr<const Block> &block = blocks[node];
   if (block)
@@ -62,6 +72,8 @@ Block Evaluator::compute(const Node *node) {
     return enumerate(node);
   case Op::Load:
     return load(node);
+  case Op::Lookup:
+    return lookUp(node);
   case Op::Stored:
     return readBack(node);
   default:
@@ -116,6 +128,25 @@ Block Evaluator::load(const Node *node) {
   block.values.reserve(offsets.size());
   for (int64_t offset : offsets)
     block.values.push_back(Bounded::exactly(readElement(tensor, offset)));
+  for (auto [axis, subscript, extent] : llvm::enumerate(subscripts, tensor.shape)) {
+    auto pad = [&](Bounded element, Bounded place) {
+      bool isInside = place.value >= 0 && place.value < static_cast<double>(extent);
+      return isInside ? element : Bounded::exactly(0);
+    };
+    if ((node->paddedAxes >> axis & 1) != 0)
+      block = mapBlocks(tile, pad, block, *subscript);
+  }
+  return block;
+}
+
+Block Evaluator::lookUp(const Node *node) {
+  Table &table = run.tables.at(node->symbol);
+  if (table.elements.empty())
+    return Block::uniform(Bounded::exactly(0));
+  std::vector<const Block *> subscripts = (*this)(node->subscripts());
+  Block block{axesOf(subscripts), {}};
+  for (int64_t offset : locate(table.view, subscripts, block.axes).offsets)
+    block.values.push_back(table.at(offset));
   return block;
 }
 

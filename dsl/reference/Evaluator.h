@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dsl/Reference.h"
+#include "dsl/reference/Accumulator.h"
 #include "dsl/reference/Cache.h"
 #include "dsl/reference/Plan.h"
 
@@ -17,6 +18,17 @@ struct Matrix;
 /// What is known about an element of an output.
 enum Mark : uint8_t { Written = 1, Compared = 2, Matched = 4 };
 
+/// A workspace, whose elements keep their bounds.
+struct Table {
+  Table(const Tensor &workspace, std::span<const int64_t> sizes);
+
+  /// The element at an offset in `view`, which has no data of its own.
+  Bounded &at(int64_t offset) { return elements[offset / bitWidth(view.format)]; }
+
+  TensorView view;
+  std::vector<Bounded> elements;
+};
+
 /// What all the threads of one run of the reference share.
 struct Run {
   const Kernel &kernel;
@@ -28,6 +40,8 @@ struct Run {
   Cache<std::shared_ptr<const Matrix>> matrices{size_t{640} << 20};
   /// For each tensor, the marks of its elements in row-major order.
   std::vector<std::vector<std::atomic<uint8_t>>> marks{kernel.tensors.size()};
+  /// By the number of the workspace.
+  std::map<unsigned, Table> tables = {};
 };
 
 /// Where the elements that some subscripts name are, at each point of a tile.
@@ -60,6 +74,7 @@ private:
   Block compute(const Node *node);
   Block enumerate(const Node *index) const;
   Block load(const Node *node);
+  Block lookUp(const Node *node);
   Block readBack(const Node *node);
 
   std::unordered_map<const Node *, std::shared_ptr<const Block>> blocks;
@@ -83,12 +98,5 @@ Block reduce(const Node *node, const Node *value, Evaluator &outer);
 
 /// A part of a sum that the plan knows as a matmul, with the error of the tensor cores.
 Block multiply(const Node *node, const Part &part, Evaluator &outer);
-
-/// A bound on the error of `count` FP32 additions in any order, relative to the sum of the addends'
-/// magnitudes. Each rounds by at most kRoundoff of that sum, either way, so by Hoeffding's
-/// inequality the second term is passed about once in 10^13 sums.
-inline double summationError(double count) {
-  return kRoundoff * std::min(count, 8 * std::sqrt(count));
-}
 
 } // namespace octile::dsl

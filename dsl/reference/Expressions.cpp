@@ -3,16 +3,11 @@
 #include "dsl/reference/Expressions.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/SetVector.h"
 
 namespace octile::dsl {
 
 void forEachNode(const Nodes &roots, llvm::function_ref<void(const Node *)> visit) {
-  llvm::SetVector<const Node *, Nodes> reached(roots.begin(), roots.end());
-  for (size_t next = 0; next < reached.size(); ++next)
-    for (auto uses : {&Node::operands, &Node::over, &Node::within, &Node::conditions})
-      reached.insert_range(reached[next]->*uses);
-  Nodes found = reached.takeVector();
+  Nodes found = reachableFrom(roots);
   std::ranges::sort(found, {}, &Node::id);
   llvm::for_each(found, visit);
 }
@@ -21,7 +16,7 @@ Nodes rootsOf(const Kernel &kernel) {
   Nodes roots;
   for (const Store &store : kernel.stores) {
     roots.push_back(store.value);
-    llvm::append_range(roots, llvm::concat<const Node *const>(store.subscripts, store.conditions));
+    llvm::append_range(roots, llvm::concat<const Node *const>(store.subscripts, store.conditions, store.points));
   }
   return roots;
 }

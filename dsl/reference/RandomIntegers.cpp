@@ -28,7 +28,6 @@ struct Names {
   int64_t block = 1;
   /// A condition tests it, so that -1 can mean none.
   bool mayBeNone = false;
-  bool areDistinct = false;
 };
 
 class IntegerFiller {
@@ -39,12 +38,14 @@ public:
 
   void run() {
     for (const Store &store : kernel.stores) {
-      noteSubscripts(store.subscripts, store.tensor, /*isStore=*/true);
+      noteSubscripts(store.subscripts, kernel.tensorAt(store.tensor).shape);
       llvm::for_each(store.conditions, [&](const Node *condition) { noteCondition(condition); });
     }
     forEachNode(rootsOf(kernel), [&](const Node *node) {
       if (node->op == Op::Load)
-        noteSubscripts(node->operands, node->symbol, /*isStore=*/false);
+        noteSubscripts(node->operands, kernel.tensors[node->symbol].shape);
+      if (node->op == Op::Clamp)
+        noteSubscripts({node->operands[0]}, {node->operands[1]});
       if (isComparison(node->op))
         noteCondition(node);
     });
@@ -117,12 +118,12 @@ private:
     }
   }
 
-  void noteSubscripts(const Nodes &subscripts, unsigned tensor, bool isStore) {
-    for (auto [subscript, extent] : llvm::zip(subscripts, tensors[tensor].shape)) {
+  void noteSubscripts(const Nodes &subscripts, const Nodes &shape) {
+    for (auto [subscript, length] : llvm::zip(subscripts, shape)) {
+      int64_t extent = valueOf(length, sizes);
       if (subscript->op == Op::Load) {
         Names &use = names[subscript->symbol];
         use.limit = std::min(use.limit, extent);
-        use.areDistinct |= isStore;
         for (const Node *position : subscript->operands)
           if (position->op == Op::Mul && position->operands[1]->isOfSizes && !position->readsMemory)
             use.block = std::max<int64_t>(valueOf(position->operands[1], sizes), 1);
@@ -139,18 +140,18 @@ private:
   void fillNames(unsigned symbol, Names use) const {
     Dice own = dice[symbol];
     int64_t limit = use.limit == INT32_MAX ? 8 : use.limit;
-    std::vector<int64_t> order(use.areDistinct ? limit : 0);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](int64_t name) { return own[0][name].uniform(); });
     set(symbol, [&](int64_t number) -> int64_t {
       Dice block = own[1][number / use.block];
       // A quarter of the blocks end in padding, and a few are nothing else. The first has a name.
       int64_t used = block[0].below(4) == 0 ? block[1].below(use.block) : use.block;
       if (use.mayBeNone && number > 0 && (number % use.block >= used || block[2].below(16) == 0))
         return -1;
-      if (use.areDistinct)
-        return number < limit ? order[number] : -1;
-      return block[3].below(limit);
+      // Some positions are out of range, and some repeat an earlier one, however long the axis is.
+      int64_t place = number / use.block;
+      if (place > 0 && block[4].below(16) == 0)
+        return block[5].below(2) == 0 ? -1 - block[6].below(2) : limit + block[6].below(2);
+      Dice source = place > 0 && block[7].below(4) == 0 ? own[1][block[8].below(place)] : block;
+      return source[3].below(limit);
     });
   }
 

@@ -2,42 +2,8 @@
 
 #include "dsl/reference/Evaluator.h"
 
-#include <cfloat>
-
 namespace octile::dsl {
 namespace {
-
-class Accumulator {
-public:
-  explicit Accumulator(Op op) : op(op), total(Bounded::exactly(op == Op::Sum ? 0 : -FLT_MAX)) {}
-
-  void add(Bounded x) {
-    if (op == Op::Max) {
-      // A comparison with NaN fails, which skips it.
-      total = {std::max(total.value, x.value), std::max(total.low, x.low),
-               std::max(total.high, x.high)};
-      return;
-    }
-    total = {total.value + x.value, total.low + x.low, total.high + x.high};
-    magnitude += std::max(-x.low, x.high);
-    isUnknown |= x.isUnknown();
-    ++count;
-  }
-
-  Bounded result() const {
-    if (op == Op::Max)
-      return total;
-    if (isUnknown)
-      return Bounded::unknown(total.value);
-    return rounded(total, 0, count > 1 ? summationError(count) * magnitude : 0);
-  }
-
-private:
-  Op op;
-  bool isUnknown = false;
-  Bounded total;
-  double magnitude = 0, count = 0;
-};
 
 /// Numbers the distinct values that the keys take at the points of the result.
 class Groups {

@@ -4,62 +4,116 @@
 
 #include "dsl/reference/Dice.h"
 #include "dsl/reference/Parallel.h"
+#include "dsl/reference/Scatter.h"
 
 namespace octile::dsl {
 
-static void runTile(Run &run, const Store &store, Tile tile, bool needsValues, Consumer consume) {
+namespace {
+
+/// The writes of one tile. For an atomic store, `points` numbers the point of each.
+struct TileWrites {
+  std::vector<Write> writes;
+  std::vector<int64_t> points;
+};
+
+TileWrites runTile(Run &run, const Store &store, const TensorView &target, Tile tile,
+                   bool needsValues) {
   Evaluator evaluator(run, std::move(tile));
   Block mask = evaluator.conjoin(store.conditions);
   if (!mayHold(mask))
-    return;
+    return {};
   std::vector<const Block *> subscripts = evaluator(store.subscripts);
   Block nothing = Block::uniform(Bounded::unknown(0));
   const Block &value = needsValues ? evaluator(store.value) : nothing;
-  Nodes axes = unite(axesOf(subscripts), axesOf({&mask, &value}));
+  Block pointNumbers = Block::uniform(Bounded::exactly(0));
+  for (const Node *index : store.points) {
+    auto extent = static_cast<double>(valueOf(index->extent(), run.sizes));
+    auto append = [&](Bounded a, Bounded b) { return Bounded::exactly(a.value * extent + b.value); };
+    pointNumbers = mapBlocks(evaluator.tile, append, pointNumbers, evaluator(index));
+  }
+  Nodes axes = unite(axesOf(subscripts), axesOf({&mask, &value, &pointNumbers}));
 
-  const TensorView &old = run.before[store.tensor];
-  bool adds = run.kernel.tensors[store.tensor].access == Access::Accumulate;
+  bool adds = !store.isAtomic && run.kernel.tensorAt(store.tensor).access == Access::Accumulate;
   std::vector<int64_t> oldOffsets;
   if (adds)
-    oldOffsets = evaluator.locate(old, subscripts, axes).offsets;
-  auto [offsets, numbers] = evaluator.locate(run.after[store.tensor], subscripts, axes);
+    oldOffsets = evaluator.locate(run.before[store.tensor], subscripts, axes).offsets;
+  auto [offsets, numbers] = evaluator.locate(target, subscripts, axes);
   Broadcast isInside(mask, axes, evaluator.tile);
   Broadcast values(value, axes, evaluator.tile);
+  Broadcast points(pointNumbers, axes, evaluator.tile);
 
-  std::vector<Write> writes;
+  TileWrites result;
   for (size_t point = 0; point < numbers.size(); ++point) {
     if (isInside[point].high == 0 || numbers[point] < 0)
       continue;
-    Bounded result =
+    Bounded written =
         isInside[point].low == 0 ? Bounded::unknown(values[point].value) : values[point];
     if (adds)
-      result = applyBinary(Op::Add, store.value->type,
-                           Bounded::exactly(readElement(old, oldOffsets[point])), result);
-    writes.push_back({numbers[point], offsets[point], result});
-    run.marks[store.tensor][numbers[point]] |= Written;
+      written = applyBinary(
+          Op::Add, store.value->type,
+          Bounded::exactly(readElement(run.before[store.tensor], oldOffsets[point])), written);
+    result.writes.push_back({numbers[point], offsets[point], written});
+    if (store.isAtomic)
+      result.points.push_back(static_cast<int64_t>(points[point].value));
   }
-  if (needsValues)
-    consume(store.tensor, writes);
+  return result;
 }
 
-void runStores(Run &run, Consumer consume) {
-  for (const Store &store : run.kernel.stores)
-    if (run.marks[store.tensor].empty())
-      run.marks[store.tensor] =
-          std::vector<std::atomic<uint8_t>>(run.after[store.tensor].elementCount());
+/// Runs each tile of `store`, and finds the values of about `share` of them.
+void forEachTile(Run &run, const Store &store, const TensorView &target, double share,
+                 llvm::function_ref<void(const TileWrites &, bool hasValues)> visit) {
+  Nodes indices = indicesOf(store);
+  int64_t count = run.plan.tileCount(indices);
+  forEachInParallel(count, [&](int64_t number) {
+    Tile tile;
+    run.plan.selectTile(indices, number, tile);
+    // The last tile has every ragged edge.
+    bool isSampled = number == count - 1 || Dice(run.options.seed)[number].uniform() <= share;
+    visit(runTile(run, store, target, std::move(tile), isSampled), isSampled);
+  });
+}
 
+void fillTable(Run &run, const Store &store) {
+  Table &table = run.tables.try_emplace(store.tensor, run.kernel.tensorAt(store.tensor), run.sizes)
+                     .first->second;
+  std::mutex mutex;
+  forEachTile(run, store, table.view, 1, [&](const TileWrites &tile, bool) {
+    std::scoped_lock lock(mutex);
+    for (const Write &write : tile.writes)
+      table.at(write.offset) = write.value;
+  });
+}
+
+} // namespace
+
+void runStores(Run &run, Consumer consume) {
+  for (auto [tensor, marks, view] : llvm::zip(run.kernel.tensors, run.marks, run.after))
+    if (tensor.access != Access::Input)
+      marks = std::vector<std::atomic<uint8_t>>(view.elementCount());
+
+  std::map<unsigned, Scatter> scatters;
   for (const Store &store : run.kernel.stores) {
-    Nodes indices = indicesOf(store);
-    int64_t count = run.plan.tileCount(indices);
-    double share = run.options.workLimit / (1 + run.plan.workOf(store.value));
-    forEachInParallel(count, [&](int64_t number) {
-      Tile tile;
-      run.plan.selectTile(indices, number, tile);
-      // The last tile has every ragged edge.
-      bool isSampled = number == count - 1 || Dice(run.options.seed)[number].uniform() <= share;
-      runTile(run, store, std::move(tile), isSampled, consume);
-    });
+    if (run.kernel.tensorAt(store.tensor).access == Access::Workspace) {
+      fillTable(run, store);
+      continue;
+    }
+    Scatter *scatter = store.isAtomic
+                           ? &scatters.try_emplace(store.tensor, run, store.tensor).first->second
+                           : nullptr;
+    // Any tile may add to any element, so none can be left out.
+    double share = scatter ? 1 : run.options.workLimit / (1 + run.plan.workOf(store.value));
+    forEachTile(run, store, run.after[store.tensor], share,
+                [&](const TileWrites &tile, bool hasValues) {
+                  for (const Write &write : tile.writes)
+                    run.marks[store.tensor][write.number] |= Written;
+                  if (scatter)
+                    scatter->add(store, tile.writes, tile.points);
+                  else if (hasValues)
+                    consume(store.tensor, tile.writes);
+                });
   }
+  for (const auto &[tensor, scatter] : scatters)
+    consume(tensor, scatter.totals());
 }
 
 void evaluate(const Kernel &kernel, std::span<const int64_t> sizes,

@@ -66,11 +66,12 @@ SmallVector<Operation *> reductionsBehind(Operation *op) {
   return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);
 }
 
-bool sumAlike(Operation *lhs, Operation *rhs) {
+bool shareTiles(Operation *lhs, Operation *rhs) {
   auto first = dyn_cast<alg::ContractOp>(lhs);
   auto second = dyn_cast<alg::ContractOp>(rhs);
   return !first || !second ||
          (first.getOver() == second.getOver() &&
+          std::ranges::is_permutation(axesOf(first), axesOf(second)) &&
           llvm::equal(first.getConditions(), second.getConditions()));
 }
 

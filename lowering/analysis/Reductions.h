@@ -35,8 +35,8 @@ bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
 /// The reductions that `op` is computed from, but for those behind a contraction.
 llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
 
-/// False only for two contractions that cannot share one loop.
-bool sumAlike(mlir::Operation *lhs, mlir::Operation *rhs);
+/// False only for two contractions that cannot share one tile and its K loop.
+bool shareTiles(mlir::Operation *lhs, mlir::Operation *rhs);
 
 /// Whether one reduction walks whole rows while the other needs many rows at once. Together they
 /// would leave a few large tiles, which read their input several times over.

@@ -132,22 +132,10 @@ private:
     }
   }
 
-  /// `value` as a load of the tensor in which an earlier launch leaves it.
-  Value stored(Value value, alg::Format format, Value contiguous) {
-    for (Operation *user : value.getUsers()) {
-      auto store = dyn_cast<alg::StoreOp>(user);
-      if (store && alg::declarationOf(store.getTensor()).isWorkspace() &&
-          store.getTensor().getType().getFormat() == format &&
-          (!contiguous || store.getSubscripts().back() == contiguous))
-        return alg::LoadOp::create(builder, store.getTensor(), store.getSubscripts());
-    }
-    return storeInWorkspace(value, format, contiguous);
-  }
-
   /// `factor` as a load that TMA can bring to the tensor cores, or null after an error.
   Value asOperand(Value factor) {
     if (auto round = factor.getDefiningOp<alg::RoundOp>(); roundsToFp8(round))
-      return stored(round.getValue(), round.getFormat(), index);
+      return throughWorkspace(round.getValue(), round.getFormat(), index);
     for (arith::FloorDivSIOp block : findInCone<arith::FloorDivSIOp>(factor)) {
       auto size = block.getRhs().getDefiningOp<alg::SizeOp>();
       if (size && variation.grain(block, index) != 0) {
@@ -194,7 +182,7 @@ private:
                         "', but the tensor cores sum 32 at a time",
                     "use blocks of a multiple of 32");
     if (llvm::any_of(coneOf(factor), isReduction))
-      factor = stored(factor, alg::Format::F32, {});
+      factor = throughWorkspace(factor);
     for (Value &scale : scales) {
       if (std::ranges::is_permutation(variation.of(scale), grains)) {
         scale = arith::MulFOp::create(builder, scale, factor);

@@ -32,24 +32,36 @@ struct Group {
       return false;
     return shareTwoAxes(
                llvm::to_vector(llvm::concat<Operation *const>(reductions, other.reductions))) &&
-           (!contract || sumAlike(contract, other.contract));
+           (!contract || shareTiles(contract, other.contract));
   }
 };
 
-/// How many launches must have run before `store` can.
-int64_t depthOf(alg::StoreOp store) {
-  int64_t depth = 0;
-  for (alg::LoadOp load : findInCone<alg::LoadOp>(store->getOperands()))
-    for (Operation *user : load.getTensor().getUsers())
-      if (auto writer = dyn_cast<alg::StoreOp>(user))
-        depth = std::max(depth, depthOf(writer) + 1);
-  return depth;
-}
+/// Finds how many launches must have run before a store can. It takes the stores in order.
+class Depths {
+public:
+  int64_t of(alg::StoreOp store) {
+    int64_t depth = 0;
+    for (alg::LoadOp load : findInCone<alg::LoadOp>(store->getOperands()))
+      depth = std::max(depth, ready.lookup(load.getTensor()));
+    Value tensor = store.getTensor();
+    if (alg::declarationOf(tensor).isWorkspace())
+      depth = std::max(depth, (store.getAtomic() ? written : ready).lookup(tensor));
+    ready[tensor] = std::max(ready[tensor], depth + 1);
+    if (!store.getAtomic())
+      written[tensor] = ready[tensor];
+    return depth;
+  }
+
+private:
+  /// The launches after which a tensor has had all its stores so far, and those but for atomic ones.
+  DenseMap<Value, int64_t> ready, written;
+};
 
 SmallVector<Group> groupStores(alg::KernelOp kernel) {
   SmallVector<Group> groups;
+  Depths depths;
   for (alg::StoreOp store : kernel.getOps<alg::StoreOp>()) {
-    Group own = {.depth = depthOf(store), .indices = indicesOf(store->getOperands()), .stores = {}};
+    Group own = {.depth = depths.of(store), .indices = indicesOf(store->getOperands()), .stores = {}};
     own.reductions = reductionsBehind(store);
     for (Operation *reduction : own.reductions) {
       own.indices.set_union(tileIndicesOf(reduction));

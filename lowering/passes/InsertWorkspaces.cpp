@@ -33,9 +33,9 @@ void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
 void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
   auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
   SmallVector<alg::StoreOp> stores(kernel.getOps<alg::StoreOp>());
-  Value load = storeInWorkspace(value);
+  Value load = throughWorkspace(value);
   for (alg::StoreOp store : stores) {
-    if (direct && direct(store))
+    if (holdsAll(store, value) || (direct && direct(store)))
       continue;
     IRMapping copies;
     copies.map(value, load);
@@ -108,13 +108,6 @@ bool starves(alg::ContractOp contract) {
          !addsInTile(contract->getParentOp());
 }
 
-bool isCut(Value value) {
-  return llvm::any_of(value.getUsers(), [](Operation *user) {
-    auto store = dyn_cast<alg::StoreOp>(user);
-    return store && alg::declarationOf(store.getTensor()).isWorkspace();
-  });
-}
-
 /// Rewrites a reduction that no single tile can do.
 void reduceAcrossTiles(alg::ReduceOp reduce) {
   SmallVector<Value> whole = wholeIndices(reduce);
@@ -150,7 +143,7 @@ void relieveEpilogue(alg::ReduceOp reduce) {
   for (auto [index, size] : Variation().ofAll(reduce.getWithin()))
     block = std::max(block, size);
   for (alg::ContractOp contract : findInCone<alg::ContractOp>(reduce.getValue()))
-    if ((block > kTileBlock || (block == kTileBlock && starves(contract))) && !isCut(contract))
+    if (block > kTileBlock || (block == kTileBlock && starves(contract)))
       cut(contract);
 }
 
@@ -166,7 +159,7 @@ bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accept
     auto contract = dyn_cast<alg::ContractOp>(isa<alg::ContractOp>(other) ? other : reduction);
     if (contract && reduce && (!wholeIndices(reduce).empty() || !staysInTile(reduce, contract)))
       return false;
-    return sumAlike(reduction, other) && shareTwoAxes({reduction, other}) &&
+    return shareTiles(reduction, other) && shareTwoAxes({reduction, other}) &&
            !cross(reduction, other) &&
            (contract ? !free.contains(contract.getOver()) : same(tile, tileIndicesOf(other)));
   });
@@ -178,6 +171,9 @@ Operation *findMisfit(alg::StoreOp store) {
   // Matmuls stay if anything does, and then the reductions nearest to the store.
   std::ranges::reverse(reductions);
   std::ranges::stable_partition(reductions, llvm::IsaPred<alg::ContractOp>);
+  // A reduction that has been cut has nowhere else to go.
+  std::ranges::stable_partition(
+      reductions, [&](Operation *reduction) { return holdsAll(store, reduction->getResult(0)); });
   for (auto [place, reduction] : llvm::enumerate(reductions))
     if (!fits(reduction, store, ArrayRef(reductions).take_front(place)))
       return reduction;

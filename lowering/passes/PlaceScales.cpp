@@ -5,6 +5,7 @@
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/support/Builder.h"
+#include "lowering/support/Expressions.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -44,6 +45,9 @@ SmallVector<int64_t> findBox(tile::GatherOp gather, alg::LoadOp load) {
       grains[along] != 1 || shape[3 - along] != 1 || shape[along] > hopper::kTmaMaxBox)
     return {};
 
+  // A loaded offset may pass the edge, where a scale is clamped and TMA would give zeros.
+  if (!findInCone<alg::LoadOp>(load.getSubscripts()[tensor.getMajor()]).empty())
+    return {};
   Value coordinate = gather.getBody()->getArgument(along);
   if (Variation().findSubscript(load.getSubscripts(), coordinate) != tensor.getMajor() ||
       knownMultiple(load.getSubscripts()[tensor.getMajor()], coordinate) % kScalesPerVector != 0 ||

@@ -4,7 +4,7 @@
 // Write that offset as 128 * q + r. With u = t + r the key is u / 128 + q, so tiles that are
 // aligned in u hold whole blocks, and later passes need know nothing about offsets.
 
-#include "lowering/analysis/Variation.h"
+#include "lowering/analysis/Reductions.h"
 #include "lowering/passes/Passes.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
@@ -58,6 +58,45 @@ LogicalResult collectKeys(alg::ReduceOp reduce, KeysByIndex &keys) {
   return success();
 }
 
+bool isAligned(const BlockKey &key, Value index) {
+  return knownMultiple(key.position, index) % key.size == 0;
+}
+
+/// Gives `stores` a twin of `index`, and their own copy of all that uses it.
+void separate(ArrayRef<alg::StoreOp> stores, Value index) {
+  IRMapping copies;
+  for (alg::StoreOp store : stores) {
+    OpBuilder builder(store);
+    for (Operation *op : coneOf(store->getOperands()))
+      if (!copies.contains(op->getResult(0)) &&
+          (op->getResult(0) == index ||
+           llvm::any_of(op->getOperands(), [&](Value use) { return copies.contains(use); })))
+        builder.clone(*op, copies);
+    for (OpOperand &use : store->getOpOperands())
+      use.set(copies.lookupOrDefault(use.get()));
+  }
+}
+
+/// Leaves `index` to the stores whose blocks start where those of `first` do, and to those that can
+/// share their tiles. Returns whether there were others.
+bool separateOthers(alg::KernelOp kernel, Value index, ArrayRef<BlockKey> keys,
+                    const BlockKey &first) {
+  auto others = llvm::filter_to_vector(kernel.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
+    SetVector<Operation *> cone = coneOf(store->getOperands());
+    auto own = llvm::filter_to_vector(
+        keys, [&](const BlockKey &key) { return cone.contains(key.use->getOwner()); });
+    if (!own.empty())
+      return llvm::none_of(own, [&](const BlockKey &key) { return key.position == first.position; });
+    auto combines = [&](alg::ReduceOp reduce) { return llvm::is_contained(reduce.getOver(), index); };
+    return cone.contains(index.getDefiningOp()) &&
+           (!covers(indicesOf(store->getOperands()), indicesOf(first.position).getArrayRef()) ||
+            llvm::any_of(findInCone<alg::ReduceOp>(store->getOperands()), combines));
+  });
+  separate(others, index);
+  eraseDeadOps(kernel);
+  return !others.empty();
+}
+
 /// Replaces `index` by one that is larger by `position`'s offset modulo `size`, and returns it.
 Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size) {
   Variation variation;
@@ -95,10 +134,19 @@ Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size
 struct RebaseBlocks : impl::RebaseBlocksBase<RebaseBlocks> {
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
+    eraseDeadOps(kernel);
     KeysByIndex keysByIndex;
-    for (alg::ReduceOp reduce : kernel.getOps<alg::ReduceOp>())
-      if (failed(collectKeys(reduce, keysByIndex)))
-        return signalPassFailure();
+    auto separatesAny = [&](auto &entry) {
+      auto &[index, keys] = entry;
+      auto *first = llvm::find_if(keys, [&](const BlockKey &key) { return !isAligned(key, index); });
+      return first != keys.end() && separateOthers(kernel, index, keys, *first);
+    };
+    do {
+      keysByIndex.clear();
+      for (alg::ReduceOp reduce : kernel.getOps<alg::ReduceOp>())
+        if (failed(collectKeys(reduce, keysByIndex)))
+          return signalPassFailure();
+    } while (llvm::any_of(keysByIndex, separatesAny));
 
     for (auto &[index, keys] : keysByIndex)
       if (failed(rebase(index, keys)))
@@ -114,7 +162,7 @@ struct RebaseBlocks : impl::RebaseBlocksBase<RebaseBlocks> {
     for (const BlockKey &key : keys) {
       places.emplace_back(key.use->getOwner(), key.use->getOperandNumber());
       size = std::lcm(size, key.size);
-      aligned &= knownMultiple(key.position, index) % key.size == 0;
+      aligned &= isAligned(key, index);
     }
     if (!aligned) {
       for (const BlockKey &key : keys) {

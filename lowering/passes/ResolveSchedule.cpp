@@ -6,6 +6,7 @@
 #include "lowering/schedule/Directives.h"
 #include "lowering/schedule/Registers.h"
 #include "lowering/schedule/Search.h"
+#include "lowering/support/Expressions.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -58,12 +59,27 @@ std::string explain(const Problem &problem, const Candidate &candidate) {
   return text;
 }
 
+LogicalResult checkOrderIsFixed(alg::KernelOp kernel) {
+  for (alg::StoreOp store : collect<alg::StoreOp>(kernel)) {
+    if (!store.getAtomic() || store.getValue().getType().isInteger())
+      continue;
+    InFlightDiagnostic error =
+        emitError(store.getLoc(), "points that collide at a loaded position are added in an open "
+                                  "order, so this '+=' is not batch-invariant");
+    error.attachNote() << "for a fixed order, write 'where i[t] == n' and 'y[n] += sum(x[t])'";
+    return error;
+  }
+  return success();
+}
+
 struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
   using Base::Base;
 
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
     Options options = {smCount, bandwidth, batchInvariant, dependentLaunch};
+    if (batchInvariant && failed(checkOrderIsFixed(kernel)))
+      return signalPassFailure();
     auto directives = llvm::to_vector(kernel.getOps<alg::DirectiveOp>());
     auto launches = llvm::to_vector(kernel.getOps<alg::LaunchOp>());
     alg::LaunchOp main = findMainLaunch(kernel);

@@ -25,7 +25,7 @@ int64_t elementBytes(Value tensor) {
 }
 
 bool canStage(tile::StoreOp store) {
-  return formsBoxes(cast<tile::MapOp>(store->getParentOp()), store.getTensor(),
+  return !store.getAdd() && formsBoxes(cast<tile::MapOp>(store->getParentOp()), store.getTensor(),
                     store.getSubscripts());
 }
 

@@ -84,8 +84,9 @@ bool Sm90Decoder::decodeRegisterOp(Operation *op) {
 
 bool Sm90Decoder::decodeMemoryOp(Operation *op) {
   auto access = [&](Opcode opcode, auto access) {
-    code.emit(op, opcode, Value(), access.getAddress(), access.getWords()).immediate =
-        access.getBytesAttr().getInt();
+    Instruction &instruction = code.emit(op, opcode, Value(), access.getAddress(), access.getWords());
+    instruction.immediate = access.getBytesAttr().getInt();
+    return &instruction;
   };
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     std::optional<uint64_t> offset = alloc.getOffset();
@@ -101,6 +102,12 @@ bool Sm90Decoder::decodeMemoryOp(Operation *op) {
     access(Opcode::LoadShared, load);
   } else if (auto store = dyn_cast<StoreGlobalOp>(op)) {
     access(Opcode::StoreGlobal, store);
+  } else if (auto add = dyn_cast<AddGlobalOp>(op)) {
+    access(Opcode::AddGlobal, add)->flag = add.getWords().front().getType().isInteger();
+  } else if (auto check = dyn_cast<AssertOp>(op)) {
+    std::vector<std::string> &messages = code.output.program.messages;
+    code.emit(op, Opcode::Assert, Value(), check.getCondition()).index = messages.size();
+    messages.push_back(check.getMessage().str());
   } else if (auto store = dyn_cast<StoreSharedOp>(op)) {
     access(Opcode::StoreShared, store);
   } else if (auto store = dyn_cast<StoreMatrixOp>(op)) {

@@ -75,6 +75,11 @@ static LogicalResult verifyWidth(Operation *op, uint64_t bytes, ValueRange words
 
 LogicalResult LoadGlobalOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
 LogicalResult LoadSharedOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
+LogicalResult AddGlobalOp::verify() {
+  if (getBytes() < 4)
+    return emitOpError("adds whole words");
+  return verifyWidth(*this, getBytes(), getWords());
+}
 LogicalResult StoreGlobalOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
 LogicalResult StoreSharedOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
 

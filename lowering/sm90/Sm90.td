@@ -259,6 +259,16 @@ def Sm90_LoadSharedOp : Sm90_LoadOp<"load_shared", I32> { let summary = "ld.shar
 def Sm90_StoreGlobalOp : Sm90_StoreOp<"store_global", I64> { let summary = "st.global"; }
 def Sm90_StoreSharedOp : Sm90_StoreOp<"store_shared", I32> { let summary = "st.shared"; }
 
+def Sm90_AddGlobalOp : Sm90_StoreOp<"add_global", I64> {
+  let summary = "red.global.add: adds each word atomically, flushing subnormal floats";
+}
+
+def Sm90_AssertOp : Sm90_Op<"assert"> {
+  let summary = "trap, unless the condition holds. Only the simulator can give the message";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}
+
 def Sm90_PrefetchOp : Sm90_Op<"prefetch"> {
   let summary = "prefetch.global.L2: brings what lies at a global address into the L2 cache";
   let arguments = (ins I64:$address);

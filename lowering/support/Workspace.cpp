@@ -6,6 +6,9 @@ using namespace mlir;
 
 namespace octile::lowering {
 
+/// Marks a workspace that holds one value whole, and is stored right behind that value.
+constexpr StringLiteral kCopy = "copy";
+
 Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
   auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(),
                               [](alg::TensorOp other) { return other.isWorkspace(); });
@@ -13,7 +16,13 @@ Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
   return alg::TensorOp::create(builder,
                                alg::TensorType::get(builder.getContext(), format, shape.size()),
                                alg::Access::Workspace, "workspace." + std::to_string(count), shape,
-                               shape.empty() ? 0 : shape.size() - 1);
+                               shape.empty() ? 0 : shape.size() - 1, /*multiple=*/1, /*in_place=*/nullptr);
+}
+
+static Value loadBehind(alg::StoreOp store) {
+  Builder builder(store);
+  builder.setInsertionPointAfter(store);
+  return alg::LoadOp::create(builder, store.getTensor(), store.getSubscripts());
 }
 
 Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
@@ -33,8 +42,23 @@ Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
     subscripts.push_back(builder(index).floorDiv(grain));
   }
   Value tensor = createWorkspace(builder, format, shape);
-  alg::StoreOp::create(builder, value, tensor, subscripts, ValueRange());
-  return alg::LoadOp::create(builder, tensor, subscripts);
+  tensor.getDefiningOp()->setAttr(kCopy, builder.getUnitAttr());
+  return loadBehind(alg::StoreOp::create(builder, value, tensor, subscripts, ValueRange()));
+}
+
+bool holdsAll(alg::StoreOp store, Value value, alg::Format format) {
+  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+  return store.getValue() == value && tensor.isWorkspace() && tensor.getFormat() == format &&
+         tensor->hasAttr(kCopy);
+}
+
+Value throughWorkspace(Value value, alg::Format format, Value contiguous) {
+  for (Operation *user : value.getUsers())
+    if (auto store = dyn_cast<alg::StoreOp>(user);
+        store && holdsAll(store, value, format) &&
+        (!contiguous || store.getSubscripts().back() == contiguous))
+      return loadBehind(store);
+  return storeInWorkspace(value, format, contiguous);
 }
 
 } // namespace octile::lowering

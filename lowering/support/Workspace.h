@@ -16,4 +16,11 @@ mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRan
 mlir::Value storeInWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
                              mlir::Value contiguous = {});
 
+/// The same, but it takes a workspace that already holds the value that way, if there is one.
+mlir::Value throughWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
+                             mlir::Value contiguous = {});
+
+/// Whether `store` is one that `storeInWorkspace` makes for `value` in that format.
+bool holdsAll(alg::StoreOp store, mlir::Value value, alg::Format format = alg::Format::F32);
+
 } // namespace octile::lowering

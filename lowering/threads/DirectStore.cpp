@@ -70,6 +70,9 @@ private:
     Int whole;
   };
 
+  /// A staged store also comes here, for the warps that its condition cuts.
+  bool isAtomic() { return store.getAdd() && !store.getStaging(); }
+
   /// Whether a vector may be written only in part.
   bool canBeCut() {
     return vector.width > 1 && (alike < vector.width ||
@@ -80,7 +83,7 @@ private:
     SmallVector<Value> values;
     for (int64_t element = 0; element < vector.width; ++element)
       values.push_back(points.get(store.getValue(), vector.step(first, element)));
-    if (store.getAdd())
+    if (store.getAdd() && !isAtomic())
       for (auto [value, old] : llvm::zip_equal(values, access.load(subscripts)))
         value = arith::AddFOp::create(builder, old, value);
     // A row of an odd length shares its last byte with the padding, which is given zeros.
@@ -106,7 +109,7 @@ private:
   }
 
   void storeWhole(const Piece &piece) {
-    access.store(piece.subscripts, piece.words, 0, vector.width);
+    access.store(piece.subscripts, piece.words, 0, vector.width, isAtomic());
   }
 
   void storeElements(const Piece &piece) {
@@ -114,7 +117,7 @@ private:
       return;
     for (int64_t element = 0; element < vector.width; element += least)
       builder.when(access.contains(piece.subscripts, element) & piece.conditions[element / alike],
-                   [&] { access.store(piece.subscripts, piece.words, element, least); });
+                   [&] { access.store(piece.subscripts, piece.words, element, least, isAtomic()); });
   }
 
   Points &points;

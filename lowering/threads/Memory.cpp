@@ -2,8 +2,10 @@
 
 #include "lowering/Target.h"
 #include "lowering/sm90/Formats.h"
+#include "lowering/support/Expressions.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
 
@@ -26,6 +28,9 @@ int64_t VectorAccess::widest(Value tensor, int64_t multiple) {
   alg::TensorOp declaration = alg::declarationOf(tensor);
   if (declaration.getFormat() == alg::Format::E5M6)
     return std::gcd(multiple, kPackedRun);
+  // A row's padding need not be a multiple of anything.
+  if (declaration.getMultiple() != 1)
+    return 1;
   int64_t length = getConstantIntValue(declaration.getShape()[declaration.getMajor()]).value_or(0);
   return std::gcd(std::gcd(multiple, length),
                   hopper::kVectorBytes * 8 / alg::bitWidth(declaration.getFormat()));
@@ -74,21 +79,30 @@ void VectorAccess::prefetch(ValueRange subscripts) {
 
 SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
   SmallVector<Value> clamped = clamp(subscripts);
-  if (int64_t bytes = width * bits / 8; width * bits % 8 == 0)
-    return loadBytes(addressOf(clamped), bytes, unitOf(bytes));
+  if (int64_t bytes = width * bits / 8; width * bits % 8 == 0) {
+    SmallVector<Value> words = loadBytes(addressOf(clamped), bytes, unitOf(bytes));
+    if (auto multiple = static_cast<int64_t>(tensor.getMultiple()); multiple != 1)
+      sm90::AssertOp::create(builder, builder(words.front()).roundDown(multiple).equals(words.front()),
+                             llvm::formatv("an element of {0} is not a multiple of {1}, as it is declared to be",
+                                           quoteTensor(tensor), multiple).str());
+    return words;
+  }
   // A lone 12-bit element lies in two bytes, and an odd one starts in the middle of the first.
   Int pair = builder(loadBytes(addressOf(clamped), 2, 1).front());
   return {clamped.empty() ? pair : pair >> ((builder(clamped[tensor.getMajor()]) & 1) * 4)};
 }
 
-void VectorAccess::store(ValueRange subscripts, ValueRange words, int64_t first, int64_t count) {
+void VectorAccess::store(ValueRange subscripts, ValueRange words, int64_t first, int64_t count, bool add) {
   Int address = addressOf(subscripts);
   int64_t unit = unitOf(count * bits / 8);
   for (int64_t start = first * bits / 8; start < (first + count) * bits / 8; start += unit) {
     SmallVector<Value> piece = words.slice(start / kWordBytes, llvm::divideCeil(unit, kWordBytes));
     if (unit < kWordBytes)
       piece.front() = builder(piece.front()) >> (start % kWordBytes * 8);
-    sm90::StoreGlobalOp::create(builder, address + start, unit, piece);
+    if (add)
+      sm90::AddGlobalOp::create(builder, address + start, unit, piece);
+    else
+      sm90::StoreGlobalOp::create(builder, address + start, unit, piece);
   }
 }
 

@@ -24,8 +24,10 @@ public:
   /// Brings what `load` would read into the L2 cache.
   void prefetch(mlir::ValueRange subscripts);
 
-  /// Writes `count` elements of the encoded vector `words`, from its element `first` on.
-  void store(mlir::ValueRange subscripts, mlir::ValueRange words, int64_t first, int64_t count);
+  /// Writes `count` elements of the encoded vector `words`, from its element `first` on, or adds
+  /// them atomically.
+  void store(mlir::ValueRange subscripts, mlir::ValueRange words, int64_t first, int64_t count,
+             bool add = false);
 
   /// Whether the element `offset` places on from `subscripts` lies in the tensor.
   Int contains(mlir::ValueRange subscripts, int64_t offset);

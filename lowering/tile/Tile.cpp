@@ -188,8 +188,9 @@ LogicalResult StoreOp::verify() {
   alg::TensorType tensor = getTensor().getType();
   if (getSubscripts().size() != tensor.getRank())
     return emitOpError("needs a subscript for each axis");
-  if (getAdd() && (tensor.getFormat() != alg::Format::F32 || !getStaging()))
-    return emitOpError("can add only into f32, and through staging");
+  if (getAdd() && tensor.getFormat() != alg::Format::F32 &&
+      (tensor.getFormat() != alg::Format::I32 || getStaging()))
+    return emitOpError("can add only into f32, or into i32 without staging");
   return success();
 }
 

@@ -314,6 +314,7 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments, ParentOneOf<["Map
   let description = [{
     Points that share an element and agree on the condition write it once. With `staging`, a warp
     whose points all meet the condition writes through TMA, which can also `add` to the element.
+    Without it, `add` is atomic.
   }];
   let arguments = (ins AnyTypeOf<[F32, I32]>:$value, Alg_TensorType:$tensor,
                        Variadic<I32>:$subscripts, Optional<I1>:$condition,

@@ -159,6 +159,8 @@ private:
 
   /// The neighbours along `index` that write the same value to the same element, or 0 for all.
   int64_t sharedAlong(alg::StoreOp store, Value index) {
+    if (variation.ofAll(store.getPoints()).contains(index))
+      return 1;
     return std::gcd(variation.grain(store.getValue(), index),
                     variation.ofAll(store.getSubscripts()).lookup(index));
   }
@@ -171,6 +173,7 @@ private:
         llvm::filter_to_vector(SmallVector<Value>(store.getConditions()), [&](Value condition) {
           return !llvm::is_contained(known, condition);
         });
+    bool adds = store.getAtomic() || tensor.getAccess() == alg::Access::Accumulate;
     Int writes = builder.i1(true);
     for (unsigned axis : {kRows, kColumns}) {
       Value index = problem.axes[axis].index;
@@ -185,7 +188,7 @@ private:
       auto cutsBlock = [&](Value condition) {
         return variation.grain(condition, index) % block != 0 && !isBound(condition);
       };
-      if (llvm::any_of(conditions, cutsBlock)) {
+      if (llvm::any_of(conditions, cutsBlock) || (store.getAtomic() && block == 1)) {
         // Each point then answers for itself, and one past the edge is no point of the block.
         writes = writes & (builder(scope.get(index)) < extentOf(index));
       } else if (block > 1 && llvm::any_of(conditions, isBound)) {
@@ -197,13 +200,13 @@ private:
                  })) {
         writes = writes & (start < extentOf(index));
       }
-      if (tensor.getAccess() == alg::Access::Accumulate &&
+      if (adds &&
           std::gcd(shared, variation.ofAll(conditions).lookup(index)) != shared)
         refuseRepeatedAdd(store, index);
     }
     // Each value of a group's index has tiles of its own.
     for (Value group : problem.groups)
-      if (tensor.getAccess() == alg::Access::Accumulate && sharedAlong(store, group) > 1)
+      if (adds && sharedAlong(store, group) > 1)
         refuseRepeatedAdd(store, group);
     for (Value condition : conditions)
       writes = writes & get(condition, scope);
@@ -226,14 +229,16 @@ private:
     Value value = get(store.getValue(), scope);
     auto subscripts = llvm::map_to_vector(store.getSubscripts(),
                                           [&](Value subscript) { return get(subscript, scope); });
-    if (alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Accumulate) {
+    if (alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Accumulate &&
+        !store.getAtomic()) {
       Value old = alg::LoadOp::create(builder, store.getTensor(), subscripts);
       value = value.getType().isInteger() ? Value(builder(old) + value)
                                           : arith::AddFOp::create(builder, old, value);
     }
     Value condition = buildCondition(store, scope);
     tile::StoreOp::create(builder, value, store.getTensor(), subscripts,
-                          matchPattern(condition, m_One()) ? Value() : condition, Value());
+                          matchPattern(condition, m_One()) ? Value() : condition, Value(),
+                          store.getAtomic());
   }
 
   Builder &builder;

@@ -197,7 +197,8 @@ def grouped_wgrad(
 ) -> torch.Tensor:
     """Gives [E, M, N]: for each expert, `a @ b.T` over its own columns of a [M, K] and b [N, K].
 
-    Each expert's columns must begin at a multiple of 128. The default type is FP32.
+    An expert should begin on a scale block, or it shares that block's scale with the one before.
+    The default type is FP32.
     """
     begin, end = _ranges(offsets)
     inputs = (*_operands(a, b), begin, end)

@@ -277,9 +277,7 @@ class _Points:
         operands = [
             each
             for each in factors
-            if is_read(each)
-            and self.run.formats.get(each.tensor) in FP8
-            and indices(each) & combined
+            if is_read(each) and self.run.fp8_reads.get(each.tensor) and indices(each) & combined
         ]
         if len(operands) != 2:
             return {}
@@ -291,7 +289,8 @@ class _Points:
             summed = [axis for axis, names in enumerate(own) if names & shared & combined]
             if not rows or not summed:
                 return {}
-            edges[operand] = rows[-1], summed[-1]
+            if operand.tensor in self.run.formats.keys() - self.run.expected.keys():
+                edges[operand] = rows[-1], summed[-1]
         return edges
 
     def product(self, node, edges):

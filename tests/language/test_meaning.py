@@ -69,7 +69,7 @@ def test_batch_invariant_mode_takes_additions_whose_order_cannot_show(device, si
         assert octile.compile(f"kernel f{signature} {{ {body} }}")(i, N=2).tolist() == [1, 3]
 
 
-@pytest.mark.parametrize("second", ["z[u] = 2 * x[u]", "z[t] = x[t] + sum(x[u])"])
+@pytest.mark.parametrize("second", ["z[u] = 2 * x[u]", "s[] = sum(x[u]); z[t] = x[t] + s[]"])
 def test_a_misspelt_index_gets_a_warning(second):
     source = f"""kernel f(x: f32[T], rows: i32[]) -> (y: f32[T], z: f32[T]) {{
                    where t < rows[]

@@ -186,7 +186,12 @@ bool Cluster::execute(Context &context) {
 
   case Opcode::LoadGlobal:
   case Opcode::StoreGlobal:
+  case Opcode::AddGlobal:
     accessGlobal(warp);
+    break;
+  case Opcode::Assert:
+    if ((warp.active & ~warp.registers.holds(op.operands[0])) != 0)
+      warp.fail("trap", concat("finds that ", grid.program.messages[op.index]));
     break;
   case Opcode::LoadShared:
     loadShared(context);

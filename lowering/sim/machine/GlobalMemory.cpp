@@ -3,6 +3,8 @@
 #include "lowering/sim/machine/GlobalMemory.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <functional>
 
 namespace octile::sim {
@@ -160,6 +162,28 @@ void GlobalMemory::store(const Warp &warp, uint64_t address, std::span<const std
     for (const uint32_t &writer : place.writers)
       place.tensor.writes[&writer - place.tensor.writers.data()] = warp.clock.present(warp.active);
   std::ranges::copy(value, place.tensor.data + place.offset);
+}
+
+static uint32_t addWords(uint32_t lhs, uint32_t rhs, bool isInteger) {
+  auto flush = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.F, x) : x; };
+  return isInteger ? lhs + rhs
+                   : std::bit_cast<uint32_t>(flush(flush(std::bit_cast<float>(lhs)) +
+                                                   flush(std::bit_cast<float>(rhs))));
+}
+
+void GlobalMemory::add(const Warp &warp, uint64_t address, std::span<const std::byte> value,
+                       bool isInteger) {
+  Place place = locate(warp, address, value.size(), /*isStore=*/true);
+  if (std::ranges::count(place.writers, kNobody) != 0)
+    checkWriters(warp, place, "adds into");
+  std::ranges::fill(place.writers, cluster);
+  std::array<uint32_t, 4> totals{};
+  std::array<uint32_t, 4> addends{};
+  std::memcpy(totals.data(), place.tensor.data + place.offset, value.size());
+  std::memcpy(addends.data(), value.data(), value.size());
+  for (size_t word = 0; word < totals.size(); ++word)
+    totals[word] = addWords(totals[word], addends[word], isInteger);
+  std::memcpy(place.tensor.data + place.offset, totals.data(), value.size());
 }
 
 void GlobalMemory::raiseFlag(const Warp &warp, unsigned lane, uint64_t address) {

@@ -24,6 +24,8 @@ public:
   /// A load may run past its row, up to the tensor's alignment. Those bytes read as all ones.
   void load(const Warp &warp, uint64_t address, std::span<std::byte> out);
   void store(const Warp &warp, uint64_t address, std::span<const std::byte> value);
+  /// Adds each word of `value` atomically, so any clusters may meet in an element.
+  void add(const Warp &warp, uint64_t address, std::span<const std::byte> value, bool isInteger);
 
   void raiseFlag(const Warp &warp, unsigned lane, uint64_t address);
   /// Returns false while the flag is lowered.

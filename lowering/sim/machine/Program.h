@@ -111,6 +111,8 @@ enum class Opcode : uint8_t {
   VoteAll,
   LoadGlobal,
   StoreGlobal,
+  AddGlobal,
+  Assert,
   LoadShared,
   StoreShared,
   StoreMatrix,
@@ -177,6 +179,8 @@ struct Program {
   std::vector<Register> lists;
   std::vector<std::string> roles;
   std::vector<Buffer> buffers;
+  /// What each assertion says when it fails.
+  std::vector<std::string> messages;
   /// The columns of each set of registers that wgmmas accumulate in.
   std::vector<unsigned> accumulators;
   unsigned narrowRegisters = 0;

@@ -52,6 +52,8 @@ void Cluster::accessGlobal(Warp &warp) {
     uint64_t address = warp.registers.wide[op.operands[0]][lane];
     if (op.opcode == Opcode::StoreGlobal) {
       grid.global.store(warp, address, words.take(warp, lane));
+    } else if (op.opcode == Opcode::AddGlobal) {
+      grid.global.add(warp, address, words.take(warp, lane), op.flag);
     } else {
       grid.global.load(warp, address, words.bytes());
       words.give(warp, maskOf(lane));

@@ -37,8 +37,29 @@ alg.kernel "in_order" {
   %y = alg.tensor output "y" [%twice] major 0 : <f32, 1>
   %copy = alg.tensor workspace "copy" [%twice] major 0 : <f32, 1>
   %m = alg.index "m" to %twice
-  %stored = alg.load %copy[%m] : <f32, 1> -> f32
-  alg.store %stored, %y[%m] : f32, <f32, 1>
   %value = alg.load %x[%m] : <f32, 1> -> f32
   alg.store %value, %copy[%m] : f32, <f32, 1>
+  %stored = alg.load %copy[%m] : <f32, 1> -> f32
+  alg.store %stored, %y[%m] : f32, <f32, 1>
+}
+
+// Stores into one workspace keep their order, but atomic ones can go together.
+// CHECK-LABEL: alg.kernel "cleared"
+// CHECK:       alg.launch
+// CHECK:         alg.store %{{.*}}, %totals[
+// CHECK:       alg.launch
+// CHECK:         alg.store atomic
+// CHECK-NOT:   alg.launch
+// CHECK:         alg.store atomic
+alg.kernel "cleared" {
+  %M = alg.size "M"
+  %to = alg.tensor input "to" [%M] major 0 : <i32, 1>
+  %totals = alg.tensor workspace "totals" [%M] major 0 : <f32, 1>
+  %m = alg.index "m" to %M
+  %zero = arith.constant 0.0 : f32
+  %one = arith.constant 1.0 : f32
+  alg.store %zero, %totals[%m] : f32, <f32, 1>
+  %position = alg.load %to[%m] : <i32, 1> -> i32
+  alg.store atomic %one, %totals[%position] each(%m) : f32, <f32, 1>
+  alg.store atomic %one, %totals[%m] each(%m) : f32, <f32, 1>
 }

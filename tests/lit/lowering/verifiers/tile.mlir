@@ -188,12 +188,13 @@ tile.map [%i, %i] shape [64, 64] vectors [1, 1] blocks [1, 1] {
 
 // -----
 
-%i, %x, %d = "test.values"() : () -> (i32, f32, !alg.tensor<f32, 2>)
+%i, %x, %d, %h = "test.values"() : () -> (i32, f32, !alg.tensor<f32, 2>, !alg.tensor<bf16, 2>)
 %s = tile.staging "d" : <f32, columns = 32, boxes = 1, buffers = 1>
 tile.map [%i, %i] shape [64, 64] vectors [1, 1] blocks [1, 1] {
 ^bb0(%m: i32, %n: i32):
   tile.store add %x, %d[%m, %n]
       through %s : !tile.staging<f32, columns = 32, boxes = 1, buffers = 1> : f32, <f32, 2>
-  // expected-error @below {{can add only into f32, and through staging}}
   tile.store add %x, %d[%m, %n] : f32, <f32, 2>
+  // expected-error @below {{can add only into f32, or into i32 without staging}}
+  tile.store add %x, %h[%m, %n] : f32, <bf16, 2>
 }

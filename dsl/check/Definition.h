@@ -1,0 +1,49 @@
+// A checked definition. Its indices are its own, and it reads earlier definitions through Read
+// nodes, so what it means depends on nothing that its readers write.
+
+#pragma once
+
+#include "dsl/check/Substitute.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <optional>
+
+namespace octile::dsl {
+
+struct Definition {
+  Location location;
+  /// Its place in Kernel::tensors, unless it is a temporary.
+  std::optional<unsigned> tensor;
+  Nodes subscripts;
+  /// The indices of the subscripts. A Read has an operand for each.
+  Nodes parameters;
+  const Node *value = nullptr;
+
+  /// The conditions under which an output's element is written.
+  Nodes conditions;
+  /// The indices beyond the parameters that the value may depend on, because ranges fix them.
+  Nodes owners;
+  /// The conditions that an owner meets. An element for which none does reads as 0.
+  Nodes ownership;
+
+  /// The indices of which each value is a point of its own, unlike `k` in `s[k/128]`.
+  Nodes points;
+  /// Whether loaded positions may put several of those points on one element.
+  bool mayCollide = false;
+  /// Whether nothing but a loaded position tells some index, as in `y[i[t]]`.
+  bool isScatter = false;
+
+  /// What a Read of it puts for each parameter.
+  Substitution positionsIn(const Node *read) const {
+    Substitution positions;
+    for (auto [parameter, position] : llvm::zip_equal(parameters, read->operands))
+      positions[parameter] = position;
+    return positions;
+  }
+};
+
+/// In the order of the text. The symbol of a Read is a place in it.
+using Definitions = std::vector<Definition>;
+
+} // namespace octile::dsl

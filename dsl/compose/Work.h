@@ -1,0 +1,24 @@
+// What it takes to compute a definition again, which decides whether a read may do so.
+
+#pragma once
+
+#include "dsl/check/Definition.h"
+
+namespace octile::dsl {
+
+struct Work {
+  /// Its own reductions, and those of the definitions that it reads outside them.
+  Nodes reductions;
+  /// Whether one of those is a matmul.
+  bool hasMatmul = false;
+  /// The places of the parameters along which the operands of its own matmuls have their rows.
+  std::vector<size_t> rows;
+  /// Whether it has so many reductions that every read takes it from a workspace. A long chain of
+  /// them would otherwise be applied all over again at each link.
+  bool isKept = false;
+};
+
+/// The work of each definition.
+std::vector<Work> measureWork(const Definitions &definitions, const Kernel &kernel);
+
+} // namespace octile::dsl

@@ -1,0 +1,116 @@
+// Views of one buffer may interleave without meeting, as two slices of its columns do. So two
+// views whose spans overlap are searched for a pair of rows that do.
+
+#include "runtime/Overlap.h"
+
+#include "runtime/Error.h"
+
+#include <algorithm>
+
+namespace octile::runtime {
+namespace {
+
+/// Wide enough for a stride times an extent, and for sums of those.
+__extension__ using Bytes = __int128;
+
+/// A view as rows of contiguous bytes.
+struct Rows {
+  Rows(const octile_tensor &view, const Tensor &tensor)
+      : start(reinterpret_cast<uintptr_t>(view.data)),
+        length(rowBytes(tensor.format, view.rank != 0 ? view.shape[tensor.major] : 1)),
+        end(start + length) {
+    for (int axis = 0; axis < view.rank; ++axis)
+      if (axis != tensor.major)
+        end += Bytes{view.strides[axis]} * (view.shape[axis] - 1);
+  }
+
+  Bytes start, length, end;
+};
+
+/// A distance of `stride` times any count from `least` to `most`.
+struct Step {
+  Bytes stride, least, most;
+};
+
+class Search {
+public:
+  /// Whether some sum of `steps`, which have the widest first, lies from `low` to `high`. It says
+  /// yes when it gives up, which takes strides that no slicing gives.
+  bool reaches(std::span<const Step> steps, Bytes low, Bytes high) {
+    if (steps.empty() || --patience < 0)
+      return patience < 0 || (low <= 0 && 0 <= high);
+    Bytes lowest = low;
+    Bytes highest = high;
+    for (const Step &step : steps.subspan(1)) {
+      lowest -= step.stride * step.most;
+      highest -= step.stride * step.least;
+    }
+    auto [stride, least, most] = steps.front();
+    for (Bytes count = std::max(least, lowest / stride); count <= std::min(most, highest / stride);
+         ++count)
+      if (--patience < 0 || reaches(steps.subspan(1), low - count * stride, high - count * stride))
+        return true;
+    return false;
+  }
+
+private:
+  int patience = 1 << 20;
+};
+
+bool meet(const octile_tensor &lhs, const Tensor &left, const octile_tensor &rhs,
+          const Tensor &right) {
+  Rows first(lhs, left);
+  Rows second(rhs, right);
+  if (first.end <= second.start || second.end <= first.start || isEmpty(lhs) || isEmpty(rhs))
+    return false;
+
+  std::vector<Step> steps;
+  auto addSteps = [&](const octile_tensor &view, int major, Bytes Step::*bound, int sign) {
+    for (int axis = 0; axis < view.rank; ++axis) {
+      if (axis == major || view.strides[axis] == 0)
+        continue;
+      auto same = std::ranges::find(steps, view.strides[axis], &Step::stride);
+      Step &step = same != steps.end() ? *same : steps.emplace_back(view.strides[axis], 0, 0);
+      step.*bound += Bytes{sign} * (view.shape[axis] - 1);
+    }
+  };
+  addSteps(lhs, left.major, &Step::most, 1);
+  addSteps(rhs, right.major, &Step::least, -1);
+  std::ranges::sort(steps, std::greater(), &Step::stride);
+  Bytes distance = second.start - first.start;
+  return Search().reaches(steps, distance - first.length + 1, distance + second.length - 1);
+}
+
+bool isSameView(const octile_tensor &lhs, const octile_tensor &rhs) {
+  if (lhs.data != rhs.data || !std::ranges::equal(shapeOf(lhs), shapeOf(rhs)))
+    return false;
+  for (int axis = 0; axis < lhs.rank; ++axis)
+    if (lhs.shape[axis] > 1 && lhs.strides[axis] != rhs.strides[axis])
+      return false;
+  return true;
+}
+
+} // namespace
+
+void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> arguments) {
+  const std::vector<Tensor> &tensors = manifest.tensors;
+  for (size_t out = 0; out < tensors.size(); ++out) {
+    const Tensor &output = tensors[out];
+    for (size_t in = 0; output.access != Access::Input && in < out; ++in) {
+      const Tensor &other = tensors[in];
+      if (!meet(arguments[out], output, arguments[in], other))
+        continue;
+      bool isAllowed = other.access == Access::Input &&
+                       (!output.inPlace || std::ranges::count(*output.inPlace, other.name) != 0);
+      if (isAllowed && isSameView(arguments[out], arguments[in]))
+        continue;
+      fail(OCTILE_INVALID_ARGUMENT, "output '", output.name, "' overlaps '", other.name, "'; ",
+           isAllowed ? "expected the very same elements, or " : "expected ", "memory of its own",
+           isAllowed || other.access != Access::Input
+               ? ""
+               : ", as the kernel may write an element before it has read it");
+    }
+  }
+}
+
+} // namespace octile::runtime

@@ -1,0 +1,13 @@
+// Whether the arguments of one call share memory in a way that would change the result.
+
+#pragma once
+
+#include "runtime/Layout.h"
+
+namespace octile::runtime {
+
+/// Throws an Error if an output shares a byte with another argument, unless it is the very same
+/// view as an input that it may overwrite. Strides must have been checked.
+void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> arguments);
+
+} // namespace octile::runtime
