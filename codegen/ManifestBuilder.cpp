@@ -58,6 +58,8 @@ public:
     for (alg::TensorOp tensor : tensors)
       if (!tensor.isWorkspace())
         manifest.tensors.push_back(describe(tensor));
+    for (alg::DivisorOp divisor : kernel.getOps<alg::DivisorOp>())
+      manifest.divisors.push_back(express(divisor.getValue()));
     return manifest;
   }
 
@@ -100,6 +102,7 @@ private:
       tensor.shape.push_back(express(extent));
     tensor.major = static_cast<int>(op.getMajor());
     tensor.multiple = static_cast<int64_t>(op.getMultiple());
+    tensor.whole = op.getWhole();
     if (ArrayAttr inputs = op.getInPlaceAttr())
       tensor.inPlace.emplace(inputs.getAsValueRange<StringAttr>().begin(),
                              inputs.getAsValueRange<StringAttr>().end());

@@ -86,11 +86,13 @@ public:
       sizes.push_back(alg::SizeOp::create(builder, at(size.location), size.name,
                                           value ? builder.getI64IntegerAttr(*value) : nullptr));
     for (const Tensor &tensor : llvm::concat<const Tensor>(kernel.tensors, kernel.workspaces)) {
-      auto type = builder.getType<alg::TensorType>(static_cast<alg::Format>(tensor.format),
-                                                   tensor.shape.size());
-      tensors.push_back(alg::TensorOp::create(builder, at(tensor.location), type,
-                                              static_cast<alg::Access>(tensor.access), tensor.name,
-                                              emit(tensor.shape), tensor.major, tensor.multiple, /*in_place=*/nullptr));
+      auto op = alg::TensorOp::create(
+          builder, at(tensor.location), static_cast<alg::Format>(tensor.format),
+          static_cast<alg::Access>(tensor.access), tensor.name, emit(tensor.shape), tensor.major);
+      if (tensor.multiple != 1)
+        op.setMultiple(tensor.multiple);
+      op.setWhole(tensor.isWhole);
+      tensors.push_back(op);
     }
 
     if (schedule.when)
@@ -108,6 +110,8 @@ public:
       alg::StoreOp::create(builder, at(store.location), emit(store.value), tensors[store.tensor],
                            subscripts, conditions, store.isAtomic, points);
     }
+    for (Value divisor : divisors)
+      alg::DivisorOp::create(builder, divisor.getLoc(), divisor);
   }
 
 private:
@@ -153,6 +157,9 @@ private:
         return arith::CmpIOp::create(builder, location, ofIntegers, operands[0], operands[1]);
       return arith::CmpFOp::create(builder, location, ofNumbers, operands[0], operands[1]);
     }
+    if ((node->op == Op::Div || node->op == Op::CeilDiv) && node->type == Type::Integer &&
+        node->operands[1]->op != Op::Constant)
+      divisors.insert(operands[1]);
     switch (node->op) {
     case Op::Constant:
       if (node->type == Type::Number)
@@ -193,6 +200,7 @@ private:
   const Kernel &kernel;
   OpBuilder builder;
   SmallVector<Value> sizes, tensors, values;
+  SetVector<Value> divisors;
   /// Reads of one output that differ only in their subscripts' form share an op.
   DenseMap<std::pair<Value, Format>, Value> roundings;
 };

@@ -13,6 +13,7 @@ octile_mlir_library(octile_frontend
   check/Algebra.cpp
   check/Body.cpp
   check/Checker.cpp
+  check/Coverage.cpp
   check/Escapes.cpp
   check/Expander.cpp
   check/Extents.cpp

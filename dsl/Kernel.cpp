@@ -117,7 +117,7 @@ struct Speller {
       text += node->name;
       return;
     case Op::Load:
-      text += kernel.tensors[node->symbol].name + "[";
+      text += (node->name.empty() ? kernel.tensorAt(node->symbol).name : node->name) + "[";
       for (size_t axis = 0; axis < node->operands.size(); ++axis) {
         text += axis == 0 ? "" : ", ";
         print(node->operands[axis]);

@@ -103,7 +103,7 @@ struct Node {
   unsigned symbol = 0;
   /// A bit for each axis past whose edges a Load gives 0. It clamps the others.
   unsigned paddedAxes = 0;
-  /// An index's name.
+  /// An index's name, or that of the tensor behind a draft of a Load.
   std::string name = {};
   /// A reduction's indices, keys and conditions. The conditions of a Read are known to hold.
   Nodes over = {}, within = {}, conditions = {};
@@ -145,6 +145,8 @@ struct Tensor {
   Nodes shape = {};
   unsigned major = 0;
   int64_t multiple = 1;
+  /// Whether it is an output of which every element is provably written.
+  bool isWhole = false;
 };
 
 /// The definition of an output or a workspace, with the meaning of alg.store.

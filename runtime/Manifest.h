@@ -61,6 +61,8 @@ struct Tensor {
   int64_t multiple = 1;
   /// The inputs that an output may be the same view as. A manifest that does not say allows any.
   std::optional<std::vector<std::string>> inPlace = std::nullopt;
+  /// Whether it is an output of which every element is written, so that a new one need not be cleared.
+  bool whole = false;
 };
 
 // The parameters of a GPU function. `tensor` counts through Manifest::tensors, and then on through
@@ -126,6 +128,8 @@ struct Manifest {
   std::vector<Size> sizes;
   /// Inputs, then outputs, in the order of the spec.
   std::vector<Tensor> tensors;
+  /// What the kernel divides whole numbers by. Each must be positive.
+  std::vector<Expr> divisors;
   std::vector<Variant> variants;
 };
 

@@ -23,10 +23,13 @@ public:
   explicit Writer(const Manifest &manifest) : manifest(manifest) {}
 
   Json write() const {
-    return {{"format", kManifestFormat},          {"version", kManifestVersion},
+    Json json = {{"format", kManifestFormat},          {"version", kManifestVersion},
             {"kernel", manifest.kernel},          {"target", manifest.target},
             {"compiler", manifest.compiler},      {"sizes", write(manifest.sizes)},
             {"tensors", write(manifest.tensors)}, {"variants", write(manifest.variants)}};
+    if (!manifest.divisors.empty())
+      json["divisors"] = write(manifest.divisors);
+    return json;
   }
 
 private:
@@ -64,6 +67,8 @@ private:
             {"multiple", tensor.multiple}};
     if (tensor.inPlace)
       json["in_place"] = *tensor.inPlace;
+    if (tensor.whole)
+      json["whole"] = true;
     return json;
   }
 
@@ -121,6 +126,8 @@ public:
     for (const Size &size : manifest.sizes)
       sizeNames.push_back(size.name);
     read(root["tensors"], manifest.tensors);
+    if (std::optional<Field> divisors = root.find("divisors"))
+      read(*divisors, manifest.divisors);
     read(root["variants"], manifest.variants);
     return manifest;
   }
@@ -170,6 +177,8 @@ private:
     tensor.multiple = field["multiple"].integer(1);
     if (std::optional<Field> inputs = field.find("in_place"))
       read(*inputs, tensor.inPlace.emplace());
+    if (std::optional<Field> whole = field.find("whole"))
+      tensor.whole = whole->boolean();
   }
 
   void read(const Field &field, Parameter &parameter) const {

@@ -6,6 +6,7 @@
 #include "runtime/Error.h"
 
 #include <algorithm>
+#include <array>
 
 namespace octile::runtime {
 namespace {
@@ -30,6 +31,29 @@ struct Rows {
 /// A distance of `stride` times any count from `least` to `most`.
 struct Step {
   Bytes stride, least, most;
+};
+
+/// The steps of up to two views, with the widest first. A launch must not allocate.
+class Steps {
+public:
+  /// Lets each of the view's axes move forwards, or back if `sign` is negative.
+  void add(const octile_tensor &view, int major, int sign) {
+    for (int axis = 0; axis < view.rank; ++axis) {
+      Bytes stride = view.strides[axis];
+      if (axis == major || stride == 0 || view.shape[axis] == 1)
+        continue;
+      auto step = std::ranges::find(all(), stride, &Step::stride);
+      Step &merged = step != all().end() ? *step : steps[count++] = {stride, 0, 0};
+      (sign > 0 ? merged.most : merged.least) += Bytes{sign} * (view.shape[axis] - 1);
+    }
+    std::ranges::sort(all(), std::greater(), &Step::stride);
+  }
+
+  std::span<Step> all() { return {steps.data(), count}; }
+
+private:
+  std::array<Step, size_t{2} * OCTILE_MAX_RANK> steps;
+  size_t count = 0;
 };
 
 class Search {
@@ -64,21 +88,32 @@ bool meet(const octile_tensor &lhs, const Tensor &left, const octile_tensor &rhs
   if (first.end <= second.start || second.end <= first.start || isEmpty(lhs) || isEmpty(rhs))
     return false;
 
-  std::vector<Step> steps;
-  auto addSteps = [&](const octile_tensor &view, int major, Bytes Step::*bound, int sign) {
-    for (int axis = 0; axis < view.rank; ++axis) {
-      if (axis == major || view.strides[axis] == 0)
-        continue;
-      auto same = std::ranges::find(steps, view.strides[axis], &Step::stride);
-      Step &step = same != steps.end() ? *same : steps.emplace_back(view.strides[axis], 0, 0);
-      step.*bound += Bytes{sign} * (view.shape[axis] - 1);
-    }
-  };
-  addSteps(lhs, left.major, &Step::most, 1);
-  addSteps(rhs, right.major, &Step::least, -1);
-  std::ranges::sort(steps, std::greater(), &Step::stride);
+  Steps steps;
+  steps.add(lhs, left.major, 1);
+  steps.add(rhs, right.major, -1);
   Bytes distance = second.start - first.start;
-  return Search().reaches(steps, distance - first.length + 1, distance + second.length - 1);
+  return Search().reaches(steps.all(), distance - first.length + 1, distance + second.length - 1);
+}
+
+/// Whether two rows of one view share a byte.
+bool meetsItself(const octile_tensor &view, const Tensor &tensor) {
+  if (view.rank < 3 || isEmpty(view))
+    return false;
+  Steps steps;
+  steps.add(view, tensor.major, 1);
+  // Axes of one stride have been merged, and a step along one undoes a step along the other.
+  auto longAxes = std::ranges::count_if(shapeOf(view), [](int64_t extent) { return extent > 1; });
+  if (std::ssize(steps.all()) < longAxes - (view.shape[tensor.major] > 1 ? 1 : 0))
+    return true;
+  steps.add(view, tensor.major, -1);
+  Bytes length = Rows(view, tensor).length;
+  // The two rows first differ on some axis, where the second may be taken to come later.
+  for (std::span<Step> rest = steps.all(); !rest.empty(); rest = rest.subspan(1)) {
+    rest.front().least = 1;
+    if (Search().reaches(rest, 1 - length, length - 1))
+      return true;
+  }
+  return false;
 }
 
 bool isSameView(const octile_tensor &lhs, const octile_tensor &rhs) {
@@ -96,7 +131,11 @@ void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> argu
   const std::vector<Tensor> &tensors = manifest.tensors;
   for (size_t out = 0; out < tensors.size(); ++out) {
     const Tensor &output = tensors[out];
-    for (size_t in = 0; output.access != Access::Input && in < out; ++in) {
+    if (output.access == Access::Input)
+      continue;
+    if (meetsItself(arguments[out], output))
+      fail(OCTILE_INVALID_ARGUMENT, "the rows of output '", output.name, "' overlap one another");
+    for (size_t in = 0; in < out; ++in) {
       const Tensor &other = tensors[in];
       if (!meet(arguments[out], output, arguments[in], other))
         continue;

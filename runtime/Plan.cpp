@@ -67,6 +67,16 @@ static void checkLayout(const Tensor &tensor, octile_tensor &view) {
        printSizes(manifest, sizes.values()));
 }
 
+static void checkDivisors(const Manifest &manifest, const Sizes &sizes,
+                          std::span<const octile_tensor> arguments) {
+  for (const Expr &divisor : manifest.divisors)
+    for (size_t i = 0; i < arguments.size(); ++i)
+      if (manifest.tensors[i].access != Access::Input && !isEmpty(arguments[i]) &&
+          sizes.evaluate(divisor) < 1)
+        fail(OCTILE_INVALID_ARGUMENT, "kernel '", manifest.kernel, "' divides by ",
+             printExpr(divisor, manifest), ", which is ", sizes.evaluate(divisor));
+}
+
 Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
            const int64_t *givenSizes)
     : manifest(manifest), sizeValues(manifest, arguments, givenSizes) {
@@ -84,6 +94,7 @@ Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
     checkLayout(tensor, views[count++]);
   }
   checkOverlaps(manifest, tensors());
+  checkDivisors(manifest, sizeValues, tensors());
   for (const Tensor &tensor : variant().workspace) {
     views[count] = sizeValues.describe(tensor, kTmaAlignment);
     workspaceSize += roundUp(storageBytes(views[count++]), kWorkspaceSpacing);

@@ -59,7 +59,9 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
   let description = [{
     Axis `major` is contiguous, and the other strides are run-time values. `multiple` divides
     every element of an `i32` tensor, and a load of any other value stops the kernel. An output may
-    be the same memory as one of the inputs that `in_place` names.
+    be the same memory as one of the inputs that `in_place` names. Every element of a `whole` output
+    is written. A `copy` is a workspace that holds one value at every point, and is stored right
+    behind that value.
 
     ```mlir
     %sa = alg.tensor input "sa" [%M, %blocks] major 0 : <f32, 2>
@@ -67,12 +69,17 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
   }];
   let arguments = (ins Alg_Access:$access, StrAttr:$name, Variadic<I32>:$shape, I64Attr:$major,
                        DefaultValuedAttr<I64Attr, "1">:$multiple,
-                       OptionalAttr<StrArrayAttr>:$in_place);
+                       OptionalAttr<StrArrayAttr>:$in_place, UnitAttr:$whole, UnitAttr:$copy);
   let results = (outs Alg_TensorType:$result);
   let assemblyFormat = [{
     $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)?
-    (`in_place` $in_place^)? attr-dict `:` type($result)
+    (`in_place` $in_place^)? (`whole` $whole^)? (`copy` $copy^)? attr-dict `:` type($result)
   }];
+  let builders = [OpBuilder<(ins "Format":$format, "Access":$access, "::llvm::StringRef":$name,
+                                 "::mlir::ValueRange":$shape, "uint64_t":$major), [{
+    build($_builder, $_state, TensorType::get($_builder.getContext(), format, shape.size()), access,
+          name, shape, major, /*multiple=*/1, /*in_place=*/nullptr);
+  }]>];
   let extraClassDeclaration = [{
     bool isWorkspace() { return getAccess() == Access::Workspace; }
     Format getFormat() { return getType().getFormat(); }
@@ -99,6 +106,15 @@ def Alg_WhenOp : Alg_Op<"when", [HasParent<"KernelOp">]> {
   let summary = "the condition on sizes under which this kernel's schedule is used";
   let arguments = (ins I1:$condition);
   let assemblyFormat = "$condition attr-dict";
+}
+
+def Alg_DivisorOp : Alg_Op<"divisor", [HasParent<"KernelOp">]> {
+  let summary = "an expression of sizes that the kernel divides by";
+  let description = [{
+    A GPU does not report a division by zero, so the runtime checks this value before it launches.
+  }];
+  let arguments = (ins I32:$value);
+  let assemblyFormat = "$value attr-dict";
 }
 
 def Alg_DirectiveOp : Alg_Op<"directive", [HasParent<"KernelOp">]> {

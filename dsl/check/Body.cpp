@@ -4,6 +4,7 @@
 #include "dsl/check/Body.h"
 
 #include "dsl/Error.h"
+#include "dsl/check/Coverage.h"
 #include "dsl/check/Escapes.h"
 #include "dsl/check/Expander.h"
 #include "dsl/check/Extents.h"
@@ -35,7 +36,7 @@ private:
     Nodes subscripts = expandSubscripts(access);
     uses.push_back({access.name, access.location, subscripts});
     // Whether the element is a whole number is for the second pass to say.
-    return meaningOf(graph.make({.op = Op::Load, .operands = subscripts, .symbol = ~0U}));
+    return meaningOf(graph.make({.op = Op::Load, .operands = subscripts, .name = access.name.str()}));
   }
 
   Meaning expandReduction(Op op, const Meaning &operand) override { return operand; }
@@ -306,6 +307,8 @@ Definitions checkBody(const syntax::Kernel &source, const Functions &functions, 
       throw SpecError(comparison.expr.location, "this condition limits no definition")
           .note("it applies where each of its indices is on the left of an output, inside a sum or "
                 "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
+  for (auto [number, tensor] : llvm::enumerate(kernel.tensors))
+    tensor.isWhole = tensor.access == Access::Output && writesWhole(number, scope.definitions, algebra);
   warnOfEscapes(comparisons, scope.definitions, written, graph);
   return std::move(scope.definitions);
 }

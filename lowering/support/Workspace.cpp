@@ -6,17 +6,13 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-/// Marks a workspace that holds one value whole, and is stored right behind that value.
-constexpr StringLiteral kCopy = "copy";
-
 Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
   auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(),
                               [](alg::TensorOp other) { return other.isWorkspace(); });
   // No name in a spec can hold a dot.
-  return alg::TensorOp::create(builder,
-                               alg::TensorType::get(builder.getContext(), format, shape.size()),
-                               alg::Access::Workspace, "workspace." + std::to_string(count), shape,
-                               shape.empty() ? 0 : shape.size() - 1, /*multiple=*/1, /*in_place=*/nullptr);
+  return alg::TensorOp::create(builder, format, alg::Access::Workspace,
+                               "workspace." + std::to_string(count), shape,
+                               shape.empty() ? 0 : shape.size() - 1);
 }
 
 static Value loadBehind(alg::StoreOp store) {
@@ -42,14 +38,13 @@ Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
     subscripts.push_back(builder(index).floorDiv(grain));
   }
   Value tensor = createWorkspace(builder, format, shape);
-  tensor.getDefiningOp()->setAttr(kCopy, builder.getUnitAttr());
+  alg::declarationOf(tensor).setCopy(true);
   return loadBehind(alg::StoreOp::create(builder, value, tensor, subscripts, ValueRange()));
 }
 
 bool holdsAll(alg::StoreOp store, Value value, alg::Format format) {
   alg::TensorOp tensor = alg::declarationOf(store.getTensor());
-  return store.getValue() == value && tensor.isWorkspace() && tensor.getFormat() == format &&
-         tensor->hasAttr(kCopy);
+  return store.getValue() == value && tensor.getCopy() && tensor.getFormat() == format;
 }
 
 Value throughWorkspace(Value value, alg::Format format, Value contiguous) {

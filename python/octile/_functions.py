@@ -35,7 +35,7 @@ Offsets: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 
 _E4M3 = torch.float8_e4m3fn
 _FP8 = (_E4M3, torch.float8_e5m2)
-# Past the end of a tensor, and still a multiple of 128.
+# Past the end of a tensor, with room to add a tile's rows.
 _FARTHEST = 2**31 - 128
 _NAMES = {"d": "out", "begin": "offsets' begins", "end": "offsets' ends"}
 

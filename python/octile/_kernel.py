@@ -210,8 +210,9 @@ class Kernel:
                 last = declared.major == len(shape) - 1
                 alignment = declared.alignment if last else _layout.ALIGNMENT
                 tensors[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
-                # A condition, a scatter or a definition in parts may leave elements unwritten.
-                tensors[index].zero_()
+                # No kernel writes the padding at the end of a packed row.
+                if not declared.whole or declared.format == "e5m6":
+                    tensors[index].zero_()
         return tensors
 
 

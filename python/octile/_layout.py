@@ -83,10 +83,11 @@ class Declaration(NamedTuple):
     access: str
     major: int
     alignment: int
+    whole: bool = False
 
     @classmethod
     def read(cls, entry: dict[str, Any]) -> Declaration:
-        return cls(*(entry[field] for field in cls._fields))
+        return cls(**{field: entry[field] for field in cls._fields if field in entry})
 
     def accepts(self, tensor: torch.Tensor) -> bool:
         """Whether the kernel can use these strides as they are."""
