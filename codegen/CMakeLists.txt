@@ -1,5 +1,7 @@
 # Apart from the back end, so that the simulator's tests can link it alone.
-octile_mlir_library(octile_manifest_builder ManifestBuilder.cpp LINK octile_manifest octile_sm90)
+octile_mlir_library(octile_manifest_builder manifest/ManifestBuilder.cpp
+  LINK octile_manifest octile_sm90)
+add_subdirectory(sim)
 
 octile_mlir_library(octile_nvvm
   nvvm/MemoryOps.cpp
@@ -11,7 +13,7 @@ octile_mlir_library(octile_nvvm
   LINK octile_sm90 MLIRArithToLLVM MLIRArithTransforms MLIRControlFlowToLLVM MLIRMathToLLVM
        MLIRNVVMDialect MLIRSCFToControlFlow MLIRUBToLLVM)
 
-octile_mlir_library(octile_back_end Ptx.cpp Ptxas.cpp Recovery.cpp Spills.cpp
+octile_mlir_library(octile_back_end nvvm/Ptx.cpp ptxas/Ptxas.cpp ptxas/Spills.cpp
   LINK octile_nvvm MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVM
        MLIRNVVMToLLVMIRTranslation)
 
@@ -23,12 +25,12 @@ file(GLOB_RECURSE digested CONFIGURE_DEPENDS ${patterns})
 add_custom_command(OUTPUT Version.c
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=Version.c -DRELEASE=${PROJECT_VERSION}
           -DSALT=${LLVM_PACKAGE_VERSION} "-DSOURCES=${digested}"
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/Version.cmake
-  DEPENDS ${digested} Version.cmake
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/api/Version.cmake
+  DEPENDS ${digested} api/Version.cmake
   VERBATIM)
 add_library(octile_version OBJECT Version.c)
 
-octile_mlir_library(octile_c_api CApi.cpp Compilation.cpp HostRun.cpp
+octile_mlir_library(octile_c_api api/CApi.cpp api/Compilation.cpp api/HostRun.cpp api/Recovery.cpp
   LINK octile_back_end octile_frontend octile_lowering octile_manifest_builder octile_reference
        octile_sim)
 target_include_directories(octile_c_api PRIVATE include)
@@ -43,9 +45,9 @@ target_include_directories(octile_compiler INTERFACE
 target_link_libraries(octile_compiler PRIVATE octile_c_api)
 target_link_options(octile_compiler PRIVATE
   "LINKER:--undefined-glob=octile_compilation_*"
-  LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map
+  LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map
   $<$<CONFIG:Release>:-s>)
 set_target_properties(octile_compiler PROPERTIES
   OUTPUT_NAME octile
   EXPORT_NAME compiler
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map)

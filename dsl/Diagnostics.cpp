@@ -2,7 +2,7 @@
 // is not ASCII, which would be every line with a Chinese comment.
 
 #include "dsl/Frontend.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Limits.h"
 #include "dsl/syntax/Lexer.h"
 
 #include "llvm/Support/Unicode.h"

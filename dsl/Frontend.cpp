@@ -2,10 +2,10 @@
 
 #include "dsl/Frontend.h"
 
-#include "dsl/AlgBuilder.h"
-#include "dsl/Error.h"
-#include "dsl/check/Checker.h"
+#include "dsl/Checker.h"
+#include "dsl/alg/AlgBuilder.h"
 #include "dsl/check/Specialize.h"
+#include "dsl/kernel/Error.h"
 #include "dsl/syntax/Parser.h"
 
 #include "mlir/IR/Builders.h"

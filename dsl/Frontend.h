@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "dsl/Kernel.h"
+#include "dsl/kernel/Kernel.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"

@@ -1,14 +1,18 @@
-octile_dialect(tile/Tile tile)
-octile_dialect(pipe/Pipe pipe)
-octile_dialect(sm90/Sm90 sm90)
-octile_tablegen(passes/Passes.td passes/Passes.h.inc -gen-pass-decls -name Lowering)
+octile_dialect(dialects/tile/Tile tile)
+octile_dialect(dialects/pipe/Pipe pipe)
+octile_dialect(dialects/sm90/Sm90 sm90)
+foreach(level Alg Tile Pipe Thread)
+  string(TOLOWER passes/${level} folder)
+  octile_tablegen(${folder}/Passes.td ${folder}/Passes.h.inc -gen-pass-decls -name ${level})
+endforeach()
 
-octile_mlir_library(octile_tile tile/Layout.cpp tile/Tile.cpp LINK octile_alg MLIRSCFDialect)
-octile_mlir_library(octile_pipe pipe/Pipe.cpp LINK octile_tile)
-octile_mlir_library(octile_sm90 sm90/Formats.cpp sm90/Sm90.cpp LINK octile_alg MLIRSCFDialect)
-add_subdirectory(sim)
+octile_mlir_library(octile_tile dialects/tile/Layout.cpp dialects/tile/Tile.cpp
+  LINK octile_alg MLIRSCFDialect)
+octile_mlir_library(octile_pipe dialects/pipe/Pipe.cpp LINK octile_tile)
+octile_mlir_library(octile_sm90 dialects/sm90/Formats.cpp dialects/sm90/Sm90.cpp
+  LINK octile_alg MLIRSCFDialect)
 
-file(GLOB lowering_sources CONFIGURE_DEPENDS
-  analysis/*.cpp passes/*.cpp schedule/*.cpp support/*.cpp threads/*.cpp tiling/*.cpp)
+file(GLOB_RECURSE lowering_sources CONFIGURE_DEPENDS
+  analysis/*.cpp passes/*.cpp schedule/*.cpp support/*.cpp)
 octile_mlir_library(octile_lowering Pipeline.cpp ${lowering_sources}
   LINK octile_pipe octile_sm90 MLIRAnalysis MLIRPass MLIRTransforms)

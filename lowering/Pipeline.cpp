@@ -1,6 +1,9 @@
 #include "lowering/Pipeline.h"
 
-#include "lowering/passes/Passes.h"
+#include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/pipe/Passes.h"
+#include "lowering/passes/thread/Passes.h"
+#include "lowering/passes/tile/Passes.h"
 
 #include "mlir/Transforms/Passes.h"
 
@@ -9,7 +12,13 @@ using namespace mlir;
 namespace octile::lowering {
 namespace generated {
 #define GEN_PASS_REGISTRATION
-#include "lowering/passes/Passes.h.inc"
+#include "lowering/passes/alg/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "lowering/passes/tile/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "lowering/passes/pipe/Passes.h.inc"
+#define GEN_PASS_REGISTRATION
+#include "lowering/passes/thread/Passes.h.inc"
 } // namespace generated
 
 void registerDialects(DialectRegistry &registry) {
@@ -17,16 +26,11 @@ void registerDialects(DialectRegistry &registry) {
                   arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
 }
 
-void registerPasses() { generated::registerLoweringPasses(); }
-
-void addLaunchPasses(OpPassManager &kernel) {
-  kernel.addPass(createWidenScatters());
-  kernel.addPass(createRebaseBlocks());
-  kernel.addPass(createFactorScales());
-  kernel.addPass(createPadEdges());
-  kernel.addPass(createIsolateContractions());
-  kernel.addPass(createInsertWorkspaces());
-  kernel.addPass(createGroupLaunches());
+void registerPasses() {
+  generated::registerAlgPasses();
+  generated::registerTilePasses();
+  generated::registerPipePasses();
+  generated::registerThreadPasses();
 }
 
 void buildPipeline(OpPassManager &manager, Level level, const Options &options) {

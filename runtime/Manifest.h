@@ -61,7 +61,8 @@ struct Tensor {
   int64_t multiple = 1;
   /// The inputs that an output may be the same view as. A manifest that does not say allows any.
   std::optional<std::vector<std::string>> inPlace = std::nullopt;
-  /// Whether it is an output of which every element is written, so that a new one need not be cleared.
+  /// Whether it is an output of which every element is written, so that a new one need not be
+  /// cleared.
   bool whole = false;
 };
 

@@ -24,9 +24,9 @@ public:
 
   Json write() const {
     Json json = {{"format", kManifestFormat},          {"version", kManifestVersion},
-            {"kernel", manifest.kernel},          {"target", manifest.target},
-            {"compiler", manifest.compiler},      {"sizes", write(manifest.sizes)},
-            {"tensors", write(manifest.tensors)}, {"variants", write(manifest.variants)}};
+                 {"kernel", manifest.kernel},          {"target", manifest.target},
+                 {"compiler", manifest.compiler},      {"sizes", write(manifest.sizes)},
+                 {"tensors", write(manifest.tensors)}, {"variants", write(manifest.variants)}};
     if (!manifest.divisors.empty())
       json["divisors"] = write(manifest.divisors);
     return json;
@@ -59,12 +59,12 @@ private:
 
   Json write(const Tensor &tensor) const {
     Json json = {{"name", tensor.name},
-            {"format", formatName(tensor.format)},
-            {"access", kAccessNames[static_cast<size_t>(tensor.access)]},
-            {"shape", write(tensor.shape)},
-            {"major", tensor.major},
-            {"alignment", tensor.alignment},
-            {"multiple", tensor.multiple}};
+                 {"format", formatName(tensor.format)},
+                 {"access", kAccessNames[static_cast<size_t>(tensor.access)]},
+                 {"shape", write(tensor.shape)},
+                 {"major", tensor.major},
+                 {"alignment", tensor.alignment},
+                 {"multiple", tensor.multiple}};
     if (tensor.inPlace)
       json["in_place"] = *tensor.inPlace;
     if (tensor.whole)

@@ -6,8 +6,8 @@
 
 namespace octile::runtime {
 
-/// Throws an Error if an output shares a byte with itself or another argument, unless it is the very same
-/// view as an input that it may overwrite. Strides must have been checked.
+/// Throws an Error if an output shares a byte with itself or another argument, unless it is the
+/// very same view as an input that it may overwrite. Strides must have been checked.
 void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> arguments);
 
 } // namespace octile::runtime

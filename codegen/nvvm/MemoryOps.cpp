@@ -142,7 +142,8 @@ void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
 void addMemoryRules(Rules &rules) {
   rules.addAll(&load<LoadGlobalOp, Space::Global>, &load<LoadSharedOp, Space::Shared>,
                &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
-  rules.addAll(alloc, addGlobal, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
+  rules.addAll(alloc, addGlobal, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait,
+               tmaPrefetch);
   rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
 }
 

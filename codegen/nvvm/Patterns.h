@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lowering/sm90/Sm90.h"
+#include "lowering/dialects/sm90/Sm90.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/DialectConversion.h"

@@ -146,7 +146,8 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
 } // namespace
 
 void addThreadRules(Rules &rules) {
-  rules.addAll(check, special, role, setRegisters, variable, get, set, pin, elect, shuffle, voteAll);
+  rules.addAll(check, special, role, setRegisters, variable, get, set, pin, elect, shuffle,
+               voteAll);
   rules.addAll(pack, unpack, approximate);
 }
 

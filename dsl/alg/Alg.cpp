@@ -2,7 +2,7 @@
 
 #include "dsl/alg/Alg.h"
 
-#include "dsl/Formats.h"
+#include "dsl/kernel/Formats.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -60,8 +60,10 @@ LogicalResult DirectiveOp::verify() {
   return success();
 }
 
-void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts, unsigned padded) {
-  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts, padded);
+void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts,
+                   unsigned padded) {
+  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts,
+        padded);
 }
 
 LogicalResult LoadOp::verify() {

@@ -2,8 +2,8 @@
 
 #include "dsl/check/Algebra.h"
 
-#include "dsl/Error.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Error.h"
+#include "dsl/kernel/Limits.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"

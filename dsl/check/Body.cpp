@@ -3,13 +3,13 @@
 
 #include "dsl/check/Body.h"
 
-#include "dsl/Error.h"
 #include "dsl/check/Coverage.h"
 #include "dsl/check/Escapes.h"
 #include "dsl/check/Expander.h"
 #include "dsl/check/Extents.h"
 #include "dsl/check/Points.h"
 #include "dsl/check/Scope.h"
+#include "dsl/kernel/Error.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -36,7 +36,8 @@ private:
     Nodes subscripts = expandSubscripts(access);
     uses.push_back({access.name, access.location, subscripts});
     // Whether the element is a whole number is for the second pass to say.
-    return meaningOf(graph.make({.op = Op::Load, .operands = subscripts, .name = access.name.str()}));
+    return meaningOf(
+        graph.make({.op = Op::Load, .operands = subscripts, .name = access.name.str()}));
   }
 
   Meaning expandReduction(Op op, const Meaning &operand) override { return operand; }
@@ -88,8 +89,9 @@ public:
     Definition definition;
     definition.location = target.location;
     definition.subscripts = expandSubscripts(target);
-    Points &domain = points.emplace(definition.subscripts, std::move(conditions),
-                                    indicesNamed(subscripted), source.accumulates, scope.definitions, algebra);
+    Points &domain =
+        points.emplace(definition.subscripts, std::move(conditions), indicesNamed(subscripted),
+                       source.accumulates, scope.definitions, algebra);
     Nodes own = indicesNamed(named);
     for (auto &[name, index] : indices)
       index = substitute(index, domain.equated(), graph);
@@ -155,7 +157,8 @@ private:
     for (auto [owner, value] : points->broughtOwners()) {
       Symbol::Equated &equated = symbol.equated.emplace_back(Symbol::Equated{owner, {}});
       for (const Node *subscript : left)
-        equated.members.push_back(overlap(subscript->indices, value->indices) ? graph.spell(subscript) : "");
+        equated.members.push_back(
+            overlap(subscript->indices, value->indices) ? graph.spell(subscript) : "");
     }
   }
 
@@ -279,7 +282,8 @@ Definitions checkBody(const syntax::Kernel &source, const Functions &functions, 
   }
 
   std::vector<NamedIndices> written;
-  for (auto [number, definition, uses, named] : llvm::enumerate(source.definitions, drafts, names)) {
+  for (auto [number, definition, uses, named] :
+       llvm::enumerate(source.definitions, drafts, names)) {
     checkTarget(definition, scope, kernel);
     auto identity = static_cast<unsigned>(number + 1);
     auto symbolOf = [&](const Use &use) -> const Symbol & {
@@ -308,7 +312,8 @@ Definitions checkBody(const syntax::Kernel &source, const Functions &functions, 
           .note("it applies where each of its indices is on the left of an output, inside a sum or "
                 "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
   for (auto [number, tensor] : llvm::enumerate(kernel.tensors))
-    tensor.isWhole = tensor.access == Access::Output && writesWhole(number, scope.definitions, algebra);
+    tensor.isWhole =
+        tensor.access == Access::Output && writesWhole(number, scope.definitions, algebra);
   warnOfEscapes(comparisons, scope.definitions, written, graph);
   return std::move(scope.definitions);
 }

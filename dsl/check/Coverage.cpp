@@ -63,7 +63,8 @@ bool fill(std::vector<Progression> pieces, const Polynomial &length, Algebra &al
     Progression first = std::move(*next);
     pieces.erase(next);
     for (int64_t lane = 1; lane < first.stride; ++lane)
-      if (!llvm::is_contained(pieces, Progression{algebra.add(reached, lane), first.count, first.stride}))
+      if (!llvm::is_contained(pieces,
+                              Progression{algebra.add(reached, lane), first.count, first.stride}))
         return false;
     reached = algebra.add(reached, first.count, first.stride);
   }
@@ -80,7 +81,8 @@ bool cover(llvm::ArrayRef<const Box *> boxes, const Nodes &shape, size_t axis, A
     if (llvm::is_contained(tried, piece))
       continue;
     tried.push_back(piece);
-    auto alike = llvm::filter_to_vector(boxes, [&](const Box *other) { return (*other)[axis] == piece; });
+    auto alike =
+        llvm::filter_to_vector(boxes, [&](const Box *other) { return (*other)[axis] == piece; });
     if (cover(alike, shape, axis + 1, algebra))
       pieces.push_back(piece);
   }

@@ -68,9 +68,8 @@ void warnOfEscapes(const std::vector<Comparison> &comparisons, const Definitions
       if (!index || !reported.insert(index).second)
         continue;
       graph.kernel.warnings.push_back(
-          SpecError(definition.location, quote(index->name) +
-                                             " is not limited by the 'where' on " + quote(name) +
-                                             ", which has the same extent")
+          SpecError(definition.location, quote(index->name) + " is not limited by the 'where' on " +
+                                             quote(name) + ", which has the same extent")
               .note("a condition goes by the names of its indices", comparison.expr.location)
               .note("call it " + quote(name) + ", or say that all of it is meant: 'where " +
                     index->name + " < " + graph.spell(index->extent()) + "'"));

@@ -2,7 +2,7 @@
 
 #include "dsl/check/Extents.h"
 
-#include "dsl/Error.h"
+#include "dsl/kernel/Error.h"
 
 namespace octile::dsl {
 
@@ -50,8 +50,8 @@ const Node *Extents::shorter(const Node *lhs, const Node *rhs) {
   return algebra.proves(algebra.subtract(algebra.expand(rhs), first)) ? lhs : rhs;
 }
 
-/// A part counts only if the axis is declared with room for it: `x[n + 1]` on an axis of N + 1 gives
-/// N, but on an axis of N it is a mistake, and must not shorten the index.
+/// A part counts only if the axis is declared with room for it: `x[n + 1]` on an axis of N + 1
+/// gives N, but on an axis of N it is a mistake, and must not shorten the index.
 const Node *Extents::shortestPart(const Axis &axis, int64_t step, const Node *length) {
   const Node *shortest = nullptr;
   for (const Part &part : axis.parts) {
@@ -123,11 +123,10 @@ void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
   }
   if (algebra.provesEqual(held.extent, offer.extent))
     return;
-  SpecError error(offer.use->location, "index " + quote(draft->name) + " runs to " +
-                                           graph.spell(offer.extent) + " in " +
-                                           quote(offer.use->tensor) + ", but to " +
-                                           graph.spell(held.extent) + " in " +
-                                           quote(held.use->tensor));
+  SpecError error(offer.use->location,
+                  "index " + quote(draft->name) + " runs to " + graph.spell(offer.extent) + " in " +
+                      quote(offer.use->tensor) + ", but to " + graph.spell(held.extent) + " in " +
+                      quote(held.use->tensor));
   for (auto [blocks, whole] : {std::pair(offer.extent, held.extent), {held.extent, offer.extent}})
     if (blocks->op == Op::CeilDiv && blocks->operands[0] == whole)
       throw std::move(error).note("an axis of " + graph.spell(blocks) + " takes " +

@@ -2,8 +2,8 @@
 
 #include "dsl/check/Functions.h"
 
-#include "dsl/Error.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Error.h"
+#include "dsl/kernel/Limits.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"

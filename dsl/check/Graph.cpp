@@ -2,8 +2,8 @@
 
 #include "dsl/check/Graph.h"
 
-#include "dsl/Error.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Error.h"
+#include "dsl/kernel/Limits.h"
 
 #include "llvm/ADT/Hashing.h"
 #include "llvm/ADT/STLExtras.h"
@@ -23,8 +23,8 @@ size_t Graph::Hash::operator()(const Node *node) const {
 
 bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
   auto fields = [](const Node *node) {
-    return std::tie(node->op, node->type, node->symbol, node->paddedAxes, node->name, node->operands, node->over,
-                    node->within, node->conditions);
+    return std::tie(node->op, node->type, node->symbol, node->paddedAxes, node->name,
+                    node->operands, node->over, node->within, node->conditions);
   };
   // By bits, since 0 and -0 are different constants.
   return fields(lhs) == fields(rhs) &&

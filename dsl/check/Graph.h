@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/Kernel.h"
+#include "dsl/kernel/Kernel.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 
@@ -10,7 +10,7 @@
 
 namespace octile::dsl {
 
-/// The work done on one file, which dsl/Limits.h bounds.
+/// The work done on one file, which dsl/kernel/Limits.h bounds.
 struct Budget {
   size_t nodes = 0, steps = 0;
 };

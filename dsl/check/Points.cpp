@@ -2,7 +2,7 @@
 
 #include "dsl/check/Points.h"
 
-#include "dsl/Error.h"
+#include "dsl/kernel/Error.h"
 
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/MapVector.h"
@@ -71,8 +71,8 @@ static Nodes indicesPositionedBy(const Node *subscript) {
 Points::Points(Nodes subscripts, std::vector<Condition> comparisons, Nodes subscripted,
                bool accumulates, const Definitions &earlier, Algebra &algebra)
     : left(std::move(subscripts)), conditions(std::move(comparisons)),
-      subscripted(std::move(subscripted)), accumulates(accumulates), earlier(earlier), algebra(algebra), keys(left),
-      leftIndices(indicesOf(left)) {
+      subscripted(std::move(subscripted)), accumulates(accumulates), earlier(earlier),
+      algebra(algebra), keys(left), leftIndices(indicesOf(left)) {
   for (const Node *subscript : left) {
     keys.push_back(algebra.collapse(algebra.expand(subscript)));
     positioned = unite(positioned, indicesPositionedBy(subscript));
@@ -93,12 +93,13 @@ Points::Points(Nodes subscripts, std::vector<Condition> comparisons, Nodes subsc
     keys.push_back(withoutOffset(subscript));
 }
 
-/// Under `where e == expert[m]`, with `m` whole on the left and `e` not, `e` stands for `expert[m]`.
+/// Under `where e == expert[m]`, with `m` whole on the left and `e` not, `e` stands for
+/// `expert[m]`.
 bool Points::equateOwner() {
   Nodes known = unite(leftIndices, fixed);
   auto isTied = [&](const Node *index, const Node *value) {
     return !includes(known, {index}) && includes(known, value->indices) &&
-           !findLooseIndex(value, unite(unite(pinned, fixed), positioned));
+           !findFreeIndex(value, unite(unite(pinned, fixed), positioned));
   };
   for (size_t place = 0; place < conditions.size(); ++place) {
     if (auto [index, value] = matchEquality(conditions[place].node, isTied); index) {
@@ -133,8 +134,8 @@ void Points::findRanges() {
         int64_t multiple = isLoad ? algebra.graph.kernel.tensors[product[0]->symbol].multiple : 1;
         if (product != Nodes{member} || coefficient != 1)
           alignment = std::gcd(alignment, indicesOf(product) == Nodes{member} ? 1
-                                          : multiple > 1 ? multiple
-                                                         : coefficient);
+                                          : multiple > 1                      ? multiple
+                                                                              : coefficient);
       }
       return alignment;
     };
@@ -399,7 +400,7 @@ void Points::describe(Definition &definition, const Nodes &named) {
 }
 
 /// An index that `value` depends on other than through the `settled` ones and the keys.
-const Node *Points::findLooseIndex(const Node *value, const Nodes &settled) {
+const Node *Points::findFreeIndex(const Node *value, const Nodes &settled) {
   llvm::DenseSet<const Node *> seen;
   Nodes pending = {value};
   while (!pending.empty()) {
@@ -423,23 +424,23 @@ const Node *Points::findLooseIndex(const Node *value, const Nodes &settled) {
     }
     llvm::append_range(pending, node->within);
     for (const Node *inner : llvm::concat<const Node *const>(node->operands, node->conditions))
-      if (const Node *loose = findLooseIndex(inner, unite(settled, node->over)))
-        return loose;
+      if (const Node *free = findFreeIndex(inner, unite(settled, node->over)))
+        return free;
   }
   return nullptr;
 }
 
 void Points::checkSingleValued(const Node *value, Location location) {
   // Only the caller knows whether loaded positions collide.
-  const Node *loose = findLooseIndex(value, unite(unite(pinned, fixed), positioned));
-  if (!loose)
+  const Node *free = findFreeIndex(value, unite(unite(pinned, fixed), positioned));
+  if (!free)
     return;
-  std::string name = quote(loose->name);
-  if (includes(straddling, {loose}))
+  std::string name = quote(free->name);
+  if (includes(straddling, {free}))
     throw SpecError(location, "a left-hand block may meet the ranges of several " + name)
         .note("if the ranges start on blocks, say so: 'begin: i32[E] multiple 128'");
   for (const Node *subscript : left)
-    if (subscript->dependsOn(loose))
+    if (subscript->dependsOn(free))
       throw SpecError(location, "several values of " + name + " land on one element of " +
                                     quote(algebra.graph.spell(subscript)))
           .note("combine them with sum(...) or max(...)");

@@ -61,7 +61,7 @@ private:
   bool equateOwner();
   void releaseStraddlingOwners();
   const Node *findDominantIndex(const Node *subscript);
-  const Node *findLooseIndex(const Node *value, const Nodes &settled);
+  const Node *findFreeIndex(const Node *value, const Nodes &settled);
   const Node *withoutOffset(const Node *subscript) const;
   bool isKey(const Node *node) const;
   Nodes findCombined(const Nodes &mentioned) const;

@@ -2,7 +2,7 @@
 
 #include "dsl/check/Scope.h"
 
-#include "dsl/Error.h"
+#include "dsl/kernel/Error.h"
 
 using llvm::StringRef;
 
@@ -33,8 +33,8 @@ Symbol &Scope::get(StringRef name, size_t rank, Location location) {
     throw SpecError(location, quote(name) + " has " +
                                   countOf(symbol->shape.size(), "axis", "axes") + ", but " +
                                   countOf(rank, "subscript", "subscripts"))
-        .note("it is declared here", symbol->tensor ? kernel.tensors[*symbol->tensor].location
-                                                    : locationOf(*symbol));
+        .note("it is declared here",
+              symbol->tensor ? kernel.tensors[*symbol->tensor].location : locationOf(*symbol));
   return *symbol;
 }
 

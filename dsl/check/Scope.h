@@ -62,8 +62,7 @@ private:
                              const std::vector<Polynomial> &facts);
   Nodes originOf(const Nodes &subscripts);
   bool startsInside(const Definition &part, const Definition &other);
-  void checkApart(const Symbol &symbol, const Definition &earlier,
-                  const Definition &definition);
+  void checkApart(const Symbol &symbol, const Definition &earlier, const Definition &definition);
 
   const syntax::Kernel &source;
   const Kernel &kernel;

@@ -2,8 +2,8 @@
 
 #include "dsl/check/Specialize.h"
 
-#include "dsl/Error.h"
 #include "dsl/check/Graph.h"
+#include "dsl/kernel/Error.h"
 
 #include "llvm/ADT/StringSet.h"
 

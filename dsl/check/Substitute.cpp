@@ -42,8 +42,8 @@ private:
   const Node *freshIndex(const Node *index, const Nodes &taken) {
     const Node *fresh = index;
     for (int suffix = 1; llvm::is_contained(taken, fresh); ++suffix)
-      fresh = graph.index(index->name + "." + std::to_string(suffix), index->extent(),
-                          index->symbol);
+      fresh =
+          graph.index(index->name + "." + std::to_string(suffix), index->extent(), index->symbol);
     return fresh;
   }
 

@@ -5,7 +5,11 @@
 namespace octile::dsl {
 
 Table::Table(const Tensor &workspace, std::span<const int64_t> sizes)
-    : view{nullptr, workspace.format, shapeOf(workspace, sizes), {}, static_cast<int>(workspace.major)} {
+    : view{nullptr,
+           workspace.format,
+           shapeOf(workspace, sizes),
+           {},
+           static_cast<int>(workspace.major)} {
   int64_t stride = bitWidth(view.format) / 8;
   for (int64_t extent : llvm::reverse(view.shape)) {
     view.strides.insert(view.strides.begin(), stride);

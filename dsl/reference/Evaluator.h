@@ -2,10 +2,10 @@
 
 #pragma once
 
-#include "dsl/Reference.h"
 #include "dsl/reference/Accumulator.h"
 #include "dsl/reference/Cache.h"
 #include "dsl/reference/Plan.h"
+#include "dsl/reference/Reference.h"
 
 #include <atomic>
 #include <unordered_map>

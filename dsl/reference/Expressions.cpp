@@ -16,7 +16,8 @@ Nodes rootsOf(const Kernel &kernel) {
   Nodes roots;
   for (const Store &store : kernel.stores) {
     roots.push_back(store.value);
-    llvm::append_range(roots, llvm::concat<const Node *const>(store.subscripts, store.conditions, store.points));
+    llvm::append_range(
+        roots, llvm::concat<const Node *const>(store.subscripts, store.conditions, store.points));
   }
   return roots;
 }

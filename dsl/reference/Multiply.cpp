@@ -5,7 +5,7 @@
 // of that largest one. Losses of opposite signs cancel: the bound counts a whole quantum for each
 // product by which one sign outnumbers the other, and takes the rest as independent.
 
-#include "dsl/Vectorised.h"
+#include "dsl/kernel/Vectorised.h"
 #include "dsl/reference/Evaluator.h"
 
 #include <bit>

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "dsl/Reference.h"
 #include "dsl/reference/Dice.h"
+#include "dsl/reference/Reference.h"
 
 namespace octile::dsl {
 

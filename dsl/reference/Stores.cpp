@@ -28,7 +28,9 @@ TileWrites runTile(Run &run, const Store &store, const TensorView &target, Tile 
   Block pointNumbers = Block::uniform(Bounded::exactly(0));
   for (const Node *index : store.points) {
     auto extent = static_cast<double>(valueOf(index->extent(), run.sizes));
-    auto append = [&](Bounded a, Bounded b) { return Bounded::exactly(a.value * extent + b.value); };
+    auto append = [&](Bounded a, Bounded b) {
+      return Bounded::exactly(a.value * extent + b.value);
+    };
     pointNumbers = mapBlocks(evaluator.tile, append, pointNumbers, evaluator(index));
   }
   Nodes axes = unite(axesOf(subscripts), axesOf({&mask, &value, &pointNumbers}));

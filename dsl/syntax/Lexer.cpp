@@ -2,8 +2,8 @@
 
 #include "dsl/syntax/Lexer.h"
 
-#include "dsl/Error.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Error.h"
+#include "dsl/kernel/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ConvertUTF.h"

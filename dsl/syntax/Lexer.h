@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/Location.h"
+#include "dsl/kernel/Location.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -2,8 +2,8 @@
 
 #include "dsl/syntax/Parser.h"
 
-#include "dsl/Error.h"
-#include "dsl/Limits.h"
+#include "dsl/kernel/Error.h"
+#include "dsl/kernel/Limits.h"
 #include "dsl/syntax/Lexer.h"
 
 #include "llvm/Support/SaveAndRestore.h"

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/Kernel.h"
+#include "dsl/kernel/Kernel.h"
 
 #include "llvm/ADT/StringRef.h"
 

@@ -63,7 +63,7 @@ bool shareTwoAxes(ArrayRef<Operation *> reductions) {
 
 SmallVector<Operation *> reductionsBehind(Operation *op) {
   auto isContract = llvm::IsaPred<alg::ContractOp>;
-  return llvm::filter_to_vector(coneOf(op->getOperands(), isContract), isReduction);
+  return llvm::filter_to_vector(sliceOf(op->getOperands(), isContract), isReduction);
 }
 
 bool shareTiles(Operation *lhs, Operation *rhs) {

@@ -1,7 +1,7 @@
 #include "lowering/analysis/Variation.h"
 
+#include "lowering/dialects/tile/Tile.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/tile/Tile.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -121,7 +121,7 @@ std::optional<unsigned> Variation::findSubscript(ValueRange subscripts, Value in
 Value Variation::findContiguousIndex(ValueRange values) {
   Value best;
   std::pair<int64_t, unsigned> largest;
-  for (alg::LoadOp load : findInCone<alg::LoadOp>(values)) {
+  for (alg::LoadOp load : findInSlice<alg::LoadOp>(values)) {
     if (load.getSubscripts().empty())
       continue;
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());

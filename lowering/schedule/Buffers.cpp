@@ -1,7 +1,7 @@
 #include "lowering/schedule/Buffers.h"
 
-#include "lowering/Target.h"
-#include "lowering/pipe/Pipe.h"
+#include "lowering/dialects/pipe/Pipe.h"
+#include "lowering/target/Hopper.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "lowering/schedule/Directives.h"
 
-#include "lowering/Target.h"
-#include "lowering/tile/Tile.h"
+#include "lowering/dialects/tile/Tile.h"
+#include "lowering/target/Hopper.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -106,11 +106,12 @@ bool noteLetterCase(InFlightDiagnostic &error, StringRef word, ArrayRef<StringRe
   return meant != choices.end();
 }
 
-/// Reads one line into a request.
+/// Reads one line into the overrides.
 class Reader {
 public:
-  Reader(alg::DirectiveOp op, const Directive &directive, const Problem &problem, Request &request)
-      : op(op), directive(directive), problem(problem), request(request),
+  Reader(alg::DirectiveOp op, const Directive &directive, const Problem &problem,
+         Overrides &overrides)
+      : op(op), directive(directive), problem(problem), overrides(overrides),
         words(op.getWords().getAsValueRange<StringAttr>()), numbers(op.getNumbers()) {}
 
   LogicalResult read() {
@@ -132,7 +133,7 @@ public:
       FailureOr<unsigned> axis = findAxis(word);
       if (failed(axis))
         return failure();
-      request.set(directive.axis, *axis, op);
+      overrides.set(directive.axis, *axis, op);
     } else if (word != (directive.form == Promote ? "every" : "")) {
       return misspelt();
     }
@@ -141,9 +142,9 @@ public:
 
 private:
   LogicalResult accept(Field field, int64_t value) {
-    if (request.get(field))
+    if (overrides.get(field))
       return emitError(op.getLoc()) << "'" << directive.name << "' is given twice";
-    request.set(field, value, op);
+    overrides.set(field, value, op);
     return success();
   }
 
@@ -211,21 +212,22 @@ private:
   alg::DirectiveOp op;
   const Directive &directive;
   const Problem &problem;
-  Request &request;
+  Overrides &overrides;
   SmallVector<StringRef> words;
   ArrayRef<int64_t> numbers;
 };
 
 } // namespace
 
-FailureOr<Request> Request::parse(ArrayRef<alg::DirectiveOp> directives, const Problem &problem) {
-  Request request;
+FailureOr<Overrides> Overrides::parse(ArrayRef<alg::DirectiveOp> directives,
+                                      const Problem &problem) {
+  Overrides overrides;
   for (alg::DirectiveOp op : directives) {
     const auto *directive = llvm::find_if(
         kDirectives, [&](const Directive &known) { return known.name == op.getName(); });
     bool known = directive != std::end(kDirectives);
     if (known && directive->appliesTo(problem)) {
-      if (failed(Reader(op, *directive, problem, request).read()))
+      if (failed(Reader(op, *directive, problem, overrides).read()))
         return failure();
       continue;
     }
@@ -242,34 +244,34 @@ FailureOr<Request> Request::parse(ArrayRef<alg::DirectiveOp> directives, const P
       error.attachNote() << "this kernel takes " << llvm::join(names, ", ");
     return failure();
   }
-  return request;
+  return overrides;
 }
 
-void Request::set(Field field, int64_t value, alg::DirectiveOp directive) {
+void Overrides::set(Field field, int64_t value, alg::DirectiveOp directive) {
   entries.push_back({field, value, directive});
 }
 
-Request Request::without(alg::DirectiveOp directive) const {
-  Request rest = *this;
+Overrides Overrides::without(alg::DirectiveOp directive) const {
+  Overrides rest = *this;
   llvm::erase_if(rest.entries, [&](const Entry &entry) { return entry.directive == directive; });
   return rest;
 }
 
-std::optional<int64_t> Request::get(Field field) const {
+std::optional<int64_t> Overrides::get(Field field) const {
   for (const Entry &entry : entries)
     if (entry.field == field)
       return entry.value;
   return std::nullopt;
 }
 
-alg::DirectiveOp Request::origin(Field field) const {
+alg::DirectiveOp Overrides::origin(Field field) const {
   for (const Entry &entry : entries)
     if (entry.field == field)
       return entry.directive;
   return {};
 }
 
-void Request::impose(Schedule &schedule) const {
+void Overrides::impose(Schedule &schedule) const {
   for (const Entry &entry : entries)
     schedule.*entry.field = entry.value;
 }

@@ -8,16 +8,16 @@
 namespace octile::lowering {
 
 /// The fields of a schedule that the user has decided.
-class Request {
+class Overrides {
 public:
   /// What `directives` say of `problem`, whose rows and columns may be swapped. Fails after an
   /// error if one of them is malformed.
-  static mlir::FailureOr<Request> parse(llvm::ArrayRef<alg::DirectiveOp> directives,
-                                        const Problem &problem);
+  static mlir::FailureOr<Overrides> parse(llvm::ArrayRef<alg::DirectiveOp> directives,
+                                          const Problem &problem);
 
   void set(Field field, int64_t value, alg::DirectiveOp directive);
-  /// This request, less all that one directive said.
-  Request without(alg::DirectiveOp directive) const;
+  /// These, without all that one directive said.
+  Overrides without(alg::DirectiveOp directive) const;
 
   std::optional<int64_t> get(Field field) const;
   /// The directive that decided `field`, or null.

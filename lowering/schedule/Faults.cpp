@@ -2,10 +2,10 @@
 
 #include "lowering/schedule/Faults.h"
 
-#include "lowering/Target.h"
 #include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/schedule/Registers.h"
+#include "lowering/target/Hopper.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,6 +1,6 @@
 #include "lowering/schedule/FindLayout.h"
 
-#include "lowering/Target.h"
+#include "lowering/target/Hopper.h"
 
 using namespace mlir;
 

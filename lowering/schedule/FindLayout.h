@@ -2,9 +2,9 @@
 
 #pragma once
 
+#include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/Problem.h"
 #include "lowering/schedule/Schedule.h"
-#include "lowering/tile/Tile.h"
 
 namespace octile::lowering {
 

@@ -1,12 +1,12 @@
 #include "lowering/schedule/Problem.h"
 
-#include "lowering/Target.h"
 #include "lowering/analysis/Bounds.h"
 #include "lowering/analysis/Pressure.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
+#include "lowering/dialects/tile/Tile.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/tile/Tile.h"
+#include "lowering/target/Hopper.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -217,8 +217,8 @@ private:
         alg::declarationOf(operand.getDefiningOp<alg::LoadOp>().getTensor()).getShape();
     for (auto [subscript, extent] : llvm::zip_equal(subscripts, shape))
       if (variation.grain(subscript, across.index) != 0)
-        across.versions = std::clamp<int64_t>(typicalValue(extent, kTypicalGroups), 1,
-                                              llvm::divideCeilSigned(across.typical, grain));
+        across.experts = std::clamp<int64_t>(typicalValue(extent, kTypicalGroups), 1,
+                                             llvm::divideCeilSigned(across.typical, grain));
     problem.operands[side].insert(operand);
     return success();
   }

@@ -21,7 +21,7 @@ struct Axis {
   /// If not 0, a tile must lie inside one block of this size: an operand changes between them.
   int64_t within = 0;
   /// How many different operands the other axis has along this one, such as experts' weights.
-  int64_t versions = 1;
+  int64_t experts = 1;
   /// The neighbouring points that one memory access of a thread should cover.
   int64_t vector = 1;
   /// A reduction runs from one end to the other.
@@ -48,7 +48,7 @@ struct Problem {
   unsigned longAxis() const { return axes[0].typical > axes[1].typical ? 0 : 1; }
   /// Whether an operand changes along the other's axis, as weights do when each row names its
   /// expert.
-  bool hasVersions() const { return axes[0].versions > 1 || axes[1].versions > 1; }
+  bool hasExperts() const { return axes[0].experts > 1 || axes[1].experts > 1; }
   /// Whether the sum's last step, or its first, holds elements that are not part of it.
   bool needsMask() const;
   /// Whether the device walks the groups one by one, to learn how many tiles each has.

@@ -1,7 +1,7 @@
 #include "lowering/schedule/Registers.h"
 
-#include "lowering/Target.h"
-#include "lowering/tile/Tile.h"
+#include "lowering/dialects/tile/Tile.h"
+#include "lowering/target/Hopper.h"
 
 namespace octile::lowering {
 

@@ -1,6 +1,6 @@
 #include "lowering/schedule/Schedule.h"
 
-#include "lowering/Target.h"
+#include "lowering/target/Hopper.h"
 
 #include "mlir/IR/Builders.h"
 

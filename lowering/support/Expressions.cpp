@@ -8,21 +8,21 @@ using namespace mlir;
 namespace octile::lowering {
 
 static void collectCone(Value value, function_ref<bool(Operation *)> stop,
-                        SetVector<Operation *> &cone) {
+                        SetVector<Operation *> &slice) {
   Operation *op = value.getDefiningOp();
-  if (!op || cone.contains(op))
+  if (!op || slice.contains(op))
     return;
   if (!stop || !stop(op))
     for (Value operand : op->getOperands())
-      collectCone(operand, stop, cone);
-  cone.insert(op);
+      collectCone(operand, stop, slice);
+  slice.insert(op);
 }
 
-SetVector<Operation *> coneOf(ValueRange roots, function_ref<bool(Operation *)> stop) {
-  SetVector<Operation *> cone;
+SetVector<Operation *> sliceOf(ValueRange roots, function_ref<bool(Operation *)> stop) {
+  SetVector<Operation *> slice;
   for (Value root : roots)
-    collectCone(root, stop, cone);
-  return cone;
+    collectCone(root, stop, slice);
+  return slice;
 }
 
 Value instantiate(OpBuilder &builder, Value value, Region &source, IRMapping &mapping,

@@ -11,15 +11,15 @@ namespace octile::lowering {
 
 /// The ops that `roots` are computed from, each after its operands. The walk includes an op for
 /// which `stop` holds, but not what lies behind it.
-llvm::SetVector<mlir::Operation *> coneOf(mlir::ValueRange roots,
-                                          llvm::function_ref<bool(mlir::Operation *)> stop = {});
+llvm::SetVector<mlir::Operation *> sliceOf(mlir::ValueRange roots,
+                                           llvm::function_ref<bool(mlir::Operation *)> stop = {});
 
-/// The ops of one kind in the cone of `roots`.
+/// The ops of one kind in the backward slice of `roots`.
 template <typename Op>
-llvm::SmallVector<Op> findInCone(mlir::ValueRange roots,
-                                 llvm::function_ref<bool(mlir::Operation *)> stop = {}) {
+llvm::SmallVector<Op> findInSlice(mlir::ValueRange roots,
+                                  llvm::function_ref<bool(mlir::Operation *)> stop = {}) {
   llvm::SmallVector<Op> found;
-  for (mlir::Operation *op : coneOf(roots, stop))
+  for (mlir::Operation *op : sliceOf(roots, stop))
     if (auto match = mlir::dyn_cast<Op>(op))
       found.push_back(match);
   return found;

@@ -1,7 +1,7 @@
 // octile-opt: runs any of the compiler's passes on IR in text form, for tests and debugging.
 
-#include "codegen/ManifestBuilder.h"
-#include "codegen/Ptx.h"
+#include "codegen/manifest/ManifestBuilder.h"
+#include "codegen/nvvm/Ptx.h"
 #include "codegen/nvvm/Sm90ToNvvm.h"
 #include "lowering/Pipeline.h"
 #include "runtime/ManifestJson.h"

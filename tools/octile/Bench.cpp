@@ -10,24 +10,24 @@
 namespace octile::cli {
 
 void bench(const Arguments &arguments) {
-  Problem problem(arguments);
+  Experiment experiment(arguments);
   octile_device_info device = queryDevice(kGpu);
-  problem.request.target(device);
+  experiment.job.target(device);
 
-  Compilation compilation(problem.request);
+  Compilation compilation(experiment.job);
   Kernel kernel = compilation.kernel();
   compilation.printWarnings();
-  Workload workload(compilation.manifest(), problem.sizes);
-  problem.fill(workload, compilation);
-  Timing timing = timeKernels({&kernel, 1}, workload, problem.launchOptions()).front();
+  Workload workload(compilation.manifest(), experiment.sizes);
+  experiment.fill(workload, compilation);
+  Timing timing = timeKernels({&kernel, 1}, workload, experiment.launchOptions()).front();
 
-  Measurement measurement{problem, device, compilation.explain(), timing};
+  Measurement measurement{experiment, device, compilation.explain(), timing};
   if (arguments.json) {
     print(printBenchReport(measurement, workload.payloadBytes()));
     return;
   }
   std::ostringstream text;
-  text << std::fixed << std::setprecision(2) << problem.title() << " on " << device.name << ": "
+  text << std::fixed << std::setprecision(2) << experiment.title() << " on " << device.name << ": "
        << timing.median << " us\n  the median of " << timing.samples << " samples of "
        << timing.calls << " calls, from " << timing.fastest << " to " << timing.slowest << " us\n  "
        << std::setprecision(0) << workload.payloadBytes() / timing.median / 1000

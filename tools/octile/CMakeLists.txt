@@ -12,10 +12,10 @@ add_executable(octile_cli
   Bench.cpp
   Compilation.cpp
   Compile.cpp
+  Experiment.cpp
   Gpu.cpp
   Main.cpp
   Output.cpp
-  Problem.cpp
   Reports.cpp
   Run.cpp
   Timing.cpp

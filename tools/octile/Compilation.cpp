@@ -27,7 +27,7 @@ static bool isWholeSchedule(const std::string &text) {
   return false;
 }
 
-Request::Request(const Arguments &given)
+CompileJob::CompileJob(const Arguments &given)
     : arguments(given), source(given.file == "-" ? runtime::readStandardInput(kLargestSpec)
                                                  : runtime::readFile(given.file, kLargestSpec)) {
   if (!given.schedule || isWholeSchedule(*given.schedule))
@@ -38,14 +38,14 @@ Request::Request(const Arguments &given)
   arguments.schedule = runtime::concat("schedule ", kernel, " {\n", *given.schedule, "\n}");
 }
 
-void Request::target(const octile_device_info &device) {
+void CompileJob::target(const octile_device_info &device) {
   arguments.sms = std::min(arguments.sms.value_or(device.sm_count), device.sm_count);
   if (device.bandwidth > 0)
     bandwidth = static_cast<int>(device.bandwidth * kSustainedBandwidth);
 }
 
-static octile_compilation *start(const Request &request) {
-  const Arguments &arguments = request.arguments;
+static octile_compilation *start(const CompileJob &job) {
+  const Arguments &arguments = job.arguments;
   octile_options *options = octile_options_create();
   if (!arguments.kernel.empty())
     octile_options_set_kernel(options, arguments.kernel.c_str());
@@ -57,19 +57,18 @@ static octile_compilation *start(const Request &request) {
     octile_options_set_schedule(options, arguments.schedule->c_str());
   if (arguments.sms)
     octile_options_set_sm_count(options, *arguments.sms);
-  if (request.bandwidth)
-    octile_options_set_bandwidth(options, *request.bandwidth);
+  if (job.bandwidth)
+    octile_options_set_bandwidth(options, *job.bandwidth);
   octile_options_set_batch_invariant(options, arguments.batchInvariant);
   octile_options_set_dependent_launch(options, arguments.dependentLaunch);
   octile_compilation *compilation = octile_compilation_create(
-      request.source.data(), request.source.size(),
+      job.source.data(), job.source.size(),
       arguments.file == "-" ? "<stdin>" : arguments.file.c_str(), options);
   octile_options_destroy(options);
   return compilation;
 }
 
-Compilation::Compilation(const Request &request)
-    : handle(start(request), octile_compilation_destroy) {}
+Compilation::Compilation(const CompileJob &job) : handle(start(job), octile_compilation_destroy) {}
 
 std::string Compilation::takeDiagnostics() {
   std::string_view all = octile_compilation_diagnostics(handle.get());

@@ -14,9 +14,9 @@ struct Diagnostics : std::runtime_error {
 };
 
 /// A spec's text and how to compile it.
-struct Request {
+struct CompileJob {
   /// Reads the file.
-  explicit Request(const Arguments &arguments);
+  explicit CompileJob(const Arguments &arguments);
 
   /// Plans for this GPU, within the cap of --sms.
   void target(const octile_device_info &device);
@@ -29,7 +29,7 @@ struct Request {
 /// Each method throws Diagnostics when the compiler fails.
 class Compilation {
 public:
-  explicit Compilation(const Request &request);
+  explicit Compilation(const CompileJob &job);
 
   std::string_view emit(octile_stage stage);
   runtime::Manifest signature();
@@ -41,7 +41,7 @@ public:
   Kernel kernel();
 
   void fill(std::span<const octile_tensor> tensors, uint64_t seed);
-  /// Refuses a problem past the simulator's limits, without touching the tensors' elements.
+  /// Refuses a experiment past the simulator's limits, without touching the tensors' elements.
   void requireSimulable(std::span<const octile_tensor> tensors);
   void simulate(std::span<const octile_tensor> tensors, uint64_t seed);
   /// Returns a line on the error of each output.

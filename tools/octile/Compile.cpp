@@ -69,7 +69,7 @@ static void storeKernel(Compilation &compilation, const Arguments &arguments) {
 }
 
 void compile(const Arguments &arguments) {
-  Compilation compilation{Request(arguments)};
+  Compilation compilation{CompileJob(arguments)};
   if (arguments.emit)
     emitStage(compilation, arguments);
   else
@@ -77,7 +77,7 @@ void compile(const Arguments &arguments) {
 }
 
 void explain(const Arguments &arguments) {
-  Compilation compilation{Request(arguments)};
+  Compilation compilation{CompileJob(arguments)};
   std::string schedule = compilation.explain();
   compilation.printWarnings();
   printLine(schedule);

@@ -24,19 +24,19 @@ static double toNanosecond(double microseconds) { return std::round(microseconds
 
 /// The fields that say what was measured, and on what.
 static Json describeCase(const Measurement &measurement) {
-  const Problem &problem = measurement.problem;
+  const Experiment &experiment = measurement.experiment;
   Json formats = Json::array();
-  for (const runtime::Tensor &tensor : problem.signature.tensors)
+  for (const runtime::Tensor &tensor : experiment.signature.tensors)
     formats.push_back(runtime::formatName(tensor.format));
   Json sizes = Json::object();
-  for (size_t i = 0; i < problem.sizes.size(); ++i)
-    sizes[problem.signature.sizes[i].name] = problem.sizes[i];
-  return {{"kernel", problem.signature.kernel},
+  for (size_t i = 0; i < experiment.sizes.size(); ++i)
+    sizes[experiment.signature.sizes[i].name] = experiment.sizes[i];
+  return {{"kernel", experiment.signature.kernel},
           {"formats", formats},
           {"sizes", sizes},
           {"device", std::string(measurement.device.name)},
-          {"sm_count", problem.request.arguments.sms.value_or(measurement.device.sm_count)},
-          {"batch_invariant", problem.request.arguments.batchInvariant}};
+          {"sm_count", experiment.job.arguments.sms.value_or(measurement.device.sm_count)},
+          {"batch_invariant", experiment.job.arguments.batchInvariant}};
 }
 
 static Json describe(const Measurement &measurement) {

@@ -2,13 +2,13 @@
 
 #pragma once
 
-#include "tools/octile/Problem.h"
+#include "tools/octile/Experiment.h"
 #include "tools/octile/Timing.h"
 
 namespace octile::cli {
 
 struct Measurement {
-  const Problem &problem;
+  const Experiment &experiment;
   octile_device_info device;
   std::string schedule;
   Timing timing;

@@ -2,9 +2,9 @@
 
 #include "runtime/Error.h"
 #include "tools/octile/Commands.h"
+#include "tools/octile/Experiment.h"
 #include "tools/octile/Gpu.h"
 #include "tools/octile/Output.h"
-#include "tools/octile/Problem.h"
 
 namespace octile::cli {
 
@@ -34,27 +34,27 @@ static Place choosePlace(std::optional<Device> asked) {
 }
 
 void run(const Arguments &arguments) {
-  Problem problem(arguments);
+  Experiment experiment(arguments);
   if (!arguments.outputs.empty())
     requireOutputPath(arguments.outputs, arguments);
   Place place = choosePlace(arguments.device);
   if (place.gpu)
-    problem.request.target(*place.gpu);
+    experiment.job.target(*place.gpu);
 
-  Compilation compilation(problem.request);
-  Workload before(compilation.manifest(), problem.sizes);
+  Compilation compilation(experiment.job);
+  Workload before(compilation.manifest(), experiment.sizes);
   std::optional<Kernel> kernel;
   if (place.gpu)
     kernel = compilation.kernel();
   else
     compilation.requireSimulable(before.views());
   compilation.printWarnings();
-  problem.fill(before, compilation);
+  experiment.fill(before, compilation);
 
-  printLine(concat("running ", problem.title(), " on ", place.description));
+  printLine(concat("running ", experiment.title(), " on ", place.description));
   Workload after = before;
   if (kernel)
-    runOnGpu(*kernel, after, problem.launchOptions());
+    runOnGpu(*kernel, after, experiment.launchOptions());
   else
     compilation.simulate(after.views(), arguments.seed);
 

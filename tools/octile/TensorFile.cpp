@@ -2,7 +2,7 @@
 
 #include "tools/octile/TensorFile.h"
 
-#include "dsl/TensorView.h"
+#include "dsl/kernel/TensorView.h"
 #include "runtime/Error.h"
 #include "runtime/Files.h"
 #include "runtime/Layout.h"

@@ -25,14 +25,14 @@ struct Candidate {
 /// Compiles the schedules in order, as many ahead of the one in use as there are cores.
 class CompileQueue {
 public:
-  CompileQueue(const Request &request, std::span<const std::string> schedules)
-      : request(request), waiting(schedules) {}
+  CompileQueue(const CompileJob &job, std::span<const std::string> schedules)
+      : job(job), waiting(schedules) {}
 
   /// Throws the Diagnostics of a schedule that does not compile.
   Candidate next() {
     for (; !waiting.empty() && running.size() <= std::thread::hardware_concurrency();
          waiting = waiting.subspan(1)) {
-      Request scheduled = request;
+      CompileJob scheduled = job;
       scheduled.arguments.schedule = waiting.front();
       running.push_back(std::async(std::launch::async, [scheduled] {
         Compilation compilation(scheduled);
@@ -46,7 +46,7 @@ public:
   }
 
 private:
-  const Request &request;
+  const CompileJob &job;
   std::span<const std::string> waiting;
   std::deque<std::future<Candidate>> running;
 };
@@ -92,20 +92,20 @@ static std::string summarize(const std::string &schedule) {
 }
 
 void tune(const Arguments &arguments) {
-  Problem problem(arguments);
+  Experiment experiment(arguments);
   if (!arguments.save.empty())
     requireTuningFile(arguments.save);
   octile_device_info device = queryDevice(kGpu);
-  problem.request.target(device);
+  experiment.job.target(device);
 
-  Compilation compilation(problem.request);
+  Compilation compilation(experiment.job);
   std::vector<std::string> candidates = compilation.candidates(arguments.candidates);
-  std::fprintf(stderr, "tuning %s on %s\n", problem.title().c_str(), device.name);
-  Workload workload(problem.signature, problem.sizes);
-  problem.fill(workload, compilation);
+  std::fprintf(stderr, "tuning %s on %s\n", experiment.title().c_str(), device.name);
+  Workload workload(experiment.signature, experiment.sizes);
+  experiment.fill(workload, compilation);
 
-  CompileQueue queue(problem.request, candidates);
-  Checker checker(workload, problem.launchOptions());
+  CompileQueue queue(experiment.job, candidates);
+  Checker checker(workload, experiment.launchOptions());
   std::vector<Kernel> kernels;
   std::vector<std::string> schedules;
   for (size_t i = 0; i < candidates.size(); ++i) {
@@ -128,13 +128,13 @@ void tune(const Arguments &arguments) {
   if (kernels.empty())
     runtime::fail(OCTILE_CHECK_FAILED, "no schedule compiled and gave a right result");
 
-  std::vector<Timing> timings = timeKernels(kernels, workload, problem.launchOptions());
+  std::vector<Timing> timings = timeKernels(kernels, workload, experiment.launchOptions());
   for (size_t i = 0; i < timings.size(); ++i)
     std::fprintf(stderr, "%10.2f us  %s\n", timings[i].median, summarize(schedules[i]).c_str());
   size_t winner = std::ranges::min_element(timings, {}, &Timing::median) - timings.begin();
   printLine(schedules[winner]);
   if (!arguments.save.empty()) {
-    addToTuningFile(arguments.save, {problem, device, schedules[winner], timings[winner]});
+    addToTuningFile(arguments.save, {experiment, device, schedules[winner], timings[winner]});
     std::fprintf(stderr, "saved to %s\n", arguments.save.c_str());
   }
   if (kernels.size() < candidates.size())

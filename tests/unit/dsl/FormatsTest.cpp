@@ -1,6 +1,6 @@
 // The host's conversions, against LLVM's APFloat where it has the format.
 
-#include "dsl/Formats.h"
+#include "dsl/kernel/Formats.h"
 
 #include "llvm/ADT/APFloat.h"
 

@@ -1,7 +1,7 @@
 #include "tests/unit/dsl/Support.h"
 
-#include "dsl/Error.h"
-#include "dsl/check/Checker.h"
+#include "dsl/Checker.h"
+#include "dsl/kernel/Error.h"
 #include "dsl/syntax/Parser.h"
 
 #include "llvm/ADT/STLExtras.h"

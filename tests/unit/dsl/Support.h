@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/Reference.h"
+#include "dsl/reference/Reference.h"
 
 #include <map>
 #include <string>

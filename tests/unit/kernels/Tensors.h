@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/TensorView.h"
+#include "dsl/kernel/TensorView.h"
 #include "octile/runtime.h"
 #include "runtime/Manifest.h"
 #include "tests/unit/kernels/Dice.h"

@@ -1,12 +1,12 @@
 // Breaks each synchronising op of real kernels in turn. The simulator must report every break,
 // unless `whyRedundant` says why the kernel is still sound.
 
-#include "codegen/ManifestBuilder.h"
+#include "codegen/manifest/ManifestBuilder.h"
+#include "codegen/sim/Simulator.h"
 #include "dsl/Frontend.h"
-#include "dsl/Reference.h"
+#include "dsl/reference/Reference.h"
 #include "lowering/Pipeline.h"
-#include "lowering/sim/Simulator.h"
-#include "lowering/sm90/Sm90.h"
+#include "lowering/dialects/sm90/Sm90.h"
 #include "tests/unit/kernels/Tensors.h"
 
 #include <gtest/gtest.h>

@@ -1,8 +1,8 @@
 #include "tests/unit/sim/Snippet.h"
 
-#include "codegen/ManifestBuilder.h"
-#include "lowering/sim/Simulator.h"
-#include "lowering/sm90/Sm90.h"
+#include "codegen/manifest/ManifestBuilder.h"
+#include "codegen/sim/Simulator.h"
+#include "lowering/dialects/sm90/Sm90.h"
 #include "runtime/Error.h"
 #include "runtime/Layout.h"
 

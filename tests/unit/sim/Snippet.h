@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/Formats.h"
+#include "dsl/kernel/Formats.h"
 
 #include <deque>
 #include <functional>

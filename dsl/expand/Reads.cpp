@@ -1,0 +1,258 @@
+// A Read becomes either an instance of its definition, or a lookup in a workspace that holds it.
+//
+// Definitions are taken last to first, so that all the reads of one are known when it is decided.
+// None has more than a few instances, so the kernel grows linearly with its text.
+
+#include "dsl/expand/Reads.h"
+
+#include "dsl/check/Substitute.h"
+#include "dsl/expand/Context.h"
+#include "dsl/expand/Operands.h"
+#include "dsl/expand/SharedIndices.h"
+
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+
+namespace octile::dsl {
+namespace {
+
+constexpr size_t kMostInstances = 16;
+
+class ReadExpander {
+public:
+  ReadExpander(const Definitions &definitions, std::vector<Work> work, Algebra &algebra)
+      : definitions(definitions), work(std::move(work)), algebra(algebra), graph(algebra.graph),
+        kernel(graph.kernel), context(definitions, algebra), states(definitions.size()) {}
+
+  void run() {
+    for (auto [definition, state] : llvm::zip(definitions, states))
+      if (definition.tensor)
+        addStore(state, outputStore(definition));
+    while (!pending.empty()) {
+      auto last = pending.extract(std::prev(pending.end()));
+      resolveReads(last.key(), last.mapped());
+    }
+    for (State &state : states) {
+      for (Store &store : state.stores) {
+        graph.here = store.location;
+        store.value = replaceReads(store.value);
+        for (const Node *&node : llvm::concat<const Node *>(store.subscripts, store.conditions))
+          node = replaceReads(node);
+        kernel.stores.push_back(std::move(store));
+      }
+    }
+  }
+
+private:
+  /// What has become of one definition.
+  struct State {
+    std::vector<Store> stores;
+    llvm::DenseSet<const Node *> instances;
+    /// The number of its workspace, and the subscripts with which it is stored there.
+    std::optional<unsigned> workspace;
+    Nodes places;
+  };
+
+  Store outputStore(const Definition &definition) const {
+    unsigned tensor = definition.tensor.value_or(0);
+    Store store{definition.location, tensor, definition.subscripts, definition.value,
+                definition.conditions};
+    // Parts at loaded positions may meet each other too.
+    auto parts = llvm::make_filter_range(
+        definitions, [&](const Definition &other) { return other.tensor == tensor; });
+    store.isAtomic =
+        kernel.tensors[tensor].access == Access::Accumulate &&
+        llvm::any_of(parts, [&](const Definition &part) {
+          return part.mayCollide || (llvm::hasNItemsOrMore(parts, 2) &&
+                                     std::ranges::any_of(part.subscripts, &Node::readsMemory));
+        });
+    if (store.isAtomic)
+      store.points = definition.points;
+    return store;
+  }
+
+  void addStore(State &state, Store store) {
+    graph.here = store.location;
+    for (const Node *&condition : store.conditions)
+      condition = request(condition, {});
+    for (const Node *&subscript : store.subscripts)
+      subscript = request(subscript, store.conditions);
+    store.value = request(store.value, store.conditions);
+    state.stores.push_back(std::move(store));
+  }
+
+  /// `node` under the conditions `known`. Its reads are then pending.
+  const Node *request(const Node *node, const Nodes &known) {
+    node = context.refine(node, known);
+    for (Nodes next = {node}; !next.empty();) {
+      const Node *part = next.back();
+      next.pop_back();
+      if (!part->readsMemory || !requested.insert(part).second)
+        continue;
+      graph.spend();
+      if (part->op == Op::Read)
+        pending[part->symbol].push_back(part);
+      llvm::append_range(
+          next, llvm::concat<const Node *const>(part->operands, part->conditions, part->within));
+    }
+    return node;
+  }
+
+  void resolveReads(unsigned number, const Nodes &reads) {
+    const Definition &definition = definitions[number];
+    State &state = states[number];
+    Nodes instances;
+    for (const Node *read : reads) {
+      graph.here = read->location;
+      if (const Node *instance = instances.emplace_back(instantiate(read)))
+        state.instances.insert(instance);
+    }
+    // A matmul that is wanted whole under two sets of indices is computed under one.
+    bool isComputed =
+        definition.tensor || state.workspace || llvm::is_contained(instances, definition.value);
+    for (auto [read, instance] : llvm::zip(reads, instances)) {
+      graph.here = read->location;
+      bool isAtHome = read->operands == definition.parameters;
+      bool isRepeated = work[number].hasMatmul && !isAtHome && isRenaming(read) &&
+                        std::exchange(isComputed, true);
+      bool isKept = !instance || work[number].isKept || isRepeated ||
+                    (!isAtHome && state.instances.size() > kMostInstances);
+      resolutions[read] = isKept ? lookUp(read) : request(instance, read->conditions);
+    }
+  }
+
+  /// Whether a read runs over all of its definition, under other indices.
+  bool isRenaming(const Node *read) const {
+    return llvm::all_of_zip(read->operands, definitions[read->symbol].parameters,
+                            [](const Node *position, const Node *parameter) {
+                              return position->op == Op::Index &&
+                                     position->extent() == parameter->extent();
+                            });
+  }
+
+  /// The definition at the read's position, or null if it cannot be computed there.
+  const Node *instantiate(const Node *read) {
+    const Definition &definition = definitions[read->symbol];
+    // The tensor cores take rows that lie next to each other.
+    if (llvm::any_of(work[read->symbol].rows,
+                     [&](size_t place) { return read->operands[place]->readsMemory; }))
+      return nullptr;
+    Substitution positions = definition.positionsIn(read);
+    if (!definition.owners.empty() && !findOwners(read, 0, positions))
+      return nullptr;
+    const Node *value = substitute(definition.value, positions, graph);
+    for (const Node *condition : value ? unknownOwnership(read, positions) : Nodes())
+      value = graph.apply(Op::Select, {condition, value, graph.constant(value->type, 0)});
+    return value;
+  }
+
+  /// The conditions on the owners at `positions` that the reader is not under.
+  Nodes unknownOwnership(const Node *read, const Substitution &positions) {
+    Nodes unknown;
+    for (const Node *condition : definitions[read->symbol].ownership)
+      if (const Node *there = substitute(condition, positions, graph);
+          !llvm::is_contained(read->conditions, there))
+        unknown.push_back(there);
+    return unknown;
+  }
+
+  /// Looks among the reader's indices for the owners from the `first` on.
+  bool findOwners(const Node *read, size_t first, Substitution &positions) {
+    const Nodes &owners = definitions[read->symbol].owners;
+    if (first == owners.size())
+      return unknownOwnership(read, positions).empty();
+    return llvm::any_of(indicesOf(read->conditions), [&](const Node *index) {
+      graph.spend();
+      positions[owners[first]] = index;
+      return index->extent() == owners[first]->extent() && findOwners(read, first + 1, positions);
+    });
+  }
+
+  const Node *lookUp(const Node *read) {
+    State &state = states[read->symbol];
+    if (!state.workspace)
+      addWorkspace(definitions[read->symbol], state);
+    Node lookup{.op = Op::Lookup, .type = read->type, .symbol = state.workspace.value_or(0)};
+    lookup.location = read->location;
+    for (const Node *place : state.places)
+      lookup.operands.push_back(
+          substitute(place, definitions[read->symbol].positionsIn(read), graph));
+    return graph.make(std::move(lookup));
+  }
+
+  /// The workspace has an axis for each parameter, or for its blocks.
+  void addWorkspace(const Definition &definition, State &state) {
+    Tensor tensor{"workspace." + std::to_string(kernel.workspaces.size()), definition.location,
+                  definition.value->type == Type::Integer ? Format::I32 : Format::F32,
+                  Access::Workspace};
+    Store clear{definition.location, 0, {}, graph.constant(definition.value->type, 0), {}};
+    for (const Node *index : reachableFrom(definition.subscripts)) {
+      if (index->op != Op::Index)
+        continue;
+      auto users = llvm::filter_to_vector(definition.subscripts, [&](const Node *subscript) {
+        return subscript->dependsOn(index);
+      });
+      bool isBlocked =
+          users.size() == 1 && users[0]->op == Op::Div && users[0]->operands[0] == index;
+      state.places.push_back(isBlocked ? users[0] : index);
+      tensor.shape.push_back(
+          isBlocked ? graph.apply(Op::CeilDiv, {index->extent(), users[0]->operands[1]})
+                    : index->extent());
+    }
+    tensor.major = tensor.shape.empty() ? 0 : tensor.shape.size() - 1;
+    clear.subscripts = state.places;
+    clear.tensor = kernel.tensors.size() + kernel.workspaces.size();
+    state.workspace = clear.tensor;
+    kernel.workspaces.push_back(std::move(tensor));
+
+    if (!definition.ownership.empty())
+      addStore(state, clear);
+    addStore(state, {definition.location, clear.tensor, state.places, definition.value,
+                     definition.ownership});
+  }
+
+  const Node *replaceReads(const Node *node) {
+    if (!node->readsMemory)
+      return node;
+    if (const Node *known = replaced.lookup(node))
+      return known;
+    const Node *result = node->op == Op::Read
+                             ? replaceReads(resolutions.at(node))
+                             : graph.rebuild(node, [&](auto *use) { return replaceReads(use); });
+    return replaced[node] = node->op == Op::Load ? keepClamped(node, result) : result;
+  }
+
+  /// Only loaded subscripts are clamped exactly, and an `i32` output may turn out to load nothing.
+  const Node *keepClamped(const Node *before, const Node *after) {
+    Node load = *after;
+    for (auto [axis, written, subscript, extent] :
+         llvm::enumerate(before->operands, load.operands, kernel.tensors[load.symbol].shape))
+      if (written->readsMemory && !subscript->readsMemory && (load.paddedAxes >> axis & 1) == 0)
+        subscript = algebra.clamp(subscript, extent);
+    return graph.make(std::move(load));
+  }
+
+  const Definitions &definitions;
+  std::vector<Work> work;
+  Algebra &algebra;
+  Graph &graph;
+  Kernel &kernel;
+  Context context;
+  std::vector<State> states;
+  llvm::DenseSet<const Node *> requested;
+  /// The reads that are still to be resolved, by definition.
+  std::map<unsigned, Nodes> pending;
+  llvm::DenseMap<const Node *, const Node *> resolutions, replaced;
+};
+
+} // namespace
+
+void expandReads(Definitions definitions, Algebra &algebra) {
+  padOperands(definitions, algebra.graph);
+  std::vector<Work> work = measureWork(definitions, algebra.graph.kernel);
+  shareIndices(definitions, work, algebra.graph);
+  ReadExpander(definitions, std::move(work), algebra).run();
+}
+
+} // namespace octile::dsl

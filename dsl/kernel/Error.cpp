@@ -1,0 +1,49 @@
+// The wording that many errors share.
+
+#include "dsl/kernel/Error.h"
+
+#include "dsl/kernel/Limits.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace octile::dsl {
+
+SpecError tooDeep(Location location) {
+  return {location,
+          "this expands to a chain of more than " + llvm::Twine(kMaxDepth) + " operations"};
+}
+
+std::string quote(llvm::StringRef text) { return "'" + text.str() + "'"; }
+
+std::string countOf(size_t count, llvm::StringRef singular, llvm::StringRef plural) {
+  return std::to_string(count) + " " + (count == 1 ? singular : plural).str();
+}
+
+std::string listOf(llvm::ArrayRef<std::string> items) {
+  constexpr size_t kLongest = 20;
+  if (items.size() > kLongest)
+    return llvm::join(items.take_front(kLongest), ", ") + " and more";
+  if (items.size() < 2)
+    return llvm::join(items, "");
+  return llvm::join(items.drop_back(), ", ") + " and " + items.back();
+}
+
+SpecError &&SpecError::suggest(llvm::StringRef name, llvm::ArrayRef<std::string> choices,
+                               llvm::StringRef plural) && {
+  for (const std::string &choice : choices)
+    if (name.equals_insensitive(choice))
+      return std::move(*this).note("letter case matters: write " + quote(choice));
+
+  // A name of one or two letters is one edit away from too many others.
+  constexpr size_t kLongestTypo = 64;
+  if (name.size() > 2 && name.size() < kLongestTypo)
+    for (const std::string &choice : choices)
+      if (name.edit_distance(choice, /*AllowReplacements=*/true, /*MaxEditDistance=*/1) <= 1)
+        return std::move(*this).note("did you mean " + quote(choice) + "?");
+
+  if (choices.empty())
+    return std::move(*this);
+  return std::move(*this).note("the " + plural + " are: " + listOf(choices));
+}
+
+} // namespace octile::dsl

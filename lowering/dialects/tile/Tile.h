@@ -1,0 +1,40 @@
+// The tile dialect: what one CTA does, as a sequential program over tiles.
+
+#pragma once
+
+#include "dsl/alg/Alg.h"
+
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include "lowering/dialects/tile/TileDialect.h.inc"
+#include "lowering/dialects/tile/TileEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "lowering/dialects/tile/TileTypes.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "lowering/dialects/tile/TileAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "lowering/dialects/tile/TileOps.h.inc"
+
+namespace octile::tile {
+
+constexpr unsigned kRows = 0;
+constexpr unsigned kColumns = 1;
+
+/// What a reduction gives when it has no points.
+inline float identityOf(alg::Combiner combiner) {
+  return combiner == alg::Combiner::Sum ? 0 : std::numeric_limits<float>::lowest();
+}
+
+/// The bytes of an operand's or a scale's buffer.
+int64_t sharedBytes(mlir::Type buffer);
+
+/// The words that a deposit of some fragments takes: their points, and a line for each warp's flag.
+int64_t depositWords(mlir::TypeRange fragments);
+
+/// Whether an op brings a step into shared memory.
+inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp>(op); }
+
+/// The loop over the steps of the sum that lies inside `root`, or null if it has no matmul.
+mlir::scf::ForOp findKLoop(mlir::Operation *root);
+
+} // namespace octile::tile

@@ -1,0 +1,329 @@
+// The ops of the tile dialect.
+
+#ifndef OCTILE_LOWERING_TILE_TD
+#define OCTILE_LOWERING_TILE_TD
+
+include "lowering/dialects/tile/TileBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+class Tile_Array<int count> : ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<count>]>;
+
+//===----------------------------------------------------------------------===//
+// The grid
+//===----------------------------------------------------------------------===//
+
+def Tile_ForEachOp : Tile_Op<"for_each", [NoTerminator, SingleBlock, SameVariadicOperandSize]> {
+  let summary = "runs its body once for each tile, in any order and on any CTA";
+  let description = [{
+    The arguments are the tile's origin: any outer indices, then rows and columns. `limits` depend
+    on sizes alone and bound `upper`, so that the host can size the grid. An enclosing `scf.for`
+    walks the groups, such as experts, on which the bounds depend.
+
+    ```mlir
+    tile.for_each (%c0, %c0) to (%M, %N) step [128, 256] limits (%M, %N) {
+    ^bb0(%row: i32, %column: i32):
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<I32>:$lower, Variadic<I32>:$upper, Variadic<I32>:$limits,
+                       DenseI64ArrayAttr:$steps);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ` ` `(` $lower `)` `to` ` ` `(` $upper `)` `step` $steps `limits` ` ` `(` $limits `)`
+    attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    /// The place among the arguments of the rows (0) or the columns (1).
+    unsigned getPosition(unsigned axis) { return getSteps().size() - 2 + axis; }
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WorkerOp : Tile_Op<"worker", [MemoryEffects<[MemWrite]>]> {
+  let summary = "this cluster's number, and how many there are; more than `work` would be idle";
+  let arguments = (ins I32:$work);
+  let results = (outs I32:$number, I32:$count);
+  let assemblyFormat = "`of` $work attr-dict";
+}
+
+def Tile_RankOp : Tile_Op<"rank", [Pure]> {
+  let summary = "this CTA's place in its cluster";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ConsumerOp : Tile_Op<"consumer", [NoMemoryEffect]> {
+  let summary = "this warpgroup's place among the consumers, each of which has 64 rows";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_WantedOp : Tile_Op<"wanted"> {
+  let summary = "says whether the rest of the block can store anything from this consumer's rows";
+  let arguments = (ins I1:$condition);
+  let assemblyFormat = "$condition attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// From global to shared memory
+//===----------------------------------------------------------------------===//
+
+def Tile_FetchOp : Tile_Op<"fetch", [AttrSizedOperandSegments]> {
+  let summary = "a box of a tensor, copied by TMA";
+  let description = [{
+    The box starts at `subscripts` and spans `box` along each axis. It is zero outside the tensor,
+    except that a subscript is clamped where the box is one element thick. With `multicast`, every
+    CTA of the cluster wants the same box, and each copies a share of it to all. An operand that is
+    longer than the box takes its last rows from another place, the row `tail`. With `trimmable`, the box
+    starts at a row that is not negative, and its rows past the tensor's end may hold anything.
+
+    ```mlir
+    %a = tile.fetch %tensor[%row, %k] box [128, 128] : <e4m3, 2> -> !tile.operand<128, e4m3>
+    ```
+  }];
+  let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts, DenseI64ArrayAttr:$box,
+                       Optional<I32>:$tail, UnitAttr:$multicast, UnitAttr:$trimmable);
+  let results = (outs Tile_Shared:$result);
+  let assemblyFormat = [{
+    $tensor `[` $subscripts `]` `box` $box (`tail` $tail^)? (`multicast` $multicast^)?
+    (`trimmable` $trimmable^)? attr-dict `:` type($tensor) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// The axis of the tensor along which an operand's rows lie.
+    unsigned getRowAxis();
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_PreloadOp : Tile_Op<"preload"> {
+  let summary = "brings a box of a tensor into the L2 cache, if the condition holds";
+  let arguments = (ins I1:$condition, Alg_TensorType:$tensor, Variadic<I32>:$subscripts,
+                       DenseI64ArrayAttr:$box);
+  let assemblyFormat = "$tensor `[` $subscripts `]` `box` $box `if` $condition attr-dict `:` type($tensor)";
+}
+
+def Tile_GatherOp : Tile_Op<"gather", [SingleBlock]> {
+  let summary = "one step of any scale, computed entry by entry";
+  let description = [{
+    The body takes the summed index, the row and the column of an entry's first point.
+  }];
+  let arguments = (ins Variadic<I32>:$origin);
+  let results = (outs Tile_ScalesType:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`[` $origin `]` `:` type($result) attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["GatherOp", "SweepOp"]>]> {
+  let summary = "gives a region's value at one point";
+  let arguments = (ins Optional<F32>:$value);
+  let assemblyFormat = "($value^)? attr-dict";
+}
+
+def Tile_MaskOp : Tile_Op<"mask"> {
+  let summary = "zeroes what lies outside the elements from `begin` to `end` of a step";
+  let arguments = (ins Variadic<Tile_OperandType>:$buffers, I32:$begin, I32:$end);
+  let assemblyFormat = "$buffers `keep` $begin `to` $end attr-dict `:` type($buffers)";
+}
+
+//===----------------------------------------------------------------------===//
+// The tensor cores
+//===----------------------------------------------------------------------===//
+
+def Tile_ZeroOp : Tile_Op<"zero", [NoMemoryEffect]> {
+  let summary = "a fragment of zeros";
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Tile_MmaOp : Tile_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
+  let summary = "adds one step of a scaled product to an accumulator";
+  let description = [{
+    `offset` is the fragment's place in the tile. It picks the rows of `lhs`, the rows of `rhs` and
+    the entries of the scales. `fine` marks each scale that the spec lets change from one row or
+    column to the next; the order of the multiplications follows it, not the schedule.
+  }];
+  let arguments = (ins Tile_FragmentType:$accumulator, Tile_OperandType:$lhs, Tile_OperandType:$rhs,
+                       Variadic<Tile_ScalesType>:$scales, Tile_Array<2>:$offset,
+                       DenseBoolArrayAttr:$fine);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = [{
+    $accumulator `,` $lhs `,` $rhs `at` $offset (`scales` `(` $scales^ `:` type($scales) `)`)?
+    `fine` $fine attr-dict `:` type($result) `,` type($lhs) `,` type($rhs)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_IssueOp : Tile_Op<"issue"> {
+  let summary = "starts an unscaled product over `depth` elements of a step";
+  let description = [{
+    `offset` is a summed element, a row and a column. The product is added to `accumulator`, or
+    with none it overwrites the partial numbered `slot`.
+  }];
+  let arguments = (ins Tile_OperandType:$lhs, Tile_OperandType:$rhs,
+                       Optional<Tile_FragmentType>:$accumulator, Tile_Array<3>:$offset,
+                       I64Attr:$depth, DefaultValuedAttr<I64Attr, "0">:$slot);
+  let results = (outs Tile_PendingType:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs `at` $offset `depth` $depth (`slot` $slot^)?
+    (`into` $accumulator^ `:` type($accumulator))? attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WaitOp : Tile_Op<"wait"> {
+  let summary = "the product, once the tensor cores have finished it";
+  let arguments = (ins Tile_PendingType:$pending);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$pending attr-dict `:` type($pending) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ReadOp : Tile_Op<"read"> {
+  let summary = "a scale at each point of a fragment";
+  let arguments = (ins Tile_ScalesType:$scales, Tile_Array<3>:$offset);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$scales `at` $offset attr-dict `:` type($scales) `->` type($result)";
+}
+
+def Tile_MultiplyOp : Tile_Op<"multiply", [SameOperandsAndResultType]> {
+  let summary = "the product of two scales, taken once for all the points that share both";
+  let arguments = (ins Tile_FragmentType:$lhs, Tile_FragmentType:$rhs);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$lhs `,` $rhs attr-dict `:` type($result)";
+}
+
+def Tile_SliceOp : Tile_Op<"slice"> {
+  let summary = "some of a fragment's columns, from `first` on";
+  let arguments = (ins Tile_FragmentType:$source, I64Attr:$first);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$source `from` $first attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_PromoteOp : Tile_Op<"promote", [SameOperandsAndResultType]> {
+  let summary = "accumulator + partial * factors, from left to right, the last step fused";
+  let arguments = (ins Tile_FragmentType:$accumulator, Tile_FragmentType:$partial,
+                       Variadic<Tile_FragmentType>:$factors);
+  let results = (outs Tile_FragmentType:$result);
+  let assemblyFormat = "$accumulator `,` $partial (`by` $factors^)? attr-dict `:` type($result)";
+}
+
+def Tile_CombineOp : Tile_Op<"combine"> {
+  let summary = "adds up the fragments of a cluster's CTAs, in a fixed order";
+  let description = [{
+    The rows of warp `w` are summed in CTA `w % owners`, and only there is `owned` true.
+  }];
+  let arguments = (ins Variadic<Tile_FragmentType>:$parts, I64Attr:$owners);
+  let results = (outs I1:$owned, Variadic<Tile_FragmentType>:$sums);
+  let assemblyFormat = "$parts `owners` $owners attr-dict `:` type($parts) `->` type($sums)";
+  let hasVerifier = 1;
+}
+
+def Tile_DepositOp : Tile_Op<"deposit"> {
+  let summary = "leaves fragments for another CTA, in a row of a workspace tensor";
+  let description = "A launch deposits in a slot at most once, and must then collect from it once.";
+  let arguments = (ins Variadic<Tile_FragmentType>:$parts, Alg_TensorType:$workspace, I32:$slot);
+  let assemblyFormat = [{
+    $parts `in` $workspace `[` $slot `]` attr-dict `:` type($parts) `in` type($workspace)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_CollectOp : Tile_Op<"collect"> {
+  let summary = "waits for a deposit by a CTA with a lower number, and adds it to `parts`";
+  let arguments = (ins Variadic<Tile_FragmentType>:$parts, Alg_TensorType:$workspace, I32:$slot);
+  let results = (outs Variadic<Tile_FragmentType>:$sums);
+  let assemblyFormat = [{
+    $parts `from` $workspace `[` $slot `]` attr-dict
+    `:` type($parts) `from` type($workspace) `->` type($sums)
+  }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Work on each point
+//===----------------------------------------------------------------------===//
+
+def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
+  let summary = "runs scalar code at each point of a tile";
+  let description = [{
+    The body takes the point's row and column, and its element of each input. It holds `arith`,
+    `math`, `alg.load`, `tile.reduce`, `tile.sweep` and `tile.store`. Its layout should give
+    `vectors` neighbours to one thread, and must end a digit where `blocks` end.
+
+    ```mlir
+    tile.map [%row, %column] shape [128, 128] vectors [1, 8] blocks [1, 1]
+        (%sum : !tile.fragment<128, 128>) {
+    ^bb0(%m: i32, %n: i32, %value: f32):
+      tile.store %value, %d[%m, %n] : f32, <bf16, 2>
+    }
+    ```
+  }];
+  let arguments = (ins I32:$row, I32:$column, Variadic<Tile_FragmentType>:$inputs,
+                       Tile_Array<2>:$shape, Tile_Array<2>:$vectors, Tile_Array<2>:$blocks,
+                       OptionalAttr<Tile_LayoutAttr>:$layout);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `[` $row `,` $column `]` `shape` $shape `vectors` $vectors `blocks` $blocks
+    (` ` `(` $inputs^ `:` type($inputs) `)`)? (`layout` $layout^)? attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::Value getOrigin(unsigned axis) { return axis == 0 ? getRow() : getColumn(); }
+    ::mlir::Value getCoordinate(unsigned axis) { return getBody()->getArgument(axis); }
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [NoMemoryEffect, ParentOneOf<["MapOp", "SweepOp"]>]> {
+  let summary = "combines a value over the block of the tile that holds this point";
+  let arguments = (ins Alg_Combiner:$combiner, F32:$value, Tile_Array<2>:$block);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$combiner $value `block` $block attr-dict";
+}
+
+def Tile_SweepOp : Tile_Op<"sweep", [HasParent<"MapOp">, SingleBlock]> {
+  let summary = "moves the tile along one axis, to cover more of it than registers hold";
+  let description = [{
+    The body takes the coordinate along `axis`, from `lower` until a tile reaches `upper`. With a
+    combiner, the result combines what the body yields over the whole way.
+  }];
+  let arguments = (ins I64Attr:$axis, I32:$lower, I32:$upper, OptionalAttr<Alg_Combiner>:$combiner);
+  let results = (outs Optional<F32>:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ($combiner^)? `axis` $axis `from` $lower `to` $upper (`:` type($result)^)?
+    attr-dict-with-keyword $region
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_StagingOp : Tile_Op<"staging"> {
+  let summary = "declares the buffers through which stores to a tensor go";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs Tile_StagingType:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments, ParentOneOf<["MapOp", "SweepOp"]>]> {
+  let summary = "writes an element, unless a subscript falls outside its axis";
+  let description = [{
+    Points that share an element and agree on the condition write it once. With `staging`, a warp
+    whose points all meet the condition writes through TMA, which can also `add` to the element.
+    Without it, `add` is atomic.
+  }];
+  let arguments = (ins AnyTypeOf<[F32, I32]>:$value, Alg_TensorType:$tensor,
+                       Variadic<I32>:$subscripts, Optional<I1>:$condition,
+                       Optional<Tile_StagingType>:$staging, UnitAttr:$add);
+  let assemblyFormat = [{
+    (`add` $add^)? $value `,` $tensor `[` $subscripts `]` (`if` $condition^)?
+    (`through` $staging^ `:` type($staging))? attr-dict `:` type($value) `,` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // OCTILE_LOWERING_TILE_TD

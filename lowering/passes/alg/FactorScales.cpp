@@ -1,0 +1,257 @@
+// Turns each sum that is a matmul into an alg.contract, by sorting the factors of its product.
+//
+// A factor that changes at every step of the sum is an operand, one that is constant on blocks is a
+// scale, and one that does not depend on the sum moves outside it. No recipe is named: per-tensor,
+// per-row and block scaling differ only in the grains of their factors.
+
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Workspace.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_FACTORSCALES
+#include "lowering/passes/alg/Passes.h.inc"
+
+namespace {
+
+InFlightDiagnostic refuse(Location location, const Twine &reason, const Twine &wayRound) {
+  InFlightDiagnostic error = emitError(location, reason);
+  error.attachNote() << wayRound;
+  return error;
+}
+
+bool roundsToFp8(Operation *op) {
+  auto round = dyn_cast_if_present<alg::RoundOp>(op);
+  return round && alg::isFp8(round.getFormat());
+}
+
+/// The distinct values that `root` is made of by ops of these kinds.
+template <typename... Ops>
+SmallVector<Value> leavesOf(Value root) {
+  auto isLeaf = [](Operation *op) { return !isa<Ops...>(op); };
+  SmallVector<Value> leaves;
+  for (Operation *op : sliceOf(root, isLeaf))
+    if (isLeaf(op))
+      leaves.push_back(op->getResult(0));
+  return leaves;
+}
+
+/// Whether the sum multiplies every row of one tensor by every row of another.
+bool isMatmul(Value summand, ValueRange over, Variation &variation) {
+  auto isFine = [&](Value value, Value index) { return variation.grain(value, index) == 1; };
+  auto hasOwnIndex = [&](Value value, Value other) {
+    return llvm::any_of(llvm::make_first_range(variation.of(value)), [&](Value index) {
+      return isFine(value, index) && !isFine(other, index) && !llvm::is_contained(over, index);
+    });
+  };
+  auto anyPair = [](ArrayRef<Value> left, ArrayRef<Value> right, auto holds) {
+    return llvm::any_of(left, [&](Value lhs) {
+      return llvm::any_of(right, [&](Value rhs) { return holds(lhs, rhs); });
+    });
+  };
+  auto crosses = [&](Value lhs, Value rhs) {
+    return hasOwnIndex(lhs, rhs) && hasOwnIndex(rhs, lhs);
+  };
+  // The tensors that a factor reads along the sum. An FP8 output counts as one.
+  auto tensorsOf = [&](Value factor) {
+    SmallVector<Value> tensors;
+    for (Operation *op :
+         sliceOf(factor, [](Operation *it) { return isReduction(it) || roundsToFp8(it); }))
+      if ((isa<alg::LoadOp>(op) || roundsToFp8(op)) &&
+          llvm::any_of(over, [&](Value index) { return isFine(op->getResult(0), index); }))
+        tensors.push_back(op->getResult(0));
+    return tensors;
+  };
+
+  return llvm::any_of(leavesOf<arith::AddFOp, arith::SubFOp>(summand), [&](Value term) {
+    SmallVector<Value> factors = leavesOf<arith::MulFOp, arith::DivFOp, arith::NegFOp>(term);
+    return anyPair(factors, factors, [&](Value lhs, Value rhs) {
+      return crosses(lhs, rhs) && anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses);
+    });
+  });
+}
+
+class Factoring {
+public:
+  Factoring(alg::ReduceOp sum, Value index) : sum(sum), index(index), builder(sum) {}
+
+  /// What replaces the sum, or null after an error. The tensor cores take one index, and an
+  /// ordinary reduction of their results takes any others.
+  Value run() {
+    SmallVector<Value> otherConditions;
+    for (Value condition : sum.getConditions())
+      (sum.getOver().size() == 1 || variation.grain(condition, index) != 0 ? conditions
+                                                                           : otherConditions)
+          .push_back(condition);
+    SmallVector<Value> others = sum.getOver();
+    llvm::erase(others, index);
+    Value total = rewrite(sum.getValue());
+    if (!total || others.empty())
+      return total;
+    return alg::ReduceOp::create(builder, alg::Combiner::Sum, total, others, sum.getWithin(),
+                                 otherConditions);
+  }
+
+private:
+  /// What replaces the sum of `summand`, or null after an error.
+  Value rewrite(Value summand) {
+    if (!isMatmul(summand, index, variation))
+      return alg::ReduceOp::create(builder, alg::Combiner::Sum, summand, index, ValueRange(),
+                                   conditions);
+    Operation *op = summand.getDefiningOp();
+    if (!isa<arith::AddFOp, arith::SubFOp>(op))
+      return contract(summand);
+    IRMapping terms;
+    for (Value term : op->getOperands()) {
+      Value total = rewrite(term);
+      if (!total)
+        return {};
+      terms.map(term, total);
+    }
+    return builder.clone(*op, terms)->getResult(0);
+  }
+
+  void collectFactors(Value value, SmallVectorImpl<Value> &factors) {
+    Operation *op = variation.grain(value, index) == 0 ? nullptr : value.getDefiningOp();
+    if (auto product = dyn_cast_if_present<arith::MulFOp>(op)) {
+      collectFactors(product.getLhs(), factors);
+      collectFactors(product.getRhs(), factors);
+    } else if (auto quotient = dyn_cast_if_present<arith::DivFOp>(op)) {
+      collectFactors(quotient.getLhs(), factors);
+      factors.push_back(
+          arith::DivFOp::create(builder, op->getLoc(), builder.f32(1), quotient.getRhs()));
+    } else if (auto negation = dyn_cast_if_present<arith::NegFOp>(op)) {
+      collectFactors(negation.getOperand(), factors);
+      factors.push_back(builder.f32(-1));
+    } else {
+      factors.push_back(value);
+    }
+  }
+
+  /// `factor` as a load that TMA can bring to the tensor cores, or null after an error.
+  Value asOperand(Value factor) {
+    if (auto round = factor.getDefiningOp<alg::RoundOp>(); roundsToFp8(round))
+      return throughWorkspace(round.getValue(), round.getFormat(), index);
+    for (arith::FloorDivSIOp block : findInSlice<arith::FloorDivSIOp>(factor)) {
+      auto size = block.getRhs().getDefiningOp<alg::SizeOp>();
+      if (size && variation.grain(block, index) != 0) {
+        refuse(block.getLoc(), "the length of a scale block must be known at compile time",
+               "fix it with '--size " + size.getName() + "=128'");
+        return {};
+      }
+    }
+    auto load = factor.getDefiningOp<alg::LoadOp>();
+    if (!load || !alg::isFp8(load.getTensor().getType().getFormat())) {
+      refuse(factor.getLoc(),
+             "a matmul multiplies two e4m3 or e5m2 tensors, but this factor is neither, and it "
+             "changes at every step of '" +
+                 nameOf(index) + "'",
+             "quantise it into an FP8 output first, or make it a scale that is constant on "
+             "blocks of 32, such as 's[m, " +
+                 nameOf(index) + "/32]'");
+      return {};
+    }
+    alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+    if (variation.findSubscript(load.getSubscripts(), index) != tensor.getMajor()) {
+      refuse(load.getLoc(),
+             quoteTensor(tensor) + " is not contiguous along the summed index '" + nameOf(index) +
+                 "', and Hopper's tensor cores cannot transpose FP8",
+             "store it with that axis last or name the axis with 'major'; a quantiser can write "
+             "the transposed copy from the same read");
+      return {};
+    }
+    if (knownMultiple(load.getSubscripts()[tensor.getMajor()], index) % hopper::kVectorBytes != 0) {
+      refuse(load.getLoc(),
+             "TMA needs the sum over " + quoteTensor(tensor) + " to start on a multiple of 16",
+             "fix the sizes in its offset, or declare a loaded offset 'multiple 16'");
+      return {};
+    }
+    return load;
+  }
+
+  /// Scales of one shape are multiplied before they reach the promotion.
+  LogicalResult addScale(Value factor, SmallVectorImpl<Value> &scales) {
+    Grains grains = variation.of(factor);
+    if (int64_t grain = grains.lookup(index); grain % hopper::kMmaDepth != 0)
+      return refuse(factor.getLoc(),
+                    "this scale changes every " + Twine(grain) + " steps of '" + nameOf(index) +
+                        "', but the tensor cores sum 32 at a time",
+                    "use blocks of a multiple of 32");
+    if (llvm::any_of(sliceOf(factor), isReduction))
+      factor = throughWorkspace(factor);
+    for (Value &scale : scales) {
+      if (std::ranges::is_permutation(variation.of(scale), grains)) {
+        scale = arith::MulFOp::create(builder, scale, factor);
+        return success();
+      }
+    }
+    scales.push_back(factor);
+    return success();
+  }
+
+  Value contract(Value product) {
+    SmallVector<Value> factors;
+    collectFactors(product, factors);
+    SmallVector<Value> operands;
+    SmallVector<Value> scales;
+    Value outside;
+    for (Value factor : factors) {
+      int64_t grain = variation.grain(factor, index);
+      if (grain == 0) {
+        outside = outside ? arith::MulFOp::create(builder, outside, factor) : factor;
+      } else if (grain == 1) {
+        if (!operands.emplace_back(asOperand(factor)))
+          return {};
+      } else if (failed(addScale(factor, scales))) {
+        return {};
+      }
+    }
+    if (operands.size() != 2) {
+      refuse(sum.getLoc(),
+             "a matmul multiplies two FP8 tensors, but this sum has " + Twine(operands.size()),
+             "multiply the others into an FP8 output first");
+      return {};
+    }
+    Value total =
+        alg::ContractOp::create(builder, operands[0], operands[1], index, scales, conditions);
+    return outside ? arith::MulFOp::create(builder, total, outside) : total;
+  }
+
+  alg::ReduceOp sum;
+  Value index;
+  SmallVector<Value> conditions;
+  Builder builder;
+  Variation variation;
+};
+
+struct FactorScales : impl::FactorScalesBase<FactorScales> {
+  void runOnOperation() override {
+    for (alg::ReduceOp sum : llvm::to_vector(getOperation().getOps<alg::ReduceOp>())) {
+      Variation variation;
+      if (sum.getCombiner() != alg::Combiner::Sum ||
+          !isMatmul(sum.getValue(), sum.getOver(), variation))
+        continue;
+      Value index = variation.findContiguousIndex(sum.getValue());
+      if (!llvm::is_contained(sum.getOver(), index))
+        index = sum.getOver().back();
+      if (variation.ofAll(sum.getWithin()).contains(index)) {
+        refuse(sum.getLoc(),
+               "a matmul that sums into blocks of '" + nameOf(index) + "' is not lowered yet",
+               "give the blocks an axis of their own in both operands");
+        return signalPassFailure();
+      }
+      Value total = Factoring(sum, index).run();
+      if (!total)
+        return signalPassFailure();
+      sum.replaceAllUsesWith(total);
+    }
+    eraseDeadOps(getOperation());
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,230 @@
+// Sends a value through a workspace tensor if one CTA cannot compute it where it is needed.
+//
+// That is so for a reduction that spans tiles, and for one whose tiles are not those of the store
+// behind it. The value's own store then gets an earlier launch.
+
+#include "lowering/analysis/Reductions.h"
+#include "lowering/analysis/Typical.h"
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Phases.h"
+#include "lowering/passes/alg/rewrite/Workspace.h"
+#include "lowering/support/Expressions.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_INSERTWORKSPACES
+#include "lowering/passes/alg/Passes.h.inc"
+
+namespace {
+
+/// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
+void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
+  OpBuilder builder(store);
+  for (Operation *op : sliceOf(store->getOperands()))
+    if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
+      builder.clone(*op, copies);
+  for (OpOperand &operand : store->getOpOperands())
+    operand.set(copies.lookupOrDefault(operand.get()));
+}
+
+/// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
+void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
+  auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
+  SmallVector<alg::StoreOp> stores(kernel.getOps<alg::StoreOp>());
+  Value load = throughWorkspace(value);
+  for (alg::StoreOp store : stores) {
+    if (holdsAll(store, value) || (direct && direct(store)))
+      continue;
+    IRMapping copies;
+    copies.map(value, load);
+    rebuildOperands(store, copies);
+  }
+}
+
+/// A store that is constant on blocks of an index, along which it reduces nothing, gets an index
+/// that counts those blocks.
+void storeOncePerBlock(alg::StoreOp store) {
+  Indices reduced;
+  for (Operation *reduction : reductionsBehind(store))
+    if (auto reduce = dyn_cast<alg::ReduceOp>(reduction))
+      reduced.insert_range(reduce.getOver());
+  Grains blocks = Variation().ofAll(store->getOperands());
+  blocks.remove_if(
+      [&](const auto &entry) { return entry.second == 1 || reduced.contains(entry.first); });
+  Builder builder(store);
+  IRMapping starts;
+  for (auto [index, size] : blocks) {
+    Value count = builder(extentOf(index)).ceilDiv(size);
+    Value block = alg::IndexOp::create(builder, (nameOf(index) + ".block").str(), count);
+    starts.map(index, Value(builder(block) * size));
+  }
+  rebuildOperands(store, starts);
+}
+
+/// Whether one CTA should walk the whole way: along rows in memory, or along a group's own range.
+bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
+  if (whole.size() != 1 || !findInSlice<alg::ContractOp>(reduce.getValue()).empty())
+    return false;
+  if (!reduce.getConditions().empty())
+    return true;
+  return whole.front() == Variation().findContiguousIndex(reduce.getValue()) &&
+         !indicesOf(reduce.getResult()).empty();
+}
+
+/// Whether a `where` ties two indices of a product together, as an expert's range of rows does.
+bool isPartlyWanted(alg::ContractOp contract) {
+  Indices own = indicesOf(contract.getResult());
+  std::array<Value, 2> axes = axesOf(contract);
+  auto ties = [&](Value condition) {
+    Indices tied = indicesOf(condition);
+    return tied.size() > 1 && covers(own, tied.getArrayRef()) &&
+           !same(tied, {axes.begin(), axes.end()});
+  };
+  return contract->getParentOp()
+      ->walk([&](Operation *op) {
+        ValueRange conditions;
+        if (auto store = dyn_cast<alg::StoreOp>(op))
+          conditions = store.getConditions();
+        else if (auto reduce = dyn_cast<alg::ReduceOp>(op))
+          conditions = reduce.getConditions();
+        return llvm::any_of(conditions, ties) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+constexpr double kFewPoints = 40 * 64 * 128;
+constexpr int64_t kLongSum = 2048;
+
+/// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
+/// costs less than the idle SMs. It would add in another order, so sums stay where they are.
+bool starves(alg::ContractOp contract) {
+  double points = 1;
+  for (Value index : indicesOf(contract.getResult()))
+    points *= static_cast<double>(typicalValue(extentOf(index)));
+  return points <= kFewPoints && !isPartlyWanted(contract) &&
+         typicalValue(extentOf(contract.getOver())) >= kLongSum &&
+         !addsInTile(contract->getParentOp());
+}
+
+/// Rewrites a reduction that no single tile can do.
+void reduceAcrossTiles(alg::ReduceOp reduce) {
+  SmallVector<Value> whole = wholeIndices(reduce);
+  if (!whole.empty() && !canSweep(reduce, whole))
+    reduceInTwoPhases(reduce);
+}
+
+/// Whether no layout may hold the blocks of `reduce`. One whose size is no power of two needs a
+/// second axis for the lanes, and must be the only size along its index.
+bool needsPieces(alg::ReduceOp reduce) {
+  Variation variation;
+  Grains blocks = variation.ofAll(reduce.getWithin());
+  auto isAwkward = [&](const std::pair<Value, int64_t> &block) {
+    auto differs = [&](alg::ReduceOp other) {
+      int64_t size = variation.ofAll(other.getWithin()).lookup(block.first);
+      return size != 0 && size != block.second;
+    };
+    return !llvm::isPowerOf2_64(block.second) &&
+           (tileIndicesOf(reduce).size() == 1 ||
+            llvm::any_of(reduce->getBlock()->getOps<alg::ReduceOp>(), differs));
+  };
+  return !tilesHold(blocks) || llvm::any_of(blocks, isAwkward);
+}
+
+void reduceAwkwardBlocksInPieces(alg::KernelOp kernel) {
+  for (alg::ReduceOp reduce : llvm::filter_to_vector(kernel.getOps<alg::ReduceOp>(), needsPieces))
+    reduceInPieces(reduce);
+}
+
+/// Takes a reduction out of a matmul's epilogue if its blocks would make the tiles too large.
+void relieveEpilogue(alg::ReduceOp reduce) {
+  int64_t block = 1;
+  for (auto [index, size] : Variation().ofAll(reduce.getWithin()))
+    block = std::max(block, size);
+  for (alg::ContractOp contract : findInSlice<alg::ContractOp>(reduce.getValue()))
+    if (block > kTileBlock || (block == kTileBlock && starves(contract)))
+      cut(contract);
+}
+
+/// Whether a reduction can take place in the tiles of `store`, beside the `accepted` ones.
+bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accepted) {
+  Indices tile = tileIndicesOf(reduction);
+  Indices free = indicesOf(store->getOperands());
+  auto reduce = dyn_cast<alg::ReduceOp>(reduction);
+  if (!covers(tile, free.getArrayRef()) && reduce &&
+      !covers(free, llvm::to_vector(reduce.getOver())))
+    return false;
+  return llvm::all_of(accepted, [&](Operation *other) {
+    auto contract = dyn_cast<alg::ContractOp>(isa<alg::ContractOp>(other) ? other : reduction);
+    if (contract && reduce && (!wholeIndices(reduce).empty() || !staysInTile(reduce, contract)))
+      return false;
+    return shareTiles(reduction, other) && shareTwoAxes({reduction, other}) &&
+           !cross(reduction, other) &&
+           (contract ? !free.contains(contract.getOver()) : same(tile, tileIndicesOf(other)));
+  });
+}
+
+/// The first reduction that cannot take place in the tiles of `store`, if any.
+Operation *findMisfit(alg::StoreOp store) {
+  SmallVector<Operation *> reductions = reductionsBehind(store);
+  // Matmuls stay if anything does, and then the reductions nearest to the store.
+  std::ranges::reverse(reductions);
+  std::ranges::stable_partition(reductions, llvm::IsaPred<alg::ContractOp>);
+  // A reduction that has been cut has nowhere else to go.
+  std::ranges::stable_partition(
+      reductions, [&](Operation *reduction) { return holdsAll(store, reduction->getResult(0)); });
+  for (auto [place, reduction] : llvm::enumerate(reductions))
+    if (!fits(reduction, store, ArrayRef(reductions).take_front(place)))
+      return reduction;
+  return nullptr;
+}
+
+void cutMisfits(alg::KernelOp kernel) {
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>())) {
+      Operation *misfit = findMisfit(store);
+      if (!misfit)
+        continue;
+      cut(misfit->getResult(0), [&](alg::StoreOp other) { return findMisfit(other) != misfit; });
+      changed = true;
+    }
+  }
+}
+
+/// A workspace is written whole, whatever a `where` keeps of it.
+void warnOfUnwantedProducts(alg::StoreOp store) {
+  if (!alg::declarationOf(store.getTensor()).isWorkspace())
+    return;
+  for (alg::ContractOp contract : findInSlice<alg::ContractOp>(store.getValue()))
+    if (isPartlyWanted(contract))
+      emitWarning(contract.getLoc(), "this matmul's result goes on to a later launch, so it is "
+                                     "computed for the points that the 'where' leaves out too")
+              .attachNote()
+          << "store it as an output, and compute the rest in a kernel of its own";
+}
+
+struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
+  void runOnOperation() override {
+    alg::KernelOp kernel = getOperation();
+    auto forEachReduction = [&](void (*rewrite)(alg::ReduceOp)) {
+      for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
+        rewrite(reduce);
+    };
+    forEachReduction(storeBatches);
+    reduceAwkwardBlocksInPieces(kernel);
+    forEachReduction(reduceAcrossTiles);
+    // A first phase has blocks too.
+    reduceAwkwardBlocksInPieces(kernel);
+    forEachReduction(relieveEpilogue);
+    cutMisfits(kernel);
+    for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
+      storeOncePerBlock(store);
+    kernel.walk(warnOfUnwantedProducts);
+    eraseDeadOps(kernel);
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,131 @@
+// Unrolls the consumers' loop, and moves work to where the tensor cores are busy.
+//
+// ptxas serialises a kernel in which a product is in flight on a loop's back edge. So products
+// overlap only within one straight run of steps, which drains at its end.
+
+#include "lowering/passes/pipe/Passes.h"
+#include "lowering/schedule/Schedule.h"
+#include "lowering/support/Builder.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_PIPELINESTEPS
+#include "lowering/passes/pipe/Passes.h.inc"
+
+using hopper::kStep;
+
+namespace {
+
+Operation *waitOf(tile::IssueOp issue) { return *issue->user_begin(); }
+
+/// Copies one step of `loop` to the builder's place, and returns what it would carry on.
+SmallVector<Value> copyStep(Builder &builder, scf::ForOp loop, Value position, ValueRange carried) {
+  IRMapping mapping;
+  mapping.map(loop.getInductionVar(), position);
+  mapping.map(loop.getRegionIterArgs(), carried);
+  for (Operation &op : loop.getBody()->without_terminator())
+    builder.clone(op, mapping);
+  return llvm::map_to_vector(loop.getYieldedValues(),
+                             [&](Value value) { return mapping.lookupOrDefault(value); });
+}
+
+/// Takes the last step out of the loop, and stores each finished fragment under the next product.
+void overlapEpilogue(scf::ForOp loop) {
+  Builder builder(loop);
+  Int last = (builder(loop.getUpperBound()) - 1).roundDown(kStep);
+  builder.setInsertionPointAfter(loop);
+  auto maps = llvm::to_vector(loop->getBlock()->getOps<tile::MapOp>());
+  SmallVector<Value> sums = copyStep(builder, loop, last, loop.getResults());
+  loop.setUpperBound(last);
+
+  auto issues = llvm::to_vector(loop->getBlock()->getOps<tile::IssueOp>());
+  for (tile::MapOp map : maps) {
+    for (OpOperand &input : map.getInputsMutable())
+      input.set(sums[cast<OpResult>(input.get()).getResultNumber()]);
+    Operation *ready = map.getInputs().back().getDefiningOp();
+    auto *next = llvm::find_if(issues, [&](Operation *op) { return ready->isBeforeInBlock(op); });
+    if (next != issues.end())
+      map->moveBefore(waitOf(*next));
+  }
+}
+
+/// Takes the first step out of the loop, so that no time goes on clearing the sums ahead of it.
+void peelFirstStep(scf::ForOp loop) {
+  Builder builder(loop);
+  Int first = builder(loop.getLowerBound());
+  if (!matchPattern(Value(first < loop.getUpperBound()), m_One()))
+    return;
+  loop.getInitArgsMutable().assign(copyStep(builder, loop, first, loop.getInitArgs()));
+  loop.setLowerBound(first + kStep);
+}
+
+/// Runs `factor` steps at a time in a new loop, and leaves the rest to the old one.
+void unroll(scf::ForOp loop, int64_t factor) {
+  Builder builder(loop);
+  Int lower = builder(loop.getLowerBound());
+  Int steps = (builder(loop.getUpperBound()) - lower).max(0).ceilDiv(kStep);
+  std::optional<int64_t> known = getConstantIntValue(Value(steps));
+  factor = std::min(factor, known.value_or(factor));
+  if (factor <= 1)
+    return;
+
+  Int middle = lower + steps / factor * (factor * kStep);
+  auto body = [&](Int position, ValueRange carried) {
+    SmallVector<Value> values = carried;
+    for (int64_t step = 0; step < factor; ++step)
+      values = copyStep(builder, loop, position + step * kStep, values);
+    return values;
+  };
+  ValueRange results =
+      builder.loop(lower, middle, builder.i32(factor * kStep), loop.getInitArgs(), body);
+  loop.setLowerBound(middle);
+  loop.getInitArgsMutable().assign(results);
+  if (known && *known % factor == 0) {
+    loop.replaceAllUsesWith(results);
+    loop.erase();
+  }
+}
+
+/// Makes each product of a block start before the one ahead of it is waited for and promoted.
+void alternatePartials(Block *block) {
+  auto issues = llvm::to_vector(block->getOps<tile::IssueOp>());
+  for (size_t next = 1; next < issues.size(); ++next) {
+    issues[next].setSlot(next % 2);
+    Operation *first = waitOf(issues[next - 1]);
+    Operation *last = issues[next];
+    while (!isa<tile::PromoteOp>(last))
+      last = last->getPrevNode();
+    block->getOperations().splice(waitOf(issues[next])->getIterator(), block->getOperations(),
+                                  first->getIterator(), std::next(last->getIterator()));
+  }
+  block->invalidateOpOrder();
+}
+
+struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
+  void runOnOperation() override {
+    for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(getOperation())) {
+      if (consume.getBuffers().front().use_empty())
+        continue;
+      Schedule schedule = Schedule::of(consume);
+      auto loop = cast<scf::ForOp>(consume->getParentOp());
+      Block *tile = loop->getBlock();
+      if (schedule.overlap) {
+        overlapEpilogue(loop);
+        peelFirstStep(loop);
+      }
+      unroll(loop, schedule.unroll);
+      if (schedule.partials > 1)
+        for (scf::ForOp steps : tile->getOps<scf::ForOp>())
+          alternatePartials(steps.getBody());
+    }
+    eraseDeadOps(getOperation());
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

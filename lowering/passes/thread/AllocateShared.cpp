@@ -1,0 +1,51 @@
+// Gives each shared buffer its offset. All live as long as the CTA, so they lie end to end, and
+// with the most strictly aligned first there is no gap between them.
+
+#include "lowering/passes/thread/Passes.h"
+#include "lowering/schedule/Schedule.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_ALLOCATESHARED
+#include "lowering/passes/thread/Passes.h.inc"
+
+namespace {
+
+LogicalResult allocate(alg::LaunchOp launch) {
+  SmallVector<sm90::AllocOp> buffers = collect<sm90::AllocOp>(launch);
+  llvm::stable_sort(buffers, [](sm90::AllocOp lhs, sm90::AllocOp rhs) {
+    return lhs.getAlignment() > rhs.getAlignment();
+  });
+  uint64_t end = 0;
+  for (sm90::AllocOp buffer : buffers) {
+    end = llvm::alignTo(end, buffer.getAlignment());
+    buffer.setOffset(end);
+    end += buffer.getBytes();
+  }
+
+  Schedule schedule = Schedule::of(launch);
+  schedule.sharedBytes = static_cast<int64_t>(end);
+  schedule.attachTo(launch);
+  if (schedule.sharedBytes <= hopper::sharedLimit(1))
+    return success();
+  InFlightDiagnostic error = emitError(launch.getLoc())
+                             << "this kernel needs " << llvm::divideCeil(end, 1024)
+                             << " KiB of shared memory; sm_90a has "
+                             << hopper::sharedLimit(1) / 1024 << " KiB";
+  error.attachNote() << "give it a smaller tile or fewer stages";
+  return error;
+}
+
+struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
+  void runOnOperation() override {
+    for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>())
+      if (failed(allocate(launch)))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

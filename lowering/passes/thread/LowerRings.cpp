@@ -1,0 +1,200 @@
+// Turns each ring into shared buffers, mbarriers, and each role's place among them.
+//
+// A stage has two barriers. `full` takes an arrival from each producer, and TMA's bytes. `empty`
+// takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
+// and flips its parity on each lap.
+//
+// An arrival does not wait for the warp's earlier loads, so the next copy could overtake a load of
+// scales that is held up. Each lap therefore uses the other of two buffers for them. By the time
+// one is refilled, its readers have released a later stage, whose product had to wait for the
+// loads.
+
+#include "lowering/passes/thread/Passes.h"
+#include "lowering/passes/thread/emit/Thread.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_LOWERRINGS
+#include "lowering/passes/thread/Passes.h.inc"
+
+namespace {
+
+/// A descriptor has no room for the CTA's rank, which a shared address carries above these bits.
+constexpr int64_t kDescriptorAddress = 0x3FFFF;
+
+int64_t paddedBytes(Type buffer) {
+  return static_cast<int64_t>(
+      llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
+}
+
+/// A stage, and which of its two sets of scales the present lap uses.
+struct Place {
+  Int stage;
+  Int lap;
+};
+
+/// A role's next stage, and the parity to wait for there.
+class Cursor {
+public:
+  Cursor(pipe::RoleOp role, int64_t stages, int64_t firstParity)
+      : stages(stages), firstParity(firstParity) {
+    Builder builder(role.getLoc(), role.getBody(), role.getBody()->begin());
+    // A back end that knew the stages of an unrolled loop would keep every descriptor in a
+    // register.
+    Int first = role.getSolo() ? builder.i32(0) : makeUniform(builder, builder.i32(0));
+    stage = sm90::VariableOp::create(builder, first);
+    parity = sm90::VariableOp::create(builder, builder.i32(firstParity));
+  }
+
+  /// Waits on the next stage's one of `barriers`, moves on, and returns that stage.
+  Place acquire(Builder &builder, Value barriers) const {
+    Int current = builder(sm90::GetOp::create(builder, stage));
+    Int phase = builder(sm90::GetOp::create(builder, parity));
+    sm90::BarrierWaitOp::create(builder, current * hopper::kBarrierBytes + barriers, phase);
+    Int laps = current.equals(stages - 1);
+    sm90::SetOp::create(builder, stage, laps.select(0, current + 1));
+    sm90::SetOp::create(builder, parity, laps.select(phase ^ 1, phase));
+    return {current, phase ^ firstParity};
+  }
+
+private:
+  int64_t stages;
+  int64_t firstParity;
+  Value stage;
+  Value parity;
+};
+
+class RingLowering {
+public:
+  explicit RingLowering(pipe::RingOp ring)
+      : ring(ring), stages(static_cast<int64_t>(ring.getStages())),
+        sharers(static_cast<int64_t>(ring.getSharers())), builder(ring) {
+    for (pipe::RoleOp role : ring->getBlock()->getOps<pipe::RoleOp>()) {
+      if (!collect<pipe::ProduceOp>(role).empty())
+        producers.push_back(role);
+      if (!collect<pipe::ConsumeOp>(role).empty())
+        consumers.push_back(role);
+    }
+  }
+
+  void run() {
+    allocate();
+    for (pipe::RoleOp role : producers) {
+      // A fresh barrier counts as having completed the phase before its first.
+      Cursor cursor(role, stages, 1);
+      for (pipe::ProduceOp produce : collect<pipe::ProduceOp>(role))
+        lower(produce, cursor, role.getSolo());
+      if (sharers > 1 && role == producers.front())
+        drain(role, cursor);
+    }
+    for (pipe::RoleOp role : consumers) {
+      Cursor cursor(role, stages, 0);
+      for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(role))
+        lower(consume, cursor);
+    }
+    ring.erase();
+  }
+
+private:
+  void allocate() {
+    for (auto [type, name] : llvm::zip_equal(ring.getBufferTypes(), ring.getNames())) {
+      int64_t alignment =
+          isa<tile::OperandType>(type) ? hopper::kSwizzleAlignment : hopper::kTmaSharedAlignment;
+      memory.push_back(sm90::AllocOp::create(builder, cast<StringAttr>(name).getValue(),
+                                             stages * pipe::copiesOf(type) * paddedBytes(type),
+                                             alignment, IntegerAttr()));
+    }
+    uint64_t warps = 0;
+    for (pipe::RoleOp role : consumers)
+      warps += role.getWarps();
+    full = pipe::BarriersOp::create(builder, "full", stages, producers.size());
+    empty = pipe::BarriersOp::create(builder, "empty", stages, warps * sharers);
+  }
+
+  void resolveAddresses(ValueRange buffers, Place place) {
+    for (auto [buffer, start] : llvm::zip_equal(buffers, memory)) {
+      int64_t bytes = paddedBytes(buffer.getType());
+      int64_t copies = pipe::copiesOf(buffer.getType());
+      Int slot = copies == 1 ? place.stage : place.stage * copies + place.lap;
+      for (Operation *user : llvm::make_early_inc_range(buffer.getUsers())) {
+        auto op = cast<pipe::AddressOp>(user);
+        // Only the last addition lies between a stage's wait and its first product.
+        Value address = op.getDescriptor()
+                            ? slot * (bytes / hopper::kVectorBytes) +
+                                  (builder(start) & kDescriptorAddress) / hopper::kVectorBytes
+                            : slot * bytes + start;
+        op.replaceAllUsesWith(address);
+        op.erase();
+      }
+    }
+  }
+
+  void lower(pipe::ProduceOp produce, const Cursor &cursor, bool solo) {
+    builder.moveTo(produce);
+    Place place = cursor.acquire(builder, empty);
+    Int barrier = place.stage * hopper::kBarrierBytes + full;
+    resolveAddresses(produce.getBuffers(), place);
+    produce.getBarrier().replaceAllUsesWith(barrier);
+    Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
+    if (produce.getTrimmed())
+      bytes = builder(bytes) - produce.getTrimmed();
+    auto arrive = [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), bytes); };
+    if (solo)
+      arrive();
+    builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
+                                                        produce.getBody()->getOperations());
+    if (!solo) {
+      // This also keeps a lagging lane from missing a phase of `empty`.
+      sm90::SyncWarpOp::create(builder);
+      inOneLane(builder, arrive);
+    }
+    produce.erase();
+  }
+
+  void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
+    builder.moveTo(consume);
+    Place place = cursor.acquire(builder, full);
+    resolveAddresses(consume.getBuffers(), place);
+
+    Operation *release = *consume.getStage().user_begin();
+    builder.moveTo(release);
+    sm90::SyncWarpOp::create(builder);
+    Int barrier = place.stage * hopper::kBarrierBytes + empty;
+    Int lane = buildLane(builder);
+    builder.when(lane < sharers, [&] {
+      sm90::BarrierArriveOp::create(builder, barrier, sharers > 1 ? lane : Value(), Value());
+    });
+    release->erase();
+    consume.erase();
+  }
+
+  /// A CTA must not exit while the consumers of another can still signal it.
+  void drain(pipe::RoleOp role, const Cursor &cursor) {
+    builder.setInsertionPointToEnd(role.getBody());
+    builder.loop(builder.i32(0), builder.i32(stages), 1,
+                 [&](Int) { cursor.acquire(builder, empty); });
+  }
+
+  pipe::RingOp ring;
+  int64_t stages;
+  int64_t sharers;
+  Builder builder;
+  SmallVector<pipe::RoleOp> producers;
+  SmallVector<pipe::RoleOp> consumers;
+  SmallVector<Value> memory;
+  Value full;
+  Value empty;
+};
+
+struct LowerRings : impl::LowerRingsBase<LowerRings> {
+  void runOnOperation() override {
+    for (pipe::RingOp ring : collect<pipe::RingOp>(getOperation()))
+      RingLowering(ring).run();
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,12 @@
+// The passes that lower to what each thread does, in the sm90 dialect.
+
+#pragma once
+
+#include "lowering/passes/KernelPass.h"
+
+namespace octile::lowering {
+
+#define GEN_PASS_DECL
+#include "lowering/passes/thread/Passes.h.inc"
+
+} // namespace octile::lowering

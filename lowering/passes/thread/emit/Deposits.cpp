@@ -1,0 +1,56 @@
+// Passes a warp's sums to the same warp of another CTA, through a slot in global memory.
+//
+// Each warp has its own part of the slot, so no warp waits for its neighbours. The part holds the
+// registers in order, a vector from each lane at a time, and then a flag.
+
+#include "lowering/passes/thread/emit/Fragments.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+static constexpr int64_t kVectorWords = hopper::kVectorBytes / 4;
+
+/// Where in a warp's part the register `number` of its first lane lies.
+static int64_t offsetOf(int64_t number) { return number * hopper::kLanes * 4; }
+
+template <typename Op>
+static Int addressOfPart(Thread &thread, Op op) {
+  Builder &builder = thread.builder;
+  int64_t bytes = tile::depositWords(op.getParts().getTypes()) * 4 /
+                  static_cast<int64_t>(thread.role.getWarps());
+  Int start = builder(sm90::AddressOp::create(builder, op.getWorkspace(), hopper::kVectorBytes));
+  Value stride = sm90::StrideOp::create(builder, op.getWorkspace(), 0);
+  return start + builder(op.getSlot()).widen() * stride + (thread.warp * bytes).widen();
+}
+
+void buildDeposit(Thread &thread, tile::DepositOp op, const Registers &parts) {
+  Builder &builder = thread.builder;
+  Int part = addressOfPart(thread, op);
+  Int own = part + (thread.lane * hopper::kVectorBytes).widen();
+  for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords)
+    sm90::StoreGlobalOp::create(builder, own + offsetOf(first), hopper::kVectorBytes,
+                                ArrayRef(parts).slice(first, kVectorWords));
+  sm90::SyncWarpOp::create(builder);
+  inOneLane(builder,
+            [&] { sm90::FlagRaiseOp::create(builder, part + offsetOf(std::ssize(parts))); });
+}
+
+Registers buildCollect(Thread &thread, tile::CollectOp op, const Registers &parts) {
+  Builder &builder = thread.builder;
+  Int part = addressOfPart(thread, op);
+  sm90::FlagTakeOp::create(builder, part + offsetOf(std::ssize(parts)));
+  Int own = part + (thread.lane * hopper::kVectorBytes).widen();
+  Registers sums;
+  SmallVector<Type> words(kVectorWords, builder.getF32Type());
+  for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords) {
+    auto load =
+        sm90::LoadGlobalOp::create(builder, words, own + offsetOf(first), hopper::kVectorBytes);
+    for (Value word : load.getWords())
+      sums.push_back(arith::AddFOp::create(builder, parts[sums.size()], word));
+  }
+  return sums;
+}
+
+} // namespace octile::lowering

@@ -1,0 +1,200 @@
+#include "lowering/passes/thread/emit/Points.h"
+
+#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/passes/thread/emit/Memory.h"
+#include "lowering/support/Expressions.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+Points::Points(Thread &thread, tile::MapOp map, ArrayRef<SmallVector<Value>> inputs)
+    : thread(thread), builder(thread.builder), map(map), layout(map.getLayoutAttr()) {
+  for (unsigned axis : {kRows, kColumns})
+    alignment[axis] = knownMultiple(map.getOrigin(axis));
+  for (tile::SweepOp sweep : map.getOps<tile::SweepOp>())
+    alignment[sweep.getAxis()] =
+        std::gcd(std::gcd(alignment[sweep.getAxis()], knownMultiple(sweep.getLower())),
+                 layout.getExtent(sweep.getAxis()));
+
+  for (unsigned axis : {kRows, kColumns})
+    place(map.getCoordinate(axis), axis, map.getOrigin(axis));
+  for (auto [argument, registers] :
+       llvm::zip_equal(map.getBody()->getArguments().drop_front(2), inputs))
+    for (auto [point, value] : llvm::zip_equal(all(), registers))
+      set(argument, point, value);
+}
+
+void Points::place(Value coordinate, unsigned axis, Value origin) {
+  Int first = builder(origin) + thread.offsetIn(layout, axis);
+  for (Point point : all(grainOf(coordinate)))
+    set(coordinate, point, first + point[axis]);
+}
+
+Point Points::grainOf(ValueRange values) {
+  Point common = {0, 0};
+  for (Value value : values) {
+    auto [entry, isNew] = grains.try_emplace(value);
+    for (unsigned axis : {kRows, kColumns}) {
+      if (isNew)
+        entry->second[axis] = variation.grain(value, map.getCoordinate(axis));
+      common[axis] = std::gcd(common[axis], entry->second[axis]);
+    }
+  }
+  for (unsigned axis : {kRows, kColumns})
+    common[axis] =
+        layout.alignBlock(axis, common[axis] == 0 ? 0 : std::gcd(common[axis], alignment[axis]));
+  return common;
+}
+
+SmallVector<Point> Points::all(Point grain) const {
+  SmallVector<Point> points;
+  SmallVector<int64_t> columns = layout.getRegisterOffsets(kColumns);
+  for (int64_t row : layout.getRegisterOffsets(kRows))
+    for (int64_t column : columns)
+      if (row % grain[kRows] == 0 && column % grain[kColumns] == 0)
+        points.push_back({row, column});
+  return points;
+}
+
+Points::Key Points::keyOf(Value value, Point point) {
+  Point grain = grainOf(value);
+  return {value.getAsOpaquePointer(), point[kRows] / grain[kRows],
+          point[kColumns] / grain[kColumns]};
+}
+
+void Points::set(Value value, Point point, Value result) {
+  built.insert(keyOf(value, point), result);
+}
+
+Value Points::get(Value value, Point point) {
+  if (!map.getRegion().isAncestor(value.getParentRegion()))
+    return value;
+  Key key = keyOf(value, point);
+  if (Value known = built.lookup(key))
+    return known;
+
+  Operation *op = value.getDefiningOp();
+  if (auto load = dyn_cast<alg::LoadOp>(op)) {
+    buildLoad(load, point);
+    return built.lookup(key);
+  }
+  SmallVector<Value> operands = getAll(op->getOperands(), point);
+  Operation *copy = builder.clone(*op);
+  copy->setOperands(operands);
+  for (auto [from, to] : llvm::zip_equal(op->getResults(), copy->getResults()))
+    set(from, point, to);
+  return built.lookup(key);
+}
+
+SmallVector<Value> Points::getAll(ValueRange values, Point point) {
+  return llvm::map_to_vector(values, [&](Value value) { return get(value, point); });
+}
+
+Points::Vector Points::vectorOf(Value tensor, ValueRange subscripts) {
+  if (subscripts.empty())
+    return {};
+  uint64_t major = alg::declarationOf(tensor).getMajor();
+  for (unsigned axis : {kColumns, kRows}) {
+    Value coordinate = map.getCoordinate(axis);
+    tile::DigitAttr lowest = layout.getDigits(axis).front();
+    if (lowest.getOwner() != tile::Owner::Register ||
+        variation.slope(subscripts[major], coordinate) != 1)
+      continue;
+    int64_t multiple = std::gcd(lowest.getSize(), alignment[axis]);
+    for (auto [place, subscript] : llvm::enumerate(subscripts))
+      multiple = std::gcd(multiple, place == major ? knownMultiple(subscript, coordinate)
+                                                   : variation.grain(subscript, coordinate));
+    return {axis, VectorAccess::widest(tensor, multiple)};
+  }
+  return {};
+}
+
+Points::Vector Points::vectorOf(alg::LoadOp load) {
+  // Only single elements are clamped exactly, which a loaded offset may rely on.
+  if (load.getSubscripts().empty() ||
+      !findInSlice<alg::LoadOp>(
+           load.getSubscripts()[alg::declarationOf(load.getTensor()).getMajor()])
+           .empty())
+    return {};
+  return vectorOf(load.getTensor(), load.getSubscripts());
+}
+
+SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point first) {
+  // A vector has no more words than points, so each word is kept under one of those.
+  auto keyOfWord = [&](int64_t word) {
+    Key key = keyOf(load, vector.step(first, word));
+    std::get<0>(key) = load.getOperation();
+    return key;
+  };
+  SmallVector<Value> words;
+  while (std::ssize(words) < vector.width && built.count(keyOfWord(std::ssize(words))) != 0)
+    words.push_back(built.lookup(keyOfWord(std::ssize(words))));
+  if (!words.empty())
+    return words;
+
+  SmallVector<Value> subscripts = getAll(load.getSubscripts(), first);
+  Builder atLoad(load.getLoc(), builder.getInsertionBlock(), builder.getInsertionPoint());
+  words = VectorAccess(atLoad, load.getTensor(), vector.width).load(subscripts);
+  for (auto [number, word] : llvm::enumerate(words))
+    built.insert(keyOfWord(static_cast<int64_t>(number)), word);
+  return words;
+}
+
+void Points::startLoads(Block *body) {
+  auto loads = body->getOps<alg::LoadOp>();
+  auto followsRows = [&](Value load) {
+    return variation.grain(load, map.getCoordinate(kRows)) != 0;
+  };
+  bool hasRows = llvm::any_of(loads, followsRows);
+  for (alg::LoadOp load : loads) {
+    // What all rows share is in the cache, so it is not worth a register at every point.
+    Point grain = grainOf(load.getResult());
+    if ((hasRows && !followsRows(load) && grain == Point{1, 1}) ||
+        !findInSlice<tile::ReduceOp>(load.getSubscripts()).empty())
+      continue;
+    Vector vector = vectorOf(load);
+    for (Point point : all(grain))
+      if (point[vector.axis] % vector.width == 0)
+        loadWords(load, vector, point);
+  }
+}
+
+void Points::prefetch(int64_t rows) {
+  Value row = map.getCoordinate(kRows);
+  Value column = map.getCoordinate(kColumns);
+  auto needsData = [&](Operation *op) {
+    return isa<alg::LoadOp, tile::ReduceOp>(op) && map->isAncestor(op);
+  };
+  for (alg::LoadOp load : map.getOps<alg::LoadOp>()) {
+    if (variation.grain(load, row) != 1 || variation.grain(load, column) != 1 ||
+        llvm::any_of(sliceOf(load.getSubscripts()), needsData))
+      continue;
+    Vector vector = vectorOf(load);
+    for (Point point : all(vector.shape())) {
+      IRMapping ahead;
+      ahead.map(row, builder(get(row, point)) + rows);
+      ahead.map(column, get(column, point));
+      auto subscripts = llvm::map_to_vector(load.getSubscripts(), [&](Value subscript) {
+        return instantiate(builder, subscript, map.getRegion(), ahead);
+      });
+      VectorAccess(builder, load.getTensor(), vector.width).prefetch(subscripts);
+    }
+  }
+}
+
+void Points::buildLoad(alg::LoadOp load, Point point) {
+  Vector vector = vectorOf(load);
+  Point first = vector.step(point, -(point[vector.axis] % vector.width));
+  SmallVector<Value> values = sm90::decode(builder, load.getTensor().getType().getFormat(),
+                                           loadWords(load, vector, first), vector.width);
+  for (auto [distance, value] : llvm::enumerate(values))
+    set(load, vector.step(first, static_cast<int64_t>(distance)), value);
+}
+
+} // namespace octile::lowering

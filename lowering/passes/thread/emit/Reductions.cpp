@@ -1,0 +1,158 @@
+#include "lowering/passes/thread/emit/Reductions.h"
+
+#include "lowering/target/Hopper.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+using tile::Owner;
+
+namespace {
+
+/// Combines a value over each `block` of the layout, into one result for each `grain`.
+class Reduction {
+public:
+  Reduction(Points &points, alg::Combiner combiner, Point block, Point grain)
+      : points(points), builder(points.builder), combiner(combiner), block(block),
+        results(points.all(grain)) {}
+
+  size_t size() const { return results.size(); }
+
+  Value combine(Value lhs, Value rhs) {
+    if (combiner == alg::Combiner::Sum)
+      return arith::AddFOp::create(builder, lhs, rhs);
+    return arith::MaxNumFOp::create(builder, lhs, rhs);
+  }
+
+  /// This thread's part of each result.
+  SmallVector<Value> inRegisters(Value value) {
+    SmallVector<Value> parts;
+    for (Point first : results) {
+      SmallVector<Value> terms;
+      for (Point point : points.all())
+        if (holds(first, point, kRows) && holds(first, point, kColumns))
+          terms.push_back(points.get(value, point));
+      parts.push_back(combineAll(terms));
+    }
+    return parts;
+  }
+
+  /// Completes the results from each thread's parts, and makes them the value of `result`.
+  void acrossThreads(SmallVector<Value> parts, Value result) {
+    DigitSplit lanes(points.layout, Owner::Lane, block);
+    for (int64_t bit = 1; bit < hopper::kLanes; bit *= 2)
+      if ((lanes.inside.mask() & bit) != 0)
+        for (Value &part : parts)
+          part = combine(part, sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Butterfly, part,
+                                                       builder.i32(bit)));
+    if (DigitSplit warps(points.layout, Owner::Warp, block); warps.inside.count > 1)
+      acrossWarps(parts, lanes, warps);
+
+    // `max` skips NaN, so it gives the identity where there is nothing else.
+    for (auto [point, part] : llvm::zip_equal(results, parts))
+      points.set(result, point,
+                 combiner == alg::Combiner::Max
+                     ? combine(part, builder.f32(tile::identityOf(combiner)))
+                     : part);
+  }
+
+private:
+  bool holds(Point first, Point point, unsigned axis) const {
+    return point[axis] / block[axis] == first[axis] / block[axis];
+  }
+
+  /// Pairwise, which is more accurate than a chain and has fewer steps that wait for each other.
+  Value combineAll(ArrayRef<Value> terms) {
+    if (terms.size() == 1)
+      return terms.front();
+    Value lhs = combineAll(terms.take_front(terms.size() / 2));
+    return combine(lhs, combineAll(terms.drop_front(terms.size() / 2)));
+  }
+
+  /// The parts of one result lie side by side in shared memory, and every thread reads them all.
+  void acrossWarps(MutableArrayRef<Value> parts, const DigitSplit &lanes, const DigitSplit &warps) {
+    Thread &thread = points.thread;
+    int64_t resultBytes = warps.inside.count * 4;
+    int64_t partBytes = warps.outside.count * lanes.outside.count * resultBytes;
+    Int place = warps.outside.of(builder, thread.warp) * lanes.outside.count +
+                lanes.outside.of(builder, thread.lane);
+    Int address = thread.scratch(std::ssize(parts) * partBytes) + place * resultBytes;
+
+    thread.synchronize();
+    builder.when(lanes.inside.of(builder, thread.lane).equals(0), [&] {
+      Int own = address + warps.inside.of(builder, thread.warp) * 4;
+      for (int64_t number = 0; number < std::ssize(parts); ++number)
+        sm90::StoreSharedOp::create(builder, own + number * partBytes, 4, parts[number]);
+    });
+    thread.synchronize();
+
+    int64_t unit = std::gcd(resultBytes, hopper::kVectorBytes);
+    SmallVector<Type> words(unit / 4, builder.getF32Type());
+    for (int64_t number = 0; number < std::ssize(parts); ++number) {
+      SmallVector<Value> terms;
+      for (int64_t start = 0; start < resultBytes; start += unit)
+        llvm::append_range(terms, sm90::LoadSharedOp::create(
+                                      builder, words, address + (number * partBytes + start), unit)
+                                      .getWords());
+      parts[number] = combineAll(terms);
+    }
+  }
+
+  Points &points;
+  Builder &builder;
+  alg::Combiner combiner;
+  Point block;
+  SmallVector<Point> results;
+};
+
+} // namespace
+
+void buildReduce(Points &points, tile::ReduceOp reduce) {
+  Reduction reduction(points, reduce.getCombiner(),
+                      {reduce.getBlock()[kRows], reduce.getBlock()[kColumns]},
+                      points.grainOf(reduce.getResult()));
+  reduction.acrossThreads(reduction.inRegisters(reduce.getValue()), reduce);
+}
+
+void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) {
+  Builder &builder = points.builder;
+  // What the body takes from outside is built ahead of the loop.
+  visitUsedValuesDefinedAbove(sweep.getRegion(), [&](OpOperand *use) {
+    for (Point point : points.all(points.grainOf(use->get())))
+      points.get(use->get(), point);
+  });
+
+  unsigned axis = sweep.getAxis();
+  Point block = {1, 1};
+  block[axis] = points.layout.getExtent(axis);
+  std::optional<Reduction> reduction;
+  SmallVector<Value> identities;
+  if (std::optional<alg::Combiner> combiner = sweep.getCombiner()) {
+    reduction.emplace(points, *combiner, block, points.grainOf(sweep.getResult()));
+    identities.assign(reduction->size(), builder.f32(tile::identityOf(*combiner)));
+  }
+
+  auto step = [&](Int origin, ValueRange carried) {
+    Points::Nested nested(points);
+    points.place(sweep.getBody()->getArgument(0), axis, origin);
+    body();
+    SmallVector<Value> parts;
+    if (reduction)
+      parts = reduction->inRegisters(sweep.getBody()->getTerminator()->getOperand(0));
+    for (auto [part, earlier] : llvm::zip_equal(parts, carried))
+      part = reduction->combine(earlier, part);
+    return parts;
+  };
+  Value lower = points.get(sweep.getLower(), {});
+  Value upper = points.get(sweep.getUpper(), {});
+  ValueRange parts = builder.loop(lower, upper, builder.i32(block[axis]), identities, step);
+  if (reduction)
+    reduction->acrossThreads(parts, sweep.getResult());
+}
+
+} // namespace octile::lowering

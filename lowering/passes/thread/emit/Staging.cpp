@@ -1,0 +1,154 @@
+// Stores from a warp's 16 rows of a fragment, through shared memory and TMA.
+
+#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/passes/thread/emit/Memory.h"
+#include "lowering/passes/thread/emit/Stores.h"
+#include "lowering/passes/tile/tiling/Boxes.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using hopper::kMmaColumnStep;
+using hopper::kVectorBytes;
+using hopper::kWarpRows;
+using tile::kColumns;
+
+/// A thread has two rows of a fragment, this far apart.
+static constexpr int64_t kRowGap = kWarpRows / 2;
+
+Staging::Staging(tile::StagingOp op, int64_t warps) : type(op.getType()) {
+  Builder builder(op);
+  memory = sm90::AllocOp::create(
+      builder, op.getName(), warps * type.getBuffers() * type.getBoxes() * boxBytes(),
+      std::max(swizzle() * hopper::kSwizzleRows, hopper::kTmaSharedAlignment), IntegerAttr());
+}
+
+int64_t Staging::rowBytes() const {
+  return type.getColumns() * alg::bitWidth(type.getFormat()) / 8;
+}
+
+int64_t Staging::boxBytes() const { return rowBytes() * kWarpRows; }
+
+int64_t Staging::swizzle() const {
+  return llvm::is_contained({32, 64, 128}, rowBytes()) ? rowBytes() : 0;
+}
+
+/// The address of the byte that lies `offset` on from `column` of a buffer, in the same box.
+Int Staging::addressIn(Int buffer, Int row, Int offset, int64_t column) const {
+  Int byte = offset + column % type.getColumns() * rowBytes() / type.getColumns();
+  // The swizzle mixes the number of a 128-byte line into that of a 16-byte piece.
+  if (swizzle() != 0)
+    byte = byte ^ (row * rowBytes() / 128 % (swizzle() / kVectorBytes) * kVectorBytes);
+  return buffer + row * rowBytes() + byte + column / type.getColumns() * boxBytes();
+}
+
+void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const {
+  Builder &builder = points.builder;
+  // Addresses that the back end hoisted out of the tiles would take registers from the sum's loop.
+  Int lane = makeOpaque(builder, points.thread.lane);
+  auto encodePair = [&](int64_t row, int64_t column) {
+    Value left = points.get(value, {row, first + column});
+    return sm90::encode(builder, type.getFormat(),
+                        {left, points.get(value, {row, first + column + 1})});
+  };
+  int64_t pairBytes = 2 * alg::bitWidth(type.getFormat()) / 8;
+  for (int64_t column = 0; column < type.getBoxes() * type.getColumns();) {
+    if (pairBytes != 4) {
+      for (int64_t row : {int64_t{0}, kRowGap})
+        sm90::StoreSharedOp::create(builder,
+                                    addressIn(buffer, lane / 4 + row, lane % 4 * pairBytes, column),
+                                    pairBytes, encodePair(row, column));
+      column += kMmaColumnStep;
+      continue;
+    }
+    // stmatrix takes one or two pairs of 8 x 8 matrices, and each lane names a row of one.
+    bool two = column % type.getColumns() + 2 * kMmaColumnStep <= type.getColumns();
+    Int address = addressIn(buffer, lane % kWarpRows,
+                            two ? lane / kWarpRows * kVectorBytes : builder.i32(0), column);
+    SmallVector<Value> words;
+    for (; std::ssize(words) < (two ? 4 : 2); column += kMmaColumnStep)
+      for (int64_t row : {int64_t{0}, kRowGap})
+        words.append(encodePair(row, column));
+    sm90::StoreMatrixOp::create(builder, address, words);
+  }
+}
+
+/// The subscripts of the warp's first row at `column` of the map.
+static SmallVector<Value> cornerOf(Points &points, tile::StoreOp store, int64_t column) {
+  Builder &builder = points.builder;
+  Int row = points.thread.warp * kWarpRows + points.map.getRow();
+  return subscriptsAt(builder, points.map, store.getSubscripts(), row,
+                      builder(points.map.getColumn()) + column);
+}
+
+void Staging::send(Points &points, tile::StoreOp store, Int buffer, int64_t first) const {
+  Builder &builder = points.builder;
+  SmallVector<int64_t> extents =
+      boxOf(points.map, store.getSubscripts(), kWarpRows, type.getColumns());
+  for (int64_t number = 0; number < type.getBoxes(); ++number) {
+    TmaBox box(builder, store.getTensor(),
+               cornerOf(points, store, first + number * type.getColumns()), extents, swizzle());
+    sm90::TmaStoreOp::create(builder, box.map, box.coordinates, buffer + number * boxBytes(),
+                             store.getAdd());
+  }
+  sm90::TmaCommitOp::create(builder);
+}
+
+Int Staging::canUseTma(Points &points, tile::StoreOp store) {
+  Builder &builder = points.builder;
+  Int usable = builder.i1(true);
+  if (Value condition = store.getCondition()) {
+    for (Point point : points.all(points.grainOf(condition)))
+      usable = usable & points.get(condition, point);
+    usable = builder(sm90::VoteAllOp::create(builder, usable));
+  }
+  // TMA clips a row only to 16 bytes, so it would write past one of any other length.
+  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+  Int length = builder(tensor.getShape()[tensor.getMajor()]);
+  int64_t unit = kVectorBytes * type.getColumns() / rowBytes();
+  if (knownMultiple(length) % unit == 0)
+    return usable;
+  Value end = cornerOf(points, store, points.map.getShape()[kColumns])[tensor.getMajor()];
+  return usable & ((length % unit).equals(0) | (length >= end));
+}
+
+LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
+  Builder &builder = points.builder;
+  int64_t columns = type.getBoxes() * type.getColumns();
+  int64_t pieces = points.map.getShape()[kColumns] / columns;
+  int64_t bufferBytes = type.getBoxes() * boxBytes();
+  for (Point point : points.all())
+    points.get(store.getValue(), point);
+
+  auto staged = [&] {
+    Points::Nested nested(points);
+    Int own = builder(memory) + points.thread.warp * (type.getBuffers() * bufferBytes);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      Int buffer = own + (uses + piece) % type.getBuffers() * bufferBytes;
+      // The other lanes have nothing to wait for, but a branch round them would cost time.
+      sm90::TmaWaitOp::create(builder, type.getBuffers() - 1);
+      sm90::SyncWarpOp::create(builder);
+      fill(points, store.getValue(), buffer, piece * columns);
+      sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
+      sm90::SyncWarpOp::create(builder);
+      inOneLane(builder, [&] { send(points, store, buffer, piece * columns); });
+    }
+  };
+  LogicalResult built = success();
+  auto direct = [&] {
+    Points::Nested nested(points);
+    built = buildDirectStore(points, store);
+    // Empty groups keep the count by which a buffer is known to be free.
+    inOneLane(builder, [&] {
+      for (int64_t piece = 0; piece < pieces; ++piece)
+        sm90::TmaCommitOp::create(builder);
+    });
+  };
+  builder.when(canUseTma(points, store), staged, direct);
+  uses += pieces;
+  return built;
+}
+
+} // namespace octile::lowering

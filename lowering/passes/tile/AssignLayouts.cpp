@@ -1,0 +1,46 @@
+// Decides which register of which thread holds each point of each map. An epilogue takes the
+// layout in which the tensor cores leave their sums. Any other map gets one that suits its memory
+// accesses and its reductions.
+
+#include "lowering/passes/tile/Passes.h"
+#include "lowering/schedule/FindLayout.h"
+#include "lowering/support/Expressions.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_ASSIGNLAYOUTS
+#include "lowering/passes/tile/Passes.h.inc"
+
+namespace {
+
+tile::LayoutAttr chooseLayout(tile::MapOp map) {
+  if (!map.getInputs().empty())
+    return tile::LayoutAttr::of(cast<tile::FragmentType>(map.getInputs().front().getType()));
+  auto pair = [](ArrayRef<int64_t> values) { return std::array{values[0], values[1]}; };
+  return findLayout(map.getContext(), pair(map.getShape()), Schedule::of(map).warps,
+                    pair(map.getVectors()), pair(map.getBlocks()));
+}
+
+/// A block that ended inside a digit would be combined with the wrong points.
+bool holdsBlocks(tile::LayoutAttr layout, tile::MapOp map) {
+  return llvm::all_of(collect<tile::ReduceOp>(map), [&](tile::ReduceOp reduce) {
+    return llvm::all_of(llvm::enumerate(reduce.getBlock()), [&](auto block) {
+      return layout.alignBlock(block.index(), block.value()) == block.value();
+    });
+  });
+}
+
+struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
+  void runOnOperation() override {
+    getOperation().walk([&](tile::MapOp map) {
+      if (tile::LayoutAttr layout = chooseLayout(map); layout && holdsBlocks(layout, map))
+        return map.setLayoutAttr(layout);
+      map.emitOpError("cannot be shared evenly among the schedule's warps");
+      signalPassFailure();
+    });
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,94 @@
+// Lets TMA copy the scales that lie in memory just as a step's buffer holds them: f32, one for each
+// row or column, and contiguous that way. All other scales stay with a warp that gathers them.
+
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/tile/Passes.h"
+#include "lowering/support/Builder.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_PLACESCALES
+#include "lowering/passes/tile/Passes.h.inc"
+
+namespace {
+
+constexpr int64_t kScalesPerVector = hopper::kVectorBytes / 4;
+
+/// The subscript that counts a step's blocks one by one, if no other depends on the sum.
+std::optional<unsigned> findBlockSubscript(alg::LoadOp load, Value position, int64_t grain) {
+  Variation variation;
+  std::optional<unsigned> found;
+  for (auto [place, subscript] : llvm::enumerate(load.getSubscripts())) {
+    if (variation.grain(subscript, position) == 0)
+      continue;
+    auto block = subscript.getDefiningOp<arith::FloorDivSIOp>();
+    if (found || !block || block.getLhs() != position ||
+        getConstantIntValue(block.getRhs()) != grain)
+      return std::nullopt;
+    found = place;
+  }
+  return found;
+}
+
+/// The box of `load`'s tensor that holds the entries of `gather` in their order, or nothing.
+SmallVector<int64_t> findBox(tile::GatherOp gather, alg::LoadOp load) {
+  alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+  ArrayRef<int64_t> shape = gather.getType().getShape();
+  ArrayRef<int64_t> grains = gather.getType().getGrains();
+  unsigned along = shape[1] > 1 ? 1 : 2;
+  if (tensor.getFormat() != alg::Format::F32 || tensor.getRank() > hopper::kTmaMaxRank ||
+      grains[along] != 1 || shape[3 - along] != 1 || shape[along] > hopper::kTmaMaxBox)
+    return {};
+
+  // A loaded offset may pass the edge, where a scale is clamped and TMA would give zeros.
+  if (!findInSlice<alg::LoadOp>(load.getSubscripts()[tensor.getMajor()]).empty())
+    return {};
+  Value coordinate = gather.getBody()->getArgument(along);
+  if (Variation().findSubscript(load.getSubscripts(), coordinate) != tensor.getMajor() ||
+      knownMultiple(load.getSubscripts()[tensor.getMajor()], coordinate) % kScalesPerVector != 0 ||
+      knownMultiple(gather.getOrigin()[along]) % kScalesPerVector != 0)
+    return {};
+
+  SmallVector<int64_t> box(tensor.getRank(), 1);
+  box[tensor.getMajor()] = shape[along];
+  if (shape[0] == 1)
+    return box;
+  std::optional<unsigned> blocks =
+      findBlockSubscript(load, gather.getBody()->getArgument(0), grains[0]);
+  if (!blocks)
+    return {};
+  box[*blocks] = shape[0];
+  return box;
+}
+
+struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
+  void runOnOperation() override {
+    getOperation().walk([](tile::GatherOp gather) {
+      Value scale = gather.getBody()->getTerminator()->getOperand(0);
+      auto load = scale.getDefiningOp<alg::LoadOp>();
+      SmallVector<int64_t> box = load ? findBox(gather, load) : SmallVector<int64_t>();
+      if (box.empty())
+        return;
+      // The entries of a second block would lie after the first one's, however few those are.
+      uint64_t major = alg::declarationOf(load.getTensor()).getMajor();
+      bool trimmable =
+          llvm::product_of(box) == box[major] &&
+          llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
+      Builder builder(gather);
+      inlineBlock(builder, gather.getBody(), gather.getOrigin());
+      gather.replaceAllUsesWith(Value(
+          tile::FetchOp::create(builder, gather.getType(), load.getTensor(), load.getSubscripts(),
+                                box, /*tail=*/Value(), /*multicast=*/false, trimmable)));
+      gather.erase();
+      load.erase();
+    });
+  }
+};
+
+} // namespace
+} // namespace octile::lowering

@@ -1,0 +1,20 @@
+// Builds the loop in which a tile walks its sum, one step of 128 elements at a time.
+
+#pragma once
+
+#include "lowering/passes/tile/tiling/TileScope.h"
+#include "lowering/schedule/Schedule.h"
+
+namespace octile::lowering {
+
+using Offset = std::array<int64_t, 2>;
+
+/// Where the fragments lie in a tile.
+llvm::SmallVector<Offset> fragmentOffsets(const Schedule &schedule);
+
+/// Returns the sums: for each fragment in turn, one for each of the problem's contractions.
+mlir::ValueRange buildKLoop(Builder &builder, const Problem &problem, const Schedule &schedule,
+                            Variation &variation, TileScope scope,
+                            std::array<mlir::Value, 2> origin);
+
+} // namespace octile::lowering

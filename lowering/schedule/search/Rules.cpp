@@ -1,0 +1,205 @@
+#include "lowering/schedule/search/Rules.h"
+
+#include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/Faults.h"
+#include "lowering/schedule/Registers.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+using S = Schedule;
+
+constexpr int64_t kMostStages = 8;
+/// What a CTA's share of the memory brings while the previous kernel ends. Prefetches that are
+/// still under way after that hold up the loads.
+constexpr int64_t kPrefetchBytes = 32L * 1024;
+/// A panel is as wide as this many tiles are high.
+constexpr int64_t kPanelTiles = 8;
+constexpr int64_t kUnbounded = 1 << 16;
+
+/// The steps that two wide partials take between drains.
+constexpr int64_t kShortestRun = 8;
+constexpr int64_t kLongestRun = 16;
+
+/// The longest run that leaves no steps over, or else the shortest.
+int64_t longestEvenRun(int64_t steps) {
+  int64_t run = kLongestRun;
+  while (run > kShortestRun && steps % run != 0)
+    --run;
+  return run;
+}
+
+class Rules {
+public:
+  Rules(const Problem &problem, const Overrides &overrides, const Options &options)
+      : problem(problem), overrides(overrides), options(options) {}
+
+  void apply(Schedule &schedule) const {
+    if (problem.isMatmul()) {
+      decideFragments(schedule);
+      decideRing(schedule);
+      decideOrder(schedule);
+      overrides.impose(schedule);
+      if (!findFault(problem, schedule))
+        decideLoop(schedule);
+    } else {
+      decideResidency(schedule);
+      decidePrefetch(schedule);
+      overrides.impose(schedule);
+    }
+  }
+
+private:
+  void decide(Schedule &schedule, Field field, int64_t value) const {
+    schedule.*field = overrides.get(field).value_or(value);
+  }
+
+  bool registersFit(const Schedule &schedule, int64_t margin = 0) const {
+    return registersNeeded(problem, schedule) + margin <= registersAvailable(schedule);
+  }
+
+  void decideFragments(Schedule &schedule) const {
+    int64_t interval = hopper::kStep;
+    for (auto [scale, grains] : problem.scales)
+      interval = std::gcd(interval, grains[0]);
+    decide(schedule, &S::promote, interval);
+
+    // The widest chunk that fits reads the other operand the fewest times.
+    int64_t unit = std::lcm(hopper::kMmaColumnStep, problem.axes[kColumns].block);
+    schedule.chunk = std::min(schedule.columns, hopper::kMmaMaxColumns);
+    for (int64_t chunk = schedule.chunk; chunk >= std::max(unit, schedule.columns / 4); --chunk) {
+      if (chunk % unit != 0 || schedule.columns % chunk != 0)
+        continue;
+      schedule.chunk = chunk;
+      if (registersFit(schedule))
+        break;
+    }
+    decide(schedule, &S::chunk, schedule.chunk);
+  }
+
+  void decideRing(Schedule &schedule) const {
+    auto outputBytes =
+        static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
+    decide(schedule, &S::staged, !schedule.swap);
+    int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
+    schedule.stages = 0;
+    int64_t room =
+        hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
+    // A CTA that is meant to have an SM to itself takes enough to keep a second one out.
+    int64_t most = kMostStages;
+    if (schedule.occupancy == 1)
+      most = std::max(most, hopper::sharedLimit(1) * 2 / 3 / stageBytes(problem, schedule));
+    decide(schedule, &S::stages,
+           std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, most));
+
+    int64_t stepPoints = std::ssize(problem.contracts) * schedule.rows * schedule.columns;
+    decide(schedule, &S::loaders, stepPoints <= 128L * 64 ? 2 : 1);
+    unsigned axis = problem.longAxis();
+    int64_t stepBytes = std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+    int64_t tiles = llvm::divideCeilSigned(problem.axes[axis].typical, schedule.extent(axis));
+    if (tiles * schedule.split > options.smCount)
+      stepBytes *= schedule.occupancy;
+    decide(schedule, &S::prefetch,
+           options.dependentLaunch ? std::clamp<int64_t>(kPrefetchBytes / stepBytes, 1, 8) : 0);
+  }
+
+  /// Turns `field` on, unless the user has decided it or that would break a rule.
+  void prefer(Schedule &schedule, Field field, bool wanted) const {
+    schedule.*field = overrides.get(field).value_or(wanted);
+    if (wanted && !overrides.get(field) && findFault(problem, schedule))
+      schedule.*field = 0;
+  }
+
+  void decideLoop(Schedule &schedule) const {
+    const Axis &rows = problem.axes[kRows];
+    int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
+    // A tile that ends early falls out of step with those that read the same weights, and the L2
+    // cache then brings them twice. That is rare without groups, and it cannot happen in a cluster
+    // or to a group's only tile.
+    bool keepsStep = schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows;
+    prefer(schedule, &S::skip,
+           schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= hopper::kMmaRows));
+    prefer(schedule, &S::overlap,
+           schedule.partials == 1 &&
+               schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
+    prefer(schedule, &S::preload, problem.bytesRead > 0 && schedule.staged);
+
+    // Unrolling gives ptxas room to use, and it spills where there is none.
+    bool byColumn =
+        llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
+    bool cramped = !registersFit(schedule, byColumn ? 64 : 8) || schedule.promotesWithinStep();
+    int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
+    int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
+    // Two partials drain at the end of each run of steps, so wide ones get long runs.
+    if (schedule.partials > 1 && steps < kShortestRun)
+      unroll = std::max<int64_t>(steps, 4);
+    else if (schedule.partials > 1 && schedule.chunk >= (steps > 32 ? 64 : 72) && !byColumn)
+      unroll = problem.sum.cutEnd ? kShortestRun : longestEvenRun(steps);
+    decide(schedule, &S::unroll, unroll);
+  }
+
+  /// A wave of tiles reads the least when it covers about a square of the output. Of the two ways
+  /// round, the faster has its shorter side along the clusters.
+  void decideOrder(Schedule &schedule) const {
+    int64_t rowTiles = llvm::divideCeilSigned(problem.axes[kRows].typical, schedule.rows);
+    int64_t columnTiles = llvm::divideCeilSigned(problem.axes[kColumns].typical, schedule.columns);
+    if (rowTiles == 1 || columnTiles == 1) {
+      decide(schedule, &S::orderAxis, columnTiles >= rowTiles ? kColumns : kRows);
+      return decide(schedule, &S::order, 0);
+    }
+    // A narrow band of rows meets few experts, each of which has weights of its own.
+    decide(schedule, &S::orderAxis, problem.axes[kRows].experts > 1 ? kRows : schedule.clusterAxis);
+    int64_t width = kPanelTiles * std::max(schedule.rows, 2 * hopper::kMmaRows);
+    decide(schedule, &S::order, std::max<int64_t>(1, width / schedule.extent(schedule.orderAxis)));
+  }
+
+  void decideResidency(Schedule &schedule) const {
+    for (Schedule denser = schedule; denser.occupancy * schedule.warps <= 64; ++denser.occupancy)
+      if (denser.occupancy <= 16 && registersFit(denser))
+        schedule.occupancy = denser.occupancy;
+    // A CTA that must walk the groups to find its tile should then stay for more.
+    schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
+  }
+
+  /// With few CTAs on an SM, or with long functions, the memory idles while they compute. So each
+  /// prefetches for the one that will take its place.
+  void decidePrefetch(Schedule &schedule) const {
+    const auto &[rows, columns] = problem.axes;
+    int64_t across = columns.swept ? 1 : llvm::divideCeilSigned(columns.typical, schedule.columns);
+    int64_t wave = llvm::divideCeilSigned(options.smCount * schedule.occupancy, across);
+    bool idles = schedule.occupancy <= 4 || llvm::any_of(*alg::LaunchOp(problem.launch).getBody(),
+                                                         llvm::IsaPred<math::ErfOp, math::TanhOp>);
+    bool helps = idles && wave * schedule.rows < rows.typical;
+    decide(schedule, &S::prefetch, helps ? std::min<int64_t>(wave, 4096) : 0);
+  }
+
+  const Problem &problem;
+  const Overrides &overrides;
+  const Options &options;
+};
+
+} // namespace
+
+void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
+              const Options &options) {
+  Rules(problem, overrides, options).apply(schedule);
+}
+
+void deriveResources(const Problem &problem, Schedule &schedule) {
+  if (!problem.isMatmul())
+    return;
+  schedule.longAxis = problem.longAxis();
+  int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+  schedule.stagingBytes =
+      schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
+  shareRegisters(problem, schedule);
+}
+
+} // namespace octile::lowering

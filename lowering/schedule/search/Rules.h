@@ -1,0 +1,17 @@
+// Fills in the fields of a schedule that follow by rule from those that the search tries.
+
+#pragma once
+
+#include "lowering/schedule/Directives.h"
+#include "lowering/target/Options.h"
+
+namespace octile::lowering {
+
+/// Keeps to what `overrides` decides. The result may still have a fault.
+void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
+              const Options &options);
+
+/// Fills in the fields that no directive sets, for a schedule that has no fault.
+void deriveResources(const Problem &problem, Schedule &schedule);
+
+} // namespace octile::lowering

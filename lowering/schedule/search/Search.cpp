@@ -1,0 +1,246 @@
+// The fields that shape a schedule are tried in every combination. The others follow by rule.
+
+#include "lowering/schedule/search/Search.h"
+
+#include "lowering/analysis/Typical.h"
+#include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/Directives.h"
+#include "lowering/schedule/Faults.h"
+#include "lowering/schedule/search/Rules.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+
+using tile::kColumns;
+using tile::kRows;
+
+namespace {
+
+using S = Schedule;
+using Values = SmallVector<int64_t>;
+
+/// The search in one orientation of the tile.
+class Search {
+public:
+  Search(const Problem &problem, const Overrides &overrides, const Options &options, int64_t swap,
+         std::vector<Candidate> &legal, std::optional<Fault> &nearest)
+      : problem(problem), overrides(overrides), options(options), legal(legal), nearest(nearest) {
+    if (overrides.get(&S::swap).value_or(swap) != swap)
+      return;
+    Schedule schedule = {
+        .swap = swap, .dependent = options.dependentLaunch, .sms = options.smCount};
+    SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
+    explore(schedule, choices);
+  }
+
+private:
+  using Choice = std::pair<Field, Values>;
+
+  SmallVector<Choice> matmulChoices() const {
+    Values columns;
+    for (int64_t width = 8; width <= hopper::kMmaMaxColumns; width += width < 64 ? 8 : 16)
+      columns.push_back(width);
+    return {{&S::rows, {64, 128, 192, 256}},
+            {&S::columns, columns},
+            {&S::consumers, {1, 2, 3}},
+            {&S::cluster, {1, 2}},
+            {&S::clusterAxis, {kRows, kColumns}},
+            {&S::split, options.batchInvariant ? Values{1} : Values{1, 2, 3, 4, 6, 8}},
+            {&S::occupancy, {1, 2}},
+            {&S::partials, {1, 2}},
+            {&S::spread, {0, 8, 16}},
+            {&S::stream, options.batchInvariant ? Values{0} : Values{0, 1}}};
+  }
+
+  Values streamExtents(const Axis &axis, int64_t most) const {
+    Values extents;
+    for (int64_t extent = axis.block; extent <= std::max(most, axis.block); extent *= 2)
+      extents.push_back(extent);
+    // A tile that covers a whole row needs no second read of it.
+    if (axis.swept && axis.fixed)
+      for (int64_t unit : {256, 1024})
+        extents.push_back(static_cast<int64_t>(
+            llvm::alignTo(std::max<int64_t>(*axis.fixed, 1), std::lcm(unit, axis.block))));
+    llvm::sort(extents);
+    extents.erase(llvm::unique(extents), extents.end());
+    return extents;
+  }
+
+  SmallVector<Choice> streamChoices() const {
+    const Axis &rows = problem.axes[kRows];
+    const Axis &columns = problem.axes[kColumns];
+    Values warps = {4, 8, 16};
+    if (columns.swept && columns.fixed)
+      warps = llvm::to_vector(llvm::seq_inclusive<int64_t>(1, 16));
+    return {{&S::rows, rows.index ? streamExtents(rows, 256) : Values{1}},
+            {&S::columns, streamExtents(columns, 8192)},
+            {&S::warps, warps}};
+  }
+
+  void explore(Schedule schedule, ArrayRef<Choice> choices) {
+    if (choices.empty())
+      return consider(schedule);
+    const auto &[field, values] = choices.front();
+    std::optional<int64_t> decided = overrides.get(field);
+    for (int64_t value : decided ? ArrayRef(*decided) : ArrayRef(values)) {
+      schedule.*field = value;
+      if (decided || !isPointless(field, schedule))
+        explore(schedule, choices.drop_front());
+    }
+  }
+
+  /// Whether the value just given to `field` repeats another schedule, or is never the best.
+  bool isPointless(Field field, const Schedule &schedule) const {
+    if (field == &S::cluster)
+      return schedule.cluster > 1 && problem.hasExperts();
+    if (field == &S::clusterAxis)
+      return schedule.cluster == 1 && schedule.clusterAxis != kRows;
+    if (field == &S::split)
+      return schedule.split > 1 && schedule.cluster > 1;
+    if (field == &S::consumers)
+      return schedule.consumers != mostConsumers(schedule.rows);
+    if (field == &S::occupancy)
+      return schedule.occupancy > 1 && schedule.cluster > 1;
+    if (field == &S::stream)
+      return schedule.stream && (schedule.split > 1 || schedule.occupancy > 1 ||
+                                 problem.hasRaggedGroups() || problem.hasExperts());
+    if (field == &S::spread)
+      return schedule.spread != 0 && !spreadsEvenly(schedule);
+    return false;
+  }
+
+  static int64_t mostConsumers(int64_t rows) {
+    int64_t slabs = rows / hopper::kMmaRows;
+    return slabs % 3 == 0 ? 3 : std::gcd(slabs, 2);
+  }
+
+  /// Whether the spread is the least that covers the remainder, on tiles that fit the scales.
+  bool spreadsEvenly(const Schedule &schedule) const {
+    int64_t extent = problem.axes[kColumns].fixed.value_or(0);
+    int64_t tiles = extent / schedule.columns;
+    return tiles > 0 && schedule.columns % hopper::kMmaRows == 0 &&
+           llvm::divideCeilSigned(extent % schedule.columns, tiles * hopper::kMmaColumnStep) ==
+               schedule.spread / hopper::kMmaColumnStep;
+  }
+
+  void consider(Schedule schedule) {
+    complete(schedule, problem, overrides, options);
+    // A second partial is not worth narrower chunks.
+    if (schedule.partials > 1 && schedule.chunk < schedule.columns && !overrides.get(&S::partials))
+      return;
+    if (std::optional<Fault> fault = findFault(problem, schedule)) {
+      if (!nearest ||
+          std::pair(fault->passed, -fault->excess) > std::pair(nearest->passed, -nearest->excess))
+        nearest = std::move(fault);
+      return;
+    }
+    deriveResources(problem, schedule);
+    legal.push_back({schedule, estimate(problem, schedule, options)});
+  }
+
+  const Problem &problem;
+  const Overrides &overrides;
+  const Options &options;
+  std::vector<Candidate> &legal;
+  std::optional<Fault> &nearest;
+};
+
+/// The search in each orientation that a launch can have.
+struct Outcome {
+  Outcome(ArrayRef<Problem> problems, ArrayRef<Overrides> orientedOverrides,
+          const Options &options) {
+    for (auto [swap, problem, overrides] : llvm::enumerate(problems, orientedOverrides))
+      Search(problem, overrides, options, static_cast<int64_t>(swap), legal, nearest);
+    llvm::stable_sort(legal, [](const Candidate &lhs, const Candidate &rhs) {
+      return lhs.estimate.time < rhs.estimate.time;
+    });
+  }
+
+  std::vector<Candidate> legal;
+  /// The fault of the schedule that came nearest to being legal.
+  std::optional<Fault> nearest;
+};
+
+/// Reports `fault` at a directive without which some schedule works, and says what would.
+void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Overrides> orientedOverrides,
+            ArrayRef<alg::DirectiveOp> directives, const Options &options) {
+  SetVector<alg::DirectiveOp> suspects;
+  for (Field field : fault.suspects)
+    for (const Overrides &overrides : orientedOverrides)
+      if (alg::DirectiveOp directive = overrides.origin(field))
+        suspects.insert(directive);
+  suspects.insert_range(directives);
+
+  for (alg::DirectiveOp suspect : suspects) {
+    auto rest = llvm::map_to_vector(orientedOverrides,
+                                    [&](const Overrides &all) { return all.without(suspect); });
+    Outcome outcome(problems, rest, options);
+    if (outcome.legal.empty())
+      continue;
+    Schedule best = outcome.legal.front().schedule;
+    const Problem &problem = problems[best.swap];
+    InFlightDiagnostic error = emitError(suspect.getLoc(), fault.message);
+    if (suspect == orientedOverrides.front().origin(&S::stages)) {
+      while (!findFault(problem, best))
+        ++best.stages;
+      error.attachNote() << "with this tile, 2 to " << best.stages - 1 << " stages fit";
+      return;
+    }
+    for (const std::string &line : printDirectives(best, problem))
+      if (StringRef(line).split(' ').first == suspect.getName())
+        error.attachNote() << "'" << line << "' would work";
+    return;
+  }
+  Location location =
+      suspects.empty() ? problems.front().launch->getLoc() : suspects.front()->getLoc();
+  emitError(location, fault.message).attachNote()
+      << (suspects.empty() ? "no tile fits this kernel; give it fewer matmuls or smaller blocks"
+                           : "leave the schedule out, and 'octile explain' prints one that works");
+}
+
+} // namespace
+
+FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
+                                                ArrayRef<alg::DirectiveOp> directives,
+                                                const Options &options) {
+  SmallVector<Problem, 2> problems = {problem};
+  // The layout orders the additions of a `sum` in a tile, so hints must not steer it.
+  if (options.batchInvariant && addsInTile(problem.launch))
+    for (Axis &axis : problems.front().axes)
+      axis.typical = std::max<int64_t>(1, axis.fixed.value_or(kTypicalSize));
+  if (problem.isMatmul())
+    problems.push_back(problems.front().swapped());
+  SmallVector<Overrides, 2> orientedOverrides;
+  for (const Problem &oriented : problems) {
+    FailureOr<Overrides> overrides = Overrides::parse(directives, oriented);
+    if (failed(overrides))
+      return failure();
+    orientedOverrides.push_back(*overrides);
+  }
+  if (options.batchInvariant && orientedOverrides.front().get(&S::split).value_or(1) > 1) {
+    emitError(orientedOverrides.front().origin(&S::split).getLoc(),
+              "a split sum is added in another order, so it is not batch-invariant")
+            .attachNote()
+        << "'split 1' would work";
+    return failure();
+  }
+  if (options.batchInvariant && orientedOverrides.front().get(&S::stream).value_or(0) != 0) {
+    emitError(orientedOverrides.front().origin(&S::stream).getLoc(),
+              "the number of tiles decides where 'stream' cuts a sum, so it is not batch-invariant")
+            .attachNote()
+        << "'stream off' would work";
+    return failure();
+  }
+
+  Outcome outcome(problems, orientedOverrides, options);
+  if (!outcome.legal.empty())
+    return std::move(outcome.legal);
+  if (outcome.nearest)
+    report(*outcome.nearest, problems, orientedOverrides, directives, options);
+  return failure();
+}
+
+} // namespace octile::lowering
