@@ -48,6 +48,8 @@ alg.kernel "ops" {
   // PTX:         {{bar|barrier}}.sync 1, 128;
   // PTX:         ld.shared.b8 %r{{s?[0-9]+}}, [octile$shared+1024];
   // PTX:         st.global.b16
+  // PTX:         red{{.*}}.global.add.v2.f32
+  // PTX:         trap;
   // PTX:         stmatrix.sync.aligned.m8n8.x2.trans.shared.b16
   // PTX:         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%r{{[0-9]+}}], {%r
   // PTX:         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%r{{[0-9]+}}], %r
@@ -68,6 +70,9 @@ alg.kernel "ops" {
     sm90.sync_threads 1 threads 128
     %byte = sm90.load_shared %buffer bytes 1 : i32
     sm90.store_global %out bytes 2, %byte : i32
+    sm90.add_global %out bytes 8, %x#0, %x#1 : f32, f32
+    %holds = arith.cmpi ne, %byte, %c1 : i32
+    sm90.assert %holds, "the byte is 1"
     sm90.store_matrix transpose %to, %byte, %offset
     sm90.store_remote rank %c1 address %to barrier %barrier, %x#0, %x#1
     sm90.store_remote rank %c1 address %to barrier %barrier, %x#2

@@ -9,7 +9,8 @@ set_target_properties(octile_mock_driver PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mock)
 
 octile_unit_test(runtime_tests
-  DriverAbiTest.cpp LaunchTest.cpp PlanTest.cpp StorageTest.cpp StoredKernelTest.cpp
+  DriverAbiTest.cpp LaunchTest.cpp OverlapTest.cpp PlanTest.cpp StorageTest.cpp
+  StoredKernelTest.cpp
   LINK octile_manifest octile_mock_driver octile_runtime octile_system)
 
 find_path(OCTILE_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)

@@ -47,6 +47,13 @@ TEST_F(PlanTest, TakesTheFirstVariantThatApplies) {
   EXPECT_EQ(refusal(), "no schedule of kernel 'matmul' applies to M=300, N=200, K=1000");
 }
 
+TEST_F(PlanTest, RefusesADivisorOfZeroUnlessThereIsNoOutput) {
+  manifest.divisors = {size(K)};
+  tensors = matmulTensors(300, 200, 0);
+  EXPECT_EQ(refusal(), "kernel 'matmul' divides by K, which is 0");
+  EXPECT_NO_THROW(Plan(manifest, matmulTensors(0, 200, 0)));
+}
+
 TEST_F(PlanTest, BoundsTheGridByWorkAndWaves) {
   Plan plan(manifest, tensors);
   Launch launch = plan.variant().launches[0];

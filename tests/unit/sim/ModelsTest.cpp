@@ -47,6 +47,13 @@ protected:
   static float numbered(int row, int column) { return static_cast<float>(100 * row + column + 1); }
 };
 
+TEST_F(Models, AtomicAdditionsOfAllClustersCount) {
+  clusters = 3;
+  Matrix &total = add({.name = "total", .access = "accumulate"});
+  ASSERT_EQ(run("sm90.add_global %total bytes 4, %thread : i32"), "");
+  expectElements(total, [](int row, int column) { return column == 0 ? 3 * 31 * 16 : 0; });
+}
+
 class Swizzles : public Models, public testing::WithParamInterface<int> {};
 
 INSTANTIATE_TEST_SUITE_P(Bytes, Swizzles, testing::Values(32, 64, 128));

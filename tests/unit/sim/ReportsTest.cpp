@@ -404,6 +404,13 @@ TEST_F(FlagReports, AFlagIsLeftRaised) {
   expect(send, AllOf(StartsWith("error at sm90.flag_raise: race"), HasSubstr("already raised")));
 }
 
+TEST_F(Reports, AnAssertionFailsInOneLane) {
+  expect(R"(
+    %holds = arith.cmpi ne, %thread, %c7 : i32
+    sm90.assert %holds, "this is thread 7")",
+         AllOf(StartsWith("error at sm90.assert: trap"), HasSubstr("this is thread 7")));
+}
+
 TEST_F(Reports, AWarpWideOpIsReachedByOneLane) {
   expect("scf.if %first { sm90.sync_warp }", StartsWith("error at sm90.sync_warp: divergence"));
 }
