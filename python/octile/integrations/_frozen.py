@@ -70,6 +70,11 @@ class Fp8Module(torch.nn.Module):
             return None
         return Stored(data, self._buffers[name + SCALE_SUFFIX], self.scalings[name])  # type: ignore[arg-type]
 
+    def frozen_names(self) -> list[str]:
+        """The tensors that DistributedDataParallel need not copy between ranks."""
+        held = [name for name in self.scalings if self.stored(name)]
+        return [*held, *(name + SCALE_SUFFIX for name in self.scalings)]
+
     def _operand(self, name: str) -> Stored | None:
         """This rank's share of a weight, as [..., out, in]."""
         weight = self.stored(name)

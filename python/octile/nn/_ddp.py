@@ -19,11 +19,16 @@ def check_main_grad_is_reduced() -> None:
 
 
 def _keep_scales_apart(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
-    """DDP copies rank 0's buffers before each step, but a rank's scales suit its own data."""
+    """DDP copies rank 0's buffers before each step, but a rank's scales suit its own data.
+
+    A loaded layer's frozen tensors are left out too, since not every collective takes their types.
+    """
     if isinstance(parent, DistributedDataParallel) and name == "module" and child is not None:
         for prefix, module in child.named_modules(remove_duplicate=False):
             if isinstance(module, Caster):
                 parent.parameters_to_ignore.update(dict(module.named_buffers(prefix)))
+            for own in getattr(type(module), "frozen_names", lambda _: ())(module):
+                parent.parameters_to_ignore.add(f"{prefix}.{own}" if prefix else own)
 
 
 register_module_module_registration_hook(_keep_scales_apart)

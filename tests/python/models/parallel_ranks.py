@@ -36,8 +36,20 @@ def check(folder, name, **layout):
         assert torch.equal(tiny.logits(saved), tiny.logits(whole))
 
 
+def check_data_parallel(folder):
+    """Each rank has its own batch, and both get the mean gradient."""
+    model = octile.load_fp8(folder / "blocks", device="cpu", dtype=F32)
+    gain = model.model.layers[0].input_layernorm.weight.requires_grad_()
+    batches = tiny.TOKENS.chunk(2, dim=1)
+    mean = sum(torch.autograd.grad(model(x, labels=x).loss, gain)[0] for x in batches) / 2
+    tokens, parallel = batches[dist.get_rank()], torch.nn.parallel.DistributedDataParallel(model)
+    parallel(tokens, labels=tokens).loss.backward()
+    torch.testing.assert_close(gain.grad, mean)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    for name in ("blocks", "channels", "blocks-wide", "experts"):
+    for name in ("blocks", "channels", "blocks-wide", "experts", "experts-wide"):
         check(Path(sys.argv[1]), name, tp_size=2)
+    check_data_parallel(Path(sys.argv[1]))
     dist.destroy_process_group()

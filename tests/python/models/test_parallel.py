@@ -1,4 +1,4 @@
-"""transformers' tensor parallelism, on two CPU processes over gloo."""
+"""transformers' tensor parallelism, and DDP, on two CPU processes over gloo."""
 
 import os
 import subprocess
