@@ -51,17 +51,24 @@ def shard_scale(weight: Stored, scaling: Scaling) -> torch.Tensor:
 
 def gather(local: torch.Tensor, like: Any) -> torch.Tensor:
     """The whole of a tensor whose shards lie as those of the DTensor `like` do."""
-    from torch.distributed.tensor import DTensor
+    from torch.distributed.tensor import DTensor, Shard
 
     # Collectives do not take every type of one byte.
-    bits = local.view(torch.uint8) if local.itemsize == 1 else local
-    sizes = (
-        {"shape": like.shape, "stride": like.stride()}
-        if local.shape == like.to_local().shape
-        else {}
-    )
-    shards = DTensor.from_local(bits.contiguous(), like.device_mesh, like.placements, **sizes)
-    return shards.full_tensor().view(local.dtype)
+    bits = (local.view(torch.uint8) if local.itemsize == 1 else local).contiguous()
+    placements = [Shard(x.dim % local.dim()) if hasattr(x, "dim") else x for x in like.placements]
+    is_alike = local.shape == like.to_local().shape
+    shape, stride = (like.shape, like.stride()) if is_alike else (None, None)
+    shards = DTensor.from_local(bits, like.device_mesh, placements, shape=shape, stride=stride)
+    whole: torch.Tensor = shards.full_tensor()
+    # PyTorch cannot gather where each rank has a piece of both the gates and the ups.
+    for index, placement in enumerate(like.placements):
+        if hasattr(placement, "split_factor"):
+            axis = placement.dim % local.dim()
+            pieces = whole.unflatten(
+                axis, (like.device_mesh.size(index), placement.split_factor, -1)
+            )
+            whole = pieces.transpose(axis, axis + 1).reshape(whole.shape)
+    return whole.view(local.dtype)
 
 
 def _axis(placement: Any, tensor: torch.Tensor) -> int | None:
