@@ -43,6 +43,9 @@ def load_fp8(
     from octile.integrations.huggingface._quantizer import OctileConfig
 
     expect("checkpoint", checkpoint, (str, os.PathLike))
+    is_path = not isinstance(checkpoint, str) or checkpoint.startswith(("/", "."))
+    if is_path and not os.path.isdir(checkpoint):
+        raise ValueError(f"checkpoint is {str(checkpoint)!r}; expected a folder with config.json")
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
     placements = [name for name in _PLACEMENTS if options.get(name) is not None]
     if not placements:

@@ -383,6 +383,8 @@ def test_options_are_passed_on_or_refused(checkpoint, tmp_path):
         octile.load_fp8(checkpoint, revision="x", device_map="auto", nonsense=1)
     with pytest.raises(ValueError, match="device and device_map are both given"):
         octile.load_fp8(checkpoint, device="cpu", device_map="auto")
+    with pytest.raises(ValueError, match="absent'; expected a folder"):
+        octile.load_fp8(tmp_path / "absent")
     with pytest.raises(ValueError, match="skip is given"):
         octile.load_fp8(checkpoint, device="cpu", skip="*.q_proj")
     model = octile.load_fp8(tmp_path, subfolder="fp8", device="cpu", attn_implementation="eager")

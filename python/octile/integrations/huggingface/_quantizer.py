@@ -54,6 +54,10 @@ class OctileConfig(QuantizationConfigMixin):  # type: ignore[misc]
         self.strict = strict
         self.stored: dict[str, Any] | None = None
 
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any]) -> OctileConfig:
+        return cls(**{name: value for name, value in settings.items() if name != "quant_method"})
+
     def to_dict(self) -> dict[str, Any]:
         own = {"quant_method": _NAME, "skip": self.skip, "strict": self.strict}
         return copy.deepcopy(self.stored or own)
