@@ -14,7 +14,6 @@ from octile import _progress
 from octile._checks import check_integer, expect
 from octile.integrations._checkpoint import checkpoint_of, is_transformers
 from octile.integrations._draft import draft_of
-from octile.integrations._stored import FP8_DTYPES
 from octile.integrations._wrappers import unwrap
 
 
@@ -86,13 +85,14 @@ def _write_configuration(model: Any, settings: dict[str, Any], folder: Path) -> 
 
         own = copy.deepcopy(model.config)
         own.architectures = [type(model).__name__]
-        dtypes = (parameter.dtype for parameter in model.parameters())
-        own.dtype = next(x for x in dtypes if x.is_floating_point and x not in FP8_DTYPES)
+        own.dtype = model.dtype
         if model.is_remote_code():
             custom_object_save(model, folder, config=own)
         own.save_pretrained(folder)
         config = json.loads((folder / "config.json").read_bytes())
         copy_tokenizer(model, folder)
+    elif hasattr(getattr(model, "config", None), "to_json_string"):
+        config = json.loads(model.config.to_json_string())
     if (generation := getattr(model, "generation_config", None)) is not None:
         generation.save_pretrained(folder)
     _write_json(folder / "config.json", config | {"quantization_config": settings})

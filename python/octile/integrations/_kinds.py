@@ -83,7 +83,7 @@ def graft(module: Any, addition: type) -> None:
     It keeps its hooks, its attributes and every reference to it, and its model still finds the
     class that it initialises or refuses to split.
     """
-    module.__class__ = _grafted(addition, module.__class__)
+    module.__class__ = combined(addition, module.__class__)
     # accelerate calls the `forward` that it found, and leaves that behind when it lets go.
     if "_hf_hook" in vars(module):
         module._old_forward = type(module).forward.__get__(module)
@@ -92,16 +92,19 @@ def graft(module: Any, addition: type) -> None:
 
 
 @functools.cache
-def _grafted(addition: type, base: type) -> type:
+def combined(addition: type, base: type) -> type:
+    """A class that derives from both, under the name and in the module of `base`."""
     if issubclass(addition, base):
         return addition
 
     def reduce(module: Any, protocol: int) -> tuple[Any, ...]:
         return _blank, (addition, base), module.__getstate__()
 
-    return type(base.__name__, (addition, base), {"__reduce_ex__": reduce, "__module__": __name__})
+    return type(
+        base.__name__, (addition, base), {"__reduce_ex__": reduce, "__module__": base.__module__}
+    )
 
 
 def _blank(addition: type, base: type) -> Any:
     """pickle cannot find a grafted class by its name."""
-    return object.__new__(_grafted(addition, base))
+    return object.__new__(combined(addition, base))

@@ -286,6 +286,37 @@ def test_stacks_that_transformers_transposes_as_it_loads(tmp_path):
     assert torch.equal(logits(octile.load_fp8(tmp_path / "saved", device="cpu")), logits(model))
 
 
+@pytest.mark.parametrize("family", ["ergo", "lara_mini"])
+def test_a_norm_after_each_expert_and_a_weight_that_is_split(family, tmp_path):
+    if family not in transformers.CONFIG_MAPPING:
+        pytest.skip("needs a later transformers")
+    sizes = {
+        "ergo": {"first_dense_intermediate_size": 128, "num_dense_blocks": 0},
+        # The stored matrix has 416 rows, and is cut at 256, 384 and 400.
+        "lara_mini": {
+            "linear_num_value_heads": 16,
+            "linear_value_head_dim": 8,
+            "linear_key_head_dim": 32,
+        },
+    }
+    reference = tiny.publish(tiny.build(family, **sizes[family]), tmp_path / "fp8")
+    model = octile.load_fp8(tmp_path / "fp8", device="cpu")
+    assert fp8_share(model) == 1
+    assert_within_fp8_error(model, reference)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_an_embedding_and_a_head_in_fp8(is_tied, tmp_path):
+    original = tiny.build("llama", vocab_size=96, tie_word_embeddings=is_tied)
+    reference = tiny.publish(original, tmp_path / "fp8")
+    model = octile.load_fp8(tmp_path / "fp8", device="cpu")
+    assert (fp8_share(model), model.dtype, model.model.dtype) == (1, BF16, BF16)
+    assert_within_fp8_error(model, reference)
+    model.save_pretrained(tmp_path / "saved")
+    assert tiny.read_config(tmp_path / "saved")["dtype"] == "bfloat16"
+    assert torch.equal(logits(octile.load_fp8(tmp_path / "saved", device="cpu")), logits(model))
+
+
 def test_weights_that_layers_share(tmp_path):
     layers = {"num_hidden_layers": 2, "layers_block_type": ["hybrid", "hybrid"]}
     original = tiny.build("zamba2", **layers, mamba_d_state=56, n_mamba_heads=16, chunk_size=8)

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.core_model_loading import build_glob_alternation
 
 from octile.integrations import _sharding
 from octile.integrations._description import TO_QUANTIZE
 from octile.integrations._frozen import Fp8Module, freeze
-from octile.integrations._kinds import weight_names
+from octile.integrations._kinds import combined, weight_names
 from octile.integrations._stored import FP8_DTYPES, SCALE_SUFFIX, Scaling, Stored
 from octile.integrations._survey import Report, survey
 from octile.integrations.huggingface._formats import read_schemes
@@ -105,6 +106,8 @@ class Layers:
         for path, module in self._model.named_modules():
             for own in module.scalings if isinstance(module, Fp8Module) else ():
                 _settle(module, own, f"{path}.{own}")
+            if isinstance(module, PreTrainedModel) and _first_dtype(module) in FP8_DTYPES:
+                module.__class__ = combined(_StartsInFp8, module.__class__)
 
     def _hold(
         self, name: str, scaling: Scaling, dtype: torch.dtype | None, scale_dtype: torch.dtype
@@ -140,6 +143,18 @@ class Layers:
         ignored = self._model._keys_to_ignore_on_load_missing or ()
         scales = (re.escape(name + SCALE_SUFFIX) for name in self._copies)
         self._model._keys_to_ignore_on_load_missing = {*ignored, *scales}
+
+
+class _StartsInFp8(torch.nn.Module):
+    """transformers takes a model's type from its first parameter, and casts inputs to that."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(x.compute_dtype for x in self.modules() if isinstance(x, Fp8Module))
+
+
+def _first_dtype(module: torch.nn.Module) -> torch.dtype | None:
+    return next((x.dtype for x in module.parameters() if x.is_floating_point()), None)
 
 
 def _intended_dtypes(model: Any) -> dict[str, torch.dtype]:
