@@ -14,8 +14,9 @@ from octile._spec import WHOLE, Block
 from octile.integrations import _sharding
 from octile.integrations._description import TO_QUANTIZE, describe
 from octile.integrations._frozen import Fp8Module
+from octile.integrations._kinds import is_transposed
 from octile.integrations._stored import BLOCK, SCALE_SUFFIX, Scaling, Stored, by_rows, coarsen
-from octile.integrations._trainable import casters
+from octile.integrations._trainable import Experts, casters
 from octile.integrations._wrappers import adapters, plain_name
 from octile.nn._layers import GroupedLinear
 
@@ -31,6 +32,7 @@ def checkpoint_of(
     model: Any, portable: bool, progress: bool = False
 ) -> tuple[_Tensors, dict[str, Any]]:
     """The tensors, under the Hub's names, and their `quantization_config`."""
+    portable = portable and is_transformers(model)
     writer = _Writer(model, portable)
     layers: dict[str, list[str]] = {}
     for key in writer.state:
@@ -53,7 +55,7 @@ def checkpoint_of(
         usual = Scaling(power_of_two="scale_fmt" in settings)
         if settings.get("weight_block_size") == list(BLOCK):
             settings[TO_QUANTIZE] = [name for name, x in writer.widened.items() if x == usual]
-    if portable and is_transformers(model) and "weight_block_size" in settings:
+    if portable and "weight_block_size" in settings:
         _warn_of_short_blocks(entries, settings["weight_block_size"])
     return tensors, settings
 
@@ -118,17 +120,31 @@ class _Writer:
             scaling = Scaling(power_of_two=getattr(caster.recipe, "power_of_two", False))
             if prefix + name not in self.state:
                 raise ValueError(f"{prefix}{name} is computed from others; expected a parameter")
-            if isinstance(module, GroupedLinear):
-                for expert, matrix in enumerate(self.state.pop(prefix + name)):
-                    key = f"{prefix}{expert}.{name}"
-                    self.state[key], self._scalings[key] = matrix, scaling
-            else:
+            if (names := self._names_apart(module, name)) is None:
                 self._scalings[prefix + name] = scaling
+                continue
+            for expert, matrices in enumerate(
+                self._whole(prefix + name, self.state[prefix + name])
+            ):
+                for own, matrix in zip(names, matrices.chunk(len(names)), strict=True):
+                    key = f"{prefix}{expert}.{own}"
+                    self.state[key], self._scalings[key] = matrix, scaling
+            del self.state[prefix + name]
         if isinstance(module, Fp8Module):
             for name, scaling in module.scalings.items():
                 scale = self.state.pop(prefix + name + SCALE_SUFFIX)
                 if module.stored(name):
                     self._scales[prefix + name], self._scalings[prefix + name] = scale, scaling
+
+    def _names_apart(self, module: torch.nn.Module, name: str) -> tuple[str, ...] | None:
+        """What each expert's matrices are called, where no rule of transformers unstacks them."""
+        if isinstance(module, GroupedLinear):
+            return ("weight",)
+        is_plain = isinstance(module, Experts) and not is_transposed(module, module.kind)
+        if is_transformers(self._model) or not is_plain:
+            return None
+        parts = ("gate_proj", "up_proj") if name == "gate_up_proj" else (name,)
+        return tuple(f"{part}.weight" for part in parts)
 
     def _drop_tied(self) -> None:
         if is_transformers(self._model):
@@ -146,11 +162,10 @@ class _Writer:
 
     def entries(self, keys: list[str]) -> dict[str, torch.Tensor | Stored]:
         tensors = {key: self._whole(key, self.state[key]) for key in keys}
-        loaded = {
-            key: Stored(tensors[key], self._whole(key, self._scales[key]), self._scalings[key])
-            for key in keys
-            if key in self._scales
-        }
+        loaded = {}
+        for key in filter(self._scales.__contains__, keys):
+            scale = self._whole(key, self._scales[key]).to(tensors[key].device)
+            loaded[key] = Stored(tensors[key], scale, self._scalings[key])
         hollow = {key: torch.empty(x.shape, device="meta") for key, x in tensors.items()}
         shapes = {name: x.shape for name, x in self._hub_form(dict(hollow)).items()}
 

@@ -56,9 +56,10 @@ def describe(
         scale = _stored_scale(weight.refined(scaling.block).scale, scaling)
         tensors[name], tensors[name + SCALE_SUFFIX] = weight.data, scale
     layers = {*fp8, *(name.rpartition(".")[0] for name in weights)}
+    is_e5m2 = any(weight.data.dtype == torch.float8_e5m2 for weight in weights.values())
     settings: dict[str, Any] = {
         "quant_method": "fp8",
-        "fmt": "e4m3",
+        "fmt": "e5m2" if is_e5m2 else "e4m3",
         "activation_scheme": "dynamic",
         "weight_block_size": [rows, columns],
         "modules_to_not_convert": _skip_list(others, swappable, layers),
@@ -91,7 +92,7 @@ def _runs_in_transformers(name: str, modules: dict[str, Any]) -> bool:
     """Whether transformers' own FP8 layer would compute what this one does."""
     module = modules.get(name)
     if module is None:
-        return True  # One expert of a GroupedLinear, which transformers never builds.
+        return True  # One expert of a model that is not transformers' to build.
     if name.endswith(".experts"):
         is_plain = module.kind is Kind.EXPERTS and not is_transposed(module, module.kind)
         return is_plain and is_swiglu(module) and module.down_proj.shape[-1] % 128 == 0

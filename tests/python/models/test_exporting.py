@@ -104,6 +104,16 @@ def test_weights_get_the_bits_that_training_gave_them(power_of_two, device, tmp_
     assert settings.get("scale_fmt") == ("ue8m0" if power_of_two else None)
 
 
+def test_experts_outside_a_transformers_model_are_stored_apart(tmp_path):
+    block = octile.convert(tiny.build("qwen3_moe").model.layers[0].mlp)
+    octile.export_fp8(block, tmp_path)
+    names = {f"experts.{e}.{name}_proj.weight" for e in (0, 1) for name in ("gate", "up", "down")}
+    assert weights_in(tmp_path) == names | {"gate.weight"}
+    stored, key = read_tensors(tmp_path), "experts.1.up_proj.weight"
+    values = stored[key].float() * stored[f"{key}_scale_inv"]
+    assert tiny.distance(values, block.experts.gate_up_proj[1, 128:]) < 0.03
+
+
 def test_shards_a_progress_bar_and_the_tokenizer(tmp_path, capsys):
     tiny.build("qwen3_moe").save_pretrained(tmp_path / "wide")
     tiny.write_tokenizer(tmp_path / "wide")
