@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from octile._checks import expect
+from octile.integrations._kinds import Kind, weight_names
 from octile.integrations._survey import survey
 from octile.integrations._trainable import make_trainable
 from octile.nn._casters import make_caster
@@ -37,16 +38,17 @@ def convert(
     make_caster(recipe, "meta")  # Checks the recipe before anything changes.
     chosen, report = survey(model, skip)
     for name, kind in chosen.items():
-        make_trainable(model.get_submodule(name), kind, recipe, _running_device(model, name))
+        make_trainable(model.get_submodule(name), kind, recipe, _running_device(model, name, kind))
     model.fp8_report = report  # type: ignore[assignment]
     if verbose:
         print(report, file=sys.stderr)
     return model
 
 
-def _running_device(model: torch.nn.Module, name: str) -> Any:
+def _running_device(model: torch.nn.Module, name: str, kind: Kind) -> Any:
     """A weight that accelerate has offloaded is on the meta device between calls."""
-    device = next(model.get_submodule(name).parameters()).device
+    layer = model.get_submodule(name)
+    device = getattr(layer, weight_names(layer, kind)[0]).device
     path = name.split(".")
     for depth in range(len(path), -1, -1) if device.type == "meta" else ():
         hook = getattr(model.get_submodule(".".join(path[:depth])), "_hf_hook", None)

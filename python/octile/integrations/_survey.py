@@ -61,9 +61,9 @@ def survey(model: torch.nn.Module, skip: Iterable[str]) -> tuple[dict[str, Kind]
 
     chosen, report = {}, Report()
     for name, module in model.named_modules():
-        if not any(_is_matrix(weight) for weight in module.parameters(recurse=False)):
-            continue
         kind = kind_of(module)
+        if not (isinstance(kind, Kind) or any(map(_is_matrix, module.parameters(recurse=False)))):
+            continue
         if casters(module):
             report.left[name] = "in FP8 already"
         elif isinstance(module, Fp8Module):
