@@ -108,7 +108,8 @@ class Stored(NamedTuple):
         for (data, scale), matrix in zip(self._matrices(), self._split(values), strict=True):
             matrix = matrix.float()
             peaks = _peaks(matrix, self.scaling.block)
-            chosen = torch.where(peaks <= 1e-30, 1, peaks / largest)
+            # A GPU would multiply by a number's reciprocal, and so differ from the CPU.
+            chosen = torch.where(peaks <= 1e-30, 1, peaks / torch.full_like(peaks, largest))
             if self.scaling.power_of_two or scale.dtype == E8M0:
                 chosen = chosen.log2().ceil().exp2()
             scaled = (matrix / self._per_element(chosen, data.shape)).clamp_(-largest, largest)
