@@ -11,7 +11,8 @@ import torch
 import octile
 import tiny
 from families import FAMILIES
-from reference import BF16, E4M3, F16, F32
+from octile import _operation, _program
+from reference import BF16, E4M3, F16, F32, bits
 from tiny import assert_within_fp8_error, distance, logits
 
 
@@ -98,7 +99,8 @@ def test_odd_calls(layers, device):
 
 def test_jamba_reads_a_weight_itself(tmp_path):
     model, reference = load("jamba", tmp_path)
-    del model.config._is_quantized  # With this, the newest Jamba calls the layer after all.
+    # Jamba calls the layer after all if it knows that it is quantised, and Mamba never does.
+    vars(model.config).pop("_is_quantized", None)
     assert_within_fp8_error(model, reference)
 
 
@@ -138,9 +140,12 @@ def test_copies_casts_and_moves_keep_the_model(family, device, tmp_path):
     torch.save(model, file := io.BytesIO())
     file.seek(0)
     for other in (copy.deepcopy(model), torch.load(file, weights_only=False)):
-        assert torch.equal(logits(other.float().cpu().to(device, BF16)), logits(other))
-        assert tiny.fp8_share(other) == 1
-    assert torch.equal(logits(copy.deepcopy(model)), expected)
+        assert torch.equal(logits(other), expected)
+        after = other.float().cpu().to(device, F16).state_dict()
+        for name, before in model.state_dict().items():
+            if before.dtype == E4M3 or name.endswith("_scale_inv"):
+                assert torch.equal(bits(after[name]), bits(before))
+        assert logits(other).isfinite().all()
     assert torch.equal(logits(accelerate.cpu_offload(model, device)), expected)
     assert torch.equal(logits(model), expected)
 
@@ -169,14 +174,12 @@ def test_torch_compile_takes_the_layers_whole(family, device, tmp_path):
 @pytest.mark.parametrize("family", ["gpt_oss", "llama4_text"])
 def test_precompile_finds_the_kernels_of_other_experts(family, tmp_path, monkeypatch):
     model, _ = load(family, tmp_path)
-    octile._operation.forget_kernels()
-    prepared = []
-    monkeypatch.setattr(octile._program, "prepare", lambda request, _: prepared.append(request))
-    octile.precompile(model, progress=False)
-    monkeypatch.undo()
+    prepared, used, load_kernel = [], [], _program.load
     with monkeypatch.context() as patch:
-        original, used = octile._program.load, []
-        patch.setattr(octile._program, "load", lambda r, d: used.append(r) or original(r, d))
-        logits(model)
+        patch.setattr(_program, "prepare", lambda request, _: prepared.append(request))
+        octile.precompile(model, progress=False)
+    _operation.forget_kernels()
+    monkeypatch.setattr(_program, "load", lambda *call: used.append(call[0]) or load_kernel(*call))
+    logits(model)
     assert used
     assert set(used) <= set(prepared)

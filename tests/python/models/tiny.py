@@ -58,9 +58,12 @@ def auto_class(config):
 def plain_load(folder, dtype=F32, **options):
     """With no GPU, transformers dequantises an FP8 checkpoint. Here it does so with one too."""
     config = transformers.AutoConfig.from_pretrained(folder)
-    if getattr(config, "quantization_config", {}).get("quant_method") == "fp8":
+    is_fp8 = getattr(config, "quantization_config", {}).get("quant_method") == "fp8"
+    if is_fp8:
         config.quantization_config["dequantize"] = True
-    return auto_class(config).from_pretrained(folder, config=config, dtype=dtype, **options)
+    model = auto_class(config).from_pretrained(folder, config=config, dtype=dtype, **options)
+    # Some releases then leave a renamed tensor in its stored type.
+    return model.to(dtype) if is_fp8 else model
 
 
 def build(family, dtype=BF16, **changes):
@@ -217,6 +220,6 @@ def publish(model, folder, settings=NATIVE, store=native, only="", **options):
 
 def fp8_share(model):
     """The part of its matrices' elements that take one byte."""
-    matrices = [parameter for parameter in model.parameters() if is_matrix(parameter)]
-    fp8 = sum(parameter.numel() for parameter in matrices if parameter.dtype == E4M3)
-    return fp8 / sum(parameter.numel() for parameter in matrices)
+    matrices = list(filter(is_matrix, model.state_dict().values()))
+    fp8 = sum(matrix.numel() for matrix in matrices if matrix.dtype == E4M3)
+    return fp8 / sum(matrix.numel() for matrix in matrices)
