@@ -1,6 +1,7 @@
 """What only a GPU can show of loaded models: their memory, and CUDA graphs."""
 
 import gc
+import sys
 
 import pytest
 import torch
@@ -44,7 +45,7 @@ def peak_of_lora_training(load, device, tokens, recompute):
     return torch.cuda.max_memory_allocated() - before, loss.item()
 
 
-def test_lora_on_qwen3_8b_layers_takes_less_memory_than_on_bf16_weights(gpu, tmp_path):
+def test_lora_on_qwen3_8b_layers_takes_less_memory_than_on_bf16_weights(gpu, tmp_path, capsys):
     """Four of its 36 layers, with random weights and a small vocabulary."""
     sizes = QWEN3_8B | {"num_hidden_layers": 4} if gpu.type == "cuda" else tiny.COMMON
     config = transformers.Qwen3Config(**tiny.settings_for(transformers.Qwen3Config, sizes))
@@ -59,7 +60,10 @@ def test_lora_on_qwen3_8b_layers_takes_less_memory_than_on_bf16_weights(gpu, tmp
         (wide, exact), (ours, loss) = (
             peak_of_lora_training(load, gpu, tokens, recompute) for load in loaders
         )
-        print(f"recompute={recompute}: {ours / 2**20:.0f} MiB in FP8, {wide / 2**20:.0f} in BF16")
+        figures = f"{ours / 2**20:.0f} MiB in FP8, {wide / 2**20:.0f} MiB in BF16"
+        # Only standard error reaches the terminal from one of xdist's workers.
+        with capsys.disabled():
+            print(f"\nLoRA's peak memory, recompute={recompute}: {figures}", file=sys.stderr)
         assert ours < wide
         assert loss == pytest.approx(exact, rel=0.05)
 
