@@ -12,7 +12,7 @@ import torch
 from octile import _progress
 from octile._spec import WHOLE, Block
 from octile.integrations import _sharding
-from octile.integrations._description import TO_QUANTIZE, describe
+from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK, describe
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import is_transposed
 from octile.integrations._stored import BLOCK, SCALE_SUFFIX, Scaling, Stored, by_rows, coarsen
@@ -44,32 +44,25 @@ def checkpoint_of(
         if progress:
             _progress.draw(done, len(layers), "layers")
     fp8_layers = {key.rpartition(".")[0] for key in writer.kept}
-    tensors, settings = describe(entries, writer.modules, fp8_layers)
+    tensors, settings = describe(entries, writer.modules, fp8_layers, portable)
     if writer.widened:
         first, *others = writer.widened
         warnings.warn(
             f"{first} and {len(others)} more are saved in high precision, as transformers could "
-            "not read them back from FP8. portable=False keeps stacked experts in FP8",
+            "not read them back from FP8. portable=False keeps them in FP8",
             stacklevel=3,
         )
         usual = Scaling(power_of_two="scale_fmt" in settings)
-        if settings.get("weight_block_size") == list(BLOCK):
+        if settings.get(UNCUT_BLOCK, settings.get("weight_block_size")) == list(BLOCK):
             settings[TO_QUANTIZE] = [name for name, x in writer.widened.items() if x == usual]
-    if portable and "weight_block_size" in settings:
-        _warn_of_short_blocks(entries, settings["weight_block_size"])
+    if UNCUT_BLOCK in settings:
+        warnings.warn(
+            f"scales are saved for blocks of {settings['weight_block_size']}, as transformers "
+            f"misreads a weight that ends inside one. portable=False keeps blocks of "
+            f"{settings[UNCUT_BLOCK]}, which servers expect",
+            stacklevel=3,
+        )
     return tensors, settings
-
-
-def _warn_of_short_blocks(entries: dict[str, torch.Tensor | Stored], block: list[int]) -> None:
-    shapes = {name: list(x.data.shape) for name, x in entries.items() if isinstance(x, Stored)}
-    for name, shape in shapes.items():
-        if any(n > step and n % step for n, step in zip(shape[-2:], block, strict=True)):
-            warnings.warn(
-                f"{name} has shape {shape}, so its last block is short. The format allows that, "
-                "but transformers misreads it when it dequantises, as it does with no GPU",
-                stacklevel=4,
-            )
-            return
 
 
 def _layer_of(key: str) -> str:
@@ -106,9 +99,9 @@ class _Writer:
             raise ValueError("model has no FP8 layers; expected one from convert or load_fp8")
         self._hub_form: Callable[[_Tensors], _Tensors] = dict
         if is_transformers(model):
-            from octile.integrations.huggingface._names import hub_form
+            from octile.integrations.huggingface._names import dequantizes, hub_form
 
-            self._hub_form = hub_form(model)
+            self._hub_form, self._dequantizes = hub_form(model), dequantizes(model)
         self._drop_tied()
 
     def _note(self, prefix: str, module: torch.nn.Module) -> None:
@@ -198,8 +191,7 @@ class _Writer:
         return entries | {name: _to_cpu(tensor) for name, tensor in self._hub_form(rest).items()}
 
     def _can_store(self, name: str, tensor: torch.Tensor) -> bool:
-        """transformers dequantises only matrices that are called `weight`."""
-        return not self._portable or (tensor.dim() == 2 and name.rpartition(".")[2] == "weight")
+        return not self._portable or (tensor.dim() == 2 and self._dequantizes(name))
 
     def _values(self, key: str, tensor: torch.Tensor, weight: Stored | None) -> torch.Tensor:
         if weight is None:

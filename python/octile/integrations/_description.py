@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from octile._spec import WHOLE
+from octile._spec import WHOLE, Block
 from octile.integrations._experts import is_swiglu
 from octile.integrations._kinds import Kind, is_transposed
+from octile.integrations._products import DEPTH
 from octile.integrations._stored import SCALE_SUFFIX, Scaling, Stored, narrow
 from octile.integrations._survey import is_bypassed
 
@@ -19,10 +20,15 @@ _MX_BLOCK = (1, 32)
 
 TO_QUANTIZE = "octile_quantize"
 """Octile's own setting: weights that are stored wide for others' sake, and that it quantises."""
+UNCUT_BLOCK = "octile_block_size"
+"""Octile's own setting: the block whose scales are stored repeated, for others' sake."""
 
 
 def describe(
-    entries: Mapping[str, torch.Tensor | Stored], modules: dict[str, Any], fp8: Collection[str]
+    entries: Mapping[str, torch.Tensor | Stored],
+    modules: dict[str, Any],
+    fp8: Collection[str],
+    portable: bool,
 ) -> tuple[_Tensors, dict[str, Any]]:
     """The flat tensors and their settings: in the `fp8` format, if one block serves all weights.
 
@@ -30,6 +36,7 @@ def describe(
         entries: By the Hub's names.
         modules: The model's, by its own names.
         fp8: The names of those whose weights are among the FP8 entries.
+        portable: Cuts the block until no weight ends inside one.
     """
     weights = {name: x for name, x in entries.items() if isinstance(x, Stored)}
     tensors = {name: x for name, x in entries.items() if not isinstance(x, Stored)}
@@ -51,7 +58,8 @@ def describe(
         return _compressed(weights, tensors, others)
 
     rows, columns = (math.gcd(*steps) for steps in zip(*(x.block for x in scalings), strict=True))
-    scaling = scalings.pop()._replace(block=(rows, columns))
+    block = _whole_block((rows, columns), weights.values()) if portable else (rows, columns)
+    scaling = scalings.pop()._replace(block=block)
     for name, weight in weights.items():
         scale = _stored_scale(weight.refined(scaling.block).scale, scaling)
         tensors[name], tensors[name + SCALE_SUFFIX] = weight.data, scale
@@ -61,14 +69,27 @@ def describe(
         "quant_method": "fp8",
         "fmt": "e5m2" if is_e5m2 else "e4m3",
         "activation_scheme": "dynamic",
-        "weight_block_size": [rows, columns],
+        "weight_block_size": list(block),
         "modules_to_not_convert": _skip_list(others, swappable, layers),
     }
     if scaling.power_of_two:
         settings["scale_fmt"] = "ue8m0"
-    if not all(_runs_in_transformers(name, modules) for name in fp8):
+    if is_cut := block != (rows, columns):
+        settings[UNCUT_BLOCK] = [rows, columns]
+    is_too_fine = is_cut and min(block) < DEPTH
+    if is_too_fine or not all(_runs_in_transformers(name, modules) for name in fp8):
         settings["dequantize"] = True
     return tensors, settings
+
+
+def _whole_block(block: Block, weights: Collection[Stored]) -> Block:
+    """transformers dequantises by equal blocks, so it would misread a weight with a short one."""
+    steps = list(block)
+    for axis in (-2, -1):
+        for side in sorted({weight.data.shape[axis] for weight in weights}, reverse=True):
+            if side > steps[axis]:
+                steps[axis] = math.gcd(steps[axis], side)
+    return steps[0], steps[1]
 
 
 def _stored_scale(scale: torch.Tensor, scaling: Scaling) -> torch.Tensor:

@@ -35,7 +35,8 @@ def export_fp8(
         model: From `convert` or `load_fp8`, with or without compile, checkpoint and DDP wrappers.
         folder: What a killed export left in it, or beside it, is cleared away.
         max_shard_size: The bytes in a file, unless one tensor has more.
-        portable: Keeps in high precision any weight that transformers would misread in FP8.
+        portable: Avoids what transformers would misread. A weight whose scale it would not find
+            stays in high precision, and blocks are cut smaller if a weight ends inside one.
         progress: Draws a bar on standard error.
     """
     expect("model", model, (torch.nn.Module,))

@@ -91,6 +91,49 @@ def test_stacks_that_transformers_would_misread_stay_wide_unless_asked(tmp_path)
     assert torch.equal(logits(portable), logits(small))
 
 
+@pytest.mark.parametrize(
+    ("family", "name"), [("param2moe", "query_key_value"), ("qwen4_text", "block_inject_weight")]
+)
+def test_a_matrix_whose_scale_transformers_would_not_find_stays_wide(family, name, tmp_path):
+    """The first is split as it loads, and the second has "weight" in its module's name."""
+    if family not in transformers.CONFIG_MAPPING:
+        pytest.skip("needs a later transformers")
+    model = octile.convert(tiny.build(family))
+    with pytest.warns(UserWarning, match=f"{name}.weight and .* are saved in high precision"):
+        octile.export_fp8(model, tmp_path)
+    plain, loaded = tiny.plain_load(tmp_path), octile.load_fp8(tmp_path, device="cpu")
+    assert loaded.fp8_report.converted == model.fp8_report.converted
+    for key, weight in model.named_parameters():
+        if weight.dim() > 1 and weight.any():
+            for other in (plain, loaded):
+                assert tiny.distance(other.get_parameter(key).float(), weight) < 0.04, key
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "block"),
+    [
+        ("llama", {"intermediate_size": 192}, [64, 64]),
+        ("llama", {"intermediate_size": 320, "head_dim": 48}, [32, 32]),
+        ("gpt2", {"n_inner": 144}, [16, 16]),
+        ("qwen3_moe", {"moe_intermediate_size": 192}, [64, 64]),
+    ],
+)
+def test_a_weight_that_ends_inside_a_block_opens_in_transformers(family, sizes, block, tmp_path):
+    """transformers would take 192 rows for two blocks of 96, and refuse 320."""
+    reference = tiny.publish(tiny.build(family, **sizes), tmp_path / "fp8")
+    model = octile.load_fp8(tmp_path / "fp8", device="cpu")
+    with pytest.warns(UserWarning, match="portable=False keeps blocks of"):
+        octile.export_fp8(model, tmp_path / "portable")
+    octile.export_fp8(model, tmp_path / "usual", portable=False)
+    plain = tiny.plain_load(tmp_path / "portable")
+    torch.testing.assert_close(plain.state_dict(), reference.state_dict(), rtol=2**-8, atol=0)
+    for name, size in (("portable", block), ("usual", [128, 128])):
+        assert tiny.read_config(tmp_path / name)["quantization_config"]["weight_block_size"] == size
+        again = octile.load_fp8(tmp_path / name, device="cpu")
+        torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+        assert repr(again) == repr(model)
+
+
 @pytest.mark.parametrize("power_of_two", [False, True])
 def test_weights_get_the_bits_that_training_gave_them(power_of_two, device, tmp_path):
     recipe = BlockScaling(power_of_two=power_of_two)

@@ -1,7 +1,6 @@
 """Load, save, convert, export and load again, for tiny models of many families."""
 
 import copy
-import warnings
 
 import pytest
 
@@ -31,14 +30,6 @@ def left_wide(model):
     }
 
 
-def written(write, *arguments, **options):
-    """Whether a write was free of short blocks, which transformers cannot dequantise."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        write(*arguments, **options)
-    return not any("last block is short" in str(warning.message) for warning in caught)
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_agrees_with_its_dequantised_self(family, device, tmp_path):
     original = tiny.build(family, **FAMILIES[family])
@@ -48,8 +39,8 @@ def test_a_family_agrees_with_its_dequantised_self(family, device, tmp_path):
     assert fp8_share(loaded) == 1
     assert_within_fp8_error(loaded, reference)
 
-    if written(loaded.save_pretrained, tmp_path / "saved"):
-        assert distance(logits(tiny.plain_load(tmp_path / "saved")), logits(reference)) < 0.02
+    loaded.save_pretrained(tmp_path / "saved")
+    assert distance(logits(tiny.plain_load(tmp_path / "saved")), logits(reference)) < 0.02
     again = octile.load_fp8(tmp_path / "saved", device=device)
     if family in (*STACKED, "gemma3"):
         assert_within_fp8_error(again, reference)
@@ -60,8 +51,8 @@ def test_a_family_agrees_with_its_dequantised_self(family, device, tmp_path):
     assert_within_fp8_error(converted, reference)
     assert left_wide(converted) == LEFT.get(family, set())
 
-    if written(octile.export_fp8, converted, tmp_path / "export", progress=False):
-        assert_within_fp8_error(tiny.plain_load(tmp_path / "export"), reference)
+    octile.export_fp8(converted, tmp_path / "export", progress=False)
+    assert_within_fp8_error(tiny.plain_load(tmp_path / "export"), reference)
     assert (
         tiny.read_tensors(tmp_path / "export").keys()
         >= tiny.read_tensors(tmp_path / "fp8-wide").keys()

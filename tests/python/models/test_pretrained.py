@@ -29,8 +29,11 @@ def test_smollm2_predicts_as_its_bf16_self(tmp_path):
     print("Kullback-Leibler divergence at each token, in nats:", divergence.tolist())
     assert divergence.mean() < 0.05
 
-    with pytest.warns(UserWarning, match="its last block is short"):
+    with pytest.warns(UserWarning, match=r"scales are saved for blocks of \[64, 64\]"):
         model.save_pretrained(tmp_path)
+    name = "model.layers.7.self_attn.k_proj"
+    weights = (x.get_submodule(name).weight for x in (tiny.plain_load(tmp_path, BF16), model))
+    assert torch.equal(*weights)
     saved = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert saved.chat_template == tokenizer.chat_template
     assert saved.encode("The capital of France is") == tokens[0].tolist()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from octile._spec import WHOLE, Block
 from octile._tensor import PER_ROW, PER_TENSOR, check_block
-from octile.integrations._description import TO_QUANTIZE
+from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK
 from octile.integrations._stored import BLOCK, Scaling
 
 _ANY = None
@@ -32,6 +32,7 @@ _FP8: _Known = {
     "modules_to_convert": _ANY,
     "ignored_layers": _ANY,
     TO_QUANTIZE: _ANY,
+    UNCUT_BLOCK: _ANY,
     "dequantize": _ANY,
 }
 _PACKINGS = ("float-quantized", "naive-quantized", "mxfp8-quantized", "mixed-precision", "dense")
@@ -93,10 +94,12 @@ class Scheme(NamedTuple):
     Attributes:
         scalings: Those that a layer may have. The shape of its scale says which.
         targets: Names of layers, patterns that begin with "re:", or names of classes.
+        uncut: The block that the scales had before they were repeated for smaller ones.
     """
 
     scalings: tuple[Scaling, ...]
     targets: tuple[str, ...] = ()
+    uncut: Block | None = None
 
 
 def read_schemes(settings: Mapping[str, Any]) -> list[Scheme]:
@@ -139,7 +142,9 @@ def _fp8(settings: Mapping[str, Any]) -> list[Scheme]:
     size = settings.get("weight_block_size") or ((1, 32) if is_mx else None)
     blocks = [check_block("weight_block_size", size)] if size else [PER_TENSOR, BLOCK]
     power_of_two = is_mx or settings.get("scale_fmt") == "ue8m0"
-    return [Scheme(tuple(Scaling(x, power_of_two=power_of_two) for x in (*blocks, PER_ROW)))]
+    scalings = tuple(Scaling(x, power_of_two=power_of_two) for x in (*blocks, PER_ROW))
+    uncut = settings.get(UNCUT_BLOCK)
+    return [Scheme(scalings, uncut=check_block(UNCUT_BLOCK, uncut) if uncut else None)]
 
 
 def _compressed(settings: Mapping[str, Any]) -> list[Scheme]:

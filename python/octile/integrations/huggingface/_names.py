@@ -15,6 +15,8 @@ from transformers.core_model_loading import (
     PrefixChange,
     Transpose,
     WeightConverter,
+    WeightRenaming,
+    rename_source_key,
     revert_weight_conversion,
 )
 
@@ -30,6 +32,32 @@ def hub_form(model: Any) -> Callable[[_Tensors], _Tensors]:
     It does not depend on how the model was loaded, so experts come apart wherever the family lets
     them, and only then can transformers dequantise them.
     """
+    stand_in = copy.copy(model)
+    stand_in._weight_conversions = _rules(model)
+    return functools.partial(revert_weight_conversion, stand_in)
+
+
+def dequantizes(model: Any) -> Callable[[str], bool]:
+    """A function that says whether transformers finds the scale of a matrix by this name."""
+    rules = _rules(model)
+    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+    # A converter collects scales only where its own patterns name the weights.
+    blind = [
+        rule
+        for rule in rules
+        if isinstance(rule, WeightConverter)
+        and not all(pattern.endswith(".weight") for pattern in rule._original_source_patterns)
+    ]
+
+    def finds_scale(name: str) -> bool:
+        # A module whose name ends in "weight" is taken for the weight itself.
+        is_weight = name.endswith(".weight") and "weight." not in name
+        return is_weight and rename_source_key(name, renamings, blind)[1] is None
+
+    return finds_scale
+
+
+def _rules(model: Any) -> list[Any]:
     rules = []
     for rule in get_model_conversion_mapping(model, add_legacy=False):
         # A transposition that goes by the shape never applies to a weight, and would to its scale.
@@ -37,9 +65,7 @@ def hub_form(model: Any) -> Callable[[_Tensors], _Tensors]:
         if not (is_idle or isinstance(rule, PrefixChange)):
             rule.scope_prefix = rule.scope_prefix and plain_name(rule.scope_prefix)
             rules.append(rule)
-    stand_in = copy.copy(model)
-    stand_in._weight_conversions = rules
-    return functools.partial(revert_weight_conversion, stand_in)
+    return rules
 
 
 def converters_for_separate_experts(model: Any) -> list[Any]:

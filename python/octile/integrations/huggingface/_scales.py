@@ -69,17 +69,20 @@ class ScaleRoute:
         if self.scaling.block == PER_TENSOR:
             # One scale cannot be merged or sharded. Its copies can, and share the usual kernels.
             self.scaling = self.scaling._replace(block=BLOCK)
+        self._fine = by_rows(self.scaling.block)
+        if schemes[0].uncut and WHOLE not in self.scaling.block:
+            self.scaling = self.scaling._replace(block=schemes[0].uncut)
         is_bytes = all(self._headers[inventory.scales[k]].itemsize == 1 for k in self._weights)
         self.dtype = E8M0 if is_bytes and 1 in self.scaling.block else torch.float32
         self.scaling = self.scaling._replace(power_of_two=self.scaling.power_of_two or is_bytes)
 
     def deliver(self, scales: list[torch.Tensor]) -> Tensors:
-        fine, expanded = by_rows(self.scaling.block), {}
+        expanded = {}
         for key, scale in zip(self._weights, scales, strict=True):
             header, scaling = self._headers[key], self._stored[key]
             shape = scaling.scale_shape(header.shape)
             scale = scale.reshape(shape) if scale.numel() > 1 else scale.reshape(()).expand(shape)
-            expanded[key] = Stored(header, scale, scaling).refined(fine).scale
+            expanded[key] = Stored(header, scale, scaling).refined(self._fine).scale
         results = self._delivery.convert(self._model, expanded)
         return {name + SCALE_SUFFIX: self._gather(name, x) for name, x in results.items()}
 
@@ -90,7 +93,7 @@ class ScaleRoute:
         parts = gate_and_up_parts(module, own, self.scaling) if is_joined else 1
         scale, block = coarsen(
             scale.unflatten(-2, (parts, -1)),
-            by_rows(self.scaling.block),
+            self._fine,
             self.scaling.block,
             (*stack, parts, rows // parts, columns),
         )
