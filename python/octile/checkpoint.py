@@ -47,6 +47,8 @@ def load_fp8(
     if is_path and not os.path.isdir(checkpoint):
         raise ValueError(f"checkpoint is {str(checkpoint)!r}; expected a folder with config.json")
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
+    if "torch_dtype" in options:
+        raise TypeError("torch_dtype is given; expected dtype, which would overrule it")
     placements = [name for name in _PLACEMENTS if options.get(name) is not None]
     if not placements:
         options["device_map"] = _devices.resolve(device)

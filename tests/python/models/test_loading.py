@@ -412,6 +412,8 @@ def test_without_strict_only_a_stranger_in_an_fp8_layer_is_refused(checkpoint):
 def test_options_are_passed_on_or_refused(checkpoint, tmp_path):
     with pytest.raises(TypeError, match="nonsense"):
         octile.load_fp8(checkpoint, revision="x", device_map="auto", nonsense=1)
+    with pytest.raises(TypeError, match="torch_dtype is given; expected dtype"):
+        octile.load_fp8(checkpoint, torch_dtype=F32)
     with pytest.raises(ValueError, match="device and device_map are both given"):
         octile.load_fp8(checkpoint, device="cpu", device_map="auto")
     with pytest.raises(ValueError, match="absent'; expected a folder"):
