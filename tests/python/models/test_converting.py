@@ -173,6 +173,15 @@ def test_a_layer_that_accelerate_has_hooked_runs_in_fp8(way, recipe, device, tmp
     assert files[0] == files[1]
 
 
+def test_a_save_with_delayed_scales_is_quantised_as_it_loads(tmp_path):
+    model = tiny.build("mixtral")
+    model.save_pretrained(tmp_path / "plain")
+    octile.convert(model, DelayedScaling()).save_pretrained(tmp_path / "delayed")
+    assert any(key.endswith("amax_history") for key in tiny.read_tensors(tmp_path / "delayed"))
+    loaded = (octile.load_fp8(tmp_path / name, device="cpu") for name in ("plain", "delayed"))
+    assert torch.equal(*map(logits, loaded))
+
+
 def test_heads_are_known_through_wrappers():
     layers = {"body": torch.nn.Linear(8, 8), "head": torch.nn.Linear(8, 8)}
     model = torch.compile(torch.nn.ModuleDict(layers | {"spared": torch.nn.Linear(8, 8)}))

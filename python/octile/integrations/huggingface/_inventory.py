@@ -31,6 +31,9 @@ _STATIC_SCALES = (
     "activation_scale",
     "qscale_act",
     *(f".{name}_scale" for name in ("q", "k", "v", "kv", "prob")),
+    # What a converted model saves of its delayed scales.
+    "fp8.amax_history",
+    "fp8.multipliers",
 )
 
 
