@@ -147,6 +147,22 @@ def test_weights_get_the_bits_that_training_gave_them(power_of_two, device, tmp_
     assert settings.get("scale_fmt") == ("ue8m0" if power_of_two else None)
 
 
+@pytest.mark.parametrize(
+    ("family", "path"), [("mixtral", "model"), ("llava", "model.language_model")]
+)
+def test_a_part_of_a_loaded_model_is_exported_and_not_saved(family, path, tmp_path):
+    reference = tiny.publish(tiny.build(family, **FAMILIES[family]), tmp_path / "fp8")
+    part = octile.load_fp8(tmp_path / "fp8", device="cpu").get_submodule(path)
+    with pytest.raises(ValueError, match=f"{path} is part of an FP8 model"):
+        part.save_pretrained(tmp_path / "part")
+    octile.export_fp8(part, tmp_path / "part")
+    again = octile.load_fp8(tmp_path / "part", device="cpu")
+    assert torch.equal(again(tiny.TOKENS)[0], part(tiny.TOKENS)[0])
+    plain = transformers.AutoModel.from_pretrained(tmp_path / "part", dtype=F32).state_dict()
+    exact = reference.get_submodule(path).state_dict()
+    torch.testing.assert_close(plain, exact, rtol=2**-8, atol=0, check_dtype=False)
+
+
 def test_experts_outside_a_transformers_model_are_stored_apart(tmp_path):
     block = octile.convert(tiny.build("qwen3_moe").model.layers[0].mlp)
     octile.export_fp8(block, tmp_path)

@@ -18,7 +18,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from octile._checks import expect
 from octile.integrations._checkpoint import checkpoint_of
 from octile.integrations._description import TO_QUANTIZE
-from octile.integrations._frozen import Fp8Experts
+from octile.integrations._frozen import Fp8Experts, Fp8Module
 from octile.integrations._kinds import Kind
 from octile.integrations._stored import FP8_DTYPES
 from octile.integrations.huggingface._files import copy_tokenizer, source_folder
@@ -157,6 +157,10 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
             raise ValueError("distributed_config has fsdp_size; FP8 weights cannot be loaded so")
         layers.finish()
         model._weight_conversions = []  # What `get_state_dict_and_metadata` gives is final.
+        for name, part in model.named_modules():
+            is_model = isinstance(part, modeling_utils.PreTrainedModel)
+            if is_model and any(isinstance(module, Fp8Module) for module in part.modules()):
+                part.save_pretrained = functools.partial(_refuse_to_save_part, name)
         model.save_pretrained = functools.partial(_save_pretrained, model)
         # transformers refuses these for quantised models, since they would spoil most.
         model.half = functools.partial(torch.nn.Module.half, model)
@@ -182,6 +186,11 @@ def _save_pretrained(
     type(model).save_pretrained(model, save_directory, *arguments, **options)
     if model.should_save_on_this_rank(options.get("is_main_process", True)):
         copy_tokenizer(model, Path(save_directory))
+
+
+def _refuse_to_save_part(name: str, *_: Any, **__: Any) -> None:
+    """A part has no quantiser, so transformers would write FP8 data that opens unscaled."""
+    raise ValueError(f"{name} is part of an FP8 model; save it with octile.export_fp8")
 
 
 def _experts(module: Any, *arguments: Any, **keywords: Any) -> Any:
