@@ -2,7 +2,7 @@
 
 // Another thread reads r's element, and h's elements are of another width.
 // CHECK-LABEL: alg.kernel "elementwise"
-// CHECK:       alg.tensor output "y" [%N] major 0 in_place ["x"]
+// CHECK:       alg.tensor output "y"[%N] major 0 in_place ["x"]
 alg.kernel "elementwise" {
   %N = alg.size "N"
   %x = alg.tensor input "x" [%N] major 0 : <f32, 1>
@@ -21,8 +21,8 @@ alg.kernel "elementwise" {
 
 // A later launch reads x again, after y has been written.
 // CHECK-LABEL: alg.kernel "read_later"
-// CHECK:       alg.tensor output "y" [%N] major 0 in_place []
-// CHECK:       alg.tensor output "z" [%N] major 0 in_place ["x"]
+// CHECK:       alg.tensor output "y"[%N] major 0 in_place []
+// CHECK:       alg.tensor output "z"[%N] major 0 in_place ["x"]
 alg.kernel "read_later" {
   %N = alg.size "N"
   %x = alg.tensor input "x" [%N] major 0 : <f32, 1>
