@@ -19,7 +19,7 @@ octile_mlir_library(octile_back_end nvvm/Ptx.cpp ptxas/Ptxas.cpp ptxas/Spills.cp
 
 # The version holds a digest of all that can change generated code, so that no cache goes stale.
 set(patterns dsl/*.cpp dsl/*.h dsl/*.td lowering/*.cpp lowering/*.h lowering/*.td codegen/*.cpp
-             codegen/*.h runtime/Manifest*)
+             codegen/*.h runtime/Manifest* dsl/*.oct python/octile/library/*.oct)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB_RECURSE digested CONFIGURE_DEPENDS ${patterns})
 add_custom_command(OUTPUT Version.c
@@ -30,7 +30,8 @@ add_custom_command(OUTPUT Version.c
   VERBATIM)
 add_library(octile_version OBJECT Version.c)
 
-octile_mlir_library(octile_c_api api/CApi.cpp api/Compilation.cpp api/HostRun.cpp api/Recovery.cpp
+octile_mlir_library(octile_c_api api/CApi.cpp api/Compilation.cpp api/Explanation.cpp api/HostRun.cpp
+  api/Recovery.cpp
   LINK octile_back_end octile_frontend octile_lowering octile_manifest_builder octile_reference
        octile_sim)
 target_include_directories(octile_c_api PRIVATE include)

@@ -76,6 +76,16 @@ std::string renderDiagnostic(const mlir::Diagnostic &diagnostic, const llvm::Sou
       printExcerpt(*line, place.getColumn(), out);
   };
   print(diagnostic, true);
+  // The outermost calls are the user's own, so a long chain loses its innermost.
+  constexpr size_t kMostCalls = 4;
+  llvm::SmallVector<mlir::Location> calls;
+  for (auto call = diagnostic.getLocation()->findInstanceOf<mlir::CallSiteLoc>(); call;
+       call = llvm::dyn_cast<mlir::CallSiteLoc>(call.getCaller()))
+    calls.push_back(call.getCaller());
+  for (mlir::Location call : llvm::ArrayRef(calls).take_back(kMostCalls)) {
+    mlir::Diagnostic note(call, mlir::DiagnosticSeverity::Note);
+    print(note << "called from here", true);
+  }
   for (const mlir::Diagnostic &note : diagnostic.getNotes())
     print(note, note.getLocation() != diagnostic.getLocation());
   return text;

@@ -2,21 +2,24 @@
 
 #include "dsl/Frontend.h"
 
-#include "dsl/Checker.h"
 #include "dsl/alg/AlgBuilder.h"
+#include "dsl/check/Body.h"
+#include "dsl/check/Signature.h"
 #include "dsl/check/Specialize.h"
+#include "dsl/compose/Instances.h"
+#include "dsl/expand/Reads.h"
 #include "dsl/kernel/Error.h"
 #include "dsl/syntax/Parser.h"
 
 #include "mlir/IR/Builders.h"
+#include "llvm/ADT/StringExtras.h"
 
 using llvm::StringRef;
 using llvm::Twine;
 
 namespace octile::dsl {
 
-static void report(const SpecError &error, llvm::ArrayRef<std::string> files,
-                   mlir::MLIRContext &context,
+static void report(const SpecError &error, const Files &files, mlir::MLIRContext &context,
                    mlir::DiagnosticSeverity severity = mlir::DiagnosticSeverity::Error) {
   mlir::InFlightDiagnostic diagnostic =
       context.getDiagEngine().emit(locate(files, error.location, context), severity);
@@ -26,41 +29,100 @@ static void report(const SpecError &error, llvm::ArrayRef<std::string> files,
         << Twine(note.message);
 }
 
-static void replaceSchedules(syntax::File &spec, syntax::File replacement) {
-  if (!replacement.kernels.empty())
-    throw SpecError(replacement.kernels.front().location, "expected only schedules, not a kernel");
-  llvm::append_range(spec.functions, replacement.functions);
-  spec.schedules = std::move(replacement.schedules);
+/// Takes an instance through the stages that need no sizes.
+static Kernel check(const syntax::Kernel &instance, const Spec &spec, Budget &budget) {
+  Kernel kernel;
+  kernel.name = instance.name;
+  kernel.files = spec.modules->files;
+  kernel.location = instance.location;
+  Graph graph(kernel, budget);
+  Algebra algebra(graph);
+  Frame frame{instance.name, *spec.functions};
+  checkSignature(instance, frame, algebra);
+  expandReads(checkBody(instance, frame, algebra), algebra);
+  checkSchedules(instance.schedules, frame, graph);
+  return kernel;
 }
 
-std::optional<Spec> readSpec(const llvm::SourceMgr &sources, mlir::MLIRContext &context) {
-  std::vector<std::string> files;
-  auto parseBuffer = [&](unsigned file) {
-    const llvm::MemoryBuffer &buffer = *sources.getMemoryBuffer(file + 1);
-    files.push_back(buffer.getBufferIdentifier().str());
-    return parse(buffer.getBuffer(), file);
-  };
+std::optional<Spec> readSpec(llvm::SourceMgr &sources, const Selection &selection,
+                             mlir::MLIRContext &context) {
+  Spec spec{std::make_unique<Modules>(sources, selection.files)};
   try {
-    syntax::File spec = parseBuffer(0);
-    if (sources.getNumBuffers() > 1)
-      replaceSchedules(spec, parseBuffer(1));
-    return Spec{checkFile(spec, files)};
+    spec.modules->load(selection.schedule);
+    spec.functions = std::make_unique<Functions>(*spec.modules);
+    Budget budget;
+    for (const syntax::Kernel &kernel : spec.modules->spec().kernels)
+      spec.kernels.push_back(
+          check(instantiate({{kernel}}, {}, *spec.modules, *spec.functions, budget), spec, budget));
+    return spec;
   } catch (const SpecError &error) {
-    report(error, files, context);
+    report(error, *spec.modules->files, context);
     return std::nullopt;
   }
 }
 
-const Kernel *findKernel(const Spec &spec, StringRef name, mlir::MLIRContext &context) {
-  for (const Kernel &kernel : spec.kernels)
-    if (name.empty() ? spec.kernels.size() == 1 : kernel.name == name)
-      return &kernel;
-  const Kernel &first = spec.kernels.front();
-  std::string message = name.empty() ? "the spec has several kernels, so name the one to use"
-                                     : "the spec has no kernel " + quote(name);
-  report(SpecError(first.location, message).suggest(name, namesOf(spec.kernels), "kernels"),
-         first.files, context);
-  return nullptr;
+static syntax::Pipeline pipelineOf(const Selection &selection, Modules &modules) {
+  const std::vector<syntax::Kernel> &own = modules.spec().kernels;
+  if (auto named = std::ranges::find(own, StringRef(selection.kernel), &syntax::Name::name);
+      named != own.end())
+    return {{*named}};
+  if (!selection.kernel.empty()) {
+    auto [text, file] = modules.addText("<kernel>", selection.kernel);
+    return parsePipeline(text, file);
+  }
+  if (own.empty())
+    throw SpecError({}, "the spec has no kernel")
+        .note("the smallest is 'kernel copy(x: f32[N]) -> (y: f32[N]) { y[n] = x[n] }'");
+  if (own.size() > 1)
+    throw SpecError(own.front().location, "the spec has several kernels, so name the one to use")
+        .suggest("", namesOf(own), "kernels");
+  return {{own.front()}};
+}
+
+/// Those of `schedules` that are for the kernel `name`. The rest must be for others of the spec.
+static std::vector<syntax::Schedule> selectSchedules(llvm::ArrayRef<syntax::Schedule> schedules,
+                                                     StringRef name, const Spec &spec) {
+  std::vector<std::string> names = namesOf(spec.kernels);
+  if (!llvm::is_contained(names, name))
+    names.push_back(name.str());
+  std::vector<syntax::Schedule> selected;
+  for (const syntax::Schedule &schedule : schedules) {
+    if (schedule.name.empty() || schedule.name == name)
+      selected.push_back(schedule);
+    else if (!llvm::is_contained(names, schedule.name))
+      throw SpecError(schedule.location,
+                      "there is no kernel " + quote(schedule.name) + " to schedule")
+          .suggest(schedule.name, names, "kernels");
+  }
+  return selected;
+}
+
+const Kernel *selectKernel(Spec &spec, const Selection &selection, mlir::MLIRContext &context) {
+  Modules &modules = *spec.modules;
+  try {
+    syntax::Pipeline pipeline = pipelineOf(selection, modules);
+    std::string name = llvm::join(namesOf(pipeline), "_");
+    auto own = std::ranges::find(spec.kernels, name, &Kernel::name);
+    if (own != spec.kernels.end() && pipeline.size() == 1 && pipeline.front().settings.empty() &&
+        selection.parameters.empty() && !modules.replacement())
+      return &*own;
+
+    syntax::Settings settings;
+    for (const auto &[parameter, value] : selection.parameters) {
+      auto [text, file] = modules.addText("<setting " + parameter + ">", parameter + " = " + value);
+      settings.push_back(parseSetting(text, file));
+    }
+    Budget budget;
+    syntax::Kernel instance = instantiate(pipeline, settings, modules, *spec.functions, budget);
+    instance.name = name;
+    if (modules.replacement())
+      instance.schedules = selectSchedules(*modules.replacement(), name, spec);
+    spec.instance = std::make_unique<Kernel>(check(instance, spec, budget));
+    return spec.instance.get();
+  } catch (const SpecError &error) {
+    report(error, *modules.files, context);
+    return nullptr;
+  }
 }
 
 /// Checks that each value is a possible extent, and that its name is one of `names`.
@@ -98,7 +160,7 @@ static mlir::DictionaryAttr buildHints(const NamedValues &hints, const Kernel &k
 mlir::OwningOpRef<mlir::ModuleOp> buildAlg(const Kernel &kernel, const NamedValues &fixed,
                                            const NamedValues &hints, mlir::MLIRContext &context) {
   for (const SpecError &warning : kernel.warnings)
-    report(warning, kernel.files, context, mlir::DiagnosticSeverity::Warning);
+    report(warning, *kernel.files, context, mlir::DiagnosticSeverity::Warning);
   try {
     checkNamedValues(fixed, namesOf(kernel.sizes), "size", "sizes", kernel);
     std::vector<std::optional<int64_t>> values(kernel.sizes.size());
@@ -108,11 +170,11 @@ mlir::OwningOpRef<mlir::ModuleOp> buildAlg(const Kernel &kernel, const NamedValu
     Kernel specialized = specialize(kernel, values);
 
     mlir::OwningOpRef module =
-        mlir::ModuleOp::create(locate(kernel.files, kernel.location, context));
+        mlir::ModuleOp::create(locate(*kernel.files, kernel.location, context));
     appendAlgKernels(*module, specialized, values, buildHints(hints, specialized, context));
     return module;
   } catch (const SpecError &error) {
-    report(error, kernel.files, context);
+    report(error, *kernel.files, context);
     return nullptr;
   }
 }

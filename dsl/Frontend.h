@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "dsl/kernel/Kernel.h"
+#include "dsl/compose/Functions.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Diagnostics.h"
@@ -15,20 +15,36 @@
 
 namespace octile::dsl {
 
-/// The kernels of one file, of which there is at least one. It does not refer to the source text.
+/// A file that has been read and checked. It refers to its `llvm::SourceMgr`.
 struct Spec {
-  std::vector<Kernel> kernels;
+  std::unique_ptr<Modules> modules;
+  std::unique_ptr<Functions> functions = nullptr;
+  /// The file's own, with their defaults.
+  std::vector<Kernel> kernels = {};
+  /// The kernel that has been selected, if it is none of those.
+  std::unique_ptr<Kernel> instance = nullptr;
 };
 
 using NamedValues = std::map<std::string, int64_t>;
 
-/// Parses and checks the main file of `sources`. A second buffer, if there is one, holds schedules
-/// that replace all those of the main file.
-std::optional<Spec> readSpec(const llvm::SourceMgr &sources, mlir::MLIRContext &context);
+/// What the user says of a spec, beside its text.
+struct Selection {
+  /// A kernel's name or a pipeline. It may be empty if the file has one kernel.
+  std::string kernel;
+  /// The text of each setting's value.
+  std::map<std::string, std::string> parameters = {};
+  /// Replaces the spec's schedules.
+  std::optional<std::string> schedule = std::nullopt;
+  /// What imports see in the place of the file system.
+  std::optional<FileTexts> files = std::nullopt;
+};
 
-/// The kernel of that name, or the only one if `name` is empty. Otherwise reports the choices and
-/// returns null.
-const Kernel *findKernel(const Spec &spec, llvm::StringRef name, mlir::MLIRContext &context);
+/// Parses and checks the main file of `sources`, and adds to them the other texts that it needs.
+std::optional<Spec> readSpec(llvm::SourceMgr &sources, const Selection &selection,
+                             mlir::MLIRContext &context);
+
+/// The kernel that `selection` names, under its settings. Null after an error.
+const Kernel *selectKernel(Spec &spec, const Selection &selection, mlir::MLIRContext &context);
 
 /// A module with one alg.kernel for each schedule that can apply once the sizes in `fixed` are
 /// known. Null, after an error, if `fixed` or `hints` has an unknown name or an impossible value.

@@ -37,7 +37,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   if (level == Level::Alg)
     return;
   OpPassManager &kernel = manager.nest<alg::KernelOp>();
-  addLaunchPasses(kernel);
+  addLaunchPasses(kernel, options);
   kernel.addPass(createAllowInPlace());
   kernel.addPass(createResolveSchedule(
       {options.smCount, options.bandwidth, options.batchInvariant, options.dependentLaunch}));

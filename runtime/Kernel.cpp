@@ -20,6 +20,11 @@ static int findDevice(const Plan &plan) {
                                                 : concat("argument '", tensor.name, "'");
     };
     std::optional<int> device = deviceOf(plan.tensors()[i].data);
+    if (plan.declaration(i).byValue) {
+      if (device)
+        fail(OCTILE_INVALID_ARGUMENT, name(i), " is passed by value, so it must be in host memory");
+      continue;
+    }
     if (!device)
       fail(OCTILE_INVALID_ARGUMENT, name(i), " is not in GPU memory");
     if (found && device != found)

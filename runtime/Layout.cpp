@@ -8,8 +8,7 @@
 
 namespace octile::runtime {
 
-static_assert(static_cast<int>(Format::E5M6) == OCTILE_E5M6 &&
-              kFormatNames.size() == OCTILE_E5M6 + 1);
+static_assert(static_cast<int>(Format::I64) == OCTILE_I64 && kFormatNames.size() == OCTILE_I64 + 1);
 
 bool isEmpty(const octile_tensor &view) {
   return std::ranges::any_of(shapeOf(view), [](int64_t extent) { return extent == 0; });

@@ -12,8 +12,8 @@
 namespace octile::runtime {
 
 /// Each Format's name in a spec. octile_format has the same order.
-constexpr std::array<std::string_view, 8> kFormatNames = {"e4m3", "e5m2", "bf16", "f16",
-                                                          "f32",  "i32",  "e8m0", "e5m6"};
+constexpr std::array<std::string_view, 9> kFormatNames = {"e4m3", "e5m2", "bf16", "f16", "f32",
+                                                          "i32",  "e8m0", "e5m6", "i64"};
 
 /// TMA needs addresses and strides that are multiples of this many bytes.
 constexpr int kTmaAlignment = 16;
@@ -24,7 +24,7 @@ constexpr std::string_view formatName(Format format) {
 
 /// Zero for e5m6, whose elements have no address of their own.
 constexpr int elementBytes(Format format) {
-  constexpr std::array<int, kFormatNames.size()> kBytes = {1, 1, 2, 2, 4, 4, 1, 0};
+  constexpr std::array<int, kFormatNames.size()> kBytes = {1, 1, 2, 2, 4, 4, 1, 0, 8};
   return kBytes[static_cast<size_t>(format)];
 }
 

@@ -11,9 +11,9 @@
 namespace octile::runtime {
 
 /// The version of the JSON format that this release writes, and the newest that it reads.
-constexpr int kManifestVersion = 1;
+constexpr int kManifestVersion = 2;
 
-enum class Format : uint8_t { E4M3, E5M2, BF16, F16, F32, I32, E8M0, E5M6 };
+enum class Format : uint8_t { E4M3, E5M2, BF16, F16, F32, I32, E8M0, E5M6, I64 };
 enum class Access : uint8_t { Input, Output, Accumulate, Workspace };
 
 /// Integer arithmetic on the kernel's sizes. A comparison gives 0 or 1.
@@ -64,10 +64,19 @@ struct Tensor {
   /// Whether it is an output of which every element is written, so that a new one need not be
   /// cleared.
   bool whole = false;
+  /// Whether it is a scalar in host memory, which each launch takes as a parameter.
+  bool byValue = false;
 };
 
 // The parameters of a GPU function. `tensor` counts through Manifest::tensors, and then on through
 // the variant's workspace.
+
+/// The elements `first`, `first + step` and so on, along an axis.
+struct Strided {
+  int axis = 0;
+  int step = 1;
+  int first = 0;
+};
 
 /// A 128-byte CUtensorMap, whose dimension i is the tensor's axis axes[i].
 struct TensorMapParameter {
@@ -77,6 +86,8 @@ struct TensorMapParameter {
   int swizzle = 0;
   /// The dimension along which the box is cut down to the tensor, if that is shorter.
   std::optional<int> trim = std::nullopt;
+  /// The part of the tensor that the map holds, if that is not all of it.
+  std::optional<Strided> strided = std::nullopt;
 };
 /// A 64-bit address.
 struct AddressParameter {
@@ -91,8 +102,12 @@ struct StrideParameter {
 struct ValueParameter {
   Expr value;
 };
-using Parameter =
-    std::variant<TensorMapParameter, AddressParameter, StrideParameter, ValueParameter>;
+/// The 32 bits of a scalar that is passed by value.
+struct ScalarParameter {
+  int tensor = 0;
+};
+using Parameter = std::variant<TensorMapParameter, AddressParameter, StrideParameter,
+                               ValueParameter, ScalarParameter>;
 
 struct Launch {
   std::string function;

@@ -11,8 +11,8 @@ namespace {
 constexpr std::array<std::string_view, 4> kAccessNames = {"input", "output", "accumulate",
                                                           "workspace"};
 /// In the order of Parameter's alternatives.
-constexpr std::array<std::string_view, 4> kParameterNames = {"tensor_map", "address", "stride",
-                                                             "value"};
+constexpr std::array<std::string_view, 5> kParameterNames = {"tensor_map", "address", "stride",
+                                                             "value", "scalar"};
 /// In the order of Expr::Kind, from Add.
 constexpr std::array<std::string_view, 13> kOperatorNames = {
     "+", "-", "*", "floordiv", "ceildiv", "min", "max", "<", "<=", "==", "!=", "and", "or"};
@@ -69,6 +69,8 @@ private:
       json["in_place"] = *tensor.inPlace;
     if (tensor.whole)
       json["whole"] = true;
+    if (tensor.byValue)
+      json["by_value"] = true;
     return json;
   }
 
@@ -84,10 +86,16 @@ private:
       json["tensor"] = address->tensor;
     else if (const auto *stride = std::get_if<StrideParameter>(&parameter))
       json.update({{"tensor", stride->tensor}, {"axis", stride->axis}});
+    else if (const auto *scalar = std::get_if<ScalarParameter>(&parameter))
+      json["tensor"] = scalar->tensor;
     else
       json["value"] = write(std::get<ValueParameter>(parameter).value);
     if (map && map->trim)
       json["trim"] = *map->trim;
+    if (map && map->strided)
+      json["strided"] = {{"axis", map->strided->axis},
+                         {"step", map->strided->step},
+                         {"first", map->strided->first}};
     return json;
   }
 
@@ -179,6 +187,8 @@ private:
       read(*inputs, tensor.inPlace.emplace());
     if (std::optional<Field> whole = field.find("whole"))
       tensor.whole = whole->boolean();
+    if (std::optional<Field> byValue = field.find("by_value"))
+      tensor.byValue = byValue->boolean();
   }
 
   void read(const Field &field, Parameter &parameter) const {
@@ -191,6 +201,13 @@ private:
       read(field["swizzle"], map.swizzle);
       if (std::optional<Field> trim = field.find("trim"))
         read(*trim, map.trim.emplace());
+      if (std::optional<Field> strided = field.find("strided")) {
+        read((*strided)["axis"], map.strided.emplace().axis);
+        read((*strided)["step"], map.strided->step);
+        read((*strided)["first"], map.strided->first);
+      }
+    } else if (kind == "scalar") {
+      read(field["tensor"], parameter.emplace<ScalarParameter>().tensor);
     } else if (kind == "address") {
       read(field["tensor"], parameter.emplace<AddressParameter>().tensor);
     } else if (kind == "stride") {

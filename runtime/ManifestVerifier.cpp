@@ -13,6 +13,7 @@ constexpr int kMaxCluster = 16;
 constexpr int kMaxOccupancy = 32;
 constexpr int kMaxSharedBytes = 227 * 1024;
 constexpr int kMaxBox = 256;
+constexpr int kMaxStep = 1 << 16;
 constexpr int kMaxAlignment = 1024;
 
 template <typename... Parts>
@@ -34,6 +35,9 @@ static void verifyTensor(const Tensor &tensor) {
   requireRange("the alignment" + of, tensor.alignment, 1, kMaxAlignment);
   require(std::has_single_bit(static_cast<unsigned>(tensor.alignment)), "the alignment", of,
           " is not a power of two");
+  require(!tensor.byValue ||
+              (rank == 0 && tensor.access == Access::Input && elementBytes(tensor.format) == 4),
+          "'", tensor.name, "' is passed by value, but is not a 32-bit input scalar");
 }
 
 static void verifyMap(const TensorMapParameter &map, const Tensor &tensor) {
@@ -48,6 +52,13 @@ static void verifyMap(const TensorMapParameter &map, const Tensor &tensor) {
   }
   if (map.trim)
     requireRange("the trimmed dimension" + of, *map.trim, 0, std::ssize(map.axes) - 1);
+  if (map.strided) {
+    requireRange("the strided axis" + of, map.strided->axis, 0, std::ssize(tensor.shape) - 1);
+    require(map.strided->axis != tensor.major && !map.trim, "the strided axis", of,
+            " cannot be contiguous or trimmed");
+    requireRange("the step" + of, map.strided->step, 1, kMaxStep);
+    requireRange("the first element" + of, map.strided->first, 0, map.strided->step - 1);
+  }
   require(tensor.alignment >= kTmaAlignment, "the tensor", of, " needs an alignment of ",
           kTmaAlignment);
   require(map.swizzle == 0 || map.swizzle == 32 || map.swizzle == 64 || map.swizzle == 128,
@@ -67,8 +78,10 @@ static void verifyLaunch(const Launch &launch, std::span<const Tensor *const> te
   require(launch.waves >= 1, "the waves", of, " are ", launch.waves, "; expected at least 1");
   requireRange("the parameter count" + of, std::ssize(launch.parameters), 0, kMaxParameters);
 
-  auto tensorAt = [&](int index) -> const Tensor & {
+  auto tensorAt = [&](int index, bool byValue = false) -> const Tensor & {
     requireRange("the tensor of a parameter" + of, index, 0, std::ssize(tensors) - 1);
+    require(tensors[index]->byValue == byValue, "a parameter", of, " takes '", tensors[index]->name,
+            "' ", byValue ? "by value" : "from device memory");
     return *tensors[index];
   };
   for (const Parameter &parameter : launch.parameters) {
@@ -76,6 +89,8 @@ static void verifyLaunch(const Launch &launch, std::span<const Tensor *const> te
       verifyMap(*map, tensorAt(map->tensor));
     else if (const auto *address = std::get_if<AddressParameter>(&parameter))
       tensorAt(address->tensor);
+    else if (const auto *scalar = std::get_if<ScalarParameter>(&parameter))
+      tensorAt(scalar->tensor, /*byValue=*/true);
     else if (const auto *stride = std::get_if<StrideParameter>(&parameter))
       requireRange("the axis of a stride" + of, stride->axis, 0,
                    std::ssize(tensorAt(stride->tensor).shape) - 1);

@@ -137,7 +137,7 @@ void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> argu
       fail(OCTILE_INVALID_ARGUMENT, "the rows of output '", output.name, "' overlap one another");
     for (size_t in = 0; in < out; ++in) {
       const Tensor &other = tensors[in];
-      if (!meet(arguments[out], output, arguments[in], other))
+      if (other.byValue || !meet(arguments[out], output, arguments[in], other))
         continue;
       bool isAllowed = other.access == Access::Input &&
                        (!output.inPlace || std::ranges::count(*output.inPlace, other.name) != 0);

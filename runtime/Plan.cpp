@@ -5,6 +5,7 @@
 #include "runtime/Overlap.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace octile::runtime {
@@ -77,6 +78,10 @@ static void checkDivisors(const Manifest &manifest, const Sizes &sizes,
              printExpr(divisor, manifest), ", which is ", sizes.evaluate(divisor));
 }
 
+int64_t workspaceBytesOf(const octile_tensor &view) {
+  return roundUp(storageBytes(view), kWorkspaceSpacing);
+}
+
 Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
            const int64_t *givenSizes)
     : manifest(manifest), sizeValues(manifest, arguments, givenSizes) {
@@ -97,7 +102,7 @@ Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
   checkDivisors(manifest, sizeValues, tensors());
   for (const Tensor &tensor : variant().workspace) {
     views[count] = sizeValues.describe(tensor, kTmaAlignment);
-    workspaceSize += roundUp(storageBytes(views[count++]), kWorkspaceSpacing);
+    workspaceSize += workspaceBytesOf(views[count++]);
   }
 }
 
@@ -112,7 +117,7 @@ void Plan::bindWorkspace(void *buffer, size_t bytes) {
   auto *next = static_cast<std::byte *>(buffer);
   for (size_t i = manifest.tensors.size(); i < count; ++i) {
     views[i].data = next;
-    next += roundUp(storageBytes(views[i]), kWorkspaceSpacing);
+    next += workspaceBytesOf(views[i]);
   }
 }
 
@@ -127,9 +132,15 @@ int64_t Plan::clusters(const Launch &launch, int64_t resident, bool capped) cons
 }
 
 TensorMap Plan::describeMap(const TensorMapParameter &parameter) const {
-  const octile_tensor &view = views[parameter.tensor];
+  octile_tensor view = views[parameter.tensor];
   TensorMap map;
   map.address = addressOf(view);
+  // A tensor that lacks the first of those elements has none that the kernel reads.
+  if (const auto &part = parameter.strided; part && part->first < view.shape[part->axis]) {
+    map.address += part->first * view.strides[part->axis];
+    view.shape[part->axis] = (view.shape[part->axis] - part->first + part->step - 1) / part->step;
+    view.strides[part->axis] *= part->step;
+  }
   map.format = static_cast<Format>(view.format);
   map.rank = static_cast<int>(parameter.axes.size());
   map.swizzle = parameter.swizzle;
@@ -156,6 +167,11 @@ ParameterValue Plan::evaluate(const Parameter &parameter) const {
     const octile_tensor &view = views[stride->tensor];
     bool acrossRows = stride->axis != declaration(stride->tensor).major;
     return acrossRows && isEmpty(view) ? int64_t{0} : view.strides[stride->axis];
+  }
+  if (const auto *scalar = std::get_if<ScalarParameter>(&parameter)) {
+    int32_t bits = 0;
+    std::memcpy(&bits, views[scalar->tensor].data, sizeof bits);
+    return bits;
   }
   const Expr &expr = std::get<ValueParameter>(parameter).value;
   int64_t value = sizeValues.evaluate(expr);

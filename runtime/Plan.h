@@ -75,4 +75,7 @@ private:
   std::array<octile_tensor, kMaxTensors> views;
 };
 
+/// The room that a tensor takes in the workspace.
+int64_t workspaceBytesOf(const octile_tensor &view);
+
 } // namespace octile::runtime

@@ -70,7 +70,16 @@ octile_options *octile_options_create() { return new octile_options(); }
 void octile_options_destroy(octile_options *options) { delete options; }
 
 void octile_options_set_kernel(octile_options *options, const char *name) {
-  options->kernel = orEmpty(name);
+  options->selection.kernel = orEmpty(name);
+}
+void octile_options_set_parameter(octile_options *options, const char *name, const char *value) {
+  options->selection.parameters[orEmpty(name)] = orEmpty(value);
+}
+void octile_options_set_files(octile_options *options, const char *const *paths,
+                              const char *const *texts, size_t count) {
+  dsl::FileTexts &files = options->selection.files.emplace();
+  for (size_t i = 0; i < count; ++i)
+    files[orEmpty(paths[i])] = orEmpty(texts[i]);
 }
 void octile_options_set_size(octile_options *options, const char *name, int64_t value) {
   options->sizes[orEmpty(name)] = value;
@@ -91,7 +100,7 @@ void octile_options_set_dependent_launch(octile_options *options, bool enable) {
   options->lowering.dependentLaunch = enable;
 }
 void octile_options_set_schedule(octile_options *options, const char *text) {
-  options->schedule = orNone(text);
+  options->selection.schedule = orNone(text);
 }
 void octile_options_set_ptxas(octile_options *options, const char *path) {
   options->ptxas = orNone(path);
@@ -124,6 +133,16 @@ const char *const *octile_compilation_kernels(octile_compilation *compilation) {
       names.push_back(kernel.name);
     return compilation->keep(names);
   });
+}
+
+const char *const *octile_compilation_imports(octile_compilation *compilation) {
+  return compilation->run([&](Compilation &state) {
+    return state.spec() ? compilation->keep(state.spec()->modules->importedPaths()) : nullptr;
+  });
+}
+
+bool octile_compilation_verify(octile_compilation *compilation) {
+  return compilation->run([](Compilation &state) { return state.verify(); });
 }
 
 static const std::string *emit(octile_compilation &compilation, octile_stage stage) {
@@ -176,6 +195,10 @@ const char *octile_compilation_signature(octile_compilation *compilation) {
 
 const char *octile_compilation_explain(octile_compilation *compilation) {
   return compilation->run([](Compilation &state) { return orNull(state.explanation()); });
+}
+
+const char *octile_compilation_plan(octile_compilation *compilation) {
+  return compilation->run([](Compilation &state) { return orNull(state.plan()); });
 }
 
 const char *const *octile_compilation_candidates(octile_compilation *compilation, size_t limit) {

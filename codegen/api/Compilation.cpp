@@ -2,11 +2,13 @@
 
 #include "codegen/api/Compilation.h"
 
+#include "codegen/api/Explanation.h"
 #include "codegen/manifest/ManifestBuilder.h"
 #include "codegen/nvvm/Ptx.h"
 #include "codegen/ptxas/Spills.h"
 #include "lowering/dialects/sm90/Sm90.h"
 #include "octile/compiler.h"
+#include "runtime/Error.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -16,6 +18,7 @@ namespace octile::codegen {
 
 using lowering::Level;
 
+constexpr int64_t kGuessedSize = 256;
 constexpr int64_t kMaxSmCount = 4096;
 constexpr int64_t kMaxBandwidth = 1'000'000;
 
@@ -23,9 +26,6 @@ Compilation::Compilation(StringRef source, StringRef fileName, Settings chosen,
                          std::string &diagnostics)
     : settings(std::move(chosen)), context(MLIRContext::Threading::DISABLED) {
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(source, fileName), {});
-  if (settings.schedule)
-    sources.AddNewSourceBuffer(
-        llvm::MemoryBuffer::getMemBufferCopy(*settings.schedule, "<schedule>"), {});
 
   DialectRegistry registry;
   lowering::registerDialects(registry);
@@ -40,12 +40,50 @@ Compilation::Compilation(StringRef source, StringRef fileName, Settings chosen,
   });
 }
 
-const dsl::Spec *Compilation::spec() {
-  return parsed.get([&] { return dsl::readSpec(sources, context); });
+dsl::Spec *Compilation::spec() {
+  return parsed.get([&] { return dsl::readSpec(sources, settings.selection, context); });
 }
 
 const dsl::Kernel *Compilation::kernel() {
-  return spec() ? dsl::findKernel(*spec(), settings.kernel, context) : nullptr;
+  return *selected.get(
+      [&] { return spec() ? dsl::selectKernel(*spec(), settings.selection, context) : nullptr; });
+}
+
+bool Compilation::verify() {
+  if (!spec() || !checkSettings())
+    return false;
+  const dsl::Selection &selection = settings.selection;
+  if (!selection.kernel.empty() || !selection.parameters.empty() || selection.schedule ||
+      !settings.sizes.empty() || !settings.hints.empty())
+    return kernel() && verify(*kernel());
+  return llvm::count_if(spec()->kernels, [&](const dsl::Kernel &own) { return !verify(own); }) == 0;
+}
+
+/// Some kernels need a size to be fixed, such as the length of a scale block. One that lowers with
+/// any round number for each has no fault of its own.
+bool Compilation::verify(const dsl::Kernel &kernel) {
+  auto lowers = [&](const dsl::NamedValues &sizes) {
+    Module module = lower(dsl::buildAlg(kernel, sizes, settings.hints, context), Level::Sm90);
+    return module && buildManifest(*module);
+  };
+  dsl::NamedValues guessed = settings.sizes;
+  for (const dsl::Size &size : kernel.sizes)
+    guessed.try_emplace(size.name, kGuessedSize);
+  std::vector<Diagnostic> findings;
+  bool works = false;
+  {
+    ScopedDiagnosticHandler keep(
+        &context, [&](Diagnostic &finding) { findings.push_back(std::move(finding)); });
+    works = lowers(settings.sizes);
+  }
+  if (!works) {
+    ScopedDiagnosticHandler drop(&context, [](Diagnostic &) {});
+    works = lowers(guessed);
+  }
+  for (Diagnostic &finding : findings)
+    if (!works || finding.getSeverity() != DiagnosticSeverity::Error)
+      context.getDiagEngine().emit(std::move(finding));
+  return works;
 }
 
 bool Compilation::checkSettings() {
@@ -66,18 +104,16 @@ Compilation::Module Compilation::buildAlg() {
   return dsl::buildAlg(*chosen, settings.sizes, settings.hints, context);
 }
 
-Compilation::Module Compilation::lower(Level level) {
-  ModuleOp top = moduleAt(Level::Alg);
-  if (!top)
+Compilation::Module Compilation::lower(Module module, Level level) {
+  if (!module)
     return nullptr;
-  Module module = top.clone();
   PassManager manager(&context);
   // The verifier would take longer than the passes, so it sees only their end result.
   manager.enableVerifier(false);
   lowering::buildPipeline(manager, level, settings.lowering);
   if (failed(manager.run(*module)))
     return nullptr;
-  if (failed(verify(*module))) {
+  if (failed(mlir::verify(*module))) {
     error() << "the message above shows a fault in Octile, not in the spec; please report it";
     return nullptr;
   }
@@ -86,8 +122,10 @@ Compilation::Module Compilation::lower(Level level) {
 
 ModuleOp Compilation::moduleAt(Level level) {
   auto [entry, isNew] = modules.try_emplace(level);
-  if (isNew)
-    entry->second = level == Level::Alg ? buildAlg() : lower(level);
+  if (isNew && level == Level::Alg)
+    entry->second = buildAlg();
+  else if (ModuleOp top = isNew ? moduleAt(Level::Alg) : nullptr)
+    entry->second = lower(top.clone(), level);
   return entry->second.get();
 }
 
@@ -171,15 +209,25 @@ const runtime::Manifest *Compilation::manifest() {
   });
 }
 
+std::optional<std::string> Compilation::describe(std::string (*print)(ModuleOp,
+                                                                      const runtime::Manifest &)) {
+  try {
+    return manifest() ? std::optional(print(moduleAt(Level::Sm90), *manifest())) : std::nullopt;
+  } catch (const runtime::Error &refusal) {
+    error() << "at the typical sizes, " << refusal.what();
+    return std::nullopt;
+  }
+}
+
 const std::string *Compilation::explanation() {
-  return explained.get([&]() -> std::optional<std::string> {
-    ModuleOp module = moduleAt(Level::Sm90);
-    if (!module)
-      return std::nullopt;
-    SmallVector<std::string> variants;
-    for (alg::KernelOp variant : module.getOps<alg::KernelOp>())
-      variants.push_back(lowering::printSchedule(variant) + lowering::explainSchedule(variant));
-    return llvm::join(variants, "\n");
+  return explained.get([&] { return describe(explainPlan); });
+}
+
+const std::string *Compilation::plan() {
+  return planned.get([&] {
+    return describe([](ModuleOp module, const runtime::Manifest &manifest) {
+      return runtime::printJson(describePlan(module, manifest));
+    });
   });
 }
 

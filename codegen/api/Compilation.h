@@ -13,11 +13,10 @@ namespace octile::codegen {
 
 /// All that the user can choose.
 struct Settings {
-  std::string kernel;
+  dsl::Selection selection;
   dsl::NamedValues sizes;
   dsl::NamedValues hints;
   lowering::Options lowering;
-  std::optional<std::string> schedule;
   std::optional<std::string> ptxas;
 };
 
@@ -25,7 +24,7 @@ struct Settings {
 template <typename T>
 class Once {
 public:
-  /// `step` returns an optional T. Gives null if it failed.
+  /// `step` returns a T or an optional one. Gives null if it failed.
   template <typename Step>
   T *get(Step step) {
     if (!std::exchange(tried, true))
@@ -49,8 +48,10 @@ public:
   /// Starts an error that is about the call, rather than a place in the spec.
   mlir::InFlightDiagnostic error() { return mlir::emitError(mlir::UnknownLoc::get(&context)); }
 
-  const dsl::Spec *spec();
+  dsl::Spec *spec();
   const dsl::Kernel *kernel();
+  /// Checks the kernel that the settings name, or else all those of the file.
+  bool verify();
   mlir::ModuleOp moduleAt(lowering::Level level);
   const std::string *llvmIr();
   const std::string *ptx();
@@ -61,6 +62,7 @@ public:
   const runtime::Manifest *signature();
   const runtime::Manifest *manifest();
   const std::string *explanation();
+  const std::string *plan();
   std::optional<std::vector<std::string>> candidates(unsigned limit);
 
 private:
@@ -68,7 +70,10 @@ private:
 
   bool checkSettings();
   Module buildAlg();
-  Module lower(lowering::Level level);
+  Module lower(Module module, lowering::Level level);
+  bool verify(const dsl::Kernel &kernel);
+  std::optional<std::string> describe(std::string (*print)(mlir::ModuleOp,
+                                                           const runtime::Manifest &));
   std::optional<std::string> runBackEnd(std::optional<std::string> (*emit)(mlir::ModuleOp));
   void warnAbout(const FunctionReport &function);
 
@@ -78,8 +83,9 @@ private:
   llvm::StringSet<> reported;
 
   Once<dsl::Spec> parsed;
+  Once<const dsl::Kernel *> selected;
   std::map<lowering::Level, Module> modules;
-  Once<std::string> llvmText, ptxText, explained;
+  Once<std::string> llvmText, ptxText, explained, planned;
   std::optional<std::string> assembler;
   Once<Assembly> assembled;
   Once<runtime::Manifest> signatureOnly, fullManifest;

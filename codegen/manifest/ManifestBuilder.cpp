@@ -18,7 +18,7 @@ namespace {
 using runtime::Expr;
 using Kind = Expr::Kind;
 
-static_assert(static_cast<int>(alg::Format::E5M6) == static_cast<int>(runtime::Format::E5M6) &&
+static_assert(static_cast<int>(alg::Format::I64) == static_cast<int>(runtime::Format::I64) &&
                   static_cast<int>(alg::Access::Workspace) ==
                       static_cast<int>(runtime::Access::Workspace),
               "the dialect and the manifest must number their enumerations alike");
@@ -103,6 +103,7 @@ private:
     tensor.major = static_cast<int>(op.getMajor());
     tensor.multiple = static_cast<int64_t>(op.getMultiple());
     tensor.whole = op.getWhole();
+    tensor.byValue = op.getByValue();
     if (ArrayAttr inputs = op.getInPlaceAttr())
       tensor.inPlace.emplace(inputs.getAsValueRange<StringAttr>().begin(),
                              inputs.getAsValueRange<StringAttr>().end());
@@ -129,10 +130,17 @@ private:
       return static_cast<int>(llvm::find(tensors, alg::declarationOf(tensor)) - tensors.begin());
     };
     auto narrow = [](ArrayRef<int64_t> list) { return std::vector<int>(list.begin(), list.end()); };
-    if (auto map = value.getDefiningOp<sm90::TensorMapOp>())
-      return runtime::TensorMapParameter{numberOf(map.getTensor()), narrow(map.getAxes()),
+    if (auto map = value.getDefiningOp<sm90::TensorMapOp>()) {
+      runtime::TensorMapParameter result{numberOf(map.getTensor()), narrow(map.getAxes()),
                                          narrow(map.getBox()), static_cast<int>(map.getSwizzle()),
                                          map.getTrim()};
+      if (std::vector<int> part = narrow(map.getStrided().value_or(ArrayRef<int64_t>()));
+          !part.empty())
+        result.strided = {part[0], part[1], part[2]};
+      return result;
+    }
+    if (auto scalar = value.getDefiningOp<sm90::ScalarOp>())
+      return runtime::ScalarParameter{numberOf(scalar.getTensor())};
     if (auto address = value.getDefiningOp<sm90::AddressOp>())
       return runtime::AddressParameter{numberOf(address.getTensor())};
     if (auto stride = value.getDefiningOp<sm90::StrideOp>())

@@ -31,11 +31,12 @@ bool isKnownGood(Operation *op) {
   if (auto alloc = dyn_cast<sm90::AllocOp>(op))
     return alloc.getOffset().has_value();
   if (isa_and_present<sm90::Sm90Dialect>(op->getDialect()))
-    return !isa<sm90::LaunchOp, sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp>(op);
+    return !isa<sm90::LaunchOp, sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp, sm90::ScalarOp>(
+        op);
   if (isa_and_present<arith::ArithDialect>(op->getDialect()))
     return !isa<arith::RemFOp>(op) && llvm::all_of(op->getResultTypes(), isRegisterType);
   return isa<scf::ForOp, scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp,
-             math::SqrtOp, math::CeilOp, math::FloorOp, math::CopySignOp>(op);
+             math::SqrtOp, math::CeilOp, math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
 }
 
 /// A name goes into the PTX as it is, so it has to be an identifier there.

@@ -52,6 +52,7 @@ std::optional<Opcode> opcodeOf(Operation *op) {
       .Case("math.sqrt", Opcode::Sqrt)
       .Case("math.ceil", Opcode::Ceil)
       .Case("math.floor", Opcode::Floor)
+      .Case("math.roundeven", Opcode::RoundEven)
       .Case("math.copysign", Opcode::CopySign)
       .Default(std::nullopt);
 }

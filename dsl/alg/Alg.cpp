@@ -29,9 +29,18 @@ void AlgDialect::initialize() {
 
 unsigned bitWidth(Format format) { return dsl::bitWidth(static_cast<dsl::Format>(format)); }
 
+bool isInteger(Format format) { return dsl::isInteger(static_cast<dsl::Format>(format)); }
+
+LogicalResult verifyStrided(Operation *op, TensorType tensor, DenseI64ArrayAttr strided) {
+  if (strided && (strided.size() != 3 || strided[0] < 0 || strided[0] >= tensor.getRank() ||
+                  strided[2] < 0 || strided[2] >= strided[1]))
+    return op->emitOpError("is strided by an axis, a step, and a first element below the step");
+  return success();
+}
+
 static Type elementType(TensorType tensor) {
   Builder builder(tensor.getContext());
-  return tensor.getFormat() == Format::I32 ? Type(builder.getI32Type()) : builder.getF32Type();
+  return isInteger(tensor.getFormat()) ? Type(builder.getI32Type()) : builder.getF32Type();
 }
 
 static LogicalResult verifyAccess(Operation *op, TensorType tensor, ValueRange subscripts,
@@ -51,6 +60,9 @@ LogicalResult TensorOp::verify() {
     return emitOpError("has no axis ") << getMajor();
   if (getMultiple() != 1 && getFormat() != Format::I32)
     return emitOpError("can promise a multiple only of i32 elements");
+  if (getByValue() &&
+      (getRank() != 0 || getAccess() != Access::Input || bitWidth(getFormat()) != 32))
+    return emitOpError("can pass only a 32-bit input scalar by value");
   return success();
 }
 
@@ -62,13 +74,18 @@ LogicalResult DirectiveOp::verify() {
 
 void LoadOp::build(OpBuilder &builder, OperationState &state, Value tensor, ValueRange subscripts,
                    unsigned padded) {
-  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts,
-        padded);
+  build(builder, state, elementType(cast<TensorType>(tensor.getType())), tensor, subscripts, padded,
+        /*old=*/false, /*strided=*/nullptr);
 }
 
 LogicalResult LoadOp::verify() {
   if (getPadded() >> getSubscripts().size() != 0 || (getPadded() != 0 && getType().isInteger()))
     return emitOpError("can pad only the axes of a tensor of numbers");
+  if (TensorOp tensor = declarationOf(getTensor());
+      getOld() && tensor && tensor.getAccess() != Access::Accumulate)
+    return emitOpError("can read the old value only of a tensor that is added into");
+  if (failed(verifyStrided(*this, getTensor().getType(), getStridedAttr())))
+    return failure();
   return verifyAccess(*this, getTensor().getType(), getSubscripts(), getType());
 }
 

@@ -23,6 +23,11 @@ inline TensorOp declarationOf(mlir::Value tensor) { return tensor.getDefiningOp<
 
 /// The bits that one element takes in memory.
 unsigned bitWidth(Format format);
+bool isInteger(Format format);
+
+/// Checks the attribute `strided` of a load, or of an op that one is lowered to. It may be null.
+mlir::LogicalResult verifyStrided(mlir::Operation *op, TensorType tensor,
+                                  mlir::DenseI64ArrayAttr strided);
 
 /// Whether the tensor cores can multiply elements of this format.
 inline bool isFp8(Format format) { return format == Format::E4M3 || format == Format::E5M2; }

@@ -61,7 +61,7 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
     every element of an `i32` tensor, and a load of any other value stops the kernel. An output may
     be the same memory as one of the inputs that `in_place` names. Every element of a `whole` output
     is written. A `copy` is a workspace that holds one value at every point, and is stored right
-    behind that value.
+    behind that value. A scalar `by_value` is a parameter of each launch, and not in device memory.
 
     ```mlir
     %sa = alg.tensor input "sa" [%M, %blocks] major 0 : <f32, 2>
@@ -69,11 +69,13 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
   }];
   let arguments = (ins Alg_Access:$access, StrAttr:$name, Variadic<I32>:$shape, I64Attr:$major,
                        DefaultValuedAttr<I64Attr, "1">:$multiple,
-                       OptionalAttr<StrArrayAttr>:$in_place, UnitAttr:$whole, UnitAttr:$copy);
+                       OptionalAttr<StrArrayAttr>:$in_place, UnitAttr:$whole, UnitAttr:$copy,
+                       UnitAttr:$by_value);
   let results = (outs Alg_TensorType:$result);
   let assemblyFormat = [{
     $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)?
-    (`in_place` $in_place^)? (`whole` $whole^)? (`copy` $copy^)? attr-dict `:` type($result)
+    (`in_place` $in_place^)? (`whole` $whole^)? (`copy` $copy^)? (`by_value` $by_value^)?
+    attr-dict `:` type($result)
   }];
   let builders = [OpBuilder<(ins "Format":$format, "Access":$access, "::llvm::StringRef":$name,
                                  "::mlir::ValueRange":$shape, "uint64_t":$major), [{
@@ -139,20 +141,26 @@ def Alg_DirectiveOp : Alg_Op<"directive", [HasParent<"KernelOp">]> {
 //===----------------------------------------------------------------------===//
 
 def Alg_LoadOp : Alg_Op<"load", [Pure]> {
-  let summary = "one element of a tensor, widened to f32 unless it is an i32";
+  let summary = "one element of a tensor, as an f32 or, if it is a whole number, an i32";
   let description = [{
     Every subscript is clamped to its axis, except that the load gives 0 if one that has a bit in
-    `padded` is outside it. Only the operands of a contraction keep that attribute.
+    `padded` is outside it. With `strided [axis, step, first]`, subscript `i` of that axis names its
+    element `first + i * step`. Only the operands of a contraction keep those attributes.
+
+    An `old` load gives what an `accumulate` tensor held before the kernel. Any other load of an output
+    gives what the stores ahead of it have left.
 
     ```mlir
     %x = alg.load %sa[%m, %block] : <f32, 2> -> f32
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts,
-                       DefaultValuedAttr<I32Attr, "0">:$padded);
+                       DefaultValuedAttr<I32Attr, "0">:$padded, UnitAttr:$old,
+                       OptionalAttr<DenseI64ArrayAttr>:$strided);
   let results = (outs Alg_Element:$result);
   let assemblyFormat = [{
-    $tensor `[` $subscripts `]` (`padded` $padded^)? attr-dict `:` type($tensor) `->` type($result)
+    (`old` $old^)? $tensor `[` $subscripts `]` (`padded` $padded^)? (`strided` $strided^)? attr-dict
+    `:` type($tensor) `->` type($result)
   }];
   let builders = [OpBuilder<(ins "::mlir::Value":$tensor, "::mlir::ValueRange":$subscripts,
                                  CArg<"unsigned", "0">:$padded)>];

@@ -9,7 +9,7 @@ using namespace mlir;
 namespace octile::dsl {
 namespace {
 
-static_assert(static_cast<alg::Format>(Format::E5M6) == alg::Format::E5M6 &&
+static_assert(static_cast<alg::Format>(Format::I64) == alg::Format::I64 &&
               static_cast<alg::Access>(Access::Workspace) == alg::Access::Workspace);
 
 /// In the order of Op, from Less. Only `!=` holds of a NaN.
@@ -61,6 +61,12 @@ StringRef plainOpFor(const Node *node) {
     return kName<math::CeilOp>;
   case Op::Floor:
     return kName<math::FloorOp>;
+  case Op::RoundEven:
+    return kName<math::RoundEvenOp>;
+  case Op::Sin:
+    return kName<math::SinOp>;
+  case Op::Cos:
+    return kName<math::CosOp>;
   case Op::Sqrt:
     return kName<math::SqrtOp>;
   case Op::Rsqrt:
@@ -92,6 +98,7 @@ public:
       if (tensor.multiple != 1)
         op.setMultiple(tensor.multiple);
       op.setWhole(tensor.isWhole);
+      op.setByValue(tensor.isByValue);
       tensors.push_back(op);
     }
 
@@ -116,7 +123,7 @@ public:
 
 private:
   mlir::Location at(Location location) {
-    return locate(kernel.files, location, *builder.getContext());
+    return locate(*kernel.files, location, *builder.getContext());
   }
 
   mlir::Type typeOf(const Node *node) {
@@ -131,13 +138,14 @@ private:
 
   Value emit(const Node *node) {
     if (!values[node->id])
-      values[node->id] = node->op == Op::Stored ? emitStored(node) : emitOnce(node);
+      values[node->id] =
+          node->op == Op::Stored || node->op == Op::Round ? emitRounding(node) : emitOnce(node);
     return values[node->id];
   }
 
-  Value emitStored(const Node *node) {
+  Value emitRounding(const Node *node) {
     Value value = emit(node->operands.back());
-    Format format = kernel.tensors[node->symbol].format;
+    Format format = kernel.formatOf(node);
     if (format == Format::F32)
       return value;
     Value &rounded = roundings[{value, format}];
@@ -180,9 +188,13 @@ private:
                                     arith::ConstantIntOp::create(builder, location, 0, 32));
     }
     case Op::Load:
-    case Op::Lookup:
-      return alg::LoadOp::create(builder, location, tensors[node->symbol], operands,
-                                 node->paddedAxes);
+    case Op::Lookup: {
+      auto load =
+          alg::LoadOp::create(builder, location, tensors[node->symbol], operands, node->paddedAxes);
+      load.setOld(node->op == Op::Load &&
+                  kernel.tensors[node->symbol].access == Access::Accumulate);
+      return load;
+    }
     case Op::Sum:
     case Op::Max: {
       SmallVector<Value> over = emit(node->over);
@@ -208,13 +220,19 @@ private:
 
 } // namespace
 
+mlir::Location locate(const Files &files, Location location, MLIRContext &context) {
+  const File &file = files[location.file];
+  mlir::Location place = FileLineColLoc::get(&context, file.name, location.line, location.column);
+  return file.call ? CallSiteLoc::get(place, locate(files, *file.call, context)) : place;
+}
+
 void appendAlgKernels(ModuleOp module, const Kernel &kernel,
                       std::span<const std::optional<int64_t>> fixed, DictionaryAttr hints) {
   MLIRContext &context = *module.getContext();
   context.loadDialect<alg::AlgDialect>();
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   for (const Schedule &schedule : kernel.schedules) {
-    auto op = alg::KernelOp::create(builder, locate(kernel.files, kernel.location, context),
+    auto op = alg::KernelOp::create(builder, locate(*kernel.files, kernel.location, context),
                                     kernel.name, hints);
     KernelBuilder(kernel, op.getRegion().emplaceBlock(), context).build(schedule, fixed);
   }

@@ -8,10 +8,8 @@
 
 namespace octile::dsl {
 
-inline mlir::Location locate(llvm::ArrayRef<std::string> files, Location location,
-                             mlir::MLIRContext &context) {
-  return mlir::FileLineColLoc::get(&context, files[location.file], location.line, location.column);
-}
+/// A place inside a callee also has the places of the calls that lead to it.
+mlir::Location locate(const Files &files, Location location, mlir::MLIRContext &context);
 
 /// Adds one alg.kernel to `module` for each schedule of `kernel`, which `specialize` made from
 /// `fixed`. `hints` may be null.

@@ -1,15 +1,13 @@
 // Each definition is expanded twice. The first pass has drafts for indices, and shows which axes
 // they subscript, which gives their extents. The second builds the definition's value.
+//
+// A callee's body is checked in a scope of its own, in which its tensors stand for the caller's.
 
 #include "dsl/check/Body.h"
 
-#include "dsl/check/Coverage.h"
-#include "dsl/check/Escapes.h"
-#include "dsl/check/Expander.h"
-#include "dsl/check/Extents.h"
-#include "dsl/check/Points.h"
-#include "dsl/check/Scope.h"
-#include "dsl/kernel/Error.h"
+#include "dsl/check/Definer.h"
+#include "dsl/check/Signature.h"
+#include "dsl/check/Sizes.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -60,262 +58,241 @@ void splitComparisons(const Expr &condition, std::vector<Comparison> &comparison
   }
 }
 
-/// The owners that `symbol[subscripts]` brings to its reader: to read `z[m] = w[e]` at `m`, under
-/// `where e == expert[m]`, is to use `e`.
-Nodes ownersBroughtBy(const Symbol &symbol, const Nodes &subscripts, const Graph &graph) {
-  auto isMember = [&](const std::string &member, const Node *subscript) {
-    return member.empty() || graph.spell(subscript) == member;
-  };
-  Nodes owners;
-  for (const Symbol::Equated &equated : symbol.equated)
-    if (llvm::all_of_zip(equated.members, subscripts, isMember))
-      owners.push_back(equated.owner);
-  return owners;
-}
-
-class DefinitionExpander : public Expander {
-public:
-  DefinitionExpander(Algebra &algebra, const Functions &functions, Scope &scope,
-                     NamedIndices indices)
-      : Expander(algebra.graph, algebra.graph.kernel, functions), algebra(algebra), scope(scope),
-        indices(std::move(indices)) {}
-
-  /// Adds `source` to the scope. Its text has the indices `named`, and the `where` lines subscript
-  /// tensors with those `subscripted`.
-  void run(const syntax::Definition &source, std::vector<Comparison> &comparisons,
-           const IndexNames &named, const IndexNames &subscripted) {
-    const Expr &target = source.target;
-    std::vector<Condition> conditions = expandConditions(comparisons);
-    Definition definition;
-    definition.location = target.location;
-    definition.subscripts = expandSubscripts(target);
-    Points &domain =
-        points.emplace(definition.subscripts, std::move(conditions), indicesNamed(subscripted),
-                       source.accumulates, scope.definitions, algebra);
-    Nodes own = indicesNamed(named);
-    for (auto &[name, index] : indices)
-      index = substitute(index, domain.equated(), graph);
-    for (const Condition &condition : domain.allConditions())
-      llvm::append_range(facts, algebra.factsOf(condition.node));
-
-    if (const Symbol *output = scope.find(target.name); output && output->tensor) {
-      scope.checkFit(*output, definition.subscripts, target, facts);
-      definition.tensor = output->tensor;
-    }
-    bool isInteger = definition.tensor && kernel.tensors[*definition.tensor].format == Format::I32;
-    definition.value = isInteger ? expandInteger(source.value, "the value of an i32 output")
-                                 : expand(source.value).number;
-    domain.checkSingleValued(definition.value, source.value.location);
-    domain.describe(definition, own);
-
-    for (const Condition &condition : domain.allConditions())
-      if (condition.isUsed || llvm::is_contained(definition.ownership, condition.node))
-        comparisons[condition.source].noteUse(condition.written, domain.rangeOwners());
-    Nodes left = definition.subscripts;
-    noteEquated(scope.define(target.name, std::move(definition)), left);
-  }
-
-private:
-  static bool hasDrafts(const Nodes &indices) { return llvm::any_of(indices, isDraft); }
-
-  Nodes indicesNamed(const IndexNames &names) const {
-    Nodes found;
-    for (llvm::StringRef name : names)
-      if (const Node *index = indices.lookup(name))
-        found = unite(found, {index});
-    return found;
-  }
-
-  /// Leaves out the comparisons of indices that have no extent in this definition.
-  std::vector<Condition> expandConditions(const std::vector<Comparison> &comparisons) {
-    std::vector<Condition> conditions;
-    isInWhere = true;
-    for (auto [number, comparison] : llvm::enumerate(comparisons)) {
-      Meaning meaning = expand(comparison.expr);
-      if (meaning.truth && meaning.truth->op == Op::Or)
-        throw SpecError(comparison.expr.location, "a where cannot use 'or'")
-            .note("to leave points out of a sum, use 'select(condition, value, 0)'");
-      Nodes pending = {meaning.truth};
-      while (!pending.empty() && !hasDrafts(meaning.indices)) {
-        const Node *node = pending.back();
-        pending.pop_back();
-        graph.spend();
-        if (node && node->op == Op::And)
-          llvm::append_range(pending, llvm::reverse(node->operands));
-        else if (node && node->op != Op::Or)
-          conditions.push_back({node, number});
-        else
-          throw SpecError(comparison.expr.location, "a where needs a comparison")
-              .note("for example, 'where m < rows[e]' or 'where begin[e] <= m < end[e]'");
-      }
-    }
-    isInWhere = false;
-    return conditions;
-  }
-
-  void noteEquated(Symbol &symbol, const Nodes &left) const {
-    for (auto [owner, value] : points->broughtOwners()) {
-      Symbol::Equated &equated = symbol.equated.emplace_back(Symbol::Equated{owner, {}});
-      for (const Node *subscript : left)
-        equated.members.push_back(
-            overlap(subscript->indices, value->indices) ? graph.spell(subscript) : "");
-    }
-  }
-
-  Meaning expandIndex(const Expr &name) override {
-    if (const Node *index = indices.lookup(name.name))
-      return meaningOf(index);
-    if (const Symbol *symbol = scope.find(name.name); symbol && !isInWhere)
-      throw SpecError(name.location, quote(name.name) + " is a tensor, so it needs subscripts")
-          .note(symbol->shape.empty() ? "a scalar is read as " + quote(name.name.str() + "[]")
-                                      : "it has " + countOf(symbol->shape.size(), "axis", "axes"));
-    if (isInWhere)
-      return meaningOf(makeDraft(name.name, graph));
-    throw SpecError(name.location, quote(name.name) + " has no extent in this definition")
-        .note("an index runs along an axis that it subscripts, as in 'x[" + name.name +
-              "]'; a size starts with a capital");
-  }
-
-  Meaning expandAccess(const Expr &access) override {
-    const Symbol &symbol = scope.get(access.name, access.operands.size(), access.location);
-    Nodes subscripts = expandSubscripts(access);
-    Nodes mentioned = indicesOf(subscripts);
-    if (!hasDrafts(mentioned))
-      scope.checkFit(symbol, subscripts, access, facts);
-    for (const Node *owner : ownersBroughtBy(symbol, subscripts, graph))
-      if (const Node *index = indices.lookup(owner->name))
-        mentioned = unite(mentioned, index->indices);
-    return meaningOf(scope.read(symbol, subscripts, facts), mentioned);
-  }
-
-  Meaning expandReduction(Op op, const Meaning &operand) override {
-    if (!points)
-      return Expander::expandReduction(op, operand);
-    return meaningOf(points->reduce(op, operand.number, operand.indices));
-  }
-
-  Algebra &algebra;
-  Scope &scope;
-  NamedIndices indices;
-  std::vector<Polynomial> facts;
-  std::optional<Points> points;
-  bool isInWhere = false;
-};
-
-/// Checks that `definition` may write its target, and notes an output that is added into.
-void checkTarget(const syntax::Definition &definition, Scope &scope, Kernel &kernel) {
-  const Expr &target = definition.target;
-  const Symbol *symbol = scope.find(target.name);
-  if (!symbol || !symbol->tensor) {
-    if (!definition.accumulates)
-      return;
-    throw SpecError(target.location,
-                    "'+=' adds into an output, but " + quote(target.name) + " is a temporary")
-        .note("a temporary is defined once, with '='");
-  }
-  Tensor &tensor = kernel.tensors[*symbol->tensor];
-  if (tensor.access == Access::Input)
-    throw SpecError(target.location, quote(target.name) + " is an input, so it cannot be defined")
-        .note("outputs are listed after '->', and any other name is a temporary");
-  Access access = definition.accumulates ? Access::Accumulate : Access::Output;
-  if (!symbol->parts.empty() && access != tensor.access)
-    throw SpecError(target.location, quote(target.name) + " is defined with both '=' and '+='")
-        .note("the first definition is here", scope.locationOf(*symbol));
-  tensor.access = access;
-}
-
 void checkOutputsAreDefined(const syntax::Kernel &source) {
-  llvm::StringSet<> defined;
-  for (const syntax::Definition &definition : source.definitions)
-    defined.insert(definition.target.name);
+  std::vector<syntax::Name> targets;
+  for (const syntax::Statement &statement : source.statements)
+    llvm::append_range(targets, syntax::targetsOf(statement));
   for (const syntax::Tensor &output : source.outputs) {
-    if (defined.contains(output.name))
+    if (std::ranges::count(targets, output.name, &syntax::Name::name) != 0)
       continue;
     SpecError error(output.location, "output " + quote(output.name) + " is never defined");
-    for (const syntax::Definition &definition : source.definitions)
-      if (definition.target.name.equals_insensitive(output.name))
+    for (syntax::Name target : targets)
+      if (target.name.equals_insensitive(output.name))
         throw std::move(error).note("letter case matters: this defines a temporary",
-                                    definition.target.location);
+                                    target.location);
     throw std::move(error);
   }
 }
 
-} // namespace
+class BodyChecker {
+public:
+  BodyChecker(const syntax::Kernel &source, const Frame &frame, Definitions &definitions,
+              Algebra &algebra)
+      : scope(source, definitions, algebra), source(source), frame(frame), algebra(algebra),
+        graph(algebra.graph), kernel(graph.kernel), extents(algebra) {}
 
-Definitions checkBody(const syntax::Kernel &source, const Functions &functions, Algebra &algebra,
-                      Kernel &kernel) {
-  Graph &graph = algebra.graph;
-  Scope scope(source, kernel, algebra);
-  Extents extents(algebra);
-
-  std::vector<Comparison> comparisons;
-  for (const Expr &condition : source.conditions)
-    splitComparisons(condition, comparisons);
-  DraftExpander where(graph, kernel, functions);
-  for (Comparison &comparison : comparisons) {
-    where.expand(comparison.expr);
-    comparison.names = std::exchange(where.names, {});
+  /// The scope must have the kernel's inputs and outputs.
+  void run() {
+    for (const syntax::Tensor &local : source.locals)
+      scope.declare(temporaryFor(local, frame));
+    draftConditions();
+    std::vector<Draft> drafts;
+    for (const syntax::Statement &statement : source.statements) {
+      const auto *definition = std::get_if<syntax::Definition>(&statement);
+      drafts.push_back(definition ? draft(*definition) : Draft());
+    }
+    for (auto [statement, draft] : llvm::zip_equal(source.statements, drafts)) {
+      if (const auto *definition = std::get_if<syntax::Definition>(&statement))
+        check(*definition, std::move(draft));
+      else
+        check(std::get<syntax::Call>(statement));
+    }
+    checkOutputsAreDefined(source);
+    // Otherwise the outputs that the conditions were written for may be gone.
+    if (!frame.caller && !source.isPruned)
+      checkConditionsAreUsed();
+    auto own = llvm::map_to_vector(
+        numbers, [&](size_t number) -> const Definition * { return &scope.definitions[number]; });
+    warnOfEscapes(where.comparisons, own, written, graph);
   }
-  IndexNames subscripted;
-  for (const Use &use : where.uses) {
-    const Symbol &symbol = scope.get(use.tensor, use.subscripts.size(), use.location);
-    if (!symbol.tensor || kernel.tensors[*symbol.tensor].access != Access::Input)
-      throw SpecError(use.location, "a where can read only inputs");
-    for (const Node *draft : indicesOf(use.subscripts))
-      subscripted.insert(draft->name);
-  }
-  extents.survey(where.uses);
 
-  std::vector<std::vector<Use>> drafts;
-  std::vector<IndexNames> names;
-  for (const syntax::Definition &definition : source.definitions) {
-    DraftExpander draft(graph, kernel, functions);
-    draft.expand(definition.target);
-    draft.uses.back().isTarget = true;
-    // A temporary takes its shape from its definition.
+  Scope scope;
+
+private:
+  struct Draft {
+    std::vector<Use> uses;
+    IndexNames names;
+  };
+
+  Symbol temporaryFor(const syntax::Tensor &tensor, const Frame &owner) {
+    Symbol symbol{tensor.name, std::nullopt, expandShape(tensor, owner, graph)};
+    symbol.format = tensor.format();
+    if (!tensor.constant)
+      return symbol;
+    Expander expander(graph, owner);
+    symbol.isInput = true;
+    symbol.constant =
+        isInteger(tensor.format())
+            ? expander.expandInteger(*tensor.constant, "the value of " + quote(tensor.name))
+            : expander.expand(*tensor.constant).number;
+    return symbol;
+  }
+
+  void draftConditions() {
+    for (const Expr &condition : source.conditions)
+      splitComparisons(condition, where.comparisons);
+    DraftExpander expander(graph, frame);
+    for (Comparison &comparison : where.comparisons) {
+      if (const Node *truth = expander.expand(comparison.expr).truth)
+        extents.noteCondition(truth);
+      comparison.names = std::exchange(expander.names, {});
+    }
+    whereUses = std::move(expander.uses);
+    for (const Use &use : whereUses) {
+      const Symbol &symbol = symbolOf(use);
+      if (!symbol.constant &&
+          (!symbol.tensor || kernel.tensors[*symbol.tensor].access != Access::Input))
+        throw SpecError(use.location, "a where can read only inputs");
+      for (const Node *index : indicesOf(use.subscripts))
+        where.subscripted.insert(index->name);
+    }
+    extents.survey(whereUses);
+  }
+
+  Draft draft(const syntax::Definition &definition) {
+    DraftExpander expander(graph, frame);
+    expander.expand(definition.target);
+    expander.uses.back().isTarget = true;
+    // A temporary takes its shape from its definitions.
     if (!scope.find(definition.target.name))
-      draft.uses.pop_back();
-    draft.expand(definition.value);
-    extents.survey(draft.uses);
-    drafts.push_back(std::move(draft.uses));
-    names.push_back(std::move(draft.names));
+      expander.uses.pop_back();
+    expander.expand(definition.value);
+    extents.survey(expander.uses);
+    return {std::move(expander.uses), std::move(expander.names)};
   }
 
-  std::vector<NamedIndices> written;
-  for (auto [number, definition, uses, named] :
-       llvm::enumerate(source.definitions, drafts, names)) {
-    checkTarget(definition, scope, kernel);
-    auto identity = static_cast<unsigned>(number + 1);
-    auto symbolOf = [&](const Use &use) -> const Symbol & {
-      return scope.get(use.tensor, use.subscripts.size(), use.location);
-    };
-    llvm::append_range(uses, where.uses);
+  const Symbol &symbolOf(const Use &use) {
+    return scope.get(use.tensor, use.subscripts.size(), use.location);
+  }
+
+  void check(const syntax::Definition &definition, Draft draft) {
+    checkTarget({definition.target.name, definition.target.location}, definition.accumulates);
+    auto identity = static_cast<unsigned>(scope.definitions.size() + 1);
+    llvm::append_range(draft.uses, whereUses);
     NamedIndices indices =
-        extents.bind(uses, [&](const Use &use) { return symbolOf(use).shape; }, identity);
-    for (const Use &use : std::exchange(uses, {}))
+        extents.bind(draft.uses, [&](const Use &use) { return symbolOf(use).shape; }, identity);
+    for (const Use &use : draft.uses)
       for (const Node *owner : ownersBroughtBy(symbolOf(use), use.subscripts, graph))
         if (!use.isTarget)
           indices.try_emplace(owner->name, graph.index(owner->name, owner->extent(), identity));
 
+    numbers.push_back(scope.definitions.size());
     written.push_back(indices);
-    written.back().remove_if([&](const auto &entry) { return !named.contains(entry.first); });
-    DefinitionExpander(algebra, functions, scope, std::move(indices))
-        .run(definition, comparisons, named, subscripted);
-    if (!scope.definitions.back().tensor)
+    written.back().remove_if([&](const auto &entry) { return !draft.names.contains(entry.first); });
+    define(definition, std::move(indices), draft.names, where, frame, scope, algebra);
+    if (!scope.find(definition.target.name)->isDeclared())
       extents.define(definition.target.name, scope.definitions.back().subscripts);
   }
 
-  checkOutputsAreDefined(source);
-  for (const Comparison &comparison : comparisons)
-    if (!comparison.isUsed)
-      throw SpecError(comparison.expr.location, "this condition limits no definition")
-          .note("it applies where each of its indices is on the left of an output, inside a sum or "
-                "max, or fixed by a range such as 'begin[e] <= m < end[e]'");
+  /// Checks that `target` may be written, and notes an output that is added into.
+  void checkTarget(syntax::Name target, bool accumulates) {
+    const Symbol *symbol = scope.find(target.name);
+    if (symbol && symbol->isInput)
+      throw SpecError(target.location, quote(target.name) + " is an input, so it cannot be defined")
+          .note("outputs are listed after '->', and any other name is a temporary");
+    if (!symbol || !symbol->tensor) {
+      if (accumulates)
+        throw SpecError(target.location,
+                        "'+=' adds into an output, but " + quote(target.name) + " is a temporary")
+            .note("a temporary is defined with '='");
+      return;
+    }
+    Tensor &tensor = kernel.tensors[*symbol->tensor];
+    Access access = accumulates ? Access::Accumulate : Access::Output;
+    if (!symbol->parts.empty() && access != tensor.access)
+      throw SpecError(target.location, quote(target.name) + " is defined with both '=' and '+='")
+          .note("the first definition is here", scope.locationOf(*symbol));
+    if (accumulates && tensor.format == Format::I64)
+      throw SpecError(target.location, "an i64 output cannot be added into")
+          .note("whole numbers have 32 bits, so declare it 'i32'");
+    tensor.access = access;
+  }
+
+  /// The caller's tensors that a call passes: its arguments, and the results that are declared.
+  std::vector<Passed> passedIn(const syntax::Call &call) {
+    std::vector<Passed> passed;
+    for (auto [input, argument] : llvm::zip_equal(call.instance->inputs, call.arguments))
+      passed.push_back({&input, &scope.get(argument.name, argument.location), argument.location});
+    llvm::StringSet<> seen;
+    for (auto [output, result] : llvm::zip_equal(call.instance->outputs, call.results)) {
+      const Symbol *symbol = scope.find(result.name);
+      // The callee's own definitions say whether they add into an output.
+      if (!symbol || !symbol->tensor || symbol->isInput)
+        checkTarget(result, call.accumulates);
+      if (!seen.insert(result.name).second || (symbol && !symbol->isDeclared()))
+        throw SpecError(result.location, quote(result.name) + " is defined twice");
+      if (symbol)
+        passed.push_back({&output, symbol, result.location});
+    }
+    return passed;
+  }
+
+  void check(const syntax::Call &call) {
+    const syntax::Kernel &callee = *call.instance;
+    Frame inner{callee.name, frame.functions, &frame};
+    inferSizes(passedIn(call), inner, algebra);
+
+    BodyChecker body(callee, inner, scope.definitions, algebra);
+    auto lend = [&](Symbol symbol, llvm::StringRef name, bool isInput) {
+      symbol.name = name;
+      symbol.isInput = isInput;
+      symbol.equated.clear();
+      body.scope.declare(std::move(symbol));
+    };
+    for (auto [input, argument] : llvm::zip_equal(callee.inputs, call.arguments))
+      lend(*scope.find(argument.name), input.name, /*isInput=*/true);
+    for (auto [output, result] : llvm::zip_equal(callee.outputs, call.results)) {
+      if (!scope.find(result.name)) {
+        Symbol temporary = temporaryFor(output, inner);
+        temporary.name = result.name;
+        scope.declare(std::move(temporary));
+      }
+      lend(*scope.find(result.name), output.name, /*isInput=*/false);
+    }
+    body.run();
+    for (auto [output, result] : llvm::zip_equal(callee.outputs, call.results))
+      scope.find(result.name)->parts = body.scope.find(output.name)->parts;
+  }
+
+  void checkConditionsAreUsed() const {
+    for (const Comparison &comparison : where.comparisons)
+      if (!comparison.isUsed)
+        throw SpecError(comparison.expr.location, "this condition limits no definition")
+            .note(llvm::all_of(
+                      source.statements,
+                      [](auto &it) { return std::holds_alternative<syntax::Definition>(it); })
+                      ? "it applies where each of its indices is on the left of an output, inside "
+                        "a sum or "
+                        "max, or fixed by a range such as 'begin[e] <= m < end[e]'"
+                      : "a condition does not reach into the kernels that this one calls");
+  }
+
+  const syntax::Kernel &source;
+  const Frame &frame;
+  Algebra &algebra;
+  Graph &graph;
+  Kernel &kernel;
+  Extents extents;
+  Where where;
+  std::vector<Use> whereUses;
+  /// For each of this body's own definitions, its number and the indices in its text.
+  std::vector<size_t> numbers;
+  std::vector<NamedIndices> written;
+};
+
+} // namespace
+
+Definitions checkBody(const syntax::Kernel &source, const Frame &frame, Algebra &algebra) {
+  Kernel &kernel = algebra.graph.kernel;
+  Definitions definitions;
+  BodyChecker body(source, frame, definitions, algebra);
   for (auto [number, tensor] : llvm::enumerate(kernel.tensors))
+    body.scope.declare({tensor.name, number, tensor.shape, {}, tensor.access == Access::Input});
+  body.run();
+  for (Tensor &tensor : kernel.tensors)
     tensor.isWhole =
-        tensor.access == Access::Output && writesWhole(number, scope.definitions, algebra);
-  warnOfEscapes(comparisons, scope.definitions, written, graph);
-  return std::move(scope.definitions);
+        tensor.access == Access::Output && body.scope.isWhole(*body.scope.find(tensor.name));
+  return definitions;
 }
 
 } // namespace octile::dsl

@@ -1,20 +1,12 @@
-// A part is a box: a progression of positions on each axis. Boxes cover a shape if those that agree
-// on the first axis cover the other axes, and their progressions together fill the first.
+// A part is a box: a progression of positions on each axis. Boxes fill a shape if those that agree
+// on the first axis fill the other axes, and their progressions together fill the first.
 
 #include "dsl/check/Coverage.h"
 
 namespace octile::dsl {
-namespace {
-
-/// The positions `start + i * stride`, for each `i` below `count`.
-struct Progression {
-  Polynomial start, count;
-  int64_t stride = 1;
-
-  bool operator==(const Progression &) const = default;
-};
 
 using Box = std::vector<Progression>;
+using Shape = std::vector<Polynomial>;
 
 std::optional<Progression> progressionOf(const Node *subscript, Algebra &algebra) {
   if (subscript->readsMemory || subscript->indices.size() > 1)
@@ -37,7 +29,7 @@ std::optional<Progression> progressionOf(const Node *subscript, Algebra &algebra
   return std::nullopt;
 }
 
-std::optional<Box> boxOf(const Definition &part, Algebra &algebra) {
+static std::optional<Box> boxOf(const Definition &part, Algebra &algebra) {
   if (!part.conditions.empty())
     return std::nullopt;
   Box box;
@@ -53,52 +45,59 @@ std::optional<Box> boxOf(const Definition &part, Algebra &algebra) {
   return box;
 }
 
-/// Whether `pieces` fill an axis of `length`, end to end or interleaved.
-bool fill(std::vector<Progression> pieces, const Polynomial &length, Algebra &algebra) {
-  for (Polynomial reached = 0; reached != length;) {
-    algebra.graph.spend(pieces.size());
+std::optional<Polynomial> lengthFilledBy(std::vector<Progression> pieces, Algebra &algebra) {
+  Polynomial reached = 0;
+  while (!pieces.empty()) {
     auto next = llvm::find_if(pieces, [&](const auto &piece) { return piece.start == reached; });
     if (next == pieces.end() || next->stride < 1)
-      return false;
-    Progression first = std::move(*next);
-    pieces.erase(next);
-    for (int64_t lane = 1; lane < first.stride; ++lane)
-      if (!llvm::is_contained(pieces,
-                              Progression{algebra.add(reached, lane), first.count, first.stride}))
-        return false;
+      return std::nullopt;
+    Progression first = *next;
+    for (int64_t lane = 0; lane < first.stride; ++lane) {
+      algebra.graph.spend(pieces.size());
+      if (std::erase(pieces, Progression{algebra.add(reached, lane), first.count, first.stride}) ==
+          0)
+        return std::nullopt;
+    }
     reached = algebra.add(reached, first.count, first.stride);
   }
-  return true;
+  return reached;
 }
 
-bool cover(llvm::ArrayRef<const Box *> boxes, const Nodes &shape, size_t axis, Algebra &algebra) {
-  if (axis == shape.size())
-    return !boxes.empty();
-  std::vector<Progression> tried, pieces;
+/// The extents of the axes from `axis` on.
+static std::optional<Shape> fill(llvm::ArrayRef<const Box *> boxes, size_t axis, Algebra &algebra) {
+  if (axis == boxes.front()->size())
+    return Shape();
+  std::vector<Progression> pieces;
+  std::optional<Shape> rest;
   for (const Box *box : boxes) {
     const Progression &piece = (*box)[axis];
     algebra.graph.spend(boxes.size());
-    if (llvm::is_contained(tried, piece))
+    if (llvm::is_contained(pieces, piece))
       continue;
-    tried.push_back(piece);
+    pieces.push_back(piece);
     auto alike =
         llvm::filter_to_vector(boxes, [&](const Box *other) { return (*other)[axis] == piece; });
-    if (cover(alike, shape, axis + 1, algebra))
-      pieces.push_back(piece);
+    std::optional<Shape> own = fill(alike, axis + 1, algebra);
+    if (!own || (rest && own != rest))
+      return std::nullopt;
+    rest = std::move(own);
   }
-  return fill(std::move(pieces), algebra.expand(shape[axis]), algebra);
+  std::optional<Polynomial> length = lengthFilledBy(std::move(pieces), algebra);
+  if (!length)
+    return std::nullopt;
+  rest->insert(rest->begin(), *length);
+  return rest;
 }
 
-} // namespace
-
-bool writesWhole(unsigned tensor, const Definitions &definitions, Algebra &algebra) {
+std::optional<Shape> shapeFilledBy(llvm::ArrayRef<const Definition *> parts, Algebra &algebra) {
   std::vector<Box> boxes;
-  for (const Definition &part : definitions)
-    if (part.tensor == tensor)
-      if (std::optional<Box> box = boxOf(part, algebra))
-        boxes.push_back(std::move(*box));
-  return cover(llvm::to_vector_of<const Box *>(llvm::make_pointer_range(boxes)),
-               algebra.graph.kernel.tensors[tensor].shape, 0, algebra);
+  for (const Definition *part : parts) {
+    std::optional<Box> box = boxOf(*part, algebra);
+    if (!box)
+      return std::nullopt;
+    boxes.push_back(std::move(*box));
+  }
+  return fill(llvm::to_vector_of<const Box *>(llvm::make_pointer_range(boxes)), 0, algebra);
 }
 
 } // namespace octile::dsl

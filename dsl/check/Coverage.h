@@ -1,4 +1,4 @@
-// Proves that the parts of an output leave none of its elements unwritten.
+// Proves that the parts of a tensor leave none of its elements out.
 
 #pragma once
 
@@ -7,7 +7,23 @@
 
 namespace octile::dsl {
 
-/// Whether the definitions of tensor number `tensor` provably write all of it.
-bool writesWhole(unsigned tensor, const Definitions &definitions, Algebra &algebra);
+/// The positions `start + i * stride`, for each `i` below `count`.
+struct Progression {
+  Polynomial start, count;
+  int64_t stride = 1;
+
+  bool operator==(const Progression &) const = default;
+};
+
+/// The positions that a subscript takes, if it is constant or linear in one index or its blocks.
+std::optional<Progression> progressionOf(const Node *subscript, Algebra &algebra);
+
+/// The length of the axis that `pieces` fill from 0, end to end or interleaved, with none left
+/// over.
+std::optional<Polynomial> lengthFilledBy(std::vector<Progression> pieces, Algebra &algebra);
+
+/// The shape that `parts` fill, if they are boxes with no conditions, and leave no gap.
+std::optional<std::vector<Polynomial>> shapeFilledBy(llvm::ArrayRef<const Definition *> parts,
+                                                     Algebra &algebra);
 
 } // namespace octile::dsl

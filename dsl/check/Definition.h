@@ -33,6 +33,8 @@ struct Definition {
   bool mayCollide = false;
   /// Whether nothing but a loaded position tells some index, as in `y[i[t]]`.
   bool isScatter = false;
+  /// Whether it adds into an output that has since been read, and so can take no more.
+  bool isFinal = false;
 
   /// What a Read of it puts for each parameter.
   Substitution positionsIn(const Node *read) const {

@@ -50,7 +50,8 @@ static std::pair<llvm::StringRef, const Node *> findEscape(const Comparison &com
   return overlap(taken, limitable) ? escape : decltype(escape)();
 }
 
-void warnOfEscapes(const std::vector<Comparison> &comparisons, const Definitions &definitions,
+void warnOfEscapes(const std::vector<Comparison> &comparisons,
+                   llvm::ArrayRef<const Definition *> definitions,
                    const std::vector<NamedIndices> &written, Graph &graph) {
   if (comparisons.empty())
     return;
@@ -58,7 +59,7 @@ void warnOfEscapes(const std::vector<Comparison> &comparisons, const Definitions
   for (const Comparison &comparison : comparisons)
     conditioned.insert_range(comparison.names);
 
-  for (auto [definition, own] : llvm::zip(definitions, written)) {
+  for (auto [definition, own] : llvm::zip(llvm::make_pointee_range(definitions), written)) {
     graph.here = definition.location;
     graph.spend(comparisons.size() * own.size());
     Nodes limitable = findLimitable(definition);

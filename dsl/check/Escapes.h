@@ -29,7 +29,8 @@ struct Comparison {
 
 /// Warns of each definition that a comparison would limit, if only an index of the right extent had
 /// another name. `written` has the indices in the text of each definition.
-void warnOfEscapes(const std::vector<Comparison> &comparisons, const Definitions &definitions,
+void warnOfEscapes(const std::vector<Comparison> &comparisons,
+                   llvm::ArrayRef<const Definition *> definitions,
                    const std::vector<NamedIndices> &written, Graph &graph);
 
 } // namespace octile::dsl

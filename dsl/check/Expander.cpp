@@ -15,7 +15,7 @@ Meaning Expander::expand(const Expr &expr) {
   llvm::SaveAndRestore deeper(depth, depth + 1);
   if (depth > kMaxDepth)
     throw tooDeep(expr.location);
-  graph.here = expr.location;
+  moveTo(expr.location);
   graph.spend();
   switch (expr.kind) {
   case Expr::Kind::Integer:
@@ -34,7 +34,11 @@ Meaning Expander::expand(const Expr &expr) {
     break;
   }
   Meaning operand = expand(expr.operands[0]);
-  graph.here = expr.location;
+  moveTo(expr.location);
+  return negate(operand);
+}
+
+Meaning Expander::negate(const Meaning &operand) {
   return {graph.apply(Op::Negate, {operand.number}),
           operand.integer ? graph.apply(Op::Sub, {graph.integer(0), operand.integer}) : nullptr,
           nullptr, operand.indices};
@@ -90,42 +94,80 @@ Meaning Expander::expandName(const Expr &name) {
     for (auto [parameter, argument] : llvm::zip(caller->first->parameters, caller->second))
       if (parameter.name == name.name)
         return argument;
-  if (!isSizeName(name.name))
+  if (!syntax::isSizeName(name.name))
     return expandIndex(name);
-  for (auto [symbol, size] : llvm::enumerate(kernel.sizes))
-    if (size.name == name.name)
-      return meaningOf(graph.size(symbol));
+  const Frame *owner = &frame;
+  for (unsigned level = 0; level < name.outer && owner->caller; ++level)
+    owner = owner->caller;
+  if (const Node *size = owner->sizes.lookup(name.name))
+    return meaningOf(size);
   throw SpecError(name.location, "unknown size " + quote(name.name))
-      .suggest(name.name, namesOf(kernel.sizes), "sizes of " + quote(kernel.name))
+      .suggest(name.name, llvm::to_vector_of<std::string>(owner->sizes.keys()),
+               "sizes of " + quote(owner->name))
       .note("a name that starts with a capital is a size; an index starts in lower case");
 }
 
 Meaning Expander::expandCall(const Expr &call) {
-  if (!functions.has(call.name) && llvm::is_contained(namesOf(kernel.tensors), call.name))
+  const Functions &functions = frame.functions;
+  if (!functions.has(call.name, call.location) &&
+      llvm::is_contained(namesOf(kernel.tensors), call.name))
     throw SpecError(call.location, quote(call.name) + " is a tensor, not a function")
         .note("subscripts go in square brackets");
   Functions::Callee callee = functions.resolve(call);
   std::vector<Meaning> arguments;
-  Nodes indices;
   for (const Expr &operand : call.operands)
-    indices = unite(indices, arguments.emplace_back(expand(operand)).indices);
-  graph.here = call.location;
+    arguments.push_back(expand(operand));
+  moveTo(call.location);
 
   if (const auto *function = std::get_if<const syntax::Function *>(&callee)) {
     graph.spend(arguments.size());
     auto [entry, isNew] = expandedCalls.try_emplace({*function, std::move(arguments)});
     if (isNew) {
       llvm::SaveAndRestore inside(caller, &entry->first);
+      bool isOwn = functions.modules.isOneFile(call.location, (*function)->location);
+      llvm::SaveAndRestore pinned(foreignCall, isOwn ? foreignCall : std::optional(graph.here));
       entry->second = expand((*function)->body);
     }
     return entry->second;
   }
 
-  Op op = std::get<Op>(callee);
-  if (isReduction(op))
-    return expandReduction(op, arguments[0]);
-  if (op != Op::Select)
-    return meaningOf(graph.apply(op, {arguments[0].number}), indices);
+  return applyBuiltIn(*std::get<const BuiltIn *>(callee), arguments);
+}
+
+/// `first` if it compares so with `second`, or is NaN. A NaN in `second` fails the comparison.
+Meaning Expander::choose(Op keepsFirst, const Meaning &first, const Meaning &second) {
+  Nodes indices = unite(first.indices, second.indices);
+  const Node *holds =
+      graph.apply(Op::Or, {graph.apply(keepsFirst, {first.number, second.number}),
+                           graph.apply(Op::NotEqual, {first.number, first.number})});
+  const Node *number = graph.apply(Op::Select, {holds, first.number, second.number});
+  if (!first.integer || !second.integer)
+    return {number, nullptr, nullptr, indices};
+  holds = graph.apply(keepsFirst, {first.integer, second.integer});
+  return {number, graph.apply(Op::Select, {holds, first.integer, second.integer}), nullptr,
+          indices};
+}
+
+Meaning Expander::applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning> &arguments) {
+  Nodes indices;
+  for (const Meaning &argument : arguments)
+    indices = unite(indices, argument.indices);
+  switch (builtIn.kind) {
+  case BuiltIn::Kind::Reduction:
+    return expandReduction(builtIn.op, arguments[0]);
+  case BuiltIn::Kind::NegatedReduction:
+    return negate(expandReduction(builtIn.op, negate(arguments[0])));
+  case BuiltIn::Kind::Larger:
+    return choose(Op::GreaterEqual, arguments[0], arguments[1]);
+  case BuiltIn::Kind::Smaller:
+    return choose(Op::LessEqual, arguments[0], arguments[1]);
+  case BuiltIn::Kind::Cast:
+    return meaningOf(graph.round(arguments[0].number, *findFormat(builtIn.name)), indices);
+  case BuiltIn::Kind::Plain:
+    break;
+  }
+  if (builtIn.op != Op::Select)
+    return meaningOf(graph.apply(builtIn.op, {arguments[0].number}), indices);
   const Node *condition = truthOf(arguments[0]);
   auto select = [&](const Node *Meaning::*type) {
     const Node *chosen = arguments[1].*type;
@@ -140,10 +182,12 @@ Meaning Expander::expandChain(const Expr &chain) {
   Meaning previous = result;
   for (auto [position, link] : llvm::enumerate(chain.operators)) {
     Meaning next = expand(chain.operands[position + 1]);
-    graph.here = link.location;
+    moveTo(link.location);
     // `a <= b < c` is `a <= b and b < c`.
     if (isComparison(link.op) && position > 0)
       result = applyBinary(Op::And, result, applyBinary(link.op, previous, next));
+    else if (link.isRemainder)
+      result = applyRemainder(result, next);
     else
       result = applyBinary(link.op, result, next);
     previous = std::move(next);
@@ -169,6 +213,20 @@ Meaning Expander::applyBinary(Op op, const Meaning &lhs, const Meaning &rhs) {
           isWhole ? graph.apply(op == Op::Div ? division : op, {lhs.integer, rhs.integer})
                   : nullptr,
           nullptr, indices};
+}
+
+Meaning Expander::applyRemainder(const Meaning &lhs, const Meaning &rhs) {
+  llvm::SaveAndRestore roundsDown(division, Op::Div);
+  Meaning quotient = applyBinary(Op::Div, lhs, rhs);
+  quotient.number = graph.apply(Op::Floor, {quotient.number});
+  Meaning remainder = applyBinary(Op::Sub, lhs, applyBinary(Op::Mul, quotient, rhs));
+  // FP32 would round a large dividend. A quotient, though, is another value as a number.
+  auto isWhole = [](const Meaning &value) {
+    return value.number->op == Op::ToNumber || value.number->op == Op::Constant;
+  };
+  if (remainder.integer && isWhole(lhs) && isWhole(rhs))
+    return meaningOf(remainder.integer, remainder.indices);
+  return remainder;
 }
 
 Meaning Expander::expandIndex(const Expr &name) {

@@ -2,9 +2,10 @@
 
 #pragma once
 
-#include "dsl/check/Functions.h"
 #include "dsl/check/Graph.h"
+#include "dsl/compose/Functions.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/Twine.h"
 
 #include <map>
@@ -22,12 +23,20 @@ struct Meaning {
   auto operator<=>(const Meaning &) const = default;
 };
 
+/// The kernel that an expression is written in, which is the one being compiled or a callee.
+struct Frame {
+  llvm::StringRef name;
+  const Functions &functions;
+  const Frame *caller = nullptr;
+  llvm::SmallMapVector<llvm::StringRef, const Node *, 4> sizes = {};
+};
+
 /// Subclasses say what indices, tensors and reductions mean. Here they are all errors, which suits
 /// a shape or the condition of a schedule.
 class Expander {
 public:
-  Expander(Graph &graph, const Kernel &kernel, const Functions &functions, Op division = Op::Div)
-      : graph(graph), kernel(kernel), functions(functions), division(division) {}
+  Expander(Graph &graph, const Frame &frame, Op division = Op::Div)
+      : graph(graph), kernel(graph.kernel), frame(frame), division(division) {}
   virtual ~Expander() = default;
 
   Meaning expand(const syntax::Expr &expr);
@@ -51,11 +60,18 @@ private:
   Meaning expandName(const syntax::Expr &name);
   Meaning expandCall(const syntax::Expr &call);
   Meaning expandChain(const syntax::Expr &chain);
+  Meaning applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning> &arguments);
   Meaning applyBinary(Op op, const Meaning &lhs, const Meaning &rhs);
+  Meaning applyRemainder(const Meaning &lhs, const Meaning &rhs);
+  Meaning choose(Op keepsFirst, const Meaning &first, const Meaning &second);
+  Meaning negate(const Meaning &operand);
+  void moveTo(Location location) { graph.here = foreignCall.value_or(location); }
   const Node *truthOf(const Meaning &meaning);
 
-  const Functions &functions;
+  const Frame &frame;
   Op division;
+  /// Inside a fn from another file, the call that led there. Diagnostics point to that.
+  std::optional<Location> foreignCall;
   /// A fn and its arguments.
   using Call = std::pair<const syntax::Function *, std::vector<Meaning>>;
   const Call *caller = nullptr;

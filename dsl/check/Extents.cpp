@@ -37,6 +37,16 @@ void Extents::survey(llvm::ArrayRef<Use> uses) {
   }
 }
 
+void Extents::noteCondition(const Node *condition) {
+  bool isBelow = condition->op == Op::Less || condition->op == Op::LessEqual;
+  if (!isBelow && condition->op != Op::Greater && condition->op != Op::GreaterEqual)
+    return;
+  const Node *small = condition->operands[isBelow ? 0 : 1];
+  const Node *large = condition->operands[isBelow ? 1 : 0];
+  if (small->op == Op::Index && large->isOfSizes)
+    bounds[small] = large;
+}
+
 void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
   for (auto [place, subscript] : llvm::enumerate(subscripts))
     if (openIndices.contains(subscript))
@@ -123,6 +133,15 @@ void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
   }
   if (algebra.provesEqual(held.extent, offer.extent))
     return;
+  if (auto bound = bounds.find(draft); bound != bounds.end()) {
+    // Where neither is provably the shorter, the condition keeps the index inside the one that it
+    // names.
+    bool isNamed = algebra.provesEqual(offer.extent, bound->second);
+    const Node *extent =
+        isNamed ? shorter(offer.extent, held.extent) : shorter(held.extent, offer.extent);
+    held = extent == held.extent ? held : offer;
+    return;
+  }
   SpecError error(offer.use->location,
                   "index " + quote(draft->name) + " runs to " + graph.spell(offer.extent) + " in " +
                       quote(offer.use->tensor) + ", but to " + graph.spell(held.extent) + " in " +
@@ -131,7 +150,9 @@ void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
     if (blocks->op == Op::CeilDiv && blocks->operands[0] == whole)
       throw std::move(error).note("an axis of " + graph.spell(blocks) + " takes " +
                                   quote(draft->name + "/" + graph.spell(blocks->operands[1])));
-  throw std::move(error).note("give the two axes one size, or use two indices");
+  throw std::move(error).note(
+      "give the two axes one size, use two indices, or bound it, as in 'where " + draft->name +
+      " < " + graph.spell(shorter(held.extent, offer.extent)) + "'");
 }
 
 NamedIndices Extents::bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,

@@ -45,6 +45,9 @@ public:
   /// kernel before `bind`.
   void survey(llvm::ArrayRef<Use> uses);
 
+  /// Notes a `where` condition. An index that one bounds by sizes may run along unequal axes.
+  void noteCondition(const Node *condition);
+
   /// The indices that `uses` give an extent, each with this `identity`. `shapeOf` may give null for
   /// an axis.
   NamedIndices bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
@@ -92,6 +95,8 @@ private:
   std::map<std::pair<llvm::StringRef, size_t>, Axis> axes;
   /// The indices that have an open offer.
   std::set<const Node *> openIndices;
+  /// The upper bound that a condition gives a draft.
+  std::map<const Node *, const Node *> bounds;
 };
 
 } // namespace octile::dsl

@@ -37,13 +37,6 @@ static bool overflows(Op op, int64_t lhs, int64_t rhs) {
          (op == Op::Mul && !llvm::isInt<32>(lhs * rhs));
 }
 
-void Graph::spend(size_t steps) {
-  budget.steps += steps;
-  if (budget.steps > kMaxSteps)
-    throw SpecError(here, "checking this spec takes more than " + Twine(kMaxSteps) + " steps")
-        .note("look for fns or temporaries that double in size at each level");
-}
-
 void Graph::checkHostOperations(const Node *root) const {
   size_t count = 0;
   for (Nodes pending = {root}; !pending.empty();) {
@@ -77,6 +70,10 @@ const Node *Graph::fold(const Node &node) {
   case Op::Lookup:
   case Op::Read:
     return nullptr;
+  case Op::Round:
+    return node.operands[0]->op == Op::Round && node.operands[0]->symbol == node.symbol
+               ? node.operands[0]
+               : nullptr;
   case Op::ToNumber:
     return isConstant ? constant(Type::Number, static_cast<float>(node.operands[0]->value))
                       : nullptr;
@@ -183,6 +180,16 @@ const Node *Graph::apply(Op op, Nodes operands) {
   else if (op == Op::ToNumber)
     type = Type::Number;
   return make({.op = op, .type = type, .operands = std::move(operands), .location = here});
+}
+
+const Node *Graph::round(const Node *value, Format format) {
+  if (format == Format::F32 || isInteger(format))
+    return value;
+  return make({.op = Op::Round,
+               .type = Type::Number,
+               .operands = {value},
+               .symbol = static_cast<unsigned>(format),
+               .location = here});
 }
 
 const Node *Graph::rebuild(const Node *node,

@@ -10,11 +10,6 @@
 
 namespace octile::dsl {
 
-/// The work done on one file, which dsl/kernel/Limits.h bounds.
-struct Budget {
-  size_t nodes = 0, steps = 0;
-};
-
 class Graph {
 public:
   Graph(Kernel &kernel, Budget &budget) : kernel(kernel), budget(budget) {}
@@ -31,11 +26,14 @@ public:
   /// An operator or a built-in function. Its type follows from the operands.
   const Node *apply(Op op, Nodes operands);
 
+  /// `value` as an element of `format` would hold it.
+  const Node *round(const Node *value, Format format);
+
   /// `node` with `replace` applied to each node that it uses.
   const Node *rebuild(const Node *node, llvm::function_ref<const Node *(const Node *)> replace);
 
   /// Counts steps against the budget, and throws SpecError once it is spent.
-  void spend(size_t steps = 1);
+  void spend(size_t steps = 1) { budget.spend(steps, here); }
 
   /// Throws SpecError if an expression that goes into the manifest is too long for it.
   void checkHostOperations(const Node *node) const;

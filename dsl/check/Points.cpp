@@ -51,6 +51,11 @@ static void appendOnce(Nodes &nodes, const Node *node) {
     nodes.push_back(node);
 }
 
+static bool restatesExtent(const Node *condition) {
+  return condition->op == Op::Less && condition->operands[0]->op == Op::Index &&
+         condition->operands[0]->extent() == condition->operands[1];
+}
+
 static int64_t blockOf(const Node *quotient) {
   bool isBlock = quotient->op == Op::Div && quotient->operands[1]->op == Op::Constant;
   return isBlock ? static_cast<int64_t>(quotient->operands[1]->value) : 0;
@@ -365,7 +370,8 @@ Nodes Points::storeConditions() {
     graph.spend(result.size());
     if (includes(bound, condition.node->indices)) {
       condition.isUsed = true;
-      appendOnce(result, condition.node);
+      if (!restatesExtent(condition.node))
+        appendOnce(result, condition.node);
     }
   }
   return result;

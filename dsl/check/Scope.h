@@ -19,7 +19,15 @@ struct Symbol {
   /// An axis of a temporary is null if its subscript is neither an index nor a block of one.
   Nodes shape;
   /// The numbers of its definitions.
-  std::vector<unsigned> parts;
+  std::vector<unsigned> parts = {};
+  /// Whether the kernel in which it has this name may only read it.
+  bool isInput = false;
+  /// The type of a temporary that has a declaration, as a callee's output does.
+  std::optional<Format> format = std::nullopt;
+  /// The number that a setting has put in the place of its elements.
+  const Node *constant = nullptr;
+
+  bool isDeclared() const { return tensor || format; }
 
   /// An owner that an equality has brought to its definitions, as `e == expert[m]` does to `z[m]`.
   struct Equated {
@@ -32,9 +40,13 @@ struct Symbol {
 
 class Scope {
 public:
-  Scope(const syntax::Kernel &source, const Kernel &kernel, Algebra &algebra);
+  /// A caller and its callees each have a scope, and share their `definitions`.
+  Scope(const syntax::Kernel &source, Definitions &definitions, Algebra &algebra);
 
+  Symbol &declare(Symbol symbol);
   Symbol *find(llvm::StringRef name);
+  /// Throws SpecError if there is no such symbol.
+  Symbol &get(llvm::StringRef name, Location location);
   /// Throws SpecError if there is no such symbol, or if it has another rank.
   Symbol &get(llvm::StringRef name, size_t rank, Location location);
 
@@ -49,9 +61,12 @@ public:
   /// Adds the definition of a temporary, or of a part of an output.
   Symbol &define(llvm::StringRef name, Definition definition);
 
+  /// Whether the parts of `symbol` provably give every element of its shape.
+  bool isWhole(const Symbol &symbol);
+
   Location locationOf(const Symbol &symbol) const { return definitions[symbol.parts[0]].location; }
 
-  Definitions definitions;
+  Definitions &definitions;
 
 private:
   bool fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts);
@@ -60,6 +75,12 @@ private:
              const Node *length = nullptr);
   const Node *readDefinition(const Symbol &symbol, const Nodes &subscripts,
                              const std::vector<Polynomial> &facts);
+  const Node *readAcrossParts(const Symbol &symbol, const Nodes &subscripts);
+  const Node *readAddedInto(const Symbol &symbol, Node element,
+                            const std::vector<Polynomial> &facts);
+  const Node *makeRead(unsigned part, const Substitution &positions);
+  std::optional<std::vector<Polynomial>> filledShape(const Symbol &symbol);
+  Nodes shapeOfTemporary(const Symbol &symbol);
   Nodes originOf(const Nodes &subscripts);
   bool startsInside(const Definition &part, const Definition &other);
   void checkApart(const Symbol &symbol, const Definition &earlier, const Definition &definition);

@@ -37,6 +37,14 @@ static Nodes bearingOn(Nodes indices, const Nodes &conditions) {
   return found;
 }
 
+/// Adds the comparisons of positions that hold wherever `guard` does.
+static Nodes withGuard(Nodes known, const Node *guard) {
+  for (const Node *part : reachableFrom({guard}, [](const Node *it) { return it->op != Op::And; }))
+    if (isComparison(part->op) && part->operands[0]->type == Type::Integer && !part->readsMemory)
+      known.push_back(part);
+  return known;
+}
+
 const Node *Context::refine(const Node *node, const Nodes &known) {
   if (!hasUseFor(node))
     return node;
@@ -58,8 +66,10 @@ const Node *Context::refineOnce(const Node *node, const Nodes &known) {
       condition = refine(condition, inside);
     llvm::append_range(inside, copy.conditions);
   }
-  for (const Node *&operand : copy.operands)
-    operand = refine(operand, inside);
+  for (auto [place, operand] : llvm::enumerate(copy.operands))
+    operand =
+        refine(operand,
+               node->op == Op::Select && place == 1 ? withGuard(inside, copy.operands[0]) : inside);
 
   if (node->op == Op::Clamp) {
     std::vector<Polynomial> facts;

@@ -28,7 +28,7 @@ static Nodes addedIndicesOf(const Node *element) {
 static Nodes surfaceOf(const Node *value) {
   return reachableFrom({value}, [](const Node *node) {
     return isReduction(node->op) || node->op == Op::Load || node->op == Op::Stored ||
-           node->op == Op::Read;
+           node->op == Op::Lookup || node->op == Op::Read;
   });
 }
 
@@ -41,8 +41,7 @@ Operands::Operands(const Definitions &definitions, const Kernel &kernel) : kerne
 bool Operands::readsFp8(const Node *node) const {
   if (node->op == Op::Read)
     return isFp8Data[node->symbol];
-  return (node->op == Op::Load || node->op == Op::Stored) &&
-         isFp8(kernel.tensors[node->symbol].format);
+  return isFp8(kernel.formatOf(node));
 }
 
 std::vector<Operands::Operand> Operands::of(const Node *reduction) const {

@@ -9,6 +9,7 @@
 #include "dsl/expand/Context.h"
 #include "dsl/expand/Operands.h"
 #include "dsl/expand/SharedIndices.h"
+#include "dsl/expand/Slices.h"
 
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
@@ -26,9 +27,10 @@ public:
         kernel(graph.kernel), context(definitions, algebra), states(definitions.size()) {}
 
   void run() {
-    for (auto [definition, state] : llvm::zip(definitions, states))
+    std::vector<Widening> widenings = widenSlices(definitions, work, algebra);
+    for (auto [definition, state, widening] : llvm::zip(definitions, states, widenings))
       if (definition.tensor)
-        addStore(state, outputStore(definition));
+        addStore(state, widening.apply(outputStore(definition), graph));
     while (!pending.empty()) {
       auto last = pending.extract(std::prev(pending.end()));
       resolveReads(last.key(), last.mapped());
@@ -99,26 +101,39 @@ private:
     return node;
   }
 
-  void resolveReads(unsigned number, const Nodes &reads) {
+  /// `read` with a bare index for each position that amounts to one, as `Q + (n - Q)` does.
+  const Node *simplify(const Node *read) {
+    Node plain = *read;
+    for (const Node *&position : plain.operands)
+      if (position->op != Op::Index && position->indices.size() == 1 &&
+          algebra.expand(position) == algebra.expand(position->indices[0]))
+        position = position->indices[0];
+    return graph.make(std::move(plain));
+  }
+
+  void resolveReads(unsigned number, const Nodes &written) {
     const Definition &definition = definitions[number];
     State &state = states[number];
+    Nodes reads;
     Nodes instances;
-    for (const Node *read : reads) {
+    for (const Node *read : written) {
       graph.here = read->location;
-      if (const Node *instance = instances.emplace_back(instantiate(read)))
+      if (const Node *instance =
+              instances.emplace_back(instantiate(reads.emplace_back(simplify(read)))))
         state.instances.insert(instance);
     }
     // A matmul that is wanted whole under two sets of indices is computed under one.
     bool isComputed =
         definition.tensor || state.workspace || llvm::is_contained(instances, definition.value);
-    for (auto [read, instance] : llvm::zip(reads, instances)) {
+    bool overlaps = repeatsProducts(definition, work[number], reads, algebra);
+    for (auto [key, read, instance] : llvm::zip(written, reads, instances)) {
       graph.here = read->location;
       bool isAtHome = read->operands == definition.parameters;
-      bool isRepeated = work[number].hasMatmul && !isAtHome && isRenaming(read) &&
-                        std::exchange(isComputed, true);
+      bool isRepeated = work[number].hasMatmul && !isAtHome &&
+                        (overlaps || (isRenaming(read) && std::exchange(isComputed, true)));
       bool isKept = !instance || work[number].isKept || isRepeated ||
                     (!isAtHome && state.instances.size() > kMostInstances);
-      resolutions[read] = isKept ? lookUp(read) : request(instance, read->conditions);
+      resolutions[key] = isKept ? lookUp(read) : request(instance, read->conditions);
     }
   }
 
@@ -252,6 +267,8 @@ void expandReads(Definitions definitions, Algebra &algebra) {
   padOperands(definitions, algebra.graph);
   std::vector<Work> work = measureWork(definitions, algebra.graph.kernel);
   shareIndices(definitions, work, algebra.graph);
+  if (splitReductions(definitions, work, algebra))
+    work = measureWork(definitions, algebra.graph.kernel);
   ReadExpander(definitions, std::move(work), algebra).run();
 }
 

@@ -76,8 +76,10 @@ private:
     llvm::copy_if(nodes, std::back_inserter(reads),
                   [](auto *node) { return node->op == Op::Read; });
     std::ranges::stable_sort(reads, std::greater(), [&](const Node *read) {
-      std::optional<unsigned> tensor = definitions[read->symbol].tensor;
-      return std::tuple(tensor && isFp8(graph.kernel.tensors[*tensor].format),
+      const Definition &source = definitions[read->symbol];
+      Format format = source.tensor ? graph.kernel.tensors[*source.tensor].format
+                                    : graph.kernel.formatOf(source.value);
+      return std::tuple((source.tensor || source.value->op == Op::Round) && isFp8(format),
                         work[read->symbol].hasMatmul, !work[read->symbol].reductions.empty());
     });
     return reads;

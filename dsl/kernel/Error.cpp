@@ -8,6 +8,14 @@
 
 namespace octile::dsl {
 
+void Budget::spend(size_t count, Location location) {
+  steps += count;
+  if (steps > kMaxSteps)
+    throw SpecError(location,
+                    "checking this spec takes more than " + llvm::Twine(kMaxSteps) + " steps")
+        .note("look for fns, temporaries or calls that double in size at each level");
+}
+
 SpecError tooDeep(Location location) {
   return {location,
           "this expands to a chain of more than " + llvm::Twine(kMaxDepth) + " operations"};

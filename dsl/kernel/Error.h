@@ -36,6 +36,14 @@ struct SpecError {
                       llvm::StringRef plural) &&;
 };
 
+/// The work done on one file, which Limits.h bounds.
+struct Budget {
+  /// Throws SpecError once the steps are spent.
+  void spend(size_t count, Location location);
+
+  size_t nodes = 0, steps = 0, calls = 0;
+};
+
 /// The refusal of an expression that passes kMaxDepth.
 SpecError tooDeep(Location location);
 

@@ -79,6 +79,7 @@ float decode(Format format, uint32_t bits) {
   case Format::F32:
     return std::bit_cast<float>(bits);
   case Format::I32:
+  case Format::I64:
     return static_cast<float>(static_cast<int32_t>(bits));
   case Format::E8M0:
     bits &= 0xff;
@@ -104,6 +105,7 @@ uint32_t encode(Format format, float value) {
   case Format::F32:
     return bits;
   case Format::I32:
+  case Format::I64:
     return isNaN ? 0
                  : static_cast<int32_t>(
                        std::clamp<double>(std::nearbyint(value), INT32_MIN, INT32_MAX));

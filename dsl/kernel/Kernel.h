@@ -25,11 +25,13 @@ enum class Op : uint8_t {
   Size,
   /// Its operand is its extent.
   Index,
-  /// An element of an input. The operands are the subscripts.
+  /// An element of an input, or of a `+=` output before the kernel. The operands are the
+  /// subscripts.
   Load,
   /// An element of an output, read back. The operands are the subscripts, then the value stored.
   Stored,
-  /// An element of a workspace. The operands are the subscripts.
+  /// An element of a workspace, or of a `+=` output after its additions. The operands are the
+  /// subscripts.
   Lookup,
   /// An element of an earlier definition, with an operand for each of its parameters. None is left
   /// once the definitions are composed.
@@ -38,6 +40,8 @@ enum class Op : uint8_t {
   Sum,
   Max,
   ToNumber,
+  /// Its operand, as an element of the Format that is its symbol would hold it.
+  Round,
   Select,
   Add,
   Sub,
@@ -62,10 +66,13 @@ enum class Op : uint8_t {
   Log2,
   Ceil,
   Floor,
+  RoundEven,
   Sqrt,
   Rsqrt,
   Tanh,
-  Erf
+  Erf,
+  Sin,
+  Cos
 };
 
 constexpr bool isComparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
@@ -145,6 +152,8 @@ struct Tensor {
   Nodes shape = {};
   unsigned major = 0;
   int64_t multiple = 1;
+  /// Whether it is a scalar that the caller passes by value.
+  bool isByValue = false;
   /// Whether it is an output of which every element is provably written.
   bool isWhole = false;
 };
@@ -178,9 +187,8 @@ struct Schedule {
 
 struct Kernel {
   std::string name;
-  /// For diagnostics: the name of the spec, then that of the schedules that replace its own, if
-  /// any.
-  std::vector<std::string> files;
+  /// For diagnostics. The kernels of a spec share them.
+  std::shared_ptr<const Files> files;
   Location location;
   /// In the order in which the shapes first name them.
   std::vector<Size> sizes;
@@ -198,6 +206,13 @@ struct Kernel {
 
   const Tensor &tensorAt(unsigned number) const {
     return number < tensors.size() ? tensors[number] : workspaces[number - tensors.size()];
+  }
+  /// The type whose values a Load, a Stored, a Lookup or a Round has. Any other node gives f32.
+  Format formatOf(const Node *node) const {
+    if (node->op == Op::Round)
+      return static_cast<Format>(node->symbol);
+    bool isElement = node->op == Op::Load || node->op == Op::Stored || node->op == Op::Lookup;
+    return isElement ? tensorAt(node->symbol).format : Format::F32;
   }
 };
 

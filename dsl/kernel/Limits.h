@@ -7,6 +7,12 @@
 namespace octile::dsl {
 
 constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+/// A spec and all that it imports.
+constexpr size_t kMaxFiles = 64;
+constexpr size_t kMaxTotalBytes = 2 * kMaxSourceBytes;
+/// Calls of kernels in a file, and inside one another.
+constexpr size_t kMaxCalls = 1000;
+constexpr size_t kMaxCallDepth = 32;
 /// Brackets, calls and signs inside one another.
 constexpr unsigned kMaxNesting = 200;
 /// Operations in a chain, each using the last, once fns and temporaries are expanded.
@@ -22,7 +28,7 @@ constexpr size_t kMaxSteps = 10'000'000;
 constexpr size_t kMaxRank = 5;
 /// Indices that one expression depends on.
 constexpr size_t kMaxIndices = 32;
-/// Parameters of one fn.
+/// Parameters of one fn or kernel.
 constexpr size_t kMaxParameters = 64;
 /// Tensors and sizes of one kernel. A manifest holds no more.
 constexpr size_t kMaxTensors = 64;

@@ -2,6 +2,7 @@
 
 #include "dsl/kernel/TensorView.h"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -16,7 +17,7 @@ static Word load(const std::byte *address) {
 }
 
 template <typename Word>
-static void store(std::byte *address, uint32_t bits) {
+static void store(std::byte *address, int64_t bits) {
   auto word = static_cast<Word>(bits);
   std::memcpy(address, &word, sizeof word);
 }
@@ -48,6 +49,8 @@ uint32_t TensorView::read(int64_t offset) const {
     return (load<uint16_t>(address) >> (offset & 7)) & 0xfff;
   case 16:
     return load<uint16_t>(address);
+  case 64:
+    return std::clamp<int64_t>(load<int64_t>(address), INT32_MIN, INT32_MAX);
   default:
     return load<uint32_t>(address);
   }
@@ -64,6 +67,8 @@ void TensorView::write(int64_t offset, uint32_t bits) const {
   }
   case 16:
     return store<uint16_t>(address, bits);
+  case 64:
+    return store<int64_t>(address, static_cast<int32_t>(bits));
   default:
     return store<uint32_t>(address, bits);
   }

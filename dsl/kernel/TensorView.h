@@ -30,7 +30,8 @@ struct TensorView {
   }
   int64_t bitOffset(std::span<const int64_t> subscripts) const;
 
-  /// The bits of the element at an offset that `bitOffset` gave.
+  /// The bits of the element at an offset that `bitOffset` gave. An i64 is read and written as the
+  /// i32 that a kernel sees.
   uint32_t read(int64_t offset) const;
   void write(int64_t offset, uint32_t bits) const;
 };

@@ -70,6 +70,14 @@ Bounded divide(Bounded lhs, Bounded rhs) {
   return rounded(quotient, kApproximation, FLT_MIN);
 }
 
+/// The sine or the cosine of `angle`, which changes no faster than the angle does.
+Bounded wave(double value, Bounded angle) {
+  if (!std::isfinite(angle.error()))
+    return Bounded::unknown(value);
+  return rounded(Bounded::within(value, std::min(angle.error(), 2.0)), kApproximation,
+                 (8 + (std::fabs(angle.value) * 0x1p-21)) * kRoundoff);
+}
+
 Bounded compareBounded(Op op, Bounded lhs, Bounded rhs) {
   Bounded result =
       corners(lhs, rhs, [op](double a, double b) { return compare(op, a, b) ? 1.0 : 0.0; });
@@ -86,7 +94,7 @@ Bounded rounded(Bounded x, double relative, double absolute) {
 }
 
 Bounded stored(Bounded x, Format format) {
-  if (format == Format::I32)
+  if (isInteger(format))
     return x;
   return monotone(format == Format::E8M0 ? magnitudeOf(x) : x,
                   [format](double v) -> double { return roundTo(format, static_cast<float>(v)); });
@@ -111,6 +119,11 @@ Bounded applyUnary(Op op, Bounded x) {
     return monotone(x, [](double v) { return std::ceil(v); });
   case Op::Floor:
     return monotone(x, [](double v) { return std::floor(v); });
+  case Op::RoundEven:
+    return monotone(x, [](double v) { return std::nearbyint(v); });
+  case Op::Sin:
+  case Op::Cos:
+    return wave(op == Op::Sin ? std::sin(x.value) : std::cos(x.value), x);
   case Op::Exp:
     // The argument is multiplied by log2(e), and that product's error is in the exponent.
     return notNegative(

@@ -77,7 +77,7 @@ Block Evaluator::compute(const Node *node) {
   case Op::Load:
     return load(node);
   case Op::Lookup:
-    return lookUp(node);
+    return node->symbol < run.after.size() ? load(node) : lookUp(node);
   case Op::Stored:
     return readBack(node);
   default:
@@ -87,6 +87,10 @@ Block Evaluator::compute(const Node *node) {
   Op op = node->op;
   if (op == Op::Select)
     return mapBlocks(tile, applySelect, *operands[0], *operands[1], *operands[2]);
+  if (op == Op::Round)
+    return mapBlocks(
+        tile, [format = run.kernel.formatOf(node)](Bounded x) { return stored(x, format); },
+        *operands[0]);
   if (operands.size() == 1)
     return mapBlocks(tile, [op](Bounded x) { return applyUnary(op, x); }, *operands[0]);
   Type type = node->operands[0]->type;
@@ -123,7 +127,7 @@ Elements Evaluator::locate(const TensorView &tensor, llvm::ArrayRef<const Block 
 }
 
 Block Evaluator::load(const Node *node) {
-  const TensorView &tensor = run.before[node->symbol];
+  const TensorView &tensor = (node->op == Op::Load ? run.before : run.after)[node->symbol];
   if (tensor.elementCount() == 0)
     return Block::uniform(Bounded::exactly(0));
   std::vector<const Block *> subscripts = (*this)(node->subscripts());

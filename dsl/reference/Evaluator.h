@@ -88,7 +88,7 @@ inline bool mayHold(const Block &mask) {
 /// The number or the integer that an element holds.
 inline double readElement(const TensorView &tensor, int64_t offset) {
   uint32_t bits = tensor.read(offset);
-  if (tensor.format == Format::I32)
+  if (isInteger(tensor.format))
     return static_cast<int32_t>(bits);
   return decode(tensor.format, bits);
 }

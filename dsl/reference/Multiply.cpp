@@ -23,6 +23,8 @@ using Lanes = std::array<T, kLanes>;
 struct Panel {
   std::array<Lanes<double>, kStep> values{};
   Lanes<double> peaks{};
+  /// The sum of what the values may be off by, where they could round to either of two neighbours.
+  Lanes<double> slacks{};
   /// A bit for each place in the step.
   Lanes<uint32_t> nonzero{}, negative{};
 };
@@ -38,6 +40,7 @@ struct Sums {
   Lanes<double> bias{}, variance{};
   /// At least the sum of the products' magnitudes.
   Lanes<double> magnitudes{};
+  Lanes<double> slacks{};
 };
 
 OCTILE_VECTORISED void addStep(const Panel &left, size_t row, const Panel &right,
@@ -64,6 +67,8 @@ OCTILE_VECTORISED void addStep(const Panel &left, size_t row, const Panel &right
     sums.bias[lane] += largest * (std::abs(excess) + 2);
     sums.variance[lane] += largest * largest * count;
     sums.magnitudes[lane] += peak * count;
+    sums.slacks[lane] += (left.slacks[row] * (right.peaks[lane] + right.slacks[lane])) +
+                         (left.peaks[row] * right.slacks[lane]);
   }
 }
 
@@ -152,17 +157,25 @@ private:
     const Tile &tile = inner.tile;
     Nodes axes = {index, matmul.inner};
     std::vector<double> products(pointCount(axes, tile), 1);
+    std::vector<double> slacks(products.size());
     double uncertainty = 0;
     for (auto [factor, divides] : factors) {
       const Block &block = inner(factor);
       double worst = 0;
+      bool isRounded = factor->op == Op::Round && !divides;
       for (Bounded x : block.values)
-        if (x.low < x.high)
+        if (x.low < x.high && !isRounded)
           worst = std::max(worst, x.error() / std::fabs(x.value));
       uncertainty += worst + (kRoundoff * (divides ? 8 : 1));
       Broadcast values(block, axes, tile);
-      for (size_t point = 0; point < products.size(); ++point)
-        products[point] *= divides ? 1 / values[point].value : values[point].value;
+      for (size_t point = 0; point < products.size(); ++point) {
+        double value = divides ? 1 / values[point].value : values[point].value;
+        double error = isRounded ? values[point].error() : 0;
+        if (error > 0 || slacks[point] > 0)
+          slacks[point] =
+              (slacks[point] * (std::fabs(value) + error)) + (std::fabs(products[point]) * error);
+        products[point] *= value;
+      }
     }
 
     size_t depth = tile.at(matmul.inner).count;
@@ -177,6 +190,7 @@ private:
         size_t lane = line % kLanes;
         panel.values[place % kStep][lane] = value;
         panel.peaks[lane] = std::max(panel.peaks[lane], std::fabs(value));
+        panel.slacks[lane] += isInside[place].value != 0 ? slacks[(line * depth) + place] : 0;
         panel.nonzero[lane] |= static_cast<uint32_t>(value != 0) << (place % kStep);
         panel.negative[lane] |= static_cast<uint32_t>(value < 0) << (place % kStep);
       }
@@ -201,8 +215,8 @@ private:
         size_t lane = column % kLanes;
         // By Hoeffding's inequality, the second term is passed about once in 10^13 sums.
         double loss = quantum * (some.bias[lane] + (4 * std::sqrt(some.variance[lane])));
-        double error =
-            loss + (relative * some.magnitudes[lane]) + std::min(underflow, some.magnitudes[lane]);
+        double error = loss + some.slacks[lane] + (relative * some.magnitudes[lane]) +
+                       std::min(underflow, some.magnitudes[lane]);
         result.values[positions[(row * columnCount) + column]] =
             rounded(Bounded::within(some.totals[lane], error));
       }

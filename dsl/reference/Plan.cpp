@@ -48,14 +48,14 @@ void Plan::visit(const Node *node) {
 std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor> &factors) {
   Nodes operands;
   for (auto [node, divides] : factors)
-    if (!divides && (node->op == Op::Load || node->op == Op::Stored) &&
-        isFp8(kernel.tensors[node->symbol].format) && overlap(node->indices, sum->over))
+    if (!divides && isFp8(kernel.formatOf(node)) && overlap(node->indices, sum->over))
       operands.push_back(node);
   if (operands.size() < 2)
     return std::nullopt;
   // Scales may be FP8 as well, but they have fewer elements.
   std::ranges::sort(operands, {}, [](const Node *load) {
-    return std::pair(-std::ranges::count(load->subscripts(), Op::Index, &Node::op), load->id);
+    auto axes = load->op == Op::Round ? std::span(load->indices) : load->subscripts();
+    return std::pair(-std::ranges::count(axes, Op::Index, &Node::op), load->id);
   });
 
   auto longest = [&](const Nodes &indices) -> const Node * {
@@ -65,6 +65,8 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
   };
   // An index inside a loaded or a blocked subscript picks a whole matrix, and is not an axis of it.
   auto plainIndices = [](const Node *load) {
+    if (load->op == Op::Round)
+      return load->indices;
     Nodes indices;
     for (const Node *subscript : load->subscripts())
       if (subscript->op != Op::Load && subscript->op != Op::Div)

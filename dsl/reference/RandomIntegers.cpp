@@ -52,7 +52,7 @@ public:
 
     // Each kind overwrites those before it, which say less about a tensor.
     for (unsigned symbol = 0; symbol < tensors.size(); ++symbol)
-      if (tensors[symbol].format == Format::I32 && kernel.tensors[symbol].access != Access::Output)
+      if (isInteger(tensors[symbol].format) && kernel.tensors[symbol].access != Access::Output)
         set(symbol,
             [&](int64_t number) { return dice[symbol][number].below(8) * multipleOf(symbol); });
     for (auto [symbol, use] : names)

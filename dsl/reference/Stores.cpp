@@ -113,9 +113,10 @@ void runStores(Run &run, Consumer consume) {
                   else if (hasValues)
                     consume(store.tensor, tile.writes);
                 });
+    auto later = std::span(run.kernel.stores).subspan(&store - run.kernel.stores.data() + 1);
+    if (scatter && std::ranges::count(later, store.tensor, &Store::tensor) == 0)
+      consume(store.tensor, scatter->totals());
   }
-  for (const auto &[tensor, scatter] : scatters)
-    consume(tensor, scatter.totals());
 }
 
 void evaluate(const Kernel &kernel, std::span<const int64_t> sizes,
@@ -128,7 +129,7 @@ void evaluate(const Kernel &kernel, std::span<const int64_t> sizes,
     std::scoped_lock lock(mutex);
     for (auto [number, offset, value] : writes)
       if ((run.marks[tensor][number].fetch_or(Matched) & Matched) == 0)
-        view.write(offset, view.format == Format::I32
+        view.write(offset, isInteger(view.format)
                                ? static_cast<int32_t>(value.value)
                                : encode(view.format, static_cast<float>(value.value)));
   });

@@ -19,17 +19,16 @@ namespace {
 constexpr char32_t kNotUtf8 = 0xfffd;
 
 /// Longer ones first.
-constexpr std::array<StringRef, 22> kPunctuation = {"->", "+=", "<=", ">=", "==", "!=", "(", ")",
-                                                    "[",  "]",  "{",  "}",  ",",  ":",  ";", "=",
-                                                    "+",  "-",  "*",  "/",  "<",  ">"};
+constexpr std::array<StringRef, 25> kPunctuation = {
+    "->", "+=", "<=", ">=", "==", "!=", "(", ")", "[", "]", "{", "}", ",",
+    ":",  ";",  "=",  "+",  "-",  "*",  "/", "<", ">", "%", "|", "."};
 
 /// Operators of other languages, and what to write instead.
-constexpr std::array<std::pair<StringRef, StringRef>, 10> kForeign = {{
+constexpr std::array<std::pair<StringRef, StringRef>, 9> kForeign = {{
     {"//", "a comment starts with '#', and '/' in a subscript already rounds down"},
     {"/*", "a comment starts with '#' and ends with its line"},
-    {"**", "write a power as a product, or with exp2 and log2"},
-    {"^", "write a power as a product, or with exp2 and log2"},
-    {"%", "write the remainder of k by 128 as 'k - k/128 * 128'"},
+    {"**", "write a power as a product, or as 'pow(x, y)'"},
+    {"^", "write a power as a product, or as 'pow(x, y)'"},
     {"&&", "write 'and'"},
     {"||", "write 'or'"},
     {"?", "write 'select(condition, a, b)'"},
@@ -114,6 +113,12 @@ Token scanToken(StringRef text, Location location) {
     return {Token::Kind::Number, scanNumber(text), location};
   if (isNameCharacter(text[0]))
     return {Token::Kind::Name, text.take_while(isNameCharacter), location};
+  if (text[0] == '"') {
+    size_t end = text.find('"', 1);
+    if (end == StringRef::npos)
+      throw SpecError(location, "this string does not end on its line");
+    return {Token::Kind::String, text.take_front(end + 1), location};
+  }
   for (auto [symbol, advice] : kForeign)
     if (text.starts_with(symbol))
       throw SpecError(location, "the language has no " + quote(symbol)).note(advice);
@@ -162,9 +167,8 @@ std::vector<Token> tokenize(StringRef source, unsigned file) {
   Location location{0, 1, file};
   for (StringRef line : splitLines(source)) {
     location = {location.line + 1, 1, file};
-    line = line.split('#').first;
     bool startsLine = true;
-    while (!line.empty()) {
+    while (!line.empty() && line[0] != '#') {
       if (StringRef rest = line; isSpace(takeCharacter(rest))) {
         line = rest;
         ++location.column;
@@ -173,7 +177,8 @@ std::vector<Token> tokenize(StringRef source, unsigned file) {
       Token &token = tokens.emplace_back(scanToken(line, location));
       token.startsLine = std::exchange(startsLine, false);
       line = line.drop_front(token.text.size());
-      location.column += token.text.size();
+      for (StringRef rest = token.text; !rest.empty(); takeCharacter(rest))
+        ++location.column;
       end = location;
     }
   }

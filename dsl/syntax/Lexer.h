@@ -11,7 +11,7 @@
 namespace octile::dsl {
 
 struct Token {
-  enum class Kind : uint8_t { Name, Number, Punctuation, End };
+  enum class Kind : uint8_t { Name, Number, String, Punctuation, End };
   Kind kind = Kind::End;
   llvm::StringRef text;
   Location location;

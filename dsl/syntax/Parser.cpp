@@ -9,6 +9,7 @@
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <charconv>
+#include <set>
 
 using llvm::StringRef;
 using llvm::Twine;
@@ -23,8 +24,8 @@ struct BinaryOperator {
   int precedence;
 };
 
-constexpr int kTightest = 4;
-constexpr std::array<BinaryOperator, 12> kOperators = {{{"or", Op::Or, 0},
+constexpr int kSums = 3, kTightest = 4;
+constexpr std::array<BinaryOperator, 13> kOperators = {{{"or", Op::Or, 0},
                                                         {"and", Op::And, 1},
                                                         {"<", Op::Less, 2},
                                                         {"<=", Op::LessEqual, 2},
@@ -35,7 +36,8 @@ constexpr std::array<BinaryOperator, 12> kOperators = {{{"or", Op::Or, 0},
                                                         {"+", Op::Add, 3},
                                                         {"-", Op::Sub, 3},
                                                         {"*", Op::Mul, 4},
-                                                        {"/", Op::Div, 4}}};
+                                                        {"/", Op::Div, 4},
+                                                        {"%", Op::Div, 4}}};
 
 class Parser {
 public:
@@ -44,16 +46,57 @@ public:
   syntax::File parseFile() {
     syntax::File file;
     while (peek().kind != Token::Kind::End) {
-      if (accept("fn"))
+      if (accept("import"))
+        file.imports.push_back(parseImport());
+      else if (accept("fn"))
         file.functions.push_back(parseFunction());
       else if (accept("kernel"))
         file.kernels.push_back(parseKernel());
       else if (accept("schedule"))
         file.schedules.push_back(parseSchedule());
       else if (!accept(";"))
-        throw expected("'kernel', 'schedule' or 'fn'");
+        throw expected("'kernel', 'schedule', 'fn' or 'import'");
     }
     return file;
+  }
+
+  syntax::File parseSchedules() {
+    if (at("schedule") || at("fn") || at("kernel") || at("import"))
+      return parseFile();
+    syntax::Schedule schedule{{"", peek().location}, {}, {}};
+    while (peek().kind != Token::Kind::End) {
+      if (accept(";"))
+        continue;
+      if (peek().kind != Token::Kind::Name)
+        throw expected("a directive");
+      schedule.directives.push_back(parseDirective());
+    }
+    return {{}, {}, {}, {std::move(schedule)}};
+  }
+
+  syntax::Pipeline parsePipeline() {
+    syntax::Pipeline pipeline;
+    do
+      pipeline.push_back(parseReference());
+    while (accept("|"));
+    return pipeline;
+  }
+
+  syntax::Setting parseSetting() {
+    syntax::Name name = parseName("the name of a parameter or a tensor");
+    StringRef attribute = accept(".") ? parseName("'major' or 'accumulate'").name : "";
+    if (attribute.empty() && !at("="))
+      return {name, "", {Expr::Kind::Name, name.location, name.name}};
+    expect("=", "before the value");
+    return {name, attribute, parseExpr(kSums)};
+  }
+
+  /// Gives `result`, which must have taken the whole text.
+  template <typename Result>
+  Result finish(Result result) const {
+    if (peek().kind != Token::Kind::End)
+      throw expected("nothing more");
+    return result;
   }
 
 private:
@@ -75,7 +118,7 @@ private:
                                         (token.kind == Token::Kind::End ? "the end of the file"
                                                                         : quote(token.text)));
     for (StringRef word :
-         {"kernel", "schedule", "fn", "where", "when", "major", "multiple", "and", "or"})
+         {"kernel", "schedule", "fn", "import", "where", "when", "major", "multiple", "and", "or"})
       if (token.text != word && token.text.equals_insensitive(word))
         return std::move(error).note("letter case matters: write " + quote(word));
     return error;
@@ -112,6 +155,29 @@ private:
     return expected(what).note("this " + quote(open.text) + " is still open", open.location);
   }
 
+  syntax::Name parseImport() {
+    if (peek().kind != Token::Kind::String)
+      throw expected("the name of a file in double quotes");
+    const Token &token = take();
+    return {token.text.drop_front().drop_back(), token.location};
+  }
+
+  syntax::Settings parseSettings() {
+    if (!accept("<"))
+      return {};
+    syntax::Settings settings = parseList(">", [&] { return parseSetting(); });
+    std::set<std::pair<StringRef, StringRef>> seen;
+    for (const syntax::Setting &setting : settings)
+      if (!seen.emplace(setting.name, setting.attribute).second)
+        throw SpecError(setting.location, quote(setting.name) + " is set twice");
+    return settings;
+  }
+
+  syntax::Reference parseReference() {
+    syntax::Name name = parseName("the name of a kernel");
+    return {name, parseSettings()};
+  }
+
   syntax::Function parseFunction() {
     syntax::Name name = parseName("the name of the fn");
     expect("(", "before the parameters");
@@ -121,7 +187,12 @@ private:
   }
 
   syntax::Kernel parseKernel() {
-    syntax::Kernel kernel{parseName("the name of the kernel"), {}, {}, {}, {}};
+    syntax::Kernel kernel{parseName("the name of the kernel")};
+    kernel.parameters = parseSettings();
+    if (accept("=")) {
+      kernel.pipeline = parsePipeline();
+      return kernel;
+    }
     expect("(", "before the inputs");
     kernel.inputs = parseList(")", [&] { return parseTensor(); });
     expect("->", "before the outputs");
@@ -138,13 +209,42 @@ private:
           take();
           kernel.conditions.push_back(parseExpr());
         } while (at(","));
+      } else if (startsCall()) {
+        kernel.statements.emplace_back(parseCall());
       } else {
-        kernel.definitions.push_back(parseDefinition());
+        kernel.statements.emplace_back(parseDefinition());
       }
       if (!accept(";") && !at("}") && !peek().startsLine && !startsStatement())
         throw expected("an operator or the end of the line");
     }
     return kernel;
+  }
+
+  bool startsCall() const {
+    bool assigns = peek(1).text == "=" || peek(1).text == "+=";
+    return peek(1).text == "," || (assigns && peek(2).kind == Token::Kind::Name &&
+                                   (peek(3).text == "(" || peek(3).text == "<"));
+  }
+
+  syntax::Call parseCall() {
+    syntax::Call call;
+    do
+      call.results.push_back(parseName("the name of a result"));
+    while (accept(","));
+    call.accumulates = parseAssignment();
+    call.callee = parseReference();
+    expect("(", "before the arguments");
+    call.arguments = parseList(")", [&] { return parseExpr(); });
+    if (peekOperator())
+      throw lacksSubscripts(call.results.front());
+    return call;
+  }
+
+  /// Returns whether it is `+=`.
+  bool parseAssignment() {
+    if (!at("=") && !at("+="))
+      throw expected("'=' or '+='");
+    return take().text == "+=";
   }
 
   /// Whether a statement follows on the same line, rather than an operand that lacks its operator.
@@ -158,18 +258,13 @@ private:
   }
 
   syntax::Tensor parseTensor() {
-    syntax::Tensor tensor{parseName("the name of a tensor"), {}, {}, {}, {}};
-    expect(":", "before the type of " + quote(tensor.name));
-    auto [type, location] = parseName("an element type");
-    const auto *format = llvm::find(kFormatNames, std::string_view(type));
-    if (format == kFormatNames.end())
-      throw SpecError(location, "unknown element type " + quote(type))
-          .suggest(type, std::vector<std::string>(kFormatNames.begin(), kFormatNames.end()),
-                   "types");
-    tensor.format = static_cast<Format>(format - kFormatNames.begin());
-    if (!accept("["))
-      throw expected("'[' before the shape")
-          .note("a scalar is written " + quote(type.str() + "[]"));
+    syntax::Name name = parseName("the name of a tensor");
+    expect(":", "before the type of " + quote(name.name));
+    syntax::Tensor tensor{name, parseName("an element type")};
+    tensor.isByValue = at(",") || at(")");
+    if (tensor.isByValue)
+      return tensor;
+    expect("[", "before the shape");
     tensor.shape = parseList("]", [&] { return parseExpr(); });
     while ((at("major") && !tensor.major) || (at("multiple") && !tensor.multiple)) {
       std::optional<Expr> &attribute = take().text == "major" ? tensor.major : tensor.multiple;
@@ -183,12 +278,8 @@ private:
     definition.target = parsePrimary();
     const Expr &target = definition.target;
     if (target.kind != Expr::Kind::Access)
-      throw SpecError(target.location, "a definition needs subscripts on its left")
-          .note("write " + quote(target.name.str() + "[m, n] = ...") + ", or " +
-                quote(target.name.str() + "[] = ...") + " for a scalar");
-    definition.accumulates = accept("+=");
-    if (!definition.accumulates && !accept("="))
-      throw expected("'=' or '+='");
+      throw lacksSubscripts({target.name, target.location});
+    definition.accumulates = parseAssignment();
     definition.value = parseExpr();
     return definition;
   }
@@ -253,7 +344,7 @@ private:
       Expr chain{Expr::Kind::Chain, result.location};
       chain.operands.push_back(std::move(result));
       while (continues()) {
-        chain.operators.push_back({peekOperator()->op, peek().location});
+        chain.operators.push_back({peekOperator()->op, peek().location, at("%")});
         take();
         chain.operands.push_back(parseExpr(level + 1));
       }
@@ -320,6 +411,26 @@ private:
 
 syntax::File parse(StringRef source, unsigned file) {
   return Parser(tokenize(source, file)).parseFile();
+}
+
+syntax::File parseSchedules(StringRef source, unsigned file) {
+  return Parser(tokenize(source, file)).parseSchedules();
+}
+
+syntax::Pipeline parsePipeline(StringRef source, unsigned file) {
+  Parser parser(tokenize(source, file));
+  return parser.finish(parser.parsePipeline());
+}
+
+syntax::Setting parseSetting(StringRef source, unsigned file) {
+  Parser parser(tokenize(source, file));
+  return parser.finish(parser.parseSetting());
+}
+
+SpecError lacksSubscripts(syntax::Name target) {
+  return SpecError(target.location, "a definition needs subscripts on its left")
+      .note("write " + quote(target.name.str() + "[m, n] = ...") + ", or " +
+            quote(target.name.str() + "[] = ...") + " for a scalar");
 }
 
 } // namespace octile::dsl

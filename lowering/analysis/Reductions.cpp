@@ -53,6 +53,26 @@ bool staysInTile(alg::ReduceOp reduce, alg::ContractOp contract) {
                       [&](Value index) { return llvm::is_contained(axes, index); });
 }
 
+bool isPartlyWanted(alg::ContractOp contract) {
+  Indices own = indicesOf(contract.getResult());
+  std::array<Value, 2> axes = axesOf(contract);
+  auto ties = [&](Value condition) {
+    Indices tied = indicesOf(condition);
+    return tied.size() > 1 && covers(own, tied.getArrayRef()) &&
+           !same(tied, {axes.begin(), axes.end()});
+  };
+  return contract->getParentOp()
+      ->walk([&](Operation *op) {
+        ValueRange conditions;
+        if (auto store = dyn_cast<alg::StoreOp>(op))
+          conditions = store.getConditions();
+        else if (auto reduce = dyn_cast<alg::ReduceOp>(op))
+          conditions = reduce.getConditions();
+        return llvm::any_of(conditions, ties) ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 bool shareTwoAxes(ArrayRef<Operation *> reductions) {
   Indices over;
   for (Operation *reduction : reductions)

@@ -29,6 +29,9 @@ std::array<mlir::Value, 2> axesOf(alg::ContractOp contract);
 /// Whether a reduction runs along nothing but those axes.
 bool staysInTile(alg::ReduceOp reduce, alg::ContractOp contract);
 
+/// Whether a `where` ties two indices of a product together, as an expert's range of rows does.
+bool isPartlyWanted(alg::ContractOp contract);
+
 /// Whether the two axes of one tile can serve all these reductions.
 bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
 

@@ -8,6 +8,8 @@ namespace octile::lowering {
 
 /// What a run-time size is taken to be when the user gives no hint.
 constexpr int64_t kTypicalSize = 4096;
+/// The same, for a size that counts groups such as experts.
+constexpr int64_t kTypicalGroups = 8;
 
 /// The hint for a size or an index of the kernel that holds `op`.
 std::optional<int64_t> findHint(mlir::Operation *op, llvm::StringRef name);

@@ -19,8 +19,6 @@ using tile::kRows;
 
 namespace {
 
-/// What to plan for when the user gives no hint.
-constexpr int64_t kTypicalGroups = 8;
 constexpr int64_t kMaxVector = 8;
 
 class Analysis {

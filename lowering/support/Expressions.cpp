@@ -7,21 +7,21 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-static void collectCone(Value value, function_ref<bool(Operation *)> stop,
-                        SetVector<Operation *> &slice) {
+static void collectSlice(Value value, function_ref<bool(Operation *)> stop,
+                         SetVector<Operation *> &slice) {
   Operation *op = value.getDefiningOp();
   if (!op || slice.contains(op))
     return;
   if (!stop || !stop(op))
     for (Value operand : op->getOperands())
-      collectCone(operand, stop, slice);
+      collectSlice(operand, stop, slice);
   slice.insert(op);
 }
 
 SetVector<Operation *> sliceOf(ValueRange roots, function_ref<bool(Operation *)> stop) {
   SetVector<Operation *> slice;
   for (Value root : roots)
-    collectCone(root, stop, slice);
+    collectSlice(root, stop, slice);
   return slice;
 }
 

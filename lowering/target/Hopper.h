@@ -28,6 +28,8 @@ constexpr int64_t kWarpRows = kMmaRows / kGroupWarps;
 constexpr int64_t kMmaColumnStep = 8;
 constexpr int64_t kMmaMaxColumns = 256;
 constexpr int64_t kMmaDepth = 32;
+/// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
+constexpr double kPeakMultiplies = 4096 * 1500;
 
 /// The summed elements in one stage: a row of FP8 as wide as the widest swizzle.
 constexpr int64_t kStep = 128;

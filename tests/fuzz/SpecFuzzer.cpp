@@ -10,18 +10,26 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   // Loading the dialects takes far longer than reading a spec.
   static mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;
-  llvm::StringRef text(reinterpret_cast<const char *>(data), size);
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, "spec.oct", false), {});
+  // A form feed starts each of the files that the spec can import: a.oct, b.oct and so on.
+  llvm::SmallVector<llvm::StringRef> texts;
+  llvm::StringRef(reinterpret_cast<const char *>(data), size).split(texts, '\f', /*MaxSplit=*/3);
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(texts.front(), "spec.oct", false),
+                             {});
+  Selection selection{.kernel = "", .files = FileTexts()};
+  for (auto [letter, text] : llvm::zip(llvm::StringRef("abc"), llvm::drop_begin(texts)))
+    (*selection.files)[letter + std::string(".oct")] = text;
   std::string message;
   mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
     message = renderDiagnostic(diagnostic, sources);
   });
   auto requireMessage = [&] {
-    if (!std::exchange(message, {}).starts_with("spec.oct:"))
+    std::string place = std::exchange(message, {});
+    if (!llvm::StringRef(place).split(' ').first.contains(".oct:") &&
+        !place.starts_with("<built-in>:"))
       throw std::logic_error("a refusal has no place");
   };
 
-  std::optional<Spec> spec = readSpec(sources, context);
+  std::optional<Spec> spec = readSpec(sources, selection, context);
   if (!spec) {
     requireMessage();
     return 0;

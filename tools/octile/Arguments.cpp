@@ -16,13 +16,15 @@ using runtime::concat;
 namespace {
 
 /// In the order of Command.
-constexpr std::array<std::string_view, 5> kCommands = {"compile", "run", "bench", "tune",
-                                                       "explain"};
+constexpr std::array<std::string_view, 6> kCommands = {"compile", "run",     "bench",
+                                                       "tune",    "explain", "check"};
 constexpr std::array kSummaries = {
     "Compile a kernel to the code and manifest that the runtime loads",
-    "Run a kernel and check its result against the FP64 reference", "Time a kernel on the GPU",
+    "Run a kernel and check its result against the FP64 reference",
+    "Time a kernel on the GPU",
     "Time the likeliest schedules on the GPU and print the fastest",
-    "Print a kernel's schedule and what it costs"};
+    "Print a kernel's schedule, and what each launch computes and costs",
+    "Check every fn, kernel and schedule of a file, with no sizes given"};
 /// In the order of octile_stage, and of Device.
 constexpr std::array<std::string_view, 7> kStages = {"alg",  "tile", "pipe", "sm90",
                                                      "llvm", "ptx",  "cubin"};
@@ -58,6 +60,8 @@ struct Value {
 
   /// Reads NAME=NUMBER pairs, between commas or spaces.
   void addTo(SizeValues &values) const;
+  /// Reads NAME=VALUE pairs, between the commas that are outside parentheses.
+  void addTo(std::map<std::string, std::string> &values) const;
 };
 
 constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(command); }
@@ -74,9 +78,11 @@ struct Option {
   void (*apply)(Arguments &, const Value &);
 };
 
-constexpr std::array<Option, 17> kOptions = {{
-    {"--kernel", "NAME", kAll, "The kernel, if the file has several",
+constexpr std::array<Option, 18> kOptions = {{
+    {"--kernel", "NAME", kAll, "The kernel, if the file has several, or a pipeline: 'a | b'",
      [](Arguments &a, const Value &v) { a.kernel = v.text; }},
+    {"--set", "NAME=VALUE,...", kAll, "Set the kernel's parameters, or its tensors' types",
+     [](Arguments &a, const Value &v) { v.addTo(a.parameters); }},
     {"--size", kSizeList, kAll, "Fix sizes at compile time",
      [](Arguments &a, const Value &v) { v.addTo(a.sizes); }},
     {"--hint", kSizeList, kAll, "Typical values of sizes that stay run-time values",
@@ -103,7 +109,7 @@ constexpr std::array<Option, 17> kOptions = {{
      [](Arguments &a, const Value &v) { a.seed = v.integer(0, INT64_MAX); }},
     {"--no-check", "", kRun, "Skip the comparison with the reference",
      [](Arguments &a, const Value &) { a.check = false; }},
-    {"--json", "", kBench, "Print the result as JSON",
+    {"--json", "", kBench | bit(Command::Explain), "Print the result as JSON",
      [](Arguments &a, const Value &) { a.json = true; }},
     {"--candidates", "N", kTune, "Time at most N schedules (16)",
      [](Arguments &a, const Value &v) { a.candidates = v.integer(1, 256); }},
@@ -139,6 +145,27 @@ void Value::addTo(SizeValues &values) const {
       misuse(option, " gives ", name, " two values, ", first, " and ", value);
     take(rest.find_first_not_of(kBreaks));
   } while (!rest.empty());
+}
+
+void Value::addTo(std::map<std::string, std::string> &values) const {
+  auto trim = [](std::string_view word) {
+    word.remove_prefix(std::min(word.find_first_not_of(' '), word.size()));
+    return std::string(word.substr(0, word.find_last_not_of(' ') + 1));
+  };
+  for (std::string_view rest = text; !rest.empty();) {
+    size_t end = 0;
+    for (int open = 0; end < rest.size() && (open > 0 || rest[end] != ','); ++end)
+      open += static_cast<int>(rest[end] == '(') - static_cast<int>(rest[end] == ')');
+    std::string_view item = rest.substr(0, end);
+    size_t sign = item.find('=');
+    if (sign == item.npos || trim(item.substr(0, sign)).empty())
+      misuse(option, " got '", text, "'; expected a list such as block=64,x=f16");
+    std::string value = trim(item.substr(sign + 1));
+    if (const auto &[name, first] = *values.try_emplace(trim(item.substr(0, sign)), value).first;
+        first != value)
+      misuse(option, " gives ", name, " two values, ", first, " and ", value);
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
 }
 
 static std::string column(std::string text, size_t width) {

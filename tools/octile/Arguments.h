@@ -13,7 +13,7 @@
 
 namespace octile::cli {
 
-enum class Command : uint8_t { Compile, Run, Bench, Tune, Explain, Help, Version };
+enum class Command : uint8_t { Compile, Run, Bench, Tune, Explain, Check, Help, Version };
 enum class Device : uint8_t { Gpu, Simulator };
 
 using SizeValues = std::map<std::string, int64_t>;
@@ -25,6 +25,7 @@ struct Arguments {
 
   std::string file;
   std::string kernel;
+  std::map<std::string, std::string> parameters;
   SizeValues sizes;
   SizeValues hints;
   std::optional<std::string> schedule;

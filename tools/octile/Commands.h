@@ -8,6 +8,7 @@ namespace octile::cli {
 
 void compile(const Arguments &arguments);
 void explain(const Arguments &arguments);
+void check(const Arguments &arguments);
 void run(const Arguments &arguments);
 void bench(const Arguments &arguments);
 void tune(const Arguments &arguments);

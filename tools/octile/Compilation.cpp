@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <sstream>
 #include <utility>
 
 namespace octile::cli {
@@ -19,24 +18,9 @@ constexpr size_t kLargestSpec = size_t{64} << 20;
 /// The share of its peak bandwidth that a GPU sustains: 3100 of an H100's 3350 GB/s.
 constexpr double kSustainedBandwidth = 0.925;
 
-static bool isWholeSchedule(const std::string &text) {
-  std::istringstream lines(text);
-  for (std::string word, rest; lines >> word; std::getline(lines, rest))
-    if (!word.starts_with('#'))
-      return word == "schedule";
-  return false;
-}
-
 CompileJob::CompileJob(const Arguments &given)
     : arguments(given), source(given.file == "-" ? runtime::readStandardInput(kLargestSpec)
-                                                 : runtime::readFile(given.file, kLargestSpec)) {
-  if (!given.schedule || isWholeSchedule(*given.schedule))
-    return;
-  // Bare directives go into a block for the kernel, whose name only the spec tells.
-  arguments.schedule.reset();
-  std::string kernel = Compilation(*this).signature().kernel;
-  arguments.schedule = runtime::concat("schedule ", kernel, " {\n", *given.schedule, "\n}");
-}
+                                                 : runtime::readFile(given.file, kLargestSpec)) {}
 
 void CompileJob::target(const octile_device_info &device) {
   arguments.sms = std::min(arguments.sms.value_or(device.sm_count), device.sm_count);
@@ -49,6 +33,8 @@ static octile_compilation *start(const CompileJob &job) {
   octile_options *options = octile_options_create();
   if (!arguments.kernel.empty())
     octile_options_set_kernel(options, arguments.kernel.c_str());
+  for (const auto &[name, value] : arguments.parameters)
+    octile_options_set_parameter(options, name.c_str(), value.c_str());
   for (const auto &[name, value] : arguments.sizes)
     octile_options_set_size(options, name.c_str(), value);
   for (const auto &[name, value] : arguments.hints)
@@ -99,6 +85,10 @@ runtime::Manifest Compilation::manifest() {
 }
 
 std::string Compilation::explain() { return require(octile_compilation_explain(handle.get())); }
+
+std::string Compilation::plan() { return require(octile_compilation_plan(handle.get())); }
+
+void Compilation::verify() { require(octile_compilation_verify(handle.get())); }
 
 std::vector<std::string> Compilation::candidates(size_t limit) {
   std::vector<std::string> schedules;

@@ -35,6 +35,8 @@ public:
   runtime::Manifest signature();
   runtime::Manifest manifest();
   std::string explain();
+  std::string plan();
+  void verify();
   std::vector<std::string> candidates(size_t limit);
   bool hasAssembler();
   /// With a cubin if there is an assembler, and always with PTX.

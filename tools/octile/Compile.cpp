@@ -1,4 +1,4 @@
-// `octile compile` and `octile explain`, which need no GPU and never look for one.
+// `octile compile`, `explain` and `check`, which need no GPU and never look for one.
 
 #include "runtime/Error.h"
 #include "runtime/Files.h"
@@ -78,9 +78,16 @@ void compile(const Arguments &arguments) {
 
 void explain(const Arguments &arguments) {
   Compilation compilation{CompileJob(arguments)};
-  std::string schedule = compilation.explain();
+  std::string text = arguments.json ? compilation.plan() : compilation.explain();
   compilation.printWarnings();
-  printLine(schedule);
+  printLine(text);
+}
+
+void check(const Arguments &arguments) {
+  Compilation compilation{CompileJob(arguments)};
+  compilation.verify();
+  compilation.printWarnings();
+  printLine("ok: " + arguments.file);
 }
 
 } // namespace octile::cli

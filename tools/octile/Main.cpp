@@ -20,6 +20,8 @@ static void dispatch(const Arguments &arguments) {
     return tune(arguments);
   case Command::Explain:
     return explain(arguments);
+  case Command::Check:
+    return check(arguments);
   case Command::Help:
     return print(arguments.help);
   case Command::Version:

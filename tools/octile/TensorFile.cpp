@@ -20,7 +20,7 @@ constexpr size_t kLargestFile = size_t{16} << 30;
 
 /// By Format. Safetensors has no 12-bit type, so an e5m6 tensor is stored as its packed rows.
 constexpr std::array<std::string_view, kFormatNames.size()> kDtypes = {
-    "F8_E4M3", "F8_E5M2", "BF16", "F16", "F32", "I32", "F8_E8M0", "U8"};
+    "F8_E4M3", "F8_E5M2", "BF16", "F16", "F32", "I32", "F8_E8M0", "U8", "I64"};
 
 static std::string_view dtypeOf(Format format) { return kDtypes[static_cast<size_t>(format)]; }
 

@@ -69,7 +69,8 @@ void Workload::poison() { std::memset(buffer.get(), kPoison, size); }
 std::vector<octile_tensor> Workload::viewsAt(void *base) const {
   std::vector<octile_tensor> views = layouts;
   for (size_t i = 0; i < views.size(); ++i)
-    views[i].data = static_cast<std::byte *>(base) + offsets[i];
+    views[i].data =
+        (tensors[i].byValue ? buffer.get() : static_cast<std::byte *>(base)) + offsets[i];
   return views;
 }
 

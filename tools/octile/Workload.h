@@ -30,7 +30,8 @@ public:
   std::span<std::byte> bytes() const { return {buffer.get(), size}; }
   const std::vector<runtime::Tensor> &declarations() const { return tensors; }
 
-  /// In the order of the manifest, within this buffer or within a copy of it at `base`.
+  /// In the order of the manifest, within this buffer or within a copy of it at `base`. A scalar
+  /// that is passed by value stays in this buffer.
   std::vector<octile_tensor> views() const { return viewsAt(buffer.get()); }
   std::vector<octile_tensor> viewsAt(void *base) const;
 

@@ -30,8 +30,14 @@ typedef struct octile_options octile_options;
 octile_options *octile_options_create(void);
 void octile_options_destroy(octile_options *options);
 
-/// The kernel to compile. A file with only one needs no name.
+/// The kernel to compile: a name, or a pipeline such as "dense<d = y> | quantize<x = y>". A file
+/// with only one kernel needs none.
 void octile_options_set_kernel(octile_options *options, const char *name);
+/// Gives that kernel the setting `name = value`, such as "block" and "64", or "x" and "f16".
+void octile_options_set_parameter(octile_options *options, const char *name, const char *value);
+/// Makes imports see these `count` files in the place of the file system. The library stays.
+void octile_options_set_files(octile_options *options, const char *const *paths,
+                              const char *const *texts, size_t count);
 /// Fixes a size at compile time.
 void octile_options_set_size(octile_options *options, const char *name, int64_t value);
 /// Gives the typical value of a run-time size, or the typical number of points that a `where`
@@ -45,7 +51,7 @@ void octile_options_set_bandwidth(octile_options *options, int64_t gigabytes_per
 void octile_options_set_batch_invariant(octile_options *options, bool enable);
 /// Lets a launch start while the stream's previous kernel still runs. On unless set.
 void octile_options_set_dependent_launch(octile_options *options, bool enable);
-/// `schedule NAME { ... }` blocks that replace those of the spec.
+/// Replaces the spec's schedules: with `schedule NAME { ... }` blocks, or with bare directives.
 void octile_options_set_schedule(octile_options *options, const char *text);
 /// The assembler to run, or "" for none. Unless set, it is $OCTILE_PTXAS, or else the first ptxas
 /// in $PATH, $CUDA_HOME/bin and /usr/local/cuda/bin.
@@ -57,8 +63,9 @@ void octile_options_set_ptxas(octile_options *options, const char *path);
 
 typedef struct octile_compilation octile_compilation;
 
-/// Starts on `length` bytes of a spec. Diagnostics call it `file_name`. `options` may be NULL, and
-/// may be destroyed afterwards. Never returns NULL: the spec's faults show in the calls below.
+/// Starts on `length` bytes of a spec. Diagnostics call it `file_name`, and its imports are looked
+/// for beside that. `options` may be NULL, and may be destroyed afterwards. Never returns NULL: the
+/// spec's faults show in the calls below.
 octile_compilation *octile_compilation_create(const char *source, size_t length,
                                               const char *file_name, const octile_options *options);
 void octile_compilation_destroy(octile_compilation *compilation);
@@ -69,6 +76,14 @@ const char *octile_compilation_diagnostics(const octile_compilation *compilation
 
 /// The names of the file's kernels, in order, ending in NULL. NULL if the file does not parse.
 const char *const *octile_compilation_kernels(octile_compilation *compilation);
+
+/// The paths of the files that the spec imports, directly or not, ending in NULL. They belong in a
+/// cache key. The library's are left out, as the version covers them. NULL if the spec is refused.
+const char *const *octile_compilation_imports(octile_compilation *compilation);
+
+/// Checks every fn, kernel and schedule of the file, as far as that needs no sizes. If the options
+/// name a kernel, it checks that one, with their sizes and settings.
+bool octile_compilation_verify(octile_compilation *compilation);
 
 typedef enum octile_stage {
   OCTILE_STAGE_ALG = 0,
@@ -94,6 +109,9 @@ const char *octile_compilation_signature(octile_compilation *compilation);
 
 /// The complete schedule in source syntax, with its costs as comments, or NULL.
 const char *octile_compilation_explain(octile_compilation *compilation);
+
+/// What each launch computes and costs at the typical sizes, as JSON, or NULL.
+const char *octile_compilation_plan(octile_compilation *compilation);
 
 /// At most `limit` schedules that are worth timing, the likeliest first, ending in NULL; or NULL.
 /// Each suits octile_options_set_schedule().

@@ -197,6 +197,7 @@ INLINE void runOther(const Instruction &op, Registers &file) {
     UNARY(Sqrt, asWord(std::sqrt(asFloat(x))));
     UNARY(Ceil, asWord(std::ceil(asFloat(x))));
     UNARY(Floor, asWord(std::floor(asFloat(x))));
+    UNARY(RoundEven, asWord(std::nearbyint(asFloat(x))));
     UNARY(Unpack, std::bit_cast<Word>(dsl::decode(
                       format, (x >> op.immediate) & ((1U << dsl::bitWidth(format)) - 1))));
     BINARY(Pack, dsl::encode(format, asFloat(x)) | dsl::encode(format, asFloat(y))

@@ -27,7 +27,9 @@ Launcher::~Launcher() = default;
 runtime::ParameterValue Launcher::evaluate(const runtime::Parameter &parameter) const {
   runtime::ParameterValue value = plan.evaluate(parameter);
   if (const auto *map = std::get_if<runtime::TensorMapParameter>(&parameter))
-    std::get<runtime::TensorMap>(value).address = global->addressOf(map->tensor);
+    std::get<runtime::TensorMap>(value).address +=
+        global->addressOf(map->tensor) -
+        reinterpret_cast<uintptr_t>(plan.tensors()[map->tensor].data);
   if (const auto *address = std::get_if<runtime::AddressParameter>(&parameter))
     value = static_cast<int64_t>(global->addressOf(address->tensor));
   return value;

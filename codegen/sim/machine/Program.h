@@ -76,6 +76,7 @@ enum class Opcode : uint8_t {
   Sqrt,
   Ceil,
   Floor,
+  RoundEven,
   CompareFloat,
   /// The special function unit flushes subnormals if `flag` is set.
   Exp2,

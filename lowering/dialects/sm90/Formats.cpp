@@ -144,14 +144,14 @@ private:
 } // namespace
 
 SmallVector<Value> encode(ImplicitLocOpBuilder &builder, Format format, ValueRange values) {
-  if (alg::bitWidth(format) == kWordBits)
+  if (alg::bitWidth(format) >= kWordBits)
     return values;
   return Converter(builder, format).encode(values);
 }
 
 SmallVector<Value> decode(ImplicitLocOpBuilder &builder, Format format, ValueRange words,
                           unsigned count) {
-  if (alg::bitWidth(format) == kWordBits)
+  if (alg::bitWidth(format) >= kWordBits)
     return words.take_front(count);
   return Converter(builder, format).decode(words, count);
 }

@@ -47,7 +47,7 @@ LogicalResult TensorMapOp::verify() {
       trim && (*trim >= getBox().size() || llvm::product_of(getBox().drop_front(*trim + 1)) != 1 ||
                (*trim == 0 && getSwizzle() != 0)))
     return emitOpError("can trim only its outermost thick dimension, and no swizzled row");
-  return success();
+  return alg::verifyStrided(*this, tensor, getStridedAttr());
 }
 
 LogicalResult PinOp::verify() {

@@ -59,7 +59,8 @@ def Sm90_LaunchOp : Sm90_Op<"launch", [IsolatedFromAbove, NoTerminator, SingleBl
   let summary = "a GPU function, and how the host launches it";
   let description = [{
     The region's arguments are the function's parameters. The host computes them as `parameters`:
-    each is a `tensor_map`, an `address`, a `stride`, or `i32` arithmetic on the kernel's sizes.
+    each is a `tensor_map`, an `address`, a `stride`, a `scalar`, or `i32` arithmetic on the
+    kernel's sizes.
 
     The grid has `min(work, waves * resident)` clusters of `cluster` CTAs, where `resident` is the
     number of clusters that the device holds at once. No work means no launch. The function must fit
@@ -85,17 +86,20 @@ def Sm90_TensorMapOp : Sm90_Op<"tensor_map", [Pure]> {
 
     Along dimension `trim`, the box's outermost that is over one element thick, the host cuts the
     box down to the tensor's extent (for dimension 0, rounded up to 16 bytes). A load then counts
-    fewer bytes, and leaves the rest of the whole box's buffer undefined.
+    fewer bytes, and leaves the rest of the whole box's buffer undefined. `strided` is as for
+    `alg.load`: the map then holds only those elements of the axis.
 
     ```mlir
     %map = sm90.tensor_map %a axes [1, 0] box [128, 64] swizzle 128 : <e4m3, 2>
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, DenseI64ArrayAttr:$axes, DenseI64ArrayAttr:$box,
-                       I64Attr:$swizzle, OptionalAttr<I64Attr>:$trim);
+                       I64Attr:$swizzle, OptionalAttr<I64Attr>:$trim,
+                       OptionalAttr<DenseI64ArrayAttr>:$strided);
   let results = (outs Sm90_MapType:$result);
   let assemblyFormat = [{
-    $tensor `axes` $axes `box` $box `swizzle` $swizzle (`trim` $trim^)? attr-dict `:` type($tensor)
+    $tensor `axes` $axes `box` $box `swizzle` $swizzle (`trim` $trim^)? (`strided` $strided^)?
+    attr-dict `:` type($tensor)
   }];
   let hasVerifier = 1;
 }
@@ -109,6 +113,13 @@ def Sm90_AddressOp : Sm90_Op<"address", [Pure]> {
   let arguments = (ins Alg_TensorType:$tensor, I64Attr:$alignment);
   let results = (outs I64:$result);
   let assemblyFormat = "$tensor `alignment` $alignment attr-dict `:` type($tensor)";
+}
+
+def Sm90_ScalarOp : Sm90_Op<"scalar", [Pure]> {
+  let summary = "the bits of a scalar that is passed by value";
+  let arguments = (ins Alg_TensorType:$tensor);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$tensor attr-dict `:` type($tensor)";
 }
 
 def Sm90_StrideOp : Sm90_Op<"stride", [Pure]> {

@@ -66,6 +66,8 @@ LogicalResult ForEachOp::verify() {
 }
 
 LogicalResult FetchOp::verify() {
+  if (failed(alg::verifyStrided(*this, getTensor().getType(), getStridedAttr())))
+    return failure();
   alg::TensorType tensor = getTensor().getType();
   if (getSubscripts().size() != tensor.getRank() || getBox().size() != tensor.getRank())
     return emitOpError("needs a subscript and a box extent for each axis");
@@ -189,7 +191,7 @@ LogicalResult StoreOp::verify() {
   if (getSubscripts().size() != tensor.getRank())
     return emitOpError("needs a subscript for each axis");
   if (getAdd() && tensor.getFormat() != alg::Format::F32 &&
-      (tensor.getFormat() != alg::Format::I32 || getStaging()))
+      (!alg::isInteger(tensor.getFormat()) || getStaging()))
     return emitOpError("can add only into f32, or into i32 without staging");
   return success();
 }

@@ -1,11 +1,7 @@
 // Finds, for each output, the inputs whose memory it may take over.
-//
-// That is safe where every element of the input is read before it is overwritten: by an earlier
-// launch, or by the one thread that goes on to write it.
 
-#include "lowering/analysis/Reductions.h"
+#include "lowering/analysis/InPlace.h"
 #include "lowering/passes/alg/Passes.h"
-#include "lowering/support/Expressions.h"
 
 using namespace mlir;
 
@@ -14,75 +10,6 @@ namespace octile::lowering {
 #include "lowering/passes/alg/Passes.h.inc"
 
 namespace {
-
-bool uses(Operation *user, Operation *op) { return sliceOf(user->getOperands()).contains(op); }
-
-/// Whether only one point of the launch reads or writes an element, as `store` names it.
-bool hasOnePoint(alg::StoreOp store, alg::LoadOp load) {
-  Variation variation;
-  ValueRange subscripts = store.getSubscripts();
-  auto isTold = [&](Value index) {
-    return llvm::any_of(subscripts, [&](Value subscript) {
-      return variation.of(subscript).size() == 1 && variation.slope(subscript, index).value_or(0);
-    });
-  };
-  Indices untold;
-  for (Value index : store->getBlock()->getOps<alg::IndexOp>())
-    if (!isTold(index) && !llvm::any_of(index.getUsers(), llvm::IsaPred<alg::ContractOp>))
-      untold.insert(index);
-  if (untold.empty())
-    return true;
-  // Those are then the owners of ranges, of which the conditions leave one to each element.
-  if (!covers(indicesOf(store.getConditions()), untold.getArrayRef()))
-    return false;
-  return llvm::none_of(indicesOf(subscripts),
-                       [&](Value index) { return untold.contains(index); }) &&
-         llvm::all_of(store->getBlock()->getOps<alg::StoreOp>(), [&](alg::StoreOp other) {
-           return !uses(other, load) || llvm::equal(other.getConditions(), store.getConditions());
-         });
-}
-
-/// Whether the thread that runs `store` has read the element of `load` by then, and no other
-/// thread needs it.
-bool readsFirst(alg::LoadOp load, alg::StoreOp store) {
-  if (store.getAtomic() || !llvm::equal(load.getSubscripts(), store.getSubscripts()) ||
-      !hasOnePoint(store, load))
-    return false;
-  Block *launch = store->getBlock();
-  // Points past an edge read the last row again, and a maximum takes them in.
-  auto rereads = [&](alg::ReduceOp reduce) {
-    Value contiguous = Variation().findContiguousIndex(load.getResult());
-    return reduce.getCombiner() == alg::Combiner::Max && uses(reduce, load) &&
-           !uses(store, reduce) &&
-           llvm::any_of(reduce.getOver(), [&](Value index) { return index != contiguous; });
-  };
-  if (llvm::any_of(launch->getOps<alg::ReduceOp>(), rereads))
-    return false;
-  // Without a matmul, a map starts all its loads ahead of its stores. With one, each store asks
-  // for its own.
-  return launch->getOps<alg::ContractOp>().empty() ||
-         llvm::any_of(launch->getOps<alg::StoreOp>(), [&](alg::StoreOp other) {
-           return !store->isBeforeInBlock(other) && uses(other, load);
-         });
-}
-
-bool mayOverwrite(alg::TensorOp output, alg::TensorOp input) {
-  auto stores = llvm::filter_to_vector(output->getUsers(), llvm::IsaPred<alg::StoreOp>);
-  return llvm::all_of(input->getUsers(), [&](Operation *load) {
-    bool meetsStores = false;
-    bool isReadFirst = false;
-    for (Operation *store : stores) {
-      if (store->getParentOp()->isBeforeInBlock(load->getParentOp()))
-        return false;
-      if (store->getBlock() != load->getBlock())
-        continue;
-      // The parts of an output do not overlap, so no other store writes that element.
-      meetsStores = true;
-      isReadFirst |= readsFirst(cast<alg::LoadOp>(load), cast<alg::StoreOp>(store));
-    }
-    return !meetsStores || isReadFirst;
-  });
-}
 
 struct AllowInPlace : impl::AllowInPlaceBase<AllowInPlace> {
   void runOnOperation() override {
@@ -95,7 +22,9 @@ struct AllowInPlace : impl::AllowInPlaceBase<AllowInPlace> {
         if (input.getAccess() == alg::Access::Input && input.getRank() == output.getRank() &&
             input.getMajor() == output.getMajor() &&
             alg::bitWidth(input.getFormat()) == alg::bitWidth(output.getFormat()) &&
-            mayOverwrite(output, input))
+            !input.getByValue() &&
+            precedeStores(llvm::map_to_vector(input->getUsers(), llvm::CastTo<alg::LoadOp>),
+                          output))
           names.push_back(input.getName());
       output.setInPlaceAttr(OpBuilder(output).getStrArrayAttr(names));
     }

@@ -6,6 +6,7 @@
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Scales.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
@@ -173,23 +174,15 @@ private:
     return load;
   }
 
-  /// Scales of one shape are multiplied before they reach the promotion.
   LogicalResult addScale(Value factor, SmallVectorImpl<Value> &scales) {
-    Grains grains = variation.of(factor);
-    if (int64_t grain = grains.lookup(index); grain % hopper::kMmaDepth != 0)
+    if (int64_t grain = variation.grain(factor, index); grain % hopper::kMmaDepth != 0)
       return refuse(factor.getLoc(),
                     "this scale changes every " + Twine(grain) + " steps of '" + nameOf(index) +
                         "', but the tensor cores sum 32 at a time",
                     "use blocks of a multiple of 32");
     if (llvm::any_of(sliceOf(factor), isReduction))
       factor = throughWorkspace(factor);
-    for (Value &scale : scales) {
-      if (std::ranges::is_permutation(variation.of(scale), grains)) {
-        scale = arith::MulFOp::create(builder, scale, factor);
-        return success();
-      }
-    }
-    scales.push_back(factor);
+    appendScale(builder, factor, scales);
     return success();
   }
 

@@ -42,7 +42,7 @@ public:
   int64_t of(alg::StoreOp store) {
     int64_t depth = 0;
     for (alg::LoadOp load : findInSlice<alg::LoadOp>(store->getOperands()))
-      depth = std::max(depth, ready.lookup(load.getTensor()));
+      depth = std::max(depth, load.getOld() ? 0 : ready.lookup(load.getTensor()));
     Value tensor = store.getTensor();
     if (alg::declarationOf(tensor).isWorkspace())
       depth = std::max(depth, (store.getAtomic() ? written : ready).lookup(tensor));

@@ -11,6 +11,8 @@
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
 using namespace mlir;
 
 namespace octile::lowering {
@@ -18,30 +20,6 @@ namespace octile::lowering {
 #include "lowering/passes/alg/Passes.h.inc"
 
 namespace {
-
-/// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
-void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
-  OpBuilder builder(store);
-  for (Operation *op : sliceOf(store->getOperands()))
-    if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
-      builder.clone(*op, copies);
-  for (OpOperand &operand : store->getOpOperands())
-    operand.set(copies.lookupOrDefault(operand.get()));
-}
-
-/// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
-void cut(Value value, function_ref<bool(alg::StoreOp)> direct = {}) {
-  auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
-  SmallVector<alg::StoreOp> stores(kernel.getOps<alg::StoreOp>());
-  Value load = throughWorkspace(value);
-  for (alg::StoreOp store : stores) {
-    if (holdsAll(store, value) || (direct && direct(store)))
-      continue;
-    IRMapping copies;
-    copies.map(value, load);
-    rebuildOperands(store, copies);
-  }
-}
 
 /// A store that is constant on blocks of an index, along which it reduces nothing, gets an index
 /// that counts those blocks.
@@ -73,27 +51,6 @@ bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
          !indicesOf(reduce.getResult()).empty();
 }
 
-/// Whether a `where` ties two indices of a product together, as an expert's range of rows does.
-bool isPartlyWanted(alg::ContractOp contract) {
-  Indices own = indicesOf(contract.getResult());
-  std::array<Value, 2> axes = axesOf(contract);
-  auto ties = [&](Value condition) {
-    Indices tied = indicesOf(condition);
-    return tied.size() > 1 && covers(own, tied.getArrayRef()) &&
-           !same(tied, {axes.begin(), axes.end()});
-  };
-  return contract->getParentOp()
-      ->walk([&](Operation *op) {
-        ValueRange conditions;
-        if (auto store = dyn_cast<alg::StoreOp>(op))
-          conditions = store.getConditions();
-        else if (auto reduce = dyn_cast<alg::ReduceOp>(op))
-          conditions = reduce.getConditions();
-        return llvm::any_of(conditions, ties) ? WalkResult::interrupt() : WalkResult::advance();
-      })
-      .wasInterrupted();
-}
-
 constexpr double kFewPoints = 40 * 64 * 128;
 constexpr int64_t kLongSum = 2048;
 
@@ -108,10 +65,22 @@ bool starves(alg::ContractOp contract) {
          !addsInTile(contract->getParentOp());
 }
 
+/// Makes a short row of a matmul's result one block, which a tile then holds, as it can a head.
+bool reduceInEpilogue(alg::ReduceOp reduce, ArrayRef<Value> whole) {
+  std::optional<int64_t> length = getConstantIntValue(extentOf(whole.front()));
+  if (whole.size() != 1 || !length || *length < 2 || *length > kTileBlock ||
+      findInSlice<alg::ContractOp>(reduce.getValue()).empty())
+    return false;
+  Builder builder(reduce);
+  reduce.getWithinMutable().append(
+      Value(builder(whole.front()).floorDiv(static_cast<int64_t>(llvm::PowerOf2Ceil(*length)))));
+  return true;
+}
+
 /// Rewrites a reduction that no single tile can do.
 void reduceAcrossTiles(alg::ReduceOp reduce) {
   SmallVector<Value> whole = wholeIndices(reduce);
-  if (!whole.empty() && !canSweep(reduce, whole))
+  if (!whole.empty() && !canSweep(reduce, whole) && !reduceInEpilogue(reduce, whole))
     reduceInTwoPhases(reduce);
 }
 

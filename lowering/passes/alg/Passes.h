@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lowering/passes/KernelPass.h"
+#include "lowering/target/Options.h"
 
 namespace octile::lowering {
 
@@ -10,6 +11,6 @@ namespace octile::lowering {
 #include "lowering/passes/alg/Passes.h.inc"
 
 /// Adds the passes that form a kernel's launches, and need no schedule.
-void addLaunchPasses(mlir::OpPassManager &kernel);
+void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options);
 
 } // namespace octile::lowering

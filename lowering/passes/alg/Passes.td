@@ -35,6 +35,39 @@ def FactorScales : KernelPass<"factor-scales", "Turn sums of products into contr
   }];
 }
 
+def StrideOperands : KernelPass<"stride-operands", "Give an operand's every nth row a view of its own"> {
+  let description = [{
+    Afterwards the rows of an operand that TMA can fetch are an index plus an offset. For
+    `b[2 * n + 1, k] * sb[(2 * n + 1)/128]`,
+
+    ```mlir
+    %w = alg.load %b[%odd, %k] : <e4m3, 2> -> f32
+    %block = arith.floordivsi %odd, %c128 : i32
+    ```
+    becomes
+    ```mlir
+    %w = alg.load %b[%n, %k] strided [0, 2, 1] : <e4m3, 2> -> f32
+    %block = arith.floordivsi %n, %c64 : i32
+    ```
+  }];
+}
+
+def MergeSums : KernelPass<"merge-sums", "Make a sum of contractions one K loop"> {
+  let description = [{
+    A factor that changes with the merged indices becomes a scale. With heads of 128,
+
+    ```mlir
+    %z = alg.contract %a, %b over %d
+    %scaled = arith.mulf %z, %s : f32
+    %y = alg.reduce sum %scaled over(%h)
+    ```
+    becomes, with `%k / 128` for `%h` and the remainder for `%d`,
+    ```mlir
+    %y = alg.contract %a_0, %b_0 over %k scales(%s_0)
+    ```
+  }];
+}
+
 def PadEdges : KernelPass<"pad-edges", "Give each load its meaning past the edges of its tensor"> {
   let description = [{
     Afterwards only contractions read padded loads, and TMA reads each of their operands rightly.
@@ -68,6 +101,27 @@ def IsolateContractions : KernelPass<"isolate-contractions",
   }];
 }
 
+def StoreMatmuls : KernelPass<"store-matmuls", "Store a matmul that would cost more to compute again"> {
+  let description = [{
+    Later launches read it from an output that holds it, or else from a workspace. Where a row-wide
+    sum would put `%kept` in a second launch,
+
+    ```mlir
+    alg.store %z, %h[%m, %n] : f32, <bf16, 2>
+    %kept = alg.round %z to bf16
+    ```
+    becomes
+    ```mlir
+    alg.store %z, %h[%m, %n] : f32, <bf16, 2>
+    %kept = alg.load %h[%m, %n] : <bf16, 2> -> f32
+    ```
+  }];
+  let options = [
+    Option<"smCount", "sms", "int64_t", "132", "The SMs of the device">,
+    Option<"bandwidth", "bandwidth", "int64_t", "3100", "Its memory's gigabytes a second">,
+    Option<"batchInvariant", "batch-invariant", "bool", "false", "Choose alike for all row counts">];
+}
+
 def InsertWorkspaces : KernelPass<"insert-workspaces",
     "Send the values that one CTA cannot compute where they are needed through workspace tensors"> {
   let description = [{
@@ -82,6 +136,37 @@ def GroupLaunches : KernelPass<"group-launches",
   let description = [{
     Afterwards every store is in an `alg.launch`, behind the launches whose workspaces it reads.
     Only declarations and arithmetic on sizes stay outside.
+  }];
+}
+
+def FuseLaunches : KernelPass<"fuse-launches", "Join streaming launches over ranges of unequal length"> {
+  let description = [{
+    ```mlir
+    alg.launch { %i = alg.index "i" to %c128 ... alg.store %x, %y[%t, %i] }
+    alg.launch { %j = alg.index "j" to %c64 ... alg.store %z, %y[%t, %after] }
+    ```
+    becomes
+    ```mlir
+    alg.launch {
+      %i = alg.index "i" to %c128 ...
+      alg.store %x, %y[%t, %i]
+      alg.store %z, %y[%t, %after] where(%i_below_64)
+    }
+    ```
+  }];
+}
+
+def KeepOldValues : KernelPass<"keep-old-values", "Protect reads of what an output held before a '+='"> {
+  let description = [{
+    Afterwards no load is `old`. Where another thread may add into the element first,
+
+    ```mlir
+    %before = alg.load old %y[%mirror] : <f32, 1> -> f32
+    ```
+    becomes, behind a first launch that copies `%y`,
+    ```mlir
+    %before = alg.load %copy[%mirror] : <f32, 1> -> f32
+    ```
   }];
 }
 

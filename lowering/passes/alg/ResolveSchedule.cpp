@@ -3,9 +3,8 @@
 #include "lowering/passes/alg/ResolveSchedule.h"
 
 #include "lowering/passes/alg/Passes.h"
-#include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/Directives.h"
-#include "lowering/schedule/Registers.h"
+#include "lowering/schedule/report/Warnings.h"
 #include "lowering/schedule/search/Search.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
@@ -23,7 +22,6 @@ namespace {
 
 // What the kernel keeps of its schedule once the launches have been lowered.
 constexpr StringLiteral kSource = "schedule";
-constexpr StringLiteral kExplanation = "explanation";
 constexpr StringLiteral kPromotion = "promotion";
 
 /// The launch that directives speak of: the first matmul, or else the first launch.
@@ -40,25 +38,6 @@ alg::LaunchOp findMainLaunch(alg::KernelOp kernel) {
 std::string printSource(alg::KernelOp kernel, const Problem &problem, const Schedule &schedule) {
   return formatv("schedule {0} {{\n  {1}\n}\n", kernel.getName(),
                  llvm::join(printDirectives(schedule, orient(problem, schedule)), "\n  "));
-}
-
-std::string explain(const Problem &problem, const Candidate &candidate) {
-  const auto &[schedule, estimate] = candidate;
-  std::string text = formatv("# registers: about {0} of {1} in each thread of {2} warps\n",
-                             registersNeeded(problem, schedule), registersAvailable(schedule),
-                             schedule.computeWarps());
-  if (problem.isMatmul())
-    text += formatv("# shared memory: {0} of {1} KiB, in {2} stages of {3:F1} KiB; the rest can "
-                    "stage outputs\n",
-                    llvm::divideCeil(sharedBytes(problem, schedule), 1024),
-                    hopper::sharedLimit(schedule.occupancy) / 1024, schedule.stages,
-                    static_cast<double>(stageBytes(problem, schedule)) / 1024);
-  text += formatv("# waves: {0:F2}, of {1:F0} tiles\n", estimate.waves, estimate.tiles);
-  text += formatv("# roofline: {0:F1} us ({1:F1} of arithmetic, {2:F1} of memory); the model "
-                  "expects {3:F1} us\n",
-                  std::max(estimate.arithmeticBound, estimate.memoryBound),
-                  estimate.arithmeticBound, estimate.memoryBound, estimate.time);
-  return text;
 }
 
 LogicalResult checkOrderIsFixed(alg::KernelOp kernel) {
@@ -86,8 +65,8 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
     auto launches = llvm::to_vector(kernel.getOps<alg::LaunchOp>());
     alg::LaunchOp main = findMainLaunch(kernel);
     OpBuilder builder(kernel);
-    std::string explanation;
-    for (auto [number, launch] : llvm::enumerate(launches)) {
+    std::vector<PlannedLaunch> plan;
+    for (alg::LaunchOp launch : launches) {
       FailureOr<Problem> problem = Problem::analyse(launch);
       if (failed(problem))
         return signalPassFailure();
@@ -98,32 +77,26 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
       const Schedule &schedule = ranked->front().schedule;
       schedule.attachTo(launch);
 
-      if (launches.size() > 1)
-        explanation += formatv("# launch {0} of {1}{2}\n", number + 1, launches.size(),
-                               launch == main ? ", which the schedule describes" : "");
-      explanation += explain(orient(*problem, schedule), ranked->front());
+      plan.push_back({orient(*problem, schedule), ranked->front(), launch == main});
       if (launch != main)
         continue;
       kernel->setAttr(kSource, builder.getStringAttr(printSource(kernel, *problem, schedule)));
       if (problem->isMatmul())
         kernel->setAttr(kPromotion, builder.getI64IntegerAttr(schedule.promote));
     }
-    kernel->setAttr(kExplanation, builder.getStringAttr(explanation));
+    warnOfSlowPlan(kernel, plan, options);
+    recordPlan(kernel, plan, options);
     for (alg::DirectiveOp directive : directives)
       directive.erase();
   }
 };
 
-std::string readText(alg::KernelOp kernel, StringRef name) {
-  auto text = kernel->getAttrOfType<StringAttr>(name);
-  return text ? text.str() : "";
-}
-
 } // namespace
 
-std::string printSchedule(alg::KernelOp kernel) { return readText(kernel, kSource); }
-
-std::string explainSchedule(alg::KernelOp kernel) { return readText(kernel, kExplanation); }
+std::string printSchedule(alg::KernelOp kernel) {
+  auto text = kernel->getAttrOfType<StringAttr>(kSource);
+  return text ? text.str() : "";
+}
 
 int64_t promotionInterval(alg::KernelOp kernel) {
   auto interval = kernel->getAttrOfType<IntegerAttr>(kPromotion);
@@ -134,7 +107,7 @@ std::vector<std::string> candidateSchedules(alg::KernelOp kernel, const Options 
                                             unsigned limit) {
   OwningOpRef<alg::KernelOp> copy = kernel.clone();
   PassManager manager(kernel.getContext(), alg::KernelOp::getOperationName());
-  addLaunchPasses(manager);
+  addLaunchPasses(manager, options);
   if (failed(manager.run(*copy)))
     return {};
   FailureOr<Problem> problem = Problem::analyse(findMainLaunch(*copy));

@@ -13,9 +13,6 @@ namespace octile::lowering {
 /// The complete schedule of a kernel at the tile level or below, in source syntax.
 std::string printSchedule(alg::KernelOp kernel);
 
-/// What that schedule costs, as comment lines: registers, shared memory, waves and the roofline.
-std::string explainSchedule(alg::KernelOp kernel);
-
 /// How many elements that schedule sums on the tensor cores between promotions; 0 for all of them.
 int64_t promotionInterval(alg::KernelOp kernel);
 

@@ -18,10 +18,7 @@ void widen(alg::TensorOp output, ArrayRef<alg::StoreOp> stores) {
   Builder builder(stores.front());
   Value totals = createWorkspace(builder, alg::Format::F32, output.getShape());
   alg::declarationOf(totals).setMajor(output.getMajor());
-  SmallVector<Value> element;
-  for (auto [axis, extent] : llvm::enumerate(output.getShape()))
-    element.push_back(
-        alg::IndexOp::create(builder, (output.getName() + "." + Twine(axis)).str(), extent));
+  SmallVector<Value> element = createIndices(builder, output);
   Value zero = builder.f32(0);
   alg::StoreOp::create(builder, zero, totals, element, ValueRange());
 

@@ -104,6 +104,29 @@ public:
     return select(compare(Predicate::OLT, size, 0.75), near, far);
   }
 
+  /// Works in turns, where taking whole periods off is exact. 1/2pi has twice FP32's bits, so the
+  /// angles of a long context keep their accuracy.
+  Value wave(Value x, bool isCosine) {
+    constexpr double kTurnsInRadian = 0.5 * std::numbers::inv_pi;
+    constexpr double kLeading = static_cast<float>(kTurnsInRadian);
+    Value periods = math::RoundEvenOp::create(b, mul(x, real(-kLeading)));
+    Value turns = fma(x, real(kTurnsInRadian - kLeading), fma(x, real(kLeading), periods));
+    turns = sub(turns, math::RoundEvenOp::create(b, turns));
+    Value size = math::AbsFOp::create(b, turns);
+    Value quarter =
+        isCosine ? sub(real(0.25), size)
+                 : math::CopySignOp::create(
+                       b, select(compare(Predicate::OGT, size, 0.25), sub(real(0.5), size), size),
+                       turns);
+    // The series of sin(2 pi q), for q up to a quarter.
+    std::array<double, 7> series{};
+    double term = 1 / kTurnsInRadian;
+    for (auto [i, coefficient] : llvm::enumerate(series))
+      coefficient = std::exchange(term, -term / (kTurnsInRadian * kTurnsInRadian *
+                                                 static_cast<double>((2 * i + 2) * (2 * i + 3))));
+    return mul(quarter, polynomial(mul(quarter, quarter), series));
+  }
+
   Value round(Value x, alg::Format format) {
     return sm90::decode(b, format, sm90::encode(b, format, x), 1).front();
   }
@@ -145,6 +168,7 @@ private:
     return arith::SelectOp::create(b, condition, yes, no);
   }
   Value add(Value x, Value y) { return arith::AddFOp::create(b, x, y); }
+  Value sub(Value x, Value y) { return arith::SubFOp::create(b, x, y); }
   Value mul(Value x, Value y) { return arith::MulFOp::create(b, x, y); }
   Value fma(Value x, Value y, Value z) { return math::FmaOp::create(b, x, y, z); }
   Value real(double value) {
@@ -181,6 +205,8 @@ Value expandFunction(Operation *op) {
       .Case([&](math::ExpOp exp) { return expander.exp(exp.getOperand()); })
       .Case([&](math::Exp2Op exp) { return expander.exp2(exp.getOperand()); })
       .Case([&](math::Log2Op log) { return expander.log2(log.getOperand()); })
+      .Case([&](math::SinOp sin) { return expander.wave(sin.getOperand(), /*isCosine=*/false); })
+      .Case([&](math::CosOp cos) { return expander.wave(cos.getOperand(), /*isCosine=*/true); })
       .Case([&](math::RsqrtOp rsqrt) { return expander.rsqrt(rsqrt.getOperand()); })
       .Case([&](math::TanhOp tanh) {
         return expander.tanh(tanh.getOperand(), needsRelativeAccuracy(op));

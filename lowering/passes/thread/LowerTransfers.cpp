@@ -82,13 +82,14 @@ void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy) {
   Int origin = builder(subscripts[axis]);
   for (int64_t row = 0; row < share; row += box[axis]) {
     subscripts[axis] = origin + (first + row);
-    copy(TmaBox(builder, tensor, subscripts, box, kStep, findTrim(fetch)), (first + row) * kStep,
-         sharers > 1);
+    copy(TmaBox(builder, tensor, subscripts, box, kStep, findTrim(fetch), fetch.getStridedAttr()),
+         (first + row) * kStep, sharers > 1);
   }
   if (fetch.getTail()) {
     subscripts[axis] = fetch.getTail();
     box[axis] = operand.getRows() - rows;
-    copy(TmaBox(builder, tensor, subscripts, box, kStep), builder.i32(rows * kStep), false);
+    copy(TmaBox(builder, tensor, subscripts, box, kStep, std::nullopt, fetch.getStridedAttr()),
+         builder.i32(rows * kStep), false);
   }
 }
 

@@ -28,7 +28,7 @@ public:
   void run(StringRef name) {
     Value work = lowerWorker();
     launch.walk([&](Operation *op) {
-      if (isa<sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp>(op))
+      if (isa<sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp, sm90::ScalarOp>(op))
         moveToHost(op);
     });
     copySizesIn();

@@ -81,9 +81,9 @@ struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
           llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
       Builder builder(gather);
       inlineBlock(builder, gather.getBody(), gather.getOrigin());
-      gather.replaceAllUsesWith(Value(
-          tile::FetchOp::create(builder, gather.getType(), load.getTensor(), load.getSubscripts(),
-                                box, /*tail=*/Value(), /*multicast=*/false, trimmable)));
+      gather.replaceAllUsesWith(Value(tile::FetchOp::create(
+          builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value(),
+          /*multicast=*/false, trimmable, /*strided=*/nullptr)));
       gather.erase();
       load.erase();
     });

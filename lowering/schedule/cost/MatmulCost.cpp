@@ -20,9 +20,6 @@ using tile::kRows;
 
 namespace {
 
-/// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
-constexpr double kPeakMultiplies = 4096 * 1500;
-
 /// Of the H200, in gigabytes a second. An H100 has less of it, and fewer slices of L2 cache.
 constexpr double kFittedBandwidth = 4400;
 
@@ -126,7 +123,7 @@ public:
     countTraffic();
     countScales();
     result.memoryBound = bytes / (real(options.bandwidth) * 1e3);
-    result.arithmeticBound = multiplies / (kPeakMultiplies * sms);
+    result.arithmeticBound = multiplies / (hopper::kPeakMultiplies * sms);
   }
 
   Estimate run() {

@@ -38,13 +38,15 @@ typedef enum octile_format {
   OCTILE_F32 = 4,
   OCTILE_I32 = 5,
   OCTILE_E8M0 = 6,
-  OCTILE_E5M6 = 7
+  OCTILE_E5M6 = 7,
+  OCTILE_I64 = 8
 } octile_format;
 
 #define OCTILE_MAX_RANK 8
 
 /* A view of the caller's memory. Axes are in the spec's order, whichever of them is contiguous.
- * The stride of an axis of extent 1 is ignored, and so is that of e5m6's packed axis. */
+ * The stride of an axis of extent 1 is ignored, and so is that of e5m6's packed axis.
+ * A scalar that the spec takes by value has rank 0 and lies in host memory. A launch copies it. */
 typedef struct octile_tensor {
   void *data;
   int32_t format; /* An octile_format. */

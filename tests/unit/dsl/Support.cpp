@@ -1,8 +1,6 @@
 #include "tests/unit/dsl/Support.h"
 
-#include "dsl/Checker.h"
-#include "dsl/kernel/Error.h"
-#include "dsl/syntax/Parser.h"
+#include "dsl/Frontend.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -25,8 +23,29 @@ std::vector<std::string> examplePaths() {
   return paths;
 }
 
+/// The kernels of a spec. If it is refused, `errors` gets a line for the message and for each note.
+static std::vector<Kernel> read(const std::string &text, const std::string &path,
+                                std::string &errors) {
+  static mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &error) {
+    errors = error.str();
+    for (const mlir::Diagnostic &note : error.getNotes())
+      errors += "\n" + note.str();
+  });
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, path), {});
+  std::optional<Spec> spec = readSpec(sources, {}, context);
+  if (spec && spec->kernels.empty())
+    selectKernel(*spec, {}, context);
+  return spec ? std::move(spec->kernels) : std::vector<Kernel>();
+}
+
 std::vector<Kernel> checkText(const std::string &text) {
-  return checkFile(parse(text), {"test.oct"});
+  std::string errors;
+  std::vector<Kernel> kernels = read(text, OCTILE_SOURCE_DIR "/examples/test.oct", errors);
+  if (!errors.empty())
+    throw std::invalid_argument(errors);
+  return kernels;
 }
 
 Kernel example(const std::string &file, const std::string &name) {
@@ -37,15 +56,9 @@ Kernel example(const std::string &file, const std::string &name) {
 }
 
 std::string errorIn(const std::string &text) {
-  try {
-    checkText(text);
-    return "";
-  } catch (const SpecError &error) {
-    std::string lines = error.message;
-    for (const SpecError::Note &note : error.notes)
-      lines += "\n" + note.message;
-    return lines;
-  }
+  std::string errors;
+  read(text, "test.oct", errors);
+  return errors;
 }
 
 Tensors::Tensors(const Kernel &kernel, const Sizes &named) : kernel(kernel) {

@@ -1,6 +1,7 @@
 #include "lowering/passes/alg/rewrite/Workspace.h"
 
 #include "lowering/analysis/Variation.h"
+#include "lowering/support/Expressions.h"
 
 using namespace mlir;
 
@@ -13,6 +14,14 @@ Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
   return alg::TensorOp::create(builder, format, alg::Access::Workspace,
                                "workspace." + std::to_string(count), shape,
                                shape.empty() ? 0 : shape.size() - 1);
+}
+
+SmallVector<Value> createIndices(Builder &builder, alg::TensorOp tensor) {
+  SmallVector<Value> indices;
+  for (auto [axis, extent] : llvm::enumerate(tensor.getShape()))
+    indices.push_back(
+        alg::IndexOp::create(builder, (tensor.getName() + "." + Twine(axis)).str(), extent));
+  return indices;
 }
 
 static Value loadBehind(alg::StoreOp store) {
@@ -54,6 +63,28 @@ Value throughWorkspace(Value value, alg::Format format, Value contiguous) {
         (!contiguous || store.getSubscripts().back() == contiguous))
       return loadBehind(store);
   return storeInWorkspace(value, format, contiguous);
+}
+
+void rebuildOperands(alg::StoreOp store, IRMapping &copies) {
+  OpBuilder builder(store);
+  for (Operation *op : sliceOf(store->getOperands()))
+    if (llvm::any_of(op->getOperands(), [&](Value operand) { return copies.contains(operand); }))
+      builder.clone(*op, copies);
+  for (OpOperand &operand : store->getOpOperands())
+    operand.set(copies.lookupOrDefault(operand.get()));
+}
+
+void cut(Value value, function_ref<bool(alg::StoreOp)> direct) {
+  auto kernel = value.getDefiningOp()->getParentOfType<alg::KernelOp>();
+  SmallVector<alg::StoreOp> stores(kernel.getOps<alg::StoreOp>());
+  Value load = throughWorkspace(value);
+  for (alg::StoreOp store : stores) {
+    if (holdsAll(store, value) || (direct && direct(store)))
+      continue;
+    IRMapping copies;
+    copies.map(value, load);
+    rebuildOperands(store, copies);
+  }
 }
 
 } // namespace octile::lowering

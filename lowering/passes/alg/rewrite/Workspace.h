@@ -11,6 +11,9 @@ namespace octile::lowering {
 /// Declares a workspace tensor whose last axis is contiguous.
 mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRange shape);
 
+/// An index along each axis of `tensor`.
+llvm::SmallVector<mlir::Value> createIndices(Builder &builder, alg::TensorOp tensor);
+
 /// Stores `value` in a new workspace tensor, which has an axis for each index that the value
 /// depends on, and returns a load of it. The axis of `contiguous`, if given, comes last.
 mlir::Value storeInWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
@@ -22,5 +25,11 @@ mlir::Value throughWorkspace(mlir::Value value, alg::Format format = alg::Format
 
 /// Whether `store` is one that `storeInWorkspace` makes for `value` in that format.
 bool holdsAll(alg::StoreOp store, mlir::Value value, alg::Format format = alg::Format::F32);
+
+/// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
+void cut(mlir::Value value, llvm::function_ref<bool(alg::StoreOp)> direct = {});
+
+/// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
+void rebuildOperands(alg::StoreOp store, mlir::IRMapping &copies);
 
 } // namespace octile::lowering

@@ -20,6 +20,28 @@ static constexpr int64_t kPackedRun = 8;
 /// The widest instruction that can move `bytes` from a multiple of `bytes`.
 static int64_t unitOf(int64_t bytes) { return std::gcd(bytes, hopper::kVectorBytes); }
 
+/// The sign of an i32, in all its bits.
+static Int signOf(Builder &builder, Value word) {
+  return builder(arith::ShRSIOp::create(builder, word, builder.i32(31)));
+}
+
+/// Saturates each pair of words, which is an i64, to one.
+static SmallVector<Value> narrow(Builder &builder, ArrayRef<Value> words) {
+  SmallVector<Value> values;
+  for (; !words.empty(); words = words.drop_front(2))
+    values.push_back(signOf(builder, words[0])
+                         .equals(words[1])
+                         .select(words[0], signOf(builder, words[1]) ^ INT32_MAX));
+  return values;
+}
+
+static SmallVector<Value> widen(Builder &builder, ValueRange values) {
+  SmallVector<Value> words;
+  for (Value value : values)
+    words.append({value, signOf(builder, value)});
+  return words;
+}
+
 VectorAccess::VectorAccess(Builder &builder, Value tensor, int64_t width)
     : builder(builder), tensor(alg::declarationOf(tensor)), width(width),
       bits(alg::bitWidth(this->tensor.getFormat())) {}
@@ -78,6 +100,12 @@ void VectorAccess::prefetch(ValueRange subscripts) {
 }
 
 SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
+  if (tensor.getByValue()) {
+    Value word = sm90::ScalarOp::create(builder, tensor);
+    return {alg::isInteger(tensor.getFormat())
+                ? word
+                : arith::BitcastOp::create(builder, builder.getF32Type(), word)};
+  }
   SmallVector<Value> clamped = clamp(subscripts);
   if (int64_t bytes = width * bits / 8; width * bits % 8 == 0) {
     SmallVector<Value> words = loadBytes(addressOf(clamped), bytes, unitOf(bytes));
@@ -87,15 +115,17 @@ SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
           llvm::formatv("an element of {0} is not a multiple of {1}, as it is declared to be",
                         quoteTensor(tensor), multiple)
               .str());
-    return words;
+    return bits == 64 ? narrow(builder, words) : words;
   }
   // A lone 12-bit element lies in two bytes, and an odd one starts in the middle of the first.
   Int pair = builder(loadBytes(addressOf(clamped), 2, 1).front());
   return {clamped.empty() ? pair : pair >> ((builder(clamped[tensor.getMajor()]) & 1) * 4)};
 }
 
-void VectorAccess::store(ValueRange subscripts, ValueRange words, int64_t first, int64_t count,
+void VectorAccess::store(ValueRange subscripts, ValueRange given, int64_t first, int64_t count,
                          bool add) {
+  SmallVector<Value> all = bits == 64 ? widen(builder, given) : SmallVector<Value>(given);
+  ValueRange words = all;
   Int address = addressOf(subscripts);
   int64_t unit = unitOf(count * bits / 8);
   for (int64_t start = first * bits / 8; start < (first + count) * bits / 8; start += unit) {
@@ -124,7 +154,7 @@ Value loadElement(Builder &builder, Value tensor, ValueRange subscripts) {
 }
 
 TmaBox::TmaBox(Builder &builder, Value tensor, ValueRange subscripts, ArrayRef<int64_t> box,
-               int64_t swizzle, std::optional<unsigned> trim) {
+               int64_t swizzle, std::optional<unsigned> trim, DenseI64ArrayAttr strided) {
   auto major = static_cast<int64_t>(alg::declarationOf(tensor).getMajor());
   SmallVector<int64_t> axes = {major};
   for (int64_t axis = std::ssize(box) - 1; axis >= 0; --axis)
@@ -133,7 +163,7 @@ TmaBox::TmaBox(Builder &builder, Value tensor, ValueRange subscripts, ArrayRef<i
   auto extents = llvm::map_to_vector(axes, [&](int64_t axis) { return box[axis]; });
   IntegerAttr dimension =
       trim ? builder.getI64IntegerAttr(llvm::find(axes, *trim) - axes.begin()) : nullptr;
-  map = sm90::TensorMapOp::create(builder, tensor, axes, extents, swizzle, dimension);
+  map = sm90::TensorMapOp::create(builder, tensor, axes, extents, swizzle, dimension, strided);
   coordinates = llvm::map_to_vector(axes, [&](int64_t axis) { return subscripts[axis]; });
 }
 

@@ -51,7 +51,8 @@ struct TmaBox {
   /// `subscripts` and `box` follow the tensor's axes. Rows of `swizzle` bytes are swizzled. The
   /// host cuts the box down to the tensor along the axis `trim`.
   TmaBox(Builder &builder, mlir::Value tensor, mlir::ValueRange subscripts,
-         llvm::ArrayRef<int64_t> box, int64_t swizzle, std::optional<unsigned> trim = {});
+         llvm::ArrayRef<int64_t> box, int64_t swizzle, std::optional<unsigned> trim = {},
+         mlir::DenseI64ArrayAttr strided = {});
 
   mlir::Value map;
   llvm::SmallVector<mlir::Value> coordinates;

@@ -21,8 +21,8 @@ bool formsBoxes(tile::MapOp map, Value tensor, ValueRange subscripts) {
   // A loaded offset could be negative, which a TMA store does not clip.
   if (!rows || rows == major ||
       variation.findSubscript(subscripts, map.getCoordinate(kColumns)) != major ||
-      declaration.getFormat() == alg::Format::E5M6 || subscripts.size() > hopper::kTmaMaxRank ||
-      !findInSlice<alg::LoadOp>(subscripts).empty())
+      llvm::is_contained({alg::Format::E5M6, alg::Format::I64}, declaration.getFormat()) ||
+      subscripts.size() > hopper::kTmaMaxRank || !findInSlice<alg::LoadOp>(subscripts).empty())
     return false;
 
   // Rows of an odd fixed length are left to the threads, so that the caller need not pad them.

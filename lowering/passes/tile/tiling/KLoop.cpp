@@ -59,18 +59,20 @@ private:
     auto load = operand.getDefiningOp<alg::LoadOp>();
     ValueRange subscripts = load.getSubscripts();
     SmallVector<int64_t> box;
-    for (Value subscript : subscripts) {
+    for (auto [place, subscript] : llvm::enumerate(subscripts)) {
       bool isRows = variation.grain(subscript, problem.axes[axis].index) != 0;
-      bool isSum = variation.grain(subscript, problem.sum.index) != 0;
+      bool isSum = place == alg::declarationOf(load.getTensor()).getMajor();
       box.push_back(isSum ? kStep : (isRows ? schedule.extent(axis) : 1));
     }
     auto type = builder.getType<tile::OperandType>(schedule.extent(axis),
                                                    load.getTensor().getType().getFormat());
-    return tile::FetchOp::create(
-        builder, load.getLoc(), type, load.getTensor(), scope.getAll(subscripts), box,
-        /*tail=*/Value(),
-        /*multicast=*/false,
-        /*trimmable=*/llvm::is_contained(subscripts, problem.axes[axis].index));
+    return tile::FetchOp::create(builder, load.getLoc(), type, load.getTensor(),
+                                 scope.getAll(subscripts), box,
+                                 /*tail=*/Value(),
+                                 /*multicast=*/false,
+                                 /*trimmable=*/!load.getStrided() &&
+                                     llvm::is_contained(subscripts, problem.axes[axis].index),
+                                 load.getStridedAttr());
   }
 
   Value gather(Value scale, tile::ScalesType type, const TileScope &scope, ValueRange origin) {

@@ -1,0 +1,20 @@
+// A kernel's plan, for programs as JSON and for people as comments under its schedule.
+
+#pragma once
+
+#include "runtime/Json.h"
+#include "runtime/Manifest.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace octile::codegen {
+
+// `module` is at the sm90 level, and `manifest` is its own.
+
+/// Of the variant that runs at the typical sizes.
+runtime::Json describePlan(mlir::ModuleOp module, const runtime::Manifest &manifest);
+
+/// Of every variant.
+std::string explainPlan(mlir::ModuleOp module, const runtime::Manifest &manifest);
+
+} // namespace octile::codegen
