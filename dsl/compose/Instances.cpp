@@ -165,6 +165,18 @@ private:
     return false;
   }
 
+  /// Writes the shapes of `link` in the pipeline's sizes, where a tensor that they share tells them.
+  void adoptSizes(syntax::Kernel &link, const syntax::Kernel &joined) {
+    Copier copier(budget);
+    for (const syntax::Tensor &input : link.inputs)
+      if (const syntax::Tensor *known = findTensor(joined, input.name))
+        for (auto [axis, extent] : llvm::zip(input.shape, known->shape))
+          if (axis.kind == Expr::Kind::Name && axis.outer == 0)
+            copier.values.try_emplace(axis.name, extent);
+    for (syntax::Tensor &tensor : llvm::concat<syntax::Tensor>(link.inputs, link.outputs))
+      tensor = copier(tensor);
+  }
+
   /// A kernel that calls each link, and has all their tensors.
   syntax::Kernel join(const syntax::Pipeline &pipeline) {
     syntax::Kernel joined{pipeline.front()};
@@ -186,6 +198,7 @@ private:
       for (syntax::Tensor &tensor : llvm::concat<syntax::Tensor>(bound.inputs, bound.outputs))
         tensor.name = names.contains(tensor.name) ? names[tensor.name] : tensor.name;
 
+      adoptSizes(bound, joined);
       for (syntax::Tensor &input : bound.inputs) {
         call.arguments.push_back(wordAt(input.name, link.location));
         auto earlier = std::ranges::find(joined.outputs, input.name, &syntax::Tensor::name);

@@ -193,7 +193,9 @@ private:
       noteAccess(load.getTensor(), load.getSubscripts(), problem.bytesRead);
     for (alg::StoreOp store : problem.stores) {
       noteAccess(store.getTensor(), store.getSubscripts(), problem.bytesWritten);
-      if (alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Accumulate)
+      auto readsIt = [&](alg::LoadOp load) { return load.getTensor() == store.getTensor(); };
+      if (alg::declarationOf(store.getTensor()).getAccess() == alg::Access::Accumulate &&
+          llvm::none_of(problem.launch.getOps<alg::LoadOp>(), readsIt))
         noteAccess(store.getTensor(), store.getSubscripts(), problem.bytesRead);
       Grains grains = variation.ofAll(store.getSubscripts());
       for (Axis &axis : problem.axes)

@@ -11,6 +11,7 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createPadEdges());
   kernel.addPass(createIsolateContractions());
   kernel.addPass(createStoreMatmuls({options.smCount, options.bandwidth, options.batchInvariant}));
+  kernel.addPass(createSplitRanges());
   kernel.addPass(createInsertWorkspaces());
   kernel.addPass(createGroupLaunches());
   kernel.addPass(createFuseLaunches());

@@ -2,6 +2,23 @@
 
 include "lowering/passes/KernelPass.td"
 
+def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as one share their loads"> {
+  let description = [{
+    With `%j` up to 256,
+
+    ```mlir
+    %first = alg.load %x[%j] : <f32, 1> -> f32
+    %second = alg.load %x[%j_minus_128] : <f32, 1> -> f32
+    %value = arith.select %j_below_128, %first, %minus_second : f32
+    ```
+    becomes, with `%part * 128 + %place` for `%j`,
+    ```mlir
+    %both = alg.load %x[%place] : <f32, 1> -> f32
+    %value = arith.select %part_is_1, %minus_both, %both : f32
+    ```
+  }];
+}
+
 def WidenScatters : KernelPass<"widen-scatters",
     "Send atomic additions into a narrow output through an FP32 workspace"> {
   let description = [{

@@ -3,7 +3,7 @@
 // A tensor map can have any stride, so those rows are a tensor of their own. Later passes see the
 // rows of that one, which lie next to each other.
 
-#include "lowering/analysis/Reductions.h"
+#include "lowering/analysis/Variation.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
@@ -70,9 +70,12 @@ void stride(alg::ContractOp contract, unsigned side) {
        llvm::reverse(llvm::to_vector(llvm::enumerate(load.getSubscripts())))) {
     for (Value index : llvm::make_first_range(variation.of(subscript))) {
       int64_t step = variation.slope(subscript, index).value_or(0);
-      if (step < 2 || step > kLongestStep ||
-          variation.grain(contract->getOperand(1 - side), index) == 1 ||
-          !findInSlice<alg::LoadOp>(subscript).empty())
+      if (variation.grain(contract->getOperand(1 - side), index) == 1)
+        continue;
+      // The rows are the operand's last index of its own.
+      if (step == 1)
+        return;
+      if (step < 1 || step > kLongestStep || !findInSlice<alg::LoadOp>(subscript).empty())
         continue;
       std::optional<int64_t> first = remainderOf(subscript, step);
       if (!first)
@@ -90,9 +93,8 @@ void stride(alg::ContractOp contract, unsigned side) {
 struct StrideOperands : impl::StrideOperandsBase<StrideOperands> {
   void runOnOperation() override {
     for (alg::ContractOp contract : collect<alg::ContractOp>(getOperation()))
-      for (auto [side, rows] : llvm::enumerate(axesOf(contract)))
-        if (!rows)
-          stride(contract, side);
+      for (unsigned side : {0, 1})
+        stride(contract, side);
     eraseDeadOps(getOperation());
   }
 };
