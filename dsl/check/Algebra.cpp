@@ -111,6 +111,12 @@ Polynomial Algebra::expandOnce(const Node *node) {
   return atom;
 }
 
+const Node *Algebra::firstSpelling(const Node *extent) {
+  graph.spend(extents.size());
+  auto found = llvm::find_if(extents, [&](const Node *it) { return expand(it) == expand(extent); });
+  return found == extents.end() ? extents.emplace_back(extent) : *found;
+}
+
 const Node *Algebra::collapse(const Polynomial &polynomial) {
   const Node *sum = graph.integer(0);
   for (int64_t sign : {1, -1}) {

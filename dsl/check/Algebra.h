@@ -36,6 +36,8 @@ public:
 
   const Polynomial &expand(const Node *node);
   const Node *collapse(const Polynomial &polynomial);
+  /// The first of the equal extents that it has been given, so that those compare as pointers.
+  const Node *firstSpelling(const Node *extent);
 
   /// `lhs + scale * rhs`
   Polynomial add(Polynomial lhs, const Polynomial &rhs, int64_t scale = 1);
@@ -62,6 +64,7 @@ private:
   bool eliminate(const Polynomial &claim, const std::vector<Polynomial> &facts);
 
   std::unordered_map<const Node *, Polynomial> expansions;
+  Nodes extents;
   unsigned proofDepth = 0;
 };
 

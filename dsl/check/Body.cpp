@@ -218,7 +218,7 @@ private:
       const Symbol *symbol = scope.find(result.name);
       // The callee's own definitions say whether they add into an output.
       if (!symbol || !symbol->tensor || symbol->isInput)
-        checkTarget(result, call.accumulates);
+        checkTarget(result, result.accumulates);
       if (!seen.insert(result.name).second || (symbol && !symbol->isDeclared()))
         throw SpecError(result.location, quote(result.name) + " is defined twice");
       if (symbol)
@@ -262,8 +262,7 @@ private:
                       source.statements,
                       [](auto &it) { return std::holds_alternative<syntax::Definition>(it); })
                       ? "it applies where each of its indices is on the left of an output, inside "
-                        "a sum or "
-                        "max, or fixed by a range such as 'begin[e] <= m < end[e]'"
+                        "a reduction, or fixed by a range such as 'begin[e] <= m < end[e]'"
                       : "a condition does not reach into the kernels that this one calls");
   }
 

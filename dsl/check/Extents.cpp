@@ -6,6 +6,10 @@
 
 namespace octile::dsl {
 
+static bool isPositive(const Polynomial &sum) {
+  return !sum.terms.empty() && llvm::all_of(sum.terms, [](auto &term) { return term.second > 0; });
+}
+
 std::optional<Extents::Part> Extents::partOf(const Node *subscript) {
   if (subscript->indices.size() != 1 || subscript->readsMemory)
     return std::nullopt;
@@ -30,6 +34,8 @@ void Extents::survey(llvm::ArrayRef<Use> uses) {
         continue;
       }
       algebra.graph.spend(axis.parts.size() + axis.spellings.size());
+      if (use.isTarget && part->step == 1 && isPositive(part->offset))
+        axis.firstWritten = shorter(axis.firstWritten, algebra.collapse(part->offset));
       axis.spellings = unite(axis.spellings, subscript->indices);
       if (!llvm::is_contained(axis.parts, *part))
         axis.parts.push_back(*part);
@@ -49,7 +55,7 @@ void Extents::noteCondition(const Node *condition) {
 
 void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
   for (auto [place, subscript] : llvm::enumerate(subscripts))
-    if (openIndices.contains(subscript))
+    if (openIndices.contains(subscript) || (partOf(subscript) && subscript->op != Op::Index))
       axes[{temporary, place}].isOpen = true;
 }
 
@@ -111,7 +117,8 @@ std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t place, con
   if (subscript->op != Op::Index)
     return Offer{Kind::Blocks, length, &use};
 
-  const Node *first = shortestPart(axis, 1, length);
+  const Node *first =
+      use.isTarget && axis.firstWritten ? axis.firstWritten : shortestPart(axis, 1, length);
   if (!first)
     return Offer{axis.isOpen ? Kind::Blocks : Kind::Whole, length, &use, axis.isOpen};
   bool isFirst = use.isTarget || axis.bareReaders == 1;
@@ -174,7 +181,8 @@ NamedIndices Extents::bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(co
   NamedIndices indices;
   for (const auto &[draft, offer] : best) {
     graph.here = offer.use->location;
-    const Node *index = indices[draft->name] = graph.index(draft->name, offer.extent, identity);
+    const Node *index = indices[draft->name] =
+        graph.index(draft->name, algebra.firstSpelling(offer.extent), identity);
     if (offer.isOpen)
       openIndices.insert(index);
     if (offer.isMisleading)

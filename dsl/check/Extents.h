@@ -53,8 +53,8 @@ public:
   NamedIndices bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
                     unsigned identity);
 
-  /// Notes the subscripts of a temporary. An axis that stands for an open one is open
-  /// too, so its readers may take just its first part.
+  /// Notes the subscripts of a temporary. An axis that is defined in parts, or stands for an open
+  /// one, is open, so its readers may take just its first part.
   void define(llvm::StringRef temporary, const Nodes &subscripts);
 
 private:
@@ -67,6 +67,8 @@ private:
   /// What the kernel does with one axis of one tensor.
   struct Axis {
     std::vector<Part> parts;
+    /// The least offset of a part that is written with a step of 1, where the first part ends.
+    const Node *firstWritten = nullptr;
     /// The drafts that the parts are written with.
     Nodes spellings;
     /// How many definitions subscript it with a bare index.

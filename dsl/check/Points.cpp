@@ -108,6 +108,11 @@ bool Points::equateOwner() {
   };
   for (size_t place = 0; place < conditions.size(); ++place) {
     if (auto [index, value] = matchEquality(conditions[place].node, isTied); index) {
+      findRanges();
+      for (const Range &range : ranges)
+        if (range.member == index)
+          ownersOfEquated = unite(ownersOfEquated, {range.owner});
+      fixed = unite(fixed, ownersOfEquated);
       eliminateIndex(conditions, place, index, value, algebra.graph);
       equalities[index] = value;
       return true;
@@ -180,7 +185,7 @@ void Points::releaseStraddlingOwners() {
                     range.alignment % blockOf(key) == 0;
            });
   };
-  straddling = subtract(fixed, leftIndices);
+  straddling = subtract(fixed, unite(leftIndices, ownersOfEquated));
   for (const Range &range : llvm::make_filter_range(ranges, tellsOwner))
     straddling = subtract(straddling, {range.owner});
   fixed = subtract(fixed, straddling);
@@ -309,8 +314,8 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   graph.spend(conditions.size() + ranges.size());
   Nodes over = findCombined(mentioned);
   if (over.empty())
-    throw SpecError(graph.here, llvm::Twine(op == Op::Sum ? "'sum'" : "'max'") +
-                                    " has nothing to combine: each left-hand element has one point")
+    throw SpecError(graph.here,
+                    "this reduction has nothing to combine: each left-hand element has one point")
         .note("a reduction combines the indices in it that are not on the left, and an inner one "
               "takes them first; to keep an index, reduce into a temporary such as 'r[m]'");
 

@@ -83,6 +83,8 @@ private:
   Nodes positioned;
   /// Owners that are not fixed, because a left-hand block may meet several of their ranges.
   Nodes straddling;
+  /// The owners of the ranges of an index that an equality has replaced by its value.
+  Nodes ownersOfEquated;
   bool mayCollide = false;
 };
 

@@ -165,7 +165,8 @@ private:
     return false;
   }
 
-  /// Writes the shapes of `link` in the pipeline's sizes, where a tensor that they share tells them.
+  /// Writes the shapes of `link` in the pipeline's sizes, where a tensor that they share tells
+  /// them.
   void adoptSizes(syntax::Kernel &link, const syntax::Kernel &joined) {
     Copier copier(budget);
     for (const syntax::Tensor &input : link.inputs)
@@ -182,7 +183,7 @@ private:
     syntax::Kernel joined{pipeline.front()};
     for (const syntax::Reference &link : pipeline) {
       countCall(link.location);
-      syntax::Call call{{}, false, link, {}};
+      syntax::Call call{{}, link, {}};
       std::erase_if(call.callee.settings, [&](auto &setting) { return renames(setting, link); });
       syntax::Kernel bound = bind(call.callee, link.location);
       llvm::StringMap<StringRef> names;
@@ -216,7 +217,7 @@ private:
               .note("rename one of them, as in " +
                     quote(link.name.str() + "<" + output.name.str() + " = other>"))
               .note("the first is here", other->location);
-        call.results.push_back({output.name, link.location});
+        call.results.push_back({{output.name, link.location}});
         joined.outputs.push_back(std::move(output));
       }
       joined.isPruned |= bound.isPruned;
@@ -261,14 +262,14 @@ private:
       else
         settings.push_back({{input.name, argument.location}, "", passDown(argument)});
     }
-    std::vector<syntax::Name> results;
+    std::vector<syntax::Result> results;
     for (auto [output, result] : llvm::zip_equal(bound.outputs, call.results)) {
       if (result.name == "_" || !isWanted(result.name)) {
         settings.push_back({{output.name, result.location}, "", wordAt("none", result.location)});
         continue;
       }
       results.push_back(result);
-      if (call.accumulates)
+      if (result.accumulates)
         settings.push_back({{output.name, result.location},
                             "accumulate",
                             {Expr::Kind::Integer, result.location, "", 1}});

@@ -117,15 +117,9 @@ private:
           definition->accumulates = setting.value.value != 0;
         continue;
       }
-      // A call's results all share its `=` or `+=`.
-      auto &call = std::get<syntax::Call>(statement);
-      if (std::ranges::count(call.results, setting.name, &syntax::Name::name) == 0)
-        continue;
-      if (call.results.size() > 1)
-        throw SpecError(setting.location,
-                        quote(setting.name) + " is one of several results of a call")
-            .note("set 'accumulate' on the callee's output", call.callee.location);
-      call.accumulates = setting.value.value != 0;
+      for (syntax::Result &result : std::get<syntax::Call>(statement).results)
+        if (result.name == setting.name)
+          result.accumulates = setting.value.value != 0;
     }
   }
 

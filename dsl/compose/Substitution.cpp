@@ -131,10 +131,10 @@ syntax::Statement Copier::operator()(const syntax::Statement &statement) {
     return syntax::Definition{(*this)(definition->target), definition->accumulates,
                               (*this)(definition->value)};
   const auto &call = std::get<syntax::Call>(statement);
-  syntax::Call copy{{}, call.accumulates, (*this)(call.callee), {}};
+  syntax::Call copy{{}, (*this)(call.callee), {}};
   budget.spend(call.results.size(), call.callee.location);
-  for (syntax::Name result : call.results)
-    copy.results.push_back(place(result));
+  for (const syntax::Result &result : call.results)
+    copy.results.push_back({place(result), result.accumulates});
   for (const Expr &argument : call.arguments)
     copy.arguments.push_back((*this)(argument));
   return copy;

@@ -6,11 +6,12 @@
 
 namespace octile::dsl {
 
-/// The indices that a subscript adds up, as `begin[e] + j` does `j`, and `k/128` does none.
+/// The indices that a subscript adds up, as `begin[e] + j` and `2 * j` do `j`. `k/128` has none.
 static Nodes addedIndices(const Node *subscript) {
   Nodes indices;
-  for (const Node *node : reachableFrom({subscript}, [](const Node *node) {
-         return node->op != Op::Add && node->op != Op::Sub && node->op != Op::Clamp;
+  for (const Node *node : reachableFrom({subscript}, [&](const Node *node) {
+         bool isStep = node->op == Op::Mul && subscript->indices.size() == 1;
+         return node->op != Op::Add && node->op != Op::Sub && node->op != Op::Clamp && !isStep;
        }))
     if (node->op == Op::Index)
       indices = unite(indices, {node});

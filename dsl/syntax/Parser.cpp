@@ -229,9 +229,11 @@ private:
   syntax::Call parseCall() {
     syntax::Call call;
     do
-      call.results.push_back(parseName("the name of a result"));
+      call.results.push_back({parseName("the name of a result")});
     while (accept(","));
-    call.accumulates = parseAssignment();
+    bool accumulates = parseAssignment();
+    for (syntax::Result &result : call.results)
+      result.accumulates = accumulates;
     call.callee = parseReference();
     expect("(", "before the arguments");
     call.arguments = parseList(")", [&] { return parseExpr(); });

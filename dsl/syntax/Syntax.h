@@ -91,9 +91,12 @@ struct Definition {
 
 struct Kernel;
 
-struct Call {
-  std::vector<Name> results;
+struct Result : Name {
   bool accumulates = false;
+};
+
+struct Call {
+  std::vector<Result> results;
   Reference callee;
   std::vector<Expr> arguments;
   /// Set in an instance. The arguments are then the names of tensors, one for each of its inputs,
@@ -107,7 +110,8 @@ using Statement = std::variant<Definition, Call>;
 inline std::vector<Name> targetsOf(const Statement &statement) {
   if (const auto *definition = std::get_if<Definition>(&statement))
     return {{definition->target.name, definition->target.location}};
-  return std::get<Call>(statement).results;
+  const std::vector<Result> &results = std::get<Call>(statement).results;
+  return {results.begin(), results.end()};
 }
 
 struct Schedule : Name {

@@ -21,6 +21,10 @@ namespace {
 
 constexpr int64_t kMaxVector = 8;
 
+int64_t typicalCount(Value group) {
+  return std::max<int64_t>(1, typicalValue(extentOf(group), kTypicalGroups));
+}
+
 class Analysis {
 public:
   explicit Analysis(alg::LaunchOp launch) {
@@ -41,7 +45,7 @@ public:
       if (index == problem.sum.index || findAxis(index))
         continue;
       problem.groups.push_back(index);
-      problem.typicalGroups *= std::max<int64_t>(1, typicalValue(extentOf(index), kTypicalGroups));
+      problem.typicalGroups *= typicalCount(index);
     }
     for (Axis &axis : problem.axes)
       describe(axis, problem.conditions);
@@ -243,6 +247,14 @@ private:
         problem.scales[scale] = {variation.grain(scale, problem.sum.index),
                                  variation.grain(scale, problem.axes[kRows].index),
                                  variation.grain(scale, problem.axes[kColumns].index)};
+    }
+    for (unsigned side : {kRows, kColumns}) {
+      SmallVector<Value> values(problem.operands[side].getArrayRef());
+      llvm::append_range(values, problem.conditions);
+      llvm::append_range(values, first.getConditions());
+      for (Value group : problem.groups)
+        if (!variation.ofAll(values).contains(group))
+          problem.axes[side].sharers *= typicalCount(group);
     }
     return success();
   }

@@ -22,6 +22,8 @@ struct Axis {
   int64_t within = 0;
   /// How many different operands the other axis has along this one, such as experts' weights.
   int64_t experts = 1;
+  /// How many groups have the same operands along this axis, as heads have the same activations.
+  int64_t sharers = 1;
   /// The neighbouring points that one memory access of a thread should cover.
   int64_t vector = 1;
   /// A reduction runs from one end to the other.

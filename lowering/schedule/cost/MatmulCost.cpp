@@ -189,7 +189,8 @@ private:
       repeats |= axis != problem.longAxis() && tiles > real(cluster);
 
       double operands = real(problem.operands[axis].size());
-      bytes += operands * groups * real(along.typical * problem.axes[1 - axis].experts) * depth;
+      bytes += operands * groups / real(along.sharers) *
+               real(along.typical * problem.axes[1 - axis].experts) * depth;
       double stage = operands * real((schedule.extent(axis) + spread) * kStep);
       fillBytes += stage;
       l2Bytes += stage / real(schedule.clusterAlong(1 - axis));

@@ -35,12 +35,10 @@ std::string causeOf(alg::TensorOp workspace) {
     if (contracts.empty())
       continue;
     if (indicesOf(contracts.front().getResult()).size() > 2)
-      return "it holds a matmul's result for each value of a further index; a sum over that index "
-             "joins the K "
-             "loop if no 'where' or loaded subscript cuts across it";
+      return "it holds a matmul's result for each value of a further index; only a plain sum over "
+             "that index, which no 'where' or loaded subscript cuts across, joins the K loop";
     return "it holds a matmul's result for a later launch; reduce in blocks of 128 columns first, "
-           "and then "
-           "combine the blocks";
+           "and then combine the blocks";
   }
   return "it holds this value for a later launch, which reads it at other points or reduces it "
          "further";

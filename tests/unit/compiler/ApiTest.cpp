@@ -53,6 +53,47 @@ TEST(Api, ChoosesAKernelByName) {
   EXPECT_THAT(octile_compilation_signature(named), HasSubstr("\"twice\""));
 }
 
+TEST(Api, SetsParameters) {
+  const char *spec = "kernel cast<format = e4m3>(x: f32[N]) -> (y: format[N]) { y[n] = x[n] }";
+  Compilation compilation(spec, [](octile_options *options) {
+    octile_options_set_parameter(options, "format", "e5m2");
+    octile_options_set_parameter(options, "x", "f16");
+  });
+  EXPECT_THAT(compilation.emit(OCTILE_STAGE_ALG),
+              ContainsRegex("\"x\".*<f16, 1>.*\"y\".*<e5m2, 1>"));
+
+  Compilation wrong(spec, [](octile_options *it) { octile_options_set_parameter(it, "z", "1"); });
+  EXPECT_EQ(octile_compilation_signature(wrong), nullptr);
+  EXPECT_THAT(wrong.diagnostics(), HasSubstr("has no parameter or tensor 'z'"));
+}
+
+TEST(Api, ImportsTheFilesThatItIsGivenAndListsThem) {
+  auto withFile = [](octile_options *options) {
+    const char *path = "specs/twice.oct";
+    octile_options_set_files(options, &path, &kDouble, 1);
+  };
+  Compilation compilation("import \"twice.oct\"\nimport \"functions.oct\"\nkernel top = twice",
+                          withFile, "specs/top.oct");
+  EXPECT_THAT(strings(octile_compilation_imports(compilation)), ElementsAre("specs/twice.oct"));
+  EXPECT_THAT(compilation.emit(OCTILE_STAGE_ALG), HasSubstr("arith.mulf"));
+
+  Compilation onDisk("import \"" OCTILE_SOURCE_DIR "/examples/dense.oct\"", withFile);
+  EXPECT_EQ(octile_compilation_imports(onDisk), nullptr);
+}
+
+TEST(Api, VerifiesEveryKernelOfAFile) {
+  EXPECT_TRUE(octile_compilation_verify(Compilation(std::string(kDouble) + kMatmul)));
+  Compilation wrong(std::string(kDouble) + kMatmul + "schedule matmul { stages 900 }");
+  EXPECT_FALSE(octile_compilation_verify(wrong));
+  EXPECT_THAT(wrong.diagnostics(), HasSubstr("stages"));
+}
+
+TEST(Api, PlansWithBareDirectives) {
+  Compilation compilation(kMatmul,
+                          [](octile_options *it) { octile_options_set_schedule(it, "stages 3"); });
+  EXPECT_THAT(octile_compilation_plan(compilation), HasSubstr("\"stages\": 3"));
+}
+
 TEST(Api, ACandidateIsASchedule) {
   Compilation compilation(kMatmul);
   std::vector<std::string> candidates = strings(octile_compilation_candidates(compilation, 3));

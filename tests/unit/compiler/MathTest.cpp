@@ -84,6 +84,43 @@ TEST(Math, Tanh) { expectWithin(3, "tanh(x)", std::tanh); }
 TEST(Math, Erf) { expectWithin(4, "erf(x)", std::erf); }
 TEST(Math, Sqrt) { expectWithin(0, "sqrt(x)", std::sqrt); }
 
+TEST(Math, RoundTakesATieToTheEvenNeighbour) { expectWithin(0, "round(x)", std::nearbyint); }
+TEST(Math, Trunc) { expectWithin(0, "trunc(x)", std::trunc); }
+
+TEST(Math, SinAndCosKeepTheManualsBound) {
+  std::vector<float> x = arguments();
+  for (bool isSin : {true, false}) {
+    std::vector<float> y = evaluate(isSin ? "sin(x)" : "cos(x)", x);
+    for (size_t i = 0; i < x.size(); ++i) {
+      double exact = isSin ? std::sin(double{x[i]}) : std::cos(double{x[i]});
+      if (std::isnan(exact))
+        ASSERT_TRUE(std::isnan(y[i])) << x[i];
+      else
+        ASSERT_NEAR(y[i], exact, (9 * std::abs(exact) + 8 + std::abs(x[i]) * 0x1p-21) * 0x1p-24)
+            << x[i];
+    }
+  }
+}
+
+// These two exist for small arguments, where the plain forms lose every digit.
+TEST(Math, Log1p) {
+  expectWithin(32, "log1p(x)", std::log1p, [](float x, float) { return std::abs(x) < 0x1p-120; });
+}
+TEST(Math, Expm1) {
+  expectWithin(32, "expm1(x)", std::expm1, [](float x, float) { return x > 8; });
+}
+
+TEST(Math, PowOfANegativeBaseOrOfZero) {
+  auto powerAt = [](const std::string &exponent, float base) {
+    return evaluate("pow(x, " + exponent + ")", std::vector<float>(kRow, base)).front();
+  };
+  EXPECT_FLOAT_EQ(powerAt("3", -2), -8);
+  EXPECT_FLOAT_EQ(powerAt("-2", -2), 0.25);
+  EXPECT_TRUE(std::isnan(powerAt("0.5", -2)));
+  EXPECT_EQ(powerAt("0", 0), 1);
+  EXPECT_EQ(powerAt("2", 0), 0);
+}
+
 // Adding 3 keeps the sum from cancelling, so that its ulps measure an absolute error.
 TEST(Math, ShortFormsUnderAConstant) {
   expectWithin(1.5, "3 + erf(x)", [](double x) { return 3 + std::erf(x); });

@@ -17,14 +17,15 @@ std::string compile(const std::string &text, const std::string &schedules = "") 
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, "spec.oct"), {});
+  Selection selection;
   if (!schedules.empty())
-    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(schedules, "other.oct"), {});
+    selection.schedule = schedules;
   std::string result;
   llvm::raw_string_ostream out(result);
   mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
     out << renderDiagnostic(diagnostic, sources);
   });
-  if (std::optional<Spec> spec = readSpec(sources, context))
+  if (std::optional<Spec> spec = readSpec(sources, selection, context))
     for (const Kernel &kernel : spec->kernels)
       buildAlg(kernel, {}, {}, context)->print(out);
   return result;
@@ -83,13 +84,13 @@ TEST(Text, ControlCharactersNeverReachTheTerminal) {
   EXPECT_THAT(compile("$ # \x1b[2J"), HasSubstr("$ # ?[2J\n"));
 }
 
-TEST(Text, ASecondBufferReplacesTheSchedules) {
+TEST(Text, ASelectionReplacesTheSchedules) {
   std::string dense = readFile("examples/dense.oct");
   std::string ir = compile(dense, "schedule dense { stages 3 }");
   EXPECT_THAT(ir, HasSubstr(R"(alg.directive "stages" [""] [3])"));
   EXPECT_THAT(ir, testing::Not(HasSubstr("cluster")));
   EXPECT_THAT(compile(dense, dense),
-              StartsWith("other.oct:2:8: error: expected only schedules, not a kernel\nkernel"));
+              StartsWith("<schedule>:2:8: error: expected only schedules, not a kernel\nkernel"));
 }
 
 } // namespace

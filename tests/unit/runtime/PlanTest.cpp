@@ -40,6 +40,21 @@ TEST_F(PlanTest, TrimsABoxToAShorterTensor) {
   EXPECT_THAT(boxOf(0, 3, 20), ElementsAre(32, 64, 0, 0, 0));
 }
 
+TEST_F(PlanTest, MapsEveryOtherRow) {
+  auto mapOf = [&](int first, int64_t m) {
+    auto parameter =
+        std::get<TensorMapParameter>(manifest.variants.back().launches[0].parameters[0]);
+    parameter.strided = {.axis = 0, .step = 2, .first = first};
+    return std::get<TensorMap>(Plan(manifest, matmulTensors(m, 8, 32)).evaluate(parameter));
+  };
+  EXPECT_THAT(mapOf(0, 301).extents, ElementsAre(32, 151, 0, 0, 0));
+  EXPECT_THAT(mapOf(1, 301).extents, ElementsAre(32, 150, 0, 0, 0));
+  EXPECT_THAT(mapOf(1, 301).strides, ElementsAre(1, 64, 0, 0, 0));
+  EXPECT_EQ(mapOf(1, 301).address, (1ULL << 40) + 32);
+  // The map must stay inside a tensor that has no such row.
+  EXPECT_EQ(mapOf(1, 1).address, 1ULL << 40);
+}
+
 TEST_F(PlanTest, TakesTheFirstVariantThatApplies) {
   EXPECT_EQ(Plan(manifest, matmulTensors(16, 8, 16)).variant().schedule, "few rows");
   EXPECT_EQ(Plan(manifest, matmulTensors(17, 8, 16)).variant().schedule, "many rows");

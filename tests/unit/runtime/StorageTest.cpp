@@ -27,8 +27,8 @@ TEST(ManifestTest, SurvivesARoundTrip) {
 }
 
 TEST(ManifestTest, RefusesANewerVersionByName) {
-  EXPECT_EQ(refusalWith("\"version\": 1", "\"version\": 2"),
-            "this is octile-kernel version 2, and this release of Octile reads up to version 1; "
+  EXPECT_EQ(refusalWith("\"version\": 2", "\"version\": 3"),
+            "this is octile-kernel version 3, and this release of Octile reads up to version 2; "
             "upgrade Octile");
 }
 

@@ -126,5 +126,30 @@ TEST_F(StoredKernelTest, LeavesTheGpuAloneUntilALaunchSoThatAForkWorks) {
   EXPECT_EQ(status, 0);
 }
 
+// From scaled_rows.oct beside it, with what version 2 adds: a scalar by value, i64, a strided map.
+TEST_F(StoredKernelTest, TakesAManifestOfVersion2) {
+  Kernel second = Kernel::load(OCTILE_SOURCE_DIR "/tests/unit/runtime/stored/scaled_rows.json");
+  std::array<octile_tensor, 5> tensors;
+  tensors.fill(kUndescribed);
+  std::array<int64_t, 3> sizes = {300, 256, 100};
+  LaunchOptions sized;
+  sized.sizes = sizes.data();
+  second.describe(tensors, sized);
+  for (size_t i = 0; i < tensors.size(); ++i)
+    tensors[i].data = mock::cuda::pointerTo((i + 1) << 40);
+  float scale = 0.5;
+  tensors[3].data = &scale;
+  EXPECT_EQ(tensors[2].format, OCTILE_I64);
+
+  state().parameterBytes = {128, 128, 4};
+  second.launch(tensors, options);
+  const auto &parameters = state().launches.back().parameters;
+  mock::Map rows;
+  std::memcpy(&rows, parameters.at(0).data(), sizeof(rows));
+  EXPECT_THAT(rows.extents, ElementsAre(256, 100, 0, 0, 0));
+  EXPECT_EQ(rows.strides[0], 512);
+  EXPECT_EQ(std::memcmp(parameters.at(2).data(), &scale, sizeof(scale)), 0);
+}
+
 } // namespace
 } // namespace octile

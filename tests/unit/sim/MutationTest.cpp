@@ -117,9 +117,9 @@ protected:
     bool mayStream = directives.contains("stages") && !directives.contains("stream");
     std::string schedule = llvm::formatv("schedule {0} {{\n{1}\n{2}\n}", subject.kernel, directives,
                                          mayStream ? "stream off" : "");
-    sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(schedule, "<schedule>"), {});
-    spec = dsl::readSpec(sources, context);
-    const dsl::Kernel *kernel = spec ? dsl::findKernel(*spec, subject.kernel, context) : nullptr;
+    dsl::Selection selection{.kernel = subject.kernel, .schedule = schedule};
+    spec = dsl::readSpec(sources, selection, context);
+    const dsl::Kernel *kernel = spec ? dsl::selectKernel(*spec, selection, context) : nullptr;
     ASSERT_TRUE(kernel) << report;
 
     if (directives.contains("overlap on"))

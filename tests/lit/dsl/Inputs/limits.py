@@ -47,6 +47,13 @@ def schedules(count: int) -> str:
     return repeat(count, lambda i: f"schedule f when N < {i} {{ warps 4 }}")
 
 
+def callers(levels: int, body: Callable[[str], str]) -> str:
+    """Defines kernels that each call the last, up to f."""
+    names = [*(f"k{i}" for i in range(levels)), "f"]
+    chain = repeat(levels, lambda i: kernel(body(names[i - 1]), names[i]))
+    return kernel("y[n] = x[n]", names[0]) + chain
+
+
 COPY = value("x[n]")
 # A few dozen expressions that share their parts, and a billion if they are written out.
 HALVE = "fn h(a) = (a + a)/2\nfn s(a) = select(N > 1, 1, a)\n"
@@ -74,6 +81,11 @@ REFUSED = {
     "selects": HALVE + kernel("y[n] = 1", inputs=f"x: f32[{SELECTED}]"),
     "blocks": HALVE + value(f"sum(x[k/{HALVED}])"),
     "when": HALVE + COPY + f"schedule f when {HALVED} > 1 {{ }}",
+    "nested": callers(100, lambda callee: f"y = {callee}(x)"),
+    "fan": callers(30, lambda callee: f"t = {callee}(x)\ny = {callee}(t)"),
+    "settings": kernel("y[n] = p", "k0<p = 1>")
+    + repeat(30, lambda i: f"kernel k{i}<p = 1> = k{i - 1}<p = p + p>")
+    + "\nkernel f = k30",
 }
 
 SCALED: dict[str, Callable[[int], str]] = {

@@ -39,7 +39,8 @@ alg.kernel "directed" {
 
 // Directives speak of the matmul. Any other launch gets warps in place of consumers.
 // CHECK-LABEL: alg.kernel "two_launches"
-// CHECK-SAME:    # launch 2 of 2, which the schedule describes
+// CHECK-SAME:    scheduled = false
+// CHECK-SAME:    scheduled = true
 // CHECK:       alg.launch
 // CHECK-NOT:     consumers
 // CHECK-NOT:     stages

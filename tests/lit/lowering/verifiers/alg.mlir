@@ -1,0 +1,27 @@
+// RUN: octile-opt %s --split-input-file --verify-diagnostics
+
+alg.kernel "vector_by_value" {
+  %N = alg.size "N"
+  // expected-error @below {{can pass only a 32-bit input scalar by value}}
+  %x = alg.tensor input "x" [%N] major 0 by_value : <f32, 1>
+}
+
+// -----
+
+alg.kernel "old_input" {
+  %N = alg.size "N"
+  %x = alg.tensor input "x" [%N] major 0 : <f32, 1>
+  %n = alg.index "n" to %N
+  // expected-error @below {{can read the old value only of a tensor that is added into}}
+  %value = alg.load old %x[%n] : <f32, 1> -> f32
+}
+
+// -----
+
+alg.kernel "first_past_step" {
+  %N = alg.size "N"
+  %x = alg.tensor input "x" [%N] major 0 : <f32, 1>
+  %n = alg.index "n" to %N
+  // expected-error @below {{is strided by an axis, a step, and a first element below the step}}
+  %value = alg.load %x[%n] strided [0, 2, 2] : <f32, 1> -> f32
+}
