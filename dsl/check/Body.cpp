@@ -79,7 +79,8 @@ public:
   BodyChecker(const syntax::Kernel &source, const Frame &frame, Definitions &definitions,
               Algebra &algebra)
       : scope(source, definitions, algebra), source(source), frame(frame), algebra(algebra),
-        graph(algebra.graph), kernel(graph.kernel), extents(algebra) {}
+        graph(algebra.graph), kernel(graph.kernel), extents(algebra),
+        body(frame.caller ? definitions.size() + 1 : 0) {}
 
   /// The scope must have the kernel's inputs and outputs.
   void run() {
@@ -180,6 +181,7 @@ private:
     written.push_back(indices);
     written.back().remove_if([&](const auto &entry) { return !draft.names.contains(entry.first); });
     define(definition, std::move(indices), draft.names, where, frame, scope, algebra);
+    scope.definitions.back().body = body;
     if (!scope.find(definition.target.name)->isDeclared())
       extents.define(definition.target.name, scope.definitions.back().subscripts);
   }
@@ -232,12 +234,12 @@ private:
     Frame inner{callee.name, frame.functions, &frame};
     inferSizes(passedIn(call), inner, algebra);
 
-    BodyChecker body(callee, inner, scope.definitions, algebra);
+    BodyChecker called(callee, inner, scope.definitions, algebra);
     auto lend = [&](Symbol symbol, llvm::StringRef name, bool isInput) {
       symbol.name = name;
       symbol.isInput = isInput;
       symbol.equated.clear();
-      body.scope.declare(std::move(symbol));
+      called.scope.declare(std::move(symbol));
     };
     for (auto [input, argument] : llvm::zip_equal(callee.inputs, call.arguments))
       lend(*scope.find(argument.name), input.name, /*isInput=*/true);
@@ -249,9 +251,9 @@ private:
       }
       lend(*scope.find(result.name), output.name, /*isInput=*/false);
     }
-    body.run();
+    called.run();
     for (auto [output, result] : llvm::zip_equal(callee.outputs, call.results))
-      scope.find(result.name)->parts = body.scope.find(output.name)->parts;
+      scope.find(result.name)->parts = called.scope.find(output.name)->parts;
   }
 
   void checkConditionsAreUsed() const {
@@ -272,6 +274,7 @@ private:
   Graph &graph;
   Kernel &kernel;
   Extents extents;
+  size_t body;
   Where where;
   std::vector<Use> whereUses;
   /// For each of this body's own definitions, its number and the indices in its text.

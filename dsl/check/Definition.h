@@ -13,6 +13,8 @@ namespace octile::dsl {
 
 struct Definition {
   Location location;
+  /// 0 in the kernel's own body. In a callee, it grows with the order of the calls.
+  size_t body = 0;
   /// Its place in Kernel::tensors, unless it is a temporary.
   std::optional<unsigned> tensor;
   Nodes subscripts;

@@ -54,9 +54,13 @@ void Extents::noteCondition(const Node *condition) {
 }
 
 void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
-  for (auto [place, subscript] : llvm::enumerate(subscripts))
-    if (openIndices.contains(subscript) || (partOf(subscript) && subscript->op != Op::Index))
-      axes[{temporary, place}].isOpen = true;
+  for (auto [place, subscript] : llvm::enumerate(subscripts)) {
+    Axis &axis = axes[{temporary, place}];
+    bool isPart = partOf(subscript) && subscript->op != Op::Index;
+    axis.isOpen |= isPart || openIndices.contains(subscript);
+    // As for an output, the first part's left-hand side is a bare use of the axis.
+    axis.bareReaders += isPart ? 1 : 0;
+  }
 }
 
 const Node *Extents::shorter(const Node *lhs, const Node *rhs) {

@@ -82,7 +82,8 @@ private:
     const Use *use;
     /// Whether it is all of an axis that other definitions read in parts.
     bool isOpen = false;
-    /// Whether the index's name suggests the other reading of such an axis.
+    /// Whether the index's name suggests the first part where it gets the whole axis, or the
+    /// reverse.
     bool isMisleading = false;
   };
 
@@ -95,7 +96,7 @@ private:
 
   Algebra &algebra;
   std::map<std::pair<llvm::StringRef, size_t>, Axis> axes;
-  /// The indices that have an open offer.
+  /// The indices that run along all of an axis which other definitions read in parts.
   std::set<const Node *> openIndices;
   /// The upper bound that a condition gives a draft.
   std::map<const Node *, const Node *> bounds;

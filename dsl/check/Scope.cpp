@@ -108,7 +108,7 @@ const Node *Scope::read(const Symbol &symbol, const Nodes &subscripts,
   const Node *value = readDefinition(symbol, subscripts, facts);
   if (isInteger(tensor.format))
     return value;
-  // A scatter's element may hold another point's value, so the read names none.
+  // A scatter's element may hold another point's value, so the reference must not compare with it.
   if (value->op == Op::Read && definitions[value->symbol].isScatter)
     std::ranges::fill(element.operands, graph.integer(-1));
   element.op = Op::Stored;
@@ -117,7 +117,7 @@ const Node *Scope::read(const Symbol &symbol, const Nodes &subscripts,
 }
 
 /// Where each element gets one addition, a reader can compute the sum for itself, and so share the
-/// launch. Otherwise it waits for the additions, and looks.
+/// launch. Otherwise it runs in a later launch, and loads the total.
 const Node *Scope::readAddedInto(const Symbol &symbol, Node element,
                                  const std::vector<Polynomial> &facts) {
   definitions[symbol.parts[0]].isFinal = true;

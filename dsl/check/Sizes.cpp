@@ -44,7 +44,7 @@ static bool inferSize(const Expr &axis, const Node *actual, Frame &callee, Algeb
   });
   if (unknown.size() != 1 || !actual)
     return false;
-  // An index is the one kind of node that the algebra leaves open.
+  // An index stands in for the size, since the algebra treats it as an unknown.
   const Node *draft = makeDraft(unknown.front(), algebra.graph);
   Frame trial = callee;
   trial.sizes[unknown.front()] = draft;

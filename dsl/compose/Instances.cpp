@@ -44,7 +44,7 @@ public:
   void resolve(syntax::Kernel &kernel) {
     bool prunes = kernel.isPruned;
     llvm::StringSet<> needed;
-    llvm::StringSet<> constants;
+    llvm::StringMap<Expr> constants;
     llvm::StringSet<> symbols = symbolsOf(kernel);
     auto need = [&](const Expr &expr) {
       walk(expr, [&](const Expr &part) {
@@ -56,7 +56,7 @@ public:
       needed.insert(output.name);
     for (const syntax::Tensor &local : kernel.locals)
       if (local.constant)
-        constants.insert(local.name);
+        constants[local.name] = *local.constant;
     auto isWanted = [&](StringRef name) {
       return !constants.contains(name) && (!prunes || needed.contains(name));
     };
@@ -64,7 +64,7 @@ public:
     std::vector<syntax::Statement> kept;
     for (syntax::Statement &statement : llvm::reverse(kernel.statements)) {
       if (auto *call = std::get_if<syntax::Call>(&statement)) {
-        if (!resolve(*call, symbols, isWanted))
+        if (!resolve(*call, symbols, constants, isWanted))
           continue;
         for (const Expr &argument : call->arguments)
           needed.insert(argument.name);
@@ -237,8 +237,10 @@ private:
     return names;
   }
 
-  /// Returns whether any result is wanted. `symbols` has the caller's tensors and temporaries.
+  /// Returns whether any result is wanted. `symbols` has the caller's tensors and temporaries, and
+  /// `constants` the numbers that have been set for some.
   bool resolve(syntax::Call &call, const llvm::StringSet<> &symbols,
+               const llvm::StringMap<Expr> &constants,
                llvm::function_ref<bool(StringRef)> isWanted) {
     syntax::Reference callee = call.callee;
     if (!modules.findKernel(callee.name, callee.location) &&
@@ -265,7 +267,11 @@ private:
     std::vector<syntax::Result> results;
     for (auto [output, result] : llvm::zip_equal(bound.outputs, call.results)) {
       if (result.name == "_" || !isWanted(result.name)) {
-        settings.push_back({{output.name, result.location}, "", wordAt("none", result.location)});
+        auto constant = constants.find(result.name);
+        settings.push_back({{output.name, result.location},
+                            "",
+                            constant == constants.end() ? wordAt("none", result.location)
+                                                        : passDown(constant->second)});
         continue;
       }
       results.push_back(result);

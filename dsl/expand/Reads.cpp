@@ -131,7 +131,10 @@ private:
       bool isAtHome = read->operands == definition.parameters;
       bool isRepeated = work[number].hasMatmul && !isAtHome &&
                         (overlaps || (isRenaming(read) && std::exchange(isComputed, true)));
-      bool isKept = !instance || work[number].isKept || isRepeated ||
+      // A gather from an output must find the very bits that were written.
+      bool mayDiffer = definition.tensor && work[number].divides && !isAtHome &&
+                       std::ranges::any_of(read->operands, &Node::readsMemory);
+      bool isKept = !instance || work[number].isKept || isRepeated || mayDiffer ||
                     (!isAtHome && state.instances.size() > kMostInstances);
       resolutions[key] = isKept ? lookUp(read) : request(instance, read->conditions);
     }

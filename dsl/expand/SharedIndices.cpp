@@ -104,12 +104,16 @@ private:
   }
 
   /// A schedule speaks of the first matmul, or else of the first output, so their names go first.
+  /// The kernel's own names beat its callees', among which the first to have a matmul wins.
   void createIndices() {
     std::vector<size_t> order(definitions.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), [&](size_t number) {
-      bool isOutput = definitions[number].tensor.has_value();
-      return std::tuple(work[number].hasMatmul, isOutput);
+      const Definition &definition = definitions[number];
+      bool isOwn = definition.body == 0;
+      return std::tuple(isOwn, !isOwn && !work[number].rows.empty(),
+                        -static_cast<int64_t>(definition.body), work[number].hasMatmul,
+                        definition.tensor.has_value());
     });
     std::vector<const Node *> models(extents.size());
     for (size_t number : order) {

@@ -17,6 +17,8 @@ std::vector<Work> measureWork(const Definitions &definitions, const Kernel &kern
          reachableFrom({definition.value}, [](const Node *it) { return isReduction(it->op); })) {
       if (isReduction(node->op))
         work.reductions = unite(work.reductions, {node});
+      work.divides |=
+          node->op == Op::Div && node->type == Type::Number && node->operands[1]->readsMemory;
       for (auto [operand, row] : operands.of(node)) {
         work.hasMatmul = true;
         if (auto found = llvm::find(definition.parameters, row);
@@ -25,6 +27,7 @@ std::vector<Work> measureWork(const Definitions &definitions, const Kernel &kern
       }
       if (node->op == Op::Read && !all[node->symbol].isKept) {
         work.reductions = unite(work.reductions, all[node->symbol].reductions);
+        work.divides |= all[node->symbol].divides;
         work.hasMatmul |= all[node->symbol].hasMatmul;
       }
     }

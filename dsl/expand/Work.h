@@ -11,6 +11,8 @@ struct Work {
   Nodes reductions;
   /// Whether one of those is a matmul.
   bool hasMatmul = false;
+  /// Whether it divides by a value from memory. The last bit of that depends on the tile.
+  bool divides = false;
   /// The places of the parameters along which the operands of its own matmuls have their rows.
   std::vector<size_t> rows;
   /// Whether it has so many reductions that every read takes it from a workspace. A long chain of

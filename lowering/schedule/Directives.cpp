@@ -70,6 +70,13 @@ constexpr Directive kDirectives[] = {
     {"occupancy", Number, Always, &Schedule::occupancy, 1, 32},
 };
 
+/// The compiler's own indices have a dot in their names, which a directive cannot hold.
+std::string spell(const Axis &axis) {
+  std::string name = axis.name.str();
+  std::ranges::replace(name, '.', '_');
+  return name;
+}
+
 /// The line that gives `directive` its values in `schedule`.
 std::string print(const Directive &directive, const Schedule &schedule, const Problem &problem) {
   int64_t value = schedule.*directive.field;
@@ -81,7 +88,7 @@ std::string print(const Directive &directive, const Schedule &schedule, const Pr
   case Promote:
     return value == Schedule::kNever ? "promote never" : formatv("promote every {0}", value).str();
   case Along:
-    return formatv("{0} {1} {2}", directive.name, problem.axes[schedule.*directive.axis].name,
+    return formatv("{0} {1} {2}", directive.name, spell(problem.axes[schedule.*directive.axis]),
                    value);
   case Tile:
     break;
@@ -89,11 +96,11 @@ std::string print(const Directive &directive, const Schedule &schedule, const Pr
   SmallVector<std::string> items;
   for (unsigned axis : {kRows, kColumns})
     if (problem.axes[axis].index)
-      items.push_back(formatv("{0} {1}", problem.axes[axis].name, schedule.extent(axis)));
+      items.push_back(formatv("{0} {1}", spell(problem.axes[axis]), schedule.extent(axis)));
   if (schedule.swap)
     std::ranges::reverse(items);
   if (problem.isMatmul())
-    items.push_back(formatv("{0} {1}", problem.sum.name, hopper::kStep));
+    items.push_back(formatv("{0} {1}", spell(problem.sum), hopper::kStep));
   return "tile " + llvm::join(items, ", ");
 }
 
@@ -173,16 +180,16 @@ private:
   FailureOr<unsigned> findAxis(StringRef word) {
     if (word.empty())
       return misspelt();
-    SmallVector<StringRef> names;
+    SmallVector<std::string> names;
     for (unsigned axis : {kRows, kColumns}) {
-      if (problem.axes[axis].name == word)
+      if (spell(problem.axes[axis]) == word)
         return axis;
       if (problem.axes[axis].index)
-        names.push_back(problem.axes[axis].name);
+        names.push_back(spell(problem.axes[axis]));
     }
     InFlightDiagnostic error = emitError(op.getLoc())
                                << "'" << word << "' is not an axis of this kernel's tiles";
-    if (!noteLetterCase(error, word, names))
+    if (!noteLetterCase(error, word, llvm::to_vector_of<StringRef>(names)))
       error.attachNote() << "they lie along '" << llvm::join(names, "' and '") << "'";
     return error;
   }
@@ -191,7 +198,7 @@ private:
     if (words.empty())
       return misspelt();
     for (auto [word, number] : llvm::zip_equal(words, numbers)) {
-      if (problem.isMatmul() && word == problem.sum.name) {
+      if (problem.isMatmul() && word == spell(problem.sum)) {
         if (number == hopper::kStep)
           continue;
         InFlightDiagnostic error = emitError(op.getLoc())

@@ -52,6 +52,7 @@ public:
     if (failed(noteReductions()))
       return failure();
     noteAccesses();
+    noteRanges();
     problem.registers =
         registersPerPoint(problem.launch, [&](Value value) { return isFull(value); });
     if (problem.isMatmul() && failed(noteContracts()))
@@ -178,6 +179,20 @@ private:
       }
     }
     return success();
+  }
+
+  void noteRanges() {
+    auto reductions = problem.launch.getOps<alg::ReduceOp>();
+    for (const Axis &axis : problem.axes) {
+      auto hasRange = [&](alg::ReduceOp reduce) {
+        Axis limited = {.index = axis.index};
+        describe(limited, reduce.getConditions());
+        return limited.cutStart && limited.cutEnd;
+      };
+      if (axis.swept && !(axis.cutStart && axis.cutEnd) && !findHint(problem.launch, axis.name) &&
+          llvm::all_of(reductions, hasRange))
+        problem.visited = 1 / static_cast<double>(problem.typicalGroups);
+    }
   }
 
   void noteAccess(Value tensor, ValueRange subscripts, double &bytes) {

@@ -75,6 +75,8 @@ struct Problem {
   /// The bytes that each point reads and writes, apart from a matmul's operands.
   double bytesRead = 0;
   double bytesWritten = 0;
+  /// The share of the points that is visited, where each group reduces only its own range.
+  double visited = 1;
   /// The most registers that each point takes, in a launch without a matmul.
   double registers = 0;
 };

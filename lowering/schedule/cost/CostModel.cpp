@@ -38,7 +38,8 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
     if (along.swept && along.fixed.value_or(INT64_MAX) > schedule.extent(axis))
       penalty += 0.3; // It is read more than once.
   }
-  result.memoryBound = points * std::max(1.0, problem.bytesRead + problem.bytesWritten) /
+  result.memoryBound = points * problem.visited *
+                       std::max(1.0, problem.bytesRead + problem.bytesWritten) /
                        (real(options.bandwidth) * 1e3);
   result.waves = result.tiles / real(options.smCount * schedule.occupancy);
 

@@ -25,9 +25,11 @@ std::string compile(const std::string &text, const std::string &schedules = "") 
   mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic &diagnostic) {
     out << renderDiagnostic(diagnostic, sources);
   });
-  if (std::optional<Spec> spec = readSpec(sources, selection, context))
-    for (const Kernel &kernel : spec->kernels)
-      buildAlg(kernel, {}, {}, context)->print(out);
+  std::optional<Spec> spec = readSpec(sources, selection, context);
+  for (size_t number = 0; spec && number < spec->kernels.size(); ++number) {
+    selection.kernel = spec->kernels[number].name;
+    buildAlg(*selectKernel(*spec, selection, context), {}, {}, context)->print(out);
+  }
   return result;
 }
 
