@@ -76,7 +76,8 @@ std::string renderDiagnostic(const mlir::Diagnostic &diagnostic, const llvm::Sou
       printExcerpt(*line, place.getColumn(), out);
   };
   print(diagnostic, true);
-  // The outermost calls are the user's own, so a long chain loses its innermost.
+  // A long chain of calls is shown without its innermost ones, since the outermost are the user's
+  // own.
   constexpr size_t kMostCalls = 4;
   llvm::SmallVector<mlir::Location> calls;
   for (auto call = diagnostic.getLocation()->findInstanceOf<mlir::CallSiteLoc>(); call;

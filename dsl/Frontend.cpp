@@ -79,7 +79,8 @@ static syntax::Pipeline pipelineOf(const Selection &selection, Modules &modules)
   return {{own.front()}};
 }
 
-/// Those of `schedules` that are for the kernel `name`. The rest must be for others of the spec.
+/// Those of `schedules` that are for the kernel `name`. The rest must name other kernels of the
+/// spec.
 static std::vector<syntax::Schedule> selectSchedules(llvm::ArrayRef<syntax::Schedule> schedules,
                                                      StringRef name, const Spec &spec) {
   std::vector<std::string> names = namesOf(spec.kernels);

@@ -19,7 +19,7 @@ namespace octile::dsl {
 struct Spec {
   std::unique_ptr<Modules> modules;
   std::unique_ptr<Functions> functions = nullptr;
-  /// The file's own, with their defaults.
+  /// The kernels that the file itself defines, with their parameters' defaults.
   std::vector<Kernel> kernels = {};
   /// The kernel that has been selected, if it is none of those.
   std::unique_ptr<Kernel> instance = nullptr;
@@ -27,7 +27,7 @@ struct Spec {
 
 using NamedValues = std::map<std::string, int64_t>;
 
-/// What the user says of a spec, beside its text.
+/// The user's options that select a kernel from a spec, and change it.
 struct Selection {
   /// A kernel's name or a pipeline. It may be empty if the file has one kernel.
   std::string kernel;

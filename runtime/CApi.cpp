@@ -96,7 +96,8 @@ octile_status octile_kernel_describe(const octile_kernel *kernel, octile_tensor 
     for (size_t i = 0; i < count; ++i) {
       if (tensors[i].rank != kUnknown)
         continue;
-      // A tensor is transposed for the sake of a matmul, whose TMA loads need this pitch.
+      // A transposed output is most likely a matmul's next operand, so it gets the pitch that TMA
+      // needs.
       const Tensor &tensor = manifest.tensors[i];
       bool transposed = tensor.major + 1 < std::ssize(tensor.shape);
       void *data = tensors[i].data;

@@ -52,7 +52,7 @@ public:
                                 : std::fopen(temporary.c_str(), "wxe"));
     if (!file)
       failOn("write", path);
-    // A private file stays private, and a shared one shared.
+    // The new file gets the permissions of the one that it replaces.
     if (fs::is_regular_file(earlier))
       fs::permissions(temporary, earlier.permissions() & fs::perms::all, error);
     if (std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
@@ -78,7 +78,7 @@ static std::string readAll(FILE *file, const fs::path &name, size_t limit) {
       fail(OCTILE_BAD_FILE, "cannot read '", name.string(), "': it has over ", limit, " bytes");
   };
   std::string bytes;
-  // A pipe has no size to tell.
+  // Only a regular file can be checked before it is read. A pipe has no size.
   if (struct stat status{}; fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode)) {
     requireFits(status.st_size);
     bytes.reserve(status.st_size);

@@ -83,7 +83,8 @@ Module::Module(const Artifact &artifact, const Manifest &manifest, int device,
 Module::~Module() {
   try {
     DeviceScope scope(device);
-    // Any other context is the caller's own, and may be gone. Its end frees all that is in it.
+    // Any other context belongs to the caller, and may have been destroyed. Destroying it frees
+    // these too.
     if (!isIn(scope.contextId()))
       return;
     RelaxedCapture relaxed;
@@ -146,7 +147,8 @@ cuda::Address Module::zeros(size_t bytes, cuda::Stream stream) const {
     check(driver().allocate(&address, bytes), "allocate a stand-in for an empty tensor");
     buffer = zeroBuffers.emplace(bytes, address).first;
   }
-  // On the caller's stream and at each use, since a graph that is being captured may never run.
+  // The buffer is cleared on the caller's stream at each use, since a graph that is being captured
+  // may never run.
   check(driver().fillAsync(buffer->second, 0, bytes, stream),
         "clear a stand-in for an empty tensor");
   return buffer->second;

@@ -58,8 +58,9 @@ private:
 
 class Search {
 public:
-  /// Whether some sum of `steps`, which have the widest first, lies from `low` to `high`. It says
-  /// yes when it gives up, which takes strides that no slicing gives.
+  /// Whether some sum of `steps`, which have the widest first, lies from `low` to `high`. If the
+  /// search takes too long it says yes, to be safe. Strides that come from slicing never take that
+  /// long.
   bool reaches(std::span<const Step> steps, Bytes low, Bytes high) {
     if (steps.empty() || --patience < 0)
       return patience < 0 || (low <= 0 && 0 <= high);

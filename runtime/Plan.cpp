@@ -39,8 +39,8 @@ static void checkStride(const Tensor &tensor, const octile_tensor &view, int axi
     refuse("at least ", row, ", or the output's rows would overlap");
 }
 
-/// Checks where an argument lies, and replaces each stride that no element depends on: frameworks
-/// leave anything there, and a tensor map refuses most values.
+/// Checks an argument's address and strides. A stride that no element depends on is replaced, since
+/// frameworks leave any value there and a tensor map refuses most.
 static void checkLayout(const Tensor &tensor, octile_tensor &view) {
   int alignment = std::max(tensor.alignment, elementBytes(tensor.format));
   bool empty = isEmpty(view);
@@ -135,7 +135,7 @@ TensorMap Plan::describeMap(const TensorMapParameter &parameter) const {
   octile_tensor view = views[parameter.tensor];
   TensorMap map;
   map.address = addressOf(view);
-  // A tensor that lacks the first of those elements has none that the kernel reads.
+  // If the tensor ends before the first of the strided elements, the kernel reads none of them.
   if (const auto &part = parameter.strided; part && part->first < view.shape[part->axis]) {
     map.address += part->first * view.strides[part->axis];
     view.shape[part->axis] = (view.shape[part->axis] - part->first + part->step - 1) / part->step;

@@ -28,7 +28,7 @@ struct octile_compilation {
   void guard(llvm::function_ref<void()> work) {
     if (std::optional<std::string> fault = codegen::runRecovering(work)) {
       diagnostics += "error: internal fault in Octile (" + *fault + "); please report it\n";
-      // The state is left half changed, so even destroying it could crash.
+      // A fault leaves the state half changed, so it is leaked: even destroying it could crash.
       std::ignore = state.release();
     }
   }
@@ -53,7 +53,7 @@ struct octile_compilation {
   std::function<bool(double)> progress;
 
 private:
-  // Sets, so that asking for the same thing again takes no more memory.
+  // These are sets, so that asking for the same string again takes no more memory.
   std::set<std::string> texts;
   std::set<std::vector<const char *>> lists;
 };

@@ -33,7 +33,7 @@ Compilation::Compilation(StringRef source, StringRef fileName, Settings chosen,
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler([this, &diagnostics](Diagnostic &diagnostic) {
-    // Variants and levels are lowered one by one, and each may find the same thing to say.
+    // Variants and levels are lowered one by one, so the same diagnostic may come several times.
     std::string text = dsl::renderDiagnostic(diagnostic, sources);
     if (reported.insert(text).second)
       diagnostics += text;
@@ -235,7 +235,7 @@ std::optional<std::vector<std::string>> Compilation::candidates(unsigned limit) 
   ModuleOp top = moduleAt(Level::Alg);
   if (!top)
     return std::nullopt;
-  // The last variant is the one without a condition. A copy keeps ours as the front end made it.
+  // The last variant is the one without a condition. It is cloned, since passes change it.
   Module module = top.clone();
   auto variant = cast<alg::KernelOp>(module->getBody()->back());
   return lowering::candidateSchedules(variant, settings.lowering, limit);

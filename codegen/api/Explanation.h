@@ -11,10 +11,10 @@ namespace octile::codegen {
 
 // `module` is at the sm90 level, and `manifest` is its own.
 
-/// Of the variant that runs at the typical sizes.
+/// The plan of the variant that runs at the typical sizes.
 runtime::Json describePlan(mlir::ModuleOp module, const runtime::Manifest &manifest);
 
-/// Of every variant.
+/// The schedule and the plan of every variant.
 std::string explainPlan(mlir::ModuleOp module, const runtime::Manifest &manifest);
 
 } // namespace octile::codegen

@@ -1,4 +1,4 @@
-// Reads the manifest off a module of kernels, which are the variants of one. It needs no LLVM.
+// Builds the manifest from a module whose kernels are the variants of one kernel. It needs no LLVM.
 
 #include "codegen/manifest/ManifestBuilder.h"
 
@@ -27,7 +27,7 @@ Expr constant(int64_t value) { return {Kind::Constant, value, {}}; }
 Expr apply(Kind kind, Expr lhs, Expr rhs) { return {kind, 0, {std::move(lhs), std::move(rhs)}}; }
 
 Expr compare(arith::CmpIPredicate predicate, Expr x, Expr y) {
-  // Sizes are never negative, so the unsigned orders are the signed ones.
+  // Sizes are never negative, so unsigned comparisons can be treated as signed ones.
   using enum arith::CmpIPredicate;
   if (llvm::is_contained({sgt, ugt, sge, uge}, predicate))
     std::swap(x, y);

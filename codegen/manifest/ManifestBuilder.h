@@ -1,4 +1,4 @@
-// Reads the manifest off a module of kernels, which are the variants of one. It needs no LLVM.
+// Builds the manifest from a module whose kernels are the variants of one kernel. It needs no LLVM.
 
 #pragma once
 

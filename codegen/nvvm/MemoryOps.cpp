@@ -19,7 +19,7 @@ Value alloc(NvvmBuilder &b, AllocOp op, AllocOp::Adaptor) {
   return LLVM::AddOp::create(b, base, b.i32(op.getOffsetAttr().getInt()));
 }
 
-// A global load is a plain one. ptxas would be free to hoist ld.global.nc above a grid_wait.
+// Global loads do not use ld.global.nc, which ptxas would be free to hoist above a grid_wait.
 template <typename Op, Space space>
 Values load(NvvmBuilder &b, Op op, typename Op::Adaptor in) {
   Value pointer = b.pointer(in.getAddress(), space);

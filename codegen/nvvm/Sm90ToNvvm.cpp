@@ -26,7 +26,8 @@ bool isRegisterType(Type type) {
   return type.isInteger(1) || type.isInteger(32) || type.isInteger(64) || type.isF32();
 }
 
-/// Whether NVPTX compiles the op. What it cannot select, it answers by ending the process.
+/// Whether NVPTX compiles the op. This is checked first, because NVPTX ends the process when it
+/// cannot select an instruction.
 bool isKnownGood(Operation *op) {
   if (auto alloc = dyn_cast<sm90::AllocOp>(op))
     return alloc.getOffset().has_value();
@@ -62,7 +63,7 @@ bool waits(Operation *op) {
   return op->walk([](sm90::BarrierWaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
 }
 
-/// Whether a loop goes round a ring, as opposed to over tiles.
+/// Whether a loop is a K loop, which goes round a ring, as opposed to a loop over tiles.
 bool runsSteps(scf::ForOp loop) {
   WalkResult inner = loop.getBody()->walk([](scf::ForOp nested) {
     return waits(nested) ? WalkResult::interrupt() : WalkResult::advance();
@@ -70,8 +71,9 @@ bool runsSteps(scf::ForOp loop) {
   return waits(loop) && !inner.wasInterrupted();
 }
 
-/// The lowering has unrolled what it wants unrolled, and a pragma tells ptxas so too. What LLVM
-/// hoisted out of a loop over tiles would hold registers all through it, and cause spills.
+/// Turns off unrolling in LLVM and ptxas, since the lowering has done all that it wants. Also stops
+/// hoisting out of a loop over tiles: hoisted values would hold registers throughout, and cause
+/// spills.
 void annotateLoop(scf::ForOp loop) {
   Builder b(loop.getContext());
   auto unroll = LLVM::LoopUnrollAttr::get(b.getContext(), /*disable=*/b.getBoolAttr(true), {}, {},
@@ -84,7 +86,8 @@ void annotateLoop(scf::ForOp loop) {
                                               {}, {}, {}, {}, {}, {}, {}));
 }
 
-/// Replaces a kernel with a function for each of its launches. The rest of it is the manifest's.
+/// Replaces a kernel with a function for each of its launches. Its other ops matter only to the
+/// manifest.
 struct KernelPattern : OpConversionPattern<alg::KernelOp> {
   using OpConversionPattern::OpConversionPattern;
 
@@ -205,7 +208,8 @@ LogicalResult convert(ModuleOp module, const Slots &slots) {
   ConversionTarget target(*context);
   target.addLegalDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
   target.addLegalOp<ModuleOp>();
-  // Every op has one way down, and LLVM folds anyway. Both of these would only cost time.
+  // Every op has exactly one pattern, and LLVM folds anyway, so rollback and folding would only
+  // cost time.
   ConversionConfig config;
   config.allowPatternRollback = false;
   config.foldingMode = DialectConversionFoldingMode::Never;

@@ -1,7 +1,7 @@
 // Converts the sm90 ops that drive the tensor cores.
 //
-// An accumulator is an LLVM struct. Nothing in LLVM ties its registers to a fence or a wait, so it
-// is pinned on the way in and on the way out.
+// An accumulator is an LLVM struct. Nothing in LLVM ties its registers to a fence or a wait, so
+// they pass through an empty asm, which LLVM cannot move, before and after the wgmmas.
 
 #include "codegen/nvvm/Patterns.h"
 

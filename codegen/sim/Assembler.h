@@ -53,7 +53,7 @@ private:
 
   llvm::DenseMap<mlir::Value, Register> registers;
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<Lease, 2>> leases;
-  /// Of the narrow file and of the wide one.
+  /// The free registers of the narrow file and of the wide one.
   std::array<std::vector<Register>, 2> spare;
 };
 

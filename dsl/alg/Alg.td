@@ -195,7 +195,7 @@ def Alg_ReduceOp : Alg_Op<"reduce", [Pure, AttrSizedOperandSegments]> {
     ```mlir
     %total = alg.reduce sum %product over(%k) where(%begun, %not_ended)
     %block = arith.floordivsi %k, %c128 : i32
-    %peak = alg.reduce max %magnitude over(%k) within(%block)
+    %amax = alg.reduce max %magnitude over(%k) within(%block)
     ```
   }];
   let arguments = (ins Alg_Combiner:$combiner, F32:$value, Variadic<I32>:$over,

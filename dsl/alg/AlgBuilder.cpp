@@ -1,4 +1,5 @@
-// One op for each node that a store uses. The checker has already done the thinking.
+// Builds one op for each node that a store uses. The kernel has been checked, so nothing here
+// fails.
 
 #include "dsl/alg/AlgBuilder.h"
 

@@ -42,7 +42,7 @@ SpecError &&SpecError::suggest(llvm::StringRef name, llvm::ArrayRef<std::string>
     if (name.equals_insensitive(choice))
       return std::move(*this).note("letter case matters: write " + quote(choice));
 
-  // A name of one or two letters is one edit away from too many others.
+  // Very short names get no suggestion, since they are one edit away from too many others.
   constexpr size_t kLongestTypo = 64;
   if (name.size() > 2 && name.size() < kLongestTypo)
     for (const std::string &choice : choices)

@@ -50,7 +50,8 @@ struct Minifloat {
     float magnitude = std::fabs(value);
     uint32_t code = 0;
     if (magnitude < powerOfTwo(1 - kBias)) {
-      // The sum's last place is one quantum, so the addition does the rounding.
+      // The last place of this sum is the distance between subnormals, so the FP32 addition does
+      // the rounding.
       constexpr float anchor = powerOfTwo(kQuantum + 23);
       code = std::bit_cast<uint32_t>(magnitude + anchor) - std::bit_cast<uint32_t>(anchor);
     } else {

@@ -110,7 +110,7 @@ struct Node {
   unsigned symbol = 0;
   /// A bit for each axis past whose edges a Load gives 0. It clamps the others.
   unsigned paddedAxes = 0;
-  /// An index's name, or that of the tensor behind a draft of a Load.
+  /// An index's name. While extents are inferred, also the name of the tensor that a Load reads.
   std::string name = {};
   /// A reduction's indices, keys and conditions. The conditions of a Read are known to hold.
   Nodes over = {}, within = {}, conditions = {};
@@ -130,7 +130,7 @@ struct Node {
 
   bool dependsOn(const Node *index) const { return std::ranges::count(indices, index) != 0; }
   const Node *extent() const { return operands.front(); }
-  /// Of a Load, a Stored or a Lookup.
+  /// The subscripts of a Load, a Stored or a Lookup.
   std::span<const Node *const> subscripts() const {
     return std::span(operands).first(operands.size() - (op == Op::Stored ? 1 : 0));
   }

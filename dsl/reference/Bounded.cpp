@@ -7,9 +7,10 @@
 namespace octile::dsl {
 namespace {
 
-/// Of division, roots and the transcendental functions, which the device approximates.
+/// The relative error of division, roots and the transcendental functions, which the device
+/// approximates.
 constexpr double kApproximation = 8 * kRoundoff;
-/// Of tanh, erf and log2, whose error does not shrink near their zero.
+/// The absolute error of tanh, erf and log2, which does not shrink near their zero.
 constexpr double kAbsoluteError = 4 * kRoundoff;
 
 bool fitsFloat(double x) { return static_cast<double>(static_cast<float>(x)) == x; }

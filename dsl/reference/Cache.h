@@ -19,7 +19,7 @@ public:
   /// Once the cache is full, a large value is computed again each time.
   std::shared_ptr<const Value> get(std::vector<int64_t> key, const Nodes &indices, const Tile &tile,
                                    size_t bytes, llvm::function_ref<Value()> compute) {
-    // Small values are always kept, since they stand for the most work.
+    // Small values are always kept, since they save the most work for the memory that they take.
     constexpr size_t kSmall = size_t{24} << 10;
     for (const Node *index : indices)
       key.push_back(tile.at(index).begin);

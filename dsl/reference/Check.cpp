@@ -14,13 +14,14 @@ struct Tally {
   struct Case {
     int64_t number = 0;
     double actual = 0, expected = 0, bound = 0;
-    /// Of the bound.
+    /// The largest error, as a share of its bound.
     double share = -1;
   };
   struct Norms {
     double error = 0, reference = 0;
   };
-  /// Misses are kept apart: where ranges overlap, another candidate may yet match the element.
+  /// Mismatches are kept apart: where ranges overlap, another owner's value may yet match the
+  /// element.
   Norms hitNorms, missNorms;
   Case worstHit;
   std::vector<Case> worstMisses;

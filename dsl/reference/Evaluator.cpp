@@ -158,8 +158,9 @@ Block Evaluator::lookUp(const Node *node) {
   return block;
 }
 
-/// Takes what the device stored, which has been checked already. That keeps later bounds tight: a
-/// scale may rightly be either of two powers of two, but the data must match the one that it is.
+/// Reads what the device stored, which has been checked already. That keeps later bounds tight: a
+/// scale may rightly be either of two powers of two, but the data must match the one that was
+/// stored.
 Block Evaluator::readBack(const Node *node) {
   const TensorView &tensor = run.after[node->symbol];
   std::vector<const Block *> subscripts = (*this)(node->subscripts());
@@ -167,7 +168,7 @@ Block Evaluator::readBack(const Node *node) {
   Elements elements = locate(tensor, subscripts, block.axes);
   for (auto [offset, number] : llvm::zip(elements.offsets, elements.numbers)) {
     bool isWritten = number >= 0 && run.marks[node->symbol][number] != 0;
-    // No stored value is unknown, so that can stand for a gap.
+    // A stored value is never unknown, so "unknown" can mark the elements that were not written.
     block.values.push_back(isWritten ? Bounded::exactly(readElement(tensor, offset))
                                      : Bounded::unknown(0));
   }

@@ -82,7 +82,7 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
   if (!matmul.row || !matmul.column)
     return std::nullopt;
 
-  // Whatever else varies must hold still within a tile.
+  // Every other factor must be constant within a tile.
   Nodes all = unite(sum->indices, sum->over);
   auto allBut = [&](const Node *own) {
     Nodes others = subtract(all, {matmul.inner});

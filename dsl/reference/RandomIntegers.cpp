@@ -50,7 +50,7 @@ public:
         noteCondition(node);
     });
 
-    // Each kind overwrites those before it, which say less about a tensor.
+    // Later kinds of use overwrite earlier ones, since they put more constraints on a tensor.
     for (unsigned symbol = 0; symbol < tensors.size(); ++symbol)
       if (isInteger(tensors[symbol].format) && kernel.tensors[symbol].access != Access::Output)
         set(symbol,
@@ -142,7 +142,8 @@ private:
     int64_t limit = use.limit == INT32_MAX ? 8 : use.limit;
     set(symbol, [&](int64_t number) -> int64_t {
       Dice block = own[1][number / use.block];
-      // A quarter of the blocks end in padding, and a few are nothing else. The first has a name.
+      // A quarter of the blocks end in padding (-1), and a few are all padding. The first element
+      // never is.
       int64_t used = block[0].below(4) == 0 ? block[1].below(use.block) : use.block;
       if (use.mayBeNone && number > 0 && (number % use.block >= used || block[2].below(16) == 0))
         return -1;

@@ -29,7 +29,7 @@ public:
       : kernel(kernel), sizes(sizes), distributions(kernel.tensors.size()) {}
 
   std::vector<Distribution> run() {
-    // Larger products come later, and have the last word.
+    // Larger products are visited later, so their choice of magnitudes wins.
     forEachNode(rootsOf(kernel), [&](const Node *node) {
       if (node->op == Op::Load && looksLikeScale(node))
         distributions[node->symbol].isScale = true;
@@ -84,7 +84,7 @@ private:
       else if (looksLikeScale(node))
         scales.push_back(factor);
     }
-    // Failing those, a vector is a scale for each row or column.
+    // If that finds too few scales, a vector is taken to be a scale for each row or column.
     for (Factor factor : factors)
       if (factor.node->op == Op::Load && factor.node->operands.size() == 1 &&
           scales.size() < data.size() && !looksLikeScale(factor.node))

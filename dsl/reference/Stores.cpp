@@ -69,7 +69,7 @@ void forEachTile(Run &run, const Store &store, const TensorView &target, double 
   forEachInParallel(count, [&](int64_t number) {
     Tile tile;
     run.plan.selectTile(indices, number, tile);
-    // The last tile has every ragged edge.
+    // The last tile is always sampled, since it touches every ragged edge.
     bool isSampled = number == count - 1 || Dice(run.options.seed)[number].uniform() <= share;
     visit(runTile(run, store, target, std::move(tile), isSampled), isSampled);
   });

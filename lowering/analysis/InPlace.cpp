@@ -1,5 +1,5 @@
-// An element is safe to overwrite once an earlier launch has read it, or the one thread that goes
-// on to write it.
+// An input's element may be overwritten once it has been read for the last time: by an earlier
+// launch, or by the same thread that then writes it.
 
 #include "lowering/analysis/InPlace.h"
 
@@ -28,7 +28,8 @@ bool hasOnePoint(alg::StoreOp store, alg::LoadOp load) {
       untold.insert(index);
   if (untold.empty())
     return true;
-  // Those are then the owners of ranges, of which the conditions leave one to each element.
+  // The remaining indices must be the owners of ranges, such as experts. The store's conditions
+  // then leave one value of each to an element.
   if (!covers(indicesOf(store.getConditions()), untold.getArrayRef()))
     return false;
   return llvm::none_of(indicesOf(subscripts),
@@ -45,7 +46,8 @@ bool readsFirst(alg::LoadOp load, alg::StoreOp store) {
       !hasOnePoint(store, load))
     return false;
   Block *launch = store->getBlock();
-  // Points past an edge read the last row again, and a maximum takes them in.
+  // Points past an edge read the last row again, and a maximum includes them, so other threads read
+  // that row too.
   auto rereads = [&](alg::ReduceOp reduce) {
     Value contiguous = Variation().findContiguousIndex(load.getResult());
     return reduce.getCombiner() == alg::Combiner::Max && uses(reduce, load) &&
@@ -54,8 +56,8 @@ bool readsFirst(alg::LoadOp load, alg::StoreOp store) {
   };
   if (llvm::any_of(launch->getOps<alg::ReduceOp>(), rereads))
     return false;
-  // Without a matmul, a map starts all its loads ahead of its stores. With one, each store asks
-  // for its own.
+  // Without a matmul, a map issues all its loads before its first store. With one, each load is
+  // issued just before the store that needs it.
   return launch->getOps<alg::ContractOp>().empty() ||
          llvm::any_of(launch->getOps<alg::StoreOp>(), [&](alg::StoreOp other) {
            return !store->isBeforeInBlock(other) && uses(other, load);

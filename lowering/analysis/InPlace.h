@@ -1,4 +1,4 @@
-// Whether a kernel that has its launches may write where it reads.
+// Decides whether a kernel, already divided into launches, may write an output over an input.
 
 #pragma once
 

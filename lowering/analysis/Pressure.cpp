@@ -10,7 +10,7 @@ namespace octile::lowering {
 
 double registersPerPoint(alg::LaunchOp launch, function_ref<bool(Value)> isFull) {
   int64_t phases = llvm::count_if(*launch.getBody(), llvm::IsaPred<alg::ReduceOp, alg::StoreOp>);
-  // What is held as each phase begins.
+  // The registers that are live at the start of each phase.
   std::vector<double> held(phases + 1);
   // The first and the last phase in which each op reads its operands.
   DenseMap<Operation *, std::pair<int64_t, int64_t>> reads;

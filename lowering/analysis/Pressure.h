@@ -6,8 +6,8 @@
 
 namespace octile::lowering {
 
-/// The registers of one point at the fullest moment. `isFull` tells the values of which each point
-/// has its own.
+/// The most registers that one point holds at any moment. `isFull` says which values differ at
+/// every point, and so need a register for each.
 double registersPerPoint(alg::LaunchOp launch, llvm::function_ref<bool(mlir::Value)> isFull);
 
 } // namespace octile::lowering

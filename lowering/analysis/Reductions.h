@@ -13,7 +13,7 @@ using Indices = llvm::SmallSetVector<mlir::Value, 4>;
 /// The indices that any of `values` depends on.
 Indices indicesOf(mlir::ValueRange values);
 bool covers(const Indices &all, llvm::ArrayRef<mlir::Value> some);
-/// In any order.
+/// Whether the two sets are equal, whatever their order.
 bool same(const Indices &lhs, const Indices &rhs);
 
 /// The indices of the tile in which a reduction or a contraction takes place.
@@ -35,7 +35,7 @@ bool isPartlyWanted(alg::ContractOp contract);
 /// Whether the two axes of one tile can serve all these reductions.
 bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
 
-/// The reductions that `op` is computed from, but for those behind a contraction.
+/// The reductions that `op` is computed from. Those that feed a contraction are left out.
 llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
 
 /// False only for two contractions that cannot share one tile and its K loop.

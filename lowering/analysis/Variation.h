@@ -21,8 +21,8 @@ public:
   const Grains &of(mlir::Value value);
   Grains ofAll(mlir::ValueRange values);
 
-  /// 1 if `value` can change at every point along `index`, and 0 if it never does. So the grain of
-  /// a result is the greatest common divisor of its operands' grains.
+  /// The grain of `value` along `index`: 1 if it can change at every point, and 0 if it never does.
+  /// With that convention, a result's grain is the greatest common divisor of its operands' grains.
   int64_t grain(mlir::Value value, mlir::Value index) { return of(value).lookup(index); }
 
   /// The constant c for which `value` is c * index plus something that does not depend on `index`.
@@ -40,7 +40,8 @@ private:
   llvm::DenseMap<mlir::Value, std::unique_ptr<Grains>> cache;
 };
 
-/// A number that divides `value`, when `zeroed` is 0 if given. It is 0 if the value is.
+/// A number that always divides `value`, taking the index `zeroed` as 0 if one is given. The result
+/// is 0 if `value` is.
 int64_t knownMultiple(mlir::Value value, mlir::Value zeroed = {});
 
 inline mlir::Value extentOf(mlir::Value index) {

@@ -11,7 +11,7 @@ namespace octile::lowering {
 /// What the start of an axis's range is rounded down to, where a condition cuts it.
 int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis);
 
-/// The buffer that holds one step of a scale. Tiles that straddle its blocks get finer entries.
+/// The buffer that holds one k-block of a scale. Tiles that straddle its blocks get finer entries.
 tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, ScaleGrains grains);
 
 /// The bytes of one stage of the ring.

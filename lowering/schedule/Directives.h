@@ -1,4 +1,4 @@
-// Between a schedule and the lines in which users write it.
+// Converts between a Schedule and the directives in which users write it.
 
 #pragma once
 
@@ -16,7 +16,7 @@ public:
                                           const Problem &problem);
 
   void set(Field field, int64_t value, alg::DirectiveOp directive);
-  /// These, without all that one directive said.
+  /// A copy of these overrides without those that one directive set.
   Overrides without(alg::DirectiveOp directive) const;
 
   std::optional<int64_t> get(Field field) const;

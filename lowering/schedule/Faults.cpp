@@ -1,4 +1,4 @@
-// The rules that a schedule must keep, each with the words for its breach.
+// The rules that a schedule must obey, each with the message for breaking it.
 
 #include "lowering/schedule/Faults.h"
 

@@ -26,7 +26,7 @@ static SmallVector<tile::DigitAttr> makeDigits(MLIRContext *context, int64_t ext
 
 tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, int64_t warps,
                             std::array<int64_t, 2> vectors, std::array<int64_t, 2> blocks) {
-  // A block of one point constrains nothing, just as the whole axis does not.
+  // A block of one point puts no constraint on the layout, so it is treated as the whole axis.
   std::ranges::replace(blocks, 1, 0);
   tile::LayoutAttr best;
   int64_t leastCost = INT64_MAX;

@@ -147,7 +147,7 @@ private:
     for (Value condition : conditions)
       if (std::optional<Bound> bound = matchBound(condition, axis.index, problem.groups, variation))
         (bound->upper ? axis.cutEnd : axis.cutStart) = true;
-    // Ranges with two ends share the axis out among the groups.
+    // Ranges with two ends divide the axis among the groups, so each gets only a share of it.
     int64_t typical = typicalValue(extentOf(axis.index), kTypicalSize) /
                       (axis.cutStart && axis.cutEnd ? problem.typicalGroups : 1);
     axis.typical = std::max<int64_t>(1, findHint(problem.launch, axis.name).value_or(typical));
@@ -268,7 +268,7 @@ bool Problem::needsMask() const {
   if (sum.cutStart || sum.cutEnd)
     return true;
   Value extent = extentOf(sum.index);
-  // TMA fills in zeros past the end of a tensor, which is enough if the sum ends there too.
+  // TMA fills in zeros past the end of a tensor, so no mask is needed if the K loop ends there too.
   auto endsWithSum = [&](Value operand) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());

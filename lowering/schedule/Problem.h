@@ -33,7 +33,7 @@ struct Axis {
   bool conditioned = false;
 };
 
-/// A scale's grains along the sum, the rows and the columns.
+/// A scale's grains along K, the rows and the columns.
 using ScaleGrains = std::array<int64_t, 3>;
 
 struct Problem {
@@ -49,7 +49,7 @@ struct Problem {
   /// Whether an operand changes along the other's axis, as weights do when each row names its
   /// expert.
   bool hasExperts() const { return axes[0].experts > 1 || axes[1].experts > 1; }
-  /// Whether the sum's last step, or its first, holds elements that are not part of it.
+  /// Whether the first or the last k-block holds elements that are outside the summed range.
   bool needsMask() const;
   /// Whether the device walks the groups one by one, to learn how many tiles each has.
   bool hasRaggedGroups() const;

@@ -12,7 +12,7 @@ using tile::kRows;
 static constexpr int64_t kSpareRegisters = 28;
 /// The same for a matmul's consumer, whose scales are counted apart.
 static constexpr int64_t kLoopRegisters = 16;
-/// For scales that the epilogue applies, since none changes along the sum.
+/// For scales that do not change along K, which the epilogue applies.
 static constexpr int64_t kOuterScaleRegisters = 12;
 /// A thread's registers come in multiples of this.
 static constexpr int64_t kRegisterUnit = 8;
@@ -37,15 +37,16 @@ static int64_t neededForScales(const Problem &problem, const Schedule &schedule)
     int64_t grain = std::gcd(grains[1 + kColumns], schedule.columns);
     // A thread has a quarter of the columns, and holds half of their scales if it loads them late.
     int64_t byColumn = schedule.chunk / (schedule.chunk <= kMostEarlyColumns ? 4 : 8);
-    // It has two rows, so an entry for a block of columns comes with two products.
+    // A thread has two rows, so a block of columns takes its scale and a product for each row.
     int64_t byBlock = 3 * llvm::divideCeilSigned(schedule.chunk, grain);
     most = std::max(most, grain < hopper::kMmaColumnStep ? byColumn : byBlock);
   }
-  // With several promotions in a step, ptxas loads the scales of all ahead.
+  // With several promotions in a k-block, ptxas loads all their scales up front.
   return schedule.promotesWithinStep() ? most * hopper::kStep / schedule.promote : most;
 }
 
-/// An epilogue that loads, from other CTAs or scattered by a swap, has many loads in flight.
+/// An epilogue has many loads in flight if it collects other CTAs' sums, or if a swap scatters its
+/// reads.
 static int64_t neededForEpilogue(const Problem &problem, const Schedule &schedule) {
   int64_t sources = (schedule.split > 1 ? 1 : 0) + (schedule.swap && problem.bytesRead > 0 ? 1 : 0);
   return sources * (schedule.chunk / 4);
@@ -56,8 +57,8 @@ static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule
   int64_t sums = std::ssize(problem.contracts) * (pointsOfThread(schedule) + spread);
   int64_t others = neededForScales(problem, schedule) * schedule.partials +
                    neededForEpilogue(problem, schedule) + kLoopRegisters;
-  // No dead partial then makes room for the epilogue, and ptxas gives the tensor cores, which hold
-  // the sums, none of the lowest registers.
+  // Without promotion, there is no partial whose registers the epilogue could reuse. ptxas also
+  // keeps WGMMA accumulators out of the lowest registers.
   if (schedule.promote == Schedule::kNever)
     return sums + kLoopRegisters + std::max(others, kSpareRegisters);
   int64_t partials = schedule.promote > hopper::kStep

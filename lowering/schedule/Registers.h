@@ -13,7 +13,7 @@ namespace octile::lowering {
 /// The most columns whose own scales are worth holding in registers while their product runs.
 constexpr int64_t kMostEarlyColumns = 96;
 
-/// Of each thread that computes.
+/// Both count the registers of each thread that computes.
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
 int64_t registersAvailable(const Schedule &schedule);
 

@@ -32,16 +32,16 @@ struct Schedule {
   /// The CTAs along `clusterAxis` that share an operand.
   int64_t cluster = 1;
   int64_t clusterAxis = 0;
-  /// The CTAs that share one tile's sum.
+  /// The CTAs that share one tile's K loop.
   int64_t split = 1;
-  /// Whether the workers share out the steps of the last wave's tiles, which is stream-K.
+  /// Whether the workers share out the k-blocks of the last wave's tiles, which is stream-K.
   int64_t stream = 0;
   /// Workers walk `order` tiles along `orderAxis`, or with 0 all, before they step along the other.
   int64_t order = 0;
   int64_t orderAxis = 1;
   /// The warps that issue TMA copies.
   int64_t loaders = 1;
-  /// The steps of the larger operand to bring into L2 while the previous kernel ends.
+  /// The k-blocks of the larger operand to bring into L2 while the previous kernel ends.
   int64_t prefetch = 0;
   int64_t staged = 1;
   int64_t overlap = 0;
@@ -49,7 +49,7 @@ struct Schedule {
   int64_t spread = 0;
   /// Whether a consumer sits a tile out when none of its rows is wanted.
   int64_t skip = 0;
-  /// Whether what the epilogue reads is brought into L2 during the sum.
+  /// Whether what the epilogue reads is brought into L2 during the K loop.
   int64_t preload = 0;
 
   // What follows from the above, or from the compiler's options.
@@ -64,7 +64,7 @@ struct Schedule {
   int64_t sms = 0;
   /// The axis along which the larger operand lies.
   int64_t longAxis = 1;
-  /// Of a CTA, once its roles have been lowered and its buffers placed.
+  /// A CTA's totals, known once its roles have been lowered and its buffers placed.
   int64_t threads = 0;
   int64_t sharedBytes = 0;
 
@@ -76,7 +76,7 @@ struct Schedule {
   int64_t clusterSize() const { return cluster * split; }
   /// The shape of what one tile.map covers.
   int64_t mapExtent(unsigned axis) const;
-  /// Whether a step has several promotions.
+  /// Whether a k-block has several promotions.
   bool promotesWithinStep() const;
   /// The warps that compute, as opposed to load.
   int64_t computeWarps() const;

@@ -15,7 +15,7 @@ constexpr int64_t kRegistersPerSm = 65536;
 constexpr int64_t kMaxRegisters = 255;
 
 constexpr int64_t kSharedPerSm = 228L * 1024;
-/// What the driver keeps for itself out of the above, for each CTA.
+/// The shared memory that the driver reserves for each CTA.
 constexpr int64_t kSharedReserved = 1024;
 constexpr int64_t sharedLimit(int64_t occupancy) {
   return kSharedPerSm / occupancy - kSharedReserved;
@@ -31,7 +31,7 @@ constexpr int64_t kMmaDepth = 32;
 /// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
 constexpr double kPeakMultiplies = 4096 * 1500;
 
-/// The summed elements in one stage: a row of FP8 as wide as the widest swizzle.
+/// A k-block, which is the elements of K in one stage: a row of FP8 as wide as the widest swizzle.
 constexpr int64_t kStep = 128;
 /// A swizzle pattern repeats after eight rows, and a swizzled buffer starts where a pattern does.
 constexpr int64_t kSwizzleRows = 8;

@@ -9,7 +9,7 @@ namespace octile::lowering {
 /// What steers the choice of a schedule, apart from the kernel itself.
 struct Options {
   int64_t smCount = 132;
-  /// Of global memory, in gigabytes a second.
+  /// The bandwidth of global memory, in gigabytes a second.
   int64_t bandwidth = 3100;
   /// Gives a row of the output the same bits, however many rows there are.
   bool batchInvariant = false;

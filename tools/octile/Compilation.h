@@ -43,7 +43,7 @@ public:
   Kernel kernel();
 
   void fill(std::span<const octile_tensor> tensors, uint64_t seed);
-  /// Refuses a experiment past the simulator's limits, without touching the tensors' elements.
+  /// Refuses an experiment past the simulator's limits, without touching the tensors' elements.
   void requireSimulable(std::span<const octile_tensor> tensors);
   void simulate(std::span<const octile_tensor> tensors, uint64_t seed);
   /// Returns a line on the error of each output.

@@ -14,7 +14,7 @@ namespace octile::cli {
 
 namespace fs = std::filesystem;
 
-/// A folder that cannot be made shows as a file that cannot be written.
+/// An error here is ignored, since writing the file then fails with a better message.
 static void prepareOutput(const fs::path &path, const Arguments &arguments) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
@@ -35,7 +35,7 @@ static void emitStage(Compilation &compilation, const Arguments &arguments) {
   runtime::writeFile(arguments.output, bytes);
 }
 
-/// `-o` names the manifest, the manifest less its extension, or a folder.
+/// `-o` names the manifest, with or without its extension, or a folder.
 static fs::path manifestPath(const std::string &output, const std::string &kernel) {
   std::error_code missing;
   if (output.empty() || output.ends_with('/') || fs::is_directory(output, missing))

@@ -19,7 +19,7 @@ namespace {
 
 /// Also the alignment of each tensor.
 constexpr int64_t kGuardBytes = 4096;
-/// A run keeps the tensors as they were, as they are, and room for the reference.
+/// A run needs room for the tensors before and after the kernel, and for the reference.
 constexpr int kCopiesInMemory = 3;
 
 /// A tensor as its contiguous rows, which a Workload spaces evenly.

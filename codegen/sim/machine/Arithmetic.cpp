@@ -9,7 +9,7 @@
 #include <limits>
 #include <type_traits>
 
-// Whatever runArithmetic does not inline misses its AVX2 clone.
+// These must be inlined into runArithmetic, or they are left out of its AVX2 clone.
 #define INLINE [[gnu::always_inline]] inline
 
 namespace octile::sim {
@@ -43,7 +43,7 @@ T toInteger(float value) {
   return value >= static_cast<float>(Limits::max()) ? Limits::max() : static_cast<T>(value);
 }
 
-/// The greater number, with +0 above -0. A NaN loses.
+/// The greater number, with +0 above -0. If just one is NaN, the result is the other.
 INLINE Word greaterOf(Word lhs, Word rhs) {
   float x = asFloat(lhs);
   float y = asFloat(rhs);

@@ -37,7 +37,7 @@ bool WarpClock::follows(Mask lanes, const Event &event) const {
   return std::ranges::all_of(groups, [&](const Group &group) {
     Mask observers = group.lanes & lanes;
     Mask missing = observers ? group.clock.missing(event) : 0;
-    // A thread follows its own past with no help from its clock.
+    // A thread's own earlier events happen before it by program order, so they need no clock.
     return missing == 0 ||
            (event.agent == threads && missing == observers && std::has_single_bit(missing));
   });

@@ -42,7 +42,8 @@ void Cluster::run() {
     std::swap(ready[grid.random() % ready.size()], ready.back());
     Context *context = ready.back();
     ready.pop_back();
-    // From one step to hundreds, so that warps run both in step and far ahead of each other.
+    // A turn lasts from one instruction to hundreds, so that warps run both in lockstep and far
+    // ahead of each other.
     bool moved = advance(*context, 1U << grid.random() % 9);
     if (moved) {
       ready.insert(ready.end(), blocked.begin(), blocked.end());

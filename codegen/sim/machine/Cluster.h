@@ -26,8 +26,8 @@ struct Grid {
   std::function<void(int64_t)> heartbeat;
 };
 
-/// An asynchronous op moves its data when it is issued. The clocks then hold it open until whatever
-/// waits for it, so a fault is found whether or not this interleaving would have shown it.
+/// An asynchronous op moves its data when it is issued, but the clocks count it as running until
+/// something waits for it. So a race is found even if this interleaving would have hidden it.
 class Cluster {
 public:
   Cluster(const Grid &grid, int64_t number);

@@ -1,4 +1,4 @@
-// What the machine throws when a kernel does something that the hardware would not forgive.
+// What the machine throws when a kernel breaks one of the hardware's rules.
 
 #pragma once
 

@@ -8,8 +8,8 @@
 
 namespace octile::sim {
 
-/// Clusters run one after another in the order of their numbers. That is the one order in which a
-/// device surely starts them, so a flag that only a later cluster raises is a deadlock.
+/// Clusters run one after another in the order of their numbers. A device guarantees no other order
+/// of starting, so waiting for a flag that only a later cluster raises is a deadlock.
 class Flags {
 public:
   static constexpr size_t kBytes = 8;

@@ -45,7 +45,7 @@ GlobalMemory::Tensor::Tensor(const runtime::Tensor &declaration, const octile_te
     rows *= axis.extent;
     span += (axis.extent - 1) * axis.stride;
   }
-  // An address does not tell rows apart that overlap, so they count as one long row.
+  // If rows overlap, an address does not say which one is meant, so they count as one long row.
   if (overlaps) {
     axes.clear();
     rows = 1;
@@ -146,7 +146,8 @@ void GlobalMemory::checkWriters(const Warp &warp, const Place &place, std::strin
 
 void GlobalMemory::load(const Warp &warp, uint64_t address, std::span<std::byte> out) {
   Place place = locate(warp, address, out.size(), /*isStore=*/false);
-  // A tile may read more old sums than it writes back, so a race on one is judged at the store.
+  // A `+=` tile may read more old values than it writes back, so a race on one is reported only at
+  // the store.
   if (place.tensor.declaration.access != runtime::Access::Accumulate)
     checkWriters(warp, place, "reads");
   auto padding = std::copy_n(place.tensor.data + place.offset, place.bytes, out.begin());

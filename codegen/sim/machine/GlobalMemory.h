@@ -57,7 +57,7 @@ private:
     int64_t row = 0;
     /// For each element of a writable tensor, the cluster that wrote it last.
     std::vector<uint32_t> writers;
-    /// And when, for a workspace tensor in a launch that has flags.
+    /// The time of that write, kept only for a workspace tensor in a launch that has flags.
     std::vector<Event> writes;
     unsigned elementShift;
   };
@@ -71,7 +71,7 @@ private:
   };
 
   Place locate(const Warp &warp, uint64_t address, size_t bytes, bool isStore);
-  /// Fails unless each element has a value that no other cluster of this launch has a part in.
+  /// Fails unless each element has been written, and not by another cluster of this launch.
   void checkWriters(const Warp &warp, const Place &place, std::string_view verb) const;
 
   static constexpr uint32_t kNobody = 0;

@@ -134,7 +134,8 @@ bool Mbarriers::isReady(const Warp &warp, Mask lanes, uint32_t offset, uint32_t 
   Barrier &barrier = find(warp, lanes, offset, /*needsFence=*/false);
   if (parity > 1)
     warp.fail("bad operand", concat("waits for a parity of ", parity, ", which is not 0 or 1"));
-  // A wait passes in any phase of the other parity. It must mean the first that it could meet.
+  // A wait names only a parity, so it passes in any phase of the other one. It is safe only if it
+  // could not have passed in an earlier phase.
   uint32_t known = knownPhase(warp, lanes, barrier);
   uint32_t meant = known % 2 == parity ? known + 1 : known;
   if (barrier.phase > meant)

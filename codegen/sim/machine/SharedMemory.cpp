@@ -147,7 +147,8 @@ const std::byte *SharedMemory::read(const SharedAccess &access, uint32_t offset,
   const Event &event = access.deed.event;
   forEachChunk(offset, bytes, [&](uint32_t chunk, ByteMask mask) {
     checkWrites(access, chunk, mask);
-    // Whatever follows this read follows the same agent's earlier reads too.
+    // Anything ordered after this read is ordered after the same agent's earlier reads, so their
+    // records can go.
     update(chunks[chunk].reads, [&](Record &record) {
       if (record.deed.event.agent == event.agent && (record.bytes & ~mask) == 0)
         record.deed.event.lanes &= ~event.lanes;

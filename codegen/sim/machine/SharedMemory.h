@@ -11,7 +11,7 @@ namespace octile::sim {
 /// The unit of TMA, of wgmma and of a swizzle.
 constexpr uint32_t kChunkBytes = 16;
 
-/// The first KiB of a CTA's window is the system's.
+/// The first KiB of a CTA's shared memory is reserved by the driver.
 constexpr uint32_t kSharedBase = 1024;
 
 /// Where a chunk lands under a swizzle of 0, 32, 64 or 128 bytes. The hardware XORs bits of the
@@ -26,7 +26,7 @@ struct SharedAccess {
   AccessKind kind;
   /// The event after which the access is over. An asynchronous one ends long after its issue.
   Deed deed;
-  /// The lanes of the deed's warp that issue it.
+  /// The lanes that issue the access.
   Mask lanes;
 };
 

@@ -166,7 +166,8 @@ void Cluster::loadBox(Context &context, unsigned lane) {
   const Warp &warp = context.warp;
   requireGridWait(warp);
   Box box(warp, lane, mapOf(warp, lane), grid.global);
-  // A trimmed box still owns the whole one's buffer. What it leaves there is NaN in every format.
+  // A trimmed box still owns the whole buffer. The rest is filled with bytes that are NaN in every
+  // format, so that any use of them shows.
   const auto &whole =
       std::get<runtime::TensorMapParameter>(grid.launch.parameters[warp.operand(0)[lane]]);
   uint32_t span = runtime::elementBytes(mapOf(warp, lane).format);

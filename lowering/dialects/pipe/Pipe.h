@@ -12,7 +12,8 @@
 
 namespace octile::pipe {
 
-/// Scales outlive their stage's release, so a stage has two buffers for them, which take turns.
+/// A consumer may still be loading a stage's scales after it has released the stage. So each stage
+/// has two buffers for them, and laps of the ring alternate between the two. See LowerRings.cpp.
 constexpr int64_t kScaleCopies = 2;
 
 /// How many buffers of this type each stage of a ring has.

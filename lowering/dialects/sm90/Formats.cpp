@@ -107,7 +107,8 @@ private:
   /// The value of the e8m0 code that lies in a word's exponent field.
   Value decodeExponent(Value bits) {
     Value power = asFloat(apply<arith::MaxUIOp>(mask(bits, 0x7F800000), kHalfExponentStep));
-    // Code 255 has given infinity, which only x * 0 + x turns into NaN.
+    // Code 255 means NaN, but has decoded to infinity. x * 0 + x makes that NaN, and keeps all
+    // others.
     return math::FmaOp::create(b, power, real(0), power);
   }
 

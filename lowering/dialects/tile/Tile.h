@@ -28,13 +28,14 @@ inline float identityOf(alg::Combiner combiner) {
 /// The bytes of an operand's or a scale's buffer.
 int64_t sharedBytes(mlir::Type buffer);
 
-/// The words that a deposit of some fragments takes: their points, and a line for each warp's flag.
+/// The words of a stream-K slot for some fragments: their values, and a cache line for each warp's
+/// flag.
 int64_t depositWords(mlir::TypeRange fragments);
 
-/// Whether an op brings a step into shared memory.
+/// Whether an op brings a k-block of an operand or a scale into shared memory.
 inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp>(op); }
 
-/// The loop over the steps of the sum that lies inside `root`, or null if it has no matmul.
+/// The K loop inside `root`, or null if it has no matmul.
 mlir::scf::ForOp findKLoop(mlir::Operation *root);
 
 } // namespace octile::tile

@@ -108,7 +108,7 @@ def Tile_PreloadOp : Tile_Op<"preload"> {
 }
 
 def Tile_GatherOp : Tile_Op<"gather", [SingleBlock]> {
-  let summary = "one step of any scale, computed entry by entry";
+  let summary = "one k-block of any scale, computed entry by entry";
   let description = [{
     The body takes the summed index, the row and the column of an entry's first point.
   }];
@@ -126,7 +126,7 @@ def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["GatherOp", 
 }
 
 def Tile_MaskOp : Tile_Op<"mask"> {
-  let summary = "zeroes what lies outside the elements from `begin` to `end` of a step";
+  let summary = "zeroes what lies outside the elements from `begin` to `end` of a k-block";
   let arguments = (ins Variadic<Tile_OperandType>:$buffers, I32:$begin, I32:$end);
   let assemblyFormat = "$buffers `keep` $begin `to` $end attr-dict `:` type($buffers)";
 }
@@ -142,7 +142,7 @@ def Tile_ZeroOp : Tile_Op<"zero", [NoMemoryEffect]> {
 }
 
 def Tile_MmaOp : Tile_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
-  let summary = "adds one step of a scaled product to an accumulator";
+  let summary = "adds one k-block of a scaled product to an accumulator";
   let description = [{
     `offset` is the fragment's place in the tile. It picks the rows of `lhs`, the rows of `rhs` and
     the entries of the scales. `fine` marks each scale that the spec lets change from one row or
@@ -160,7 +160,7 @@ def Tile_MmaOp : Tile_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]> {
 }
 
 def Tile_IssueOp : Tile_Op<"issue"> {
-  let summary = "starts an unscaled product over `depth` elements of a step";
+  let summary = "starts an unscaled product over `depth` elements of a k-block";
   let description = [{
     `offset` is a summed element, a row and a column. The product is added to `accumulator`, or
     with none it overwrites the partial numbered `slot`.

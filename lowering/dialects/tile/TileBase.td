@@ -11,7 +11,7 @@ def Tile_Dialect : Dialect {
   let cppNamespace = "::octile::tile";
   let summary = "What one CTA does, as a sequential program over tiles";
   let description = [{
-    A tile has two axes: rows (0) and columns (1). A matmul walks its sum in steps of 128 elements.
+    A tile has two axes: rows (0) and columns (1). A K loop takes k-blocks of 128 elements.
     Scalars outside a `tile.map` or a `tile.gather` are the same in every thread.
   }];
   let dependentDialects = ["::octile::alg::AlgDialect", "::mlir::scf::SCFDialect"];
@@ -24,13 +24,13 @@ class Tile_Type<string name, string keyword> : TypeDef<Tile_Dialect, name> {
 }
 
 def Tile_OperandType : Tile_Type<"Operand", "operand"> {
-  let summary = "one step of an FP8 operand in shared memory: swizzled rows of 128 bytes";
+  let summary = "one k-block of an FP8 operand in shared memory: swizzled rows of 128 bytes";
   let parameters = (ins "int64_t":$rows, EnumParameter<Alg_Format>:$format);
   let assemblyFormat = "`<` $rows `,` $format `>`";
 }
 
 def Tile_ScalesType : Tile_Type<"Scales", "scales"> {
-  let summary = "one step of a scale in shared memory, as f32";
+  let summary = "one k-block of a scale in shared memory, as f32";
   let description = [{
     An array over the summed index, the rows and the columns. Entry `i` along an axis serves the
     points from `i * grain` up to the next entry's.

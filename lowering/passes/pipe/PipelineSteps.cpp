@@ -1,7 +1,7 @@
-// Unrolls the consumers' loop, and moves work to where the tensor cores are busy.
+// Unrolls the consumers' K loop, and moves other work to where the tensor cores are busy.
 //
-// ptxas serialises a kernel in which a product is in flight on a loop's back edge. So products
-// overlap only within one straight run of steps, which drains at its end.
+// ptxas serialises all of a kernel's WGMMAs if one is in flight across a loop's back edge. So
+// products overlap only within one unrolled body, and all of them are waited for at its end.
 
 #include "lowering/passes/pipe/Passes.h"
 #include "lowering/schedule/Schedule.h"
@@ -23,7 +23,7 @@ namespace {
 
 Operation *waitOf(tile::IssueOp issue) { return *issue->user_begin(); }
 
-/// Copies one step of `loop` to the builder's place, and returns what it would carry on.
+/// Copies the body of `loop` for one k-block to the insertion point, and returns what it yields.
 SmallVector<Value> copyStep(Builder &builder, scf::ForOp loop, Value position, ValueRange carried) {
   IRMapping mapping;
   mapping.map(loop.getInductionVar(), position);
@@ -34,7 +34,8 @@ SmallVector<Value> copyStep(Builder &builder, scf::ForOp loop, Value position, V
                              [&](Value value) { return mapping.lookupOrDefault(value); });
 }
 
-/// Takes the last step out of the loop, and stores each finished fragment under the next product.
+/// Peels the last k-block off the loop, and stores each finished fragment while the next product
+/// runs.
 void overlapEpilogue(scf::ForOp loop) {
   Builder builder(loop);
   Int last = (builder(loop.getUpperBound()) - 1).roundDown(kStep);
@@ -54,7 +55,7 @@ void overlapEpilogue(scf::ForOp loop) {
   }
 }
 
-/// Takes the first step out of the loop, so that no time goes on clearing the sums ahead of it.
+/// Peels the first k-block off the loop, so that the accumulators need not be cleared first.
 void peelFirstStep(scf::ForOp loop) {
   Builder builder(loop);
   Int first = builder(loop.getLowerBound());
@@ -64,7 +65,7 @@ void peelFirstStep(scf::ForOp loop) {
   loop.setLowerBound(first + kStep);
 }
 
-/// Runs `factor` steps at a time in a new loop, and leaves the rest to the old one.
+/// Runs `factor` k-blocks in each iteration of a new loop, and leaves the rest to the old one.
 void unroll(scf::ForOp loop, int64_t factor) {
   Builder builder(loop);
   Int lower = builder(loop.getLowerBound());

@@ -18,7 +18,8 @@ void skipUnless(tile::WantedOp wanted) {
   Block *block = wanted->getBlock();
   scf::ForOp loop = *block->getOps<scf::ForOp>().begin();
   pipe::ConsumeOp consume = *loop.getOps<pipe::ConsumeOp>().begin();
-  // The work is the sum and all that follows it, but for what the loop over tiles carries on.
+  // An idle consumer skips the K loop and the epilogue, but must still compute the values that the
+  // loop over tiles yields.
   SetVector<Operation *> carried = sliceOf(block->getTerminator()->getOperands());
   SmallVector<Operation *> work;
   for (Operation *op = loop; op != block->getTerminator(); op = op->getNextNode())

@@ -1,8 +1,8 @@
-// Splits a CTA's sequential program into roles that run side by side.
+// Splits a CTA's sequential program into roles that run side by side (warp specialisation).
 //
-// The consumers keep the program, less its transfers. Each producer gets a copy of the loops alone
-// and some of the transfers, and runs ahead of the consumers by a ring of stages. Since every role
-// walks the same loops, they agree on the order of the stages without a word between them.
+// The consumers keep the program without its transfers. Each producer gets a copy of the bare loops
+// and some of the transfers, and runs ahead of the consumers through a ring of stages. Every role
+// runs the same loops, so they agree on the order of the stages without communicating.
 
 #include "lowering/passes/pipe/Passes.h"
 #include "lowering/schedule/Schedule.h"
@@ -72,7 +72,7 @@ public:
     for (const Transfers &work : {gathers[0], gathers[1], prefetched})
       spare -= work.empty() ? 0 : 1;
 
-    // Dealing from the largest down gives the loaders about equal shares.
+    // Assigning the largest transfers first gives the loaders about equal shares.
     llvm::stable_sort(fetches, [](auto *lhs, auto *rhs) { return bytesOf(lhs) > bytesOf(rhs); });
     SmallVector<Transfers> loaders(std::min(schedule.loaders, spare));
     for (auto [number, fetch] : llvm::enumerate(fetches))
@@ -101,7 +101,7 @@ private:
                                 builder.getStrArrayAttr(llvm::map_to_vector(transfers, describe)));
   }
 
-  /// Copies the scalars of `block`, and the loops and branches that lead to the sum's steps.
+  /// Copies the scalars of `block`, and the loops and branches that lead to the K loop's body.
   void copyControl(Block *block, IRMapping &mapping, Step step) {
     for (Operation &op : *block) {
       if (&op == loop) {
@@ -154,7 +154,8 @@ private:
     });
   }
 
-  /// The larger operand, unless finding its first tile takes data that may not be there yet.
+  /// Prefetches the larger operand, unless its first tile's position depends on data that the
+  /// previous kernel may still be writing.
   Transfers choosePrefetches() {
     SetVector<Operation *> fetches;
     loop.walk([&](tile::IssueOp issue) {
@@ -171,7 +172,8 @@ private:
     return fetches.takeVector();
   }
 
-  /// A role that walks the first steps of the first tile while the previous kernel still runs.
+  /// Adds a role that prefetches the first tile's first k-blocks while the previous kernel still
+  /// runs.
   void addPrefetcher(ArrayRef<Operation *> work) {
     pipe::RoleOp role = addRole("prefetcher", [&](IRMapping &mapping) {
       for (Operation *fetch : work)

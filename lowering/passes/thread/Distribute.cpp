@@ -184,8 +184,8 @@ private:
     build(points, map.getBody());
   }
 
-  /// Builds the ops of a map that need the threads together, or have effects. They ask for the
-  /// rest.
+  /// Builds the ops of a map that have effects or need threads to cooperate. The other ops are
+  /// built on demand, as these use them.
   void build(Points &points, Block *body) {
     // Without a matmul, speed is a matter of having many loads in flight.
     if (points.map.getInputs().empty()) {
@@ -214,7 +214,7 @@ private:
   DenseMap<Value, Staging> stagings;
   DenseMap<Value, Registers> registers;
   SmallVector<Operation *> replaced;
-  /// These are replaced last, since the maps ask what is known of a loaded value.
+  /// Loads outside maps are replaced last, because building a map queries the analyses about them.
   SmallVector<std::pair<Value, Value>> uniformLoads;
   bool refused = false;
 };

@@ -104,8 +104,8 @@ public:
     return select(compare(Predicate::OLT, size, 0.75), near, far);
   }
 
-  /// Works in turns, where taking whole periods off is exact. 1/2pi has twice FP32's bits, so the
-  /// angles of a long context keep their accuracy.
+  /// Measures the angle in turns, so that removing whole periods is exact. 1/2pi is held in two
+  /// floats, so that the large RoPE angles of a long context keep their accuracy.
   Value wave(Value x, bool isCosine) {
     constexpr double kTurnsInRadian = 0.5 * std::numbers::inv_pi;
     constexpr double kLeading = static_cast<float>(kTurnsInRadian);

@@ -51,8 +51,9 @@ Value divideByShared(arith::DivFOp division) {
   Value divisor = multiply(division.getRhs(), scale);
   Value estimate = invert(builder, divisor);
 
-  // The high part falls short on purpose. Both then have one sign, which keeps a zero's sign and
-  // an infinity. The maximum replaces the NaN that a divisor of zero or infinity gives.
+  // The high part is made slightly too small, so that both parts have the same sign. That preserves
+  // infinities and the sign of zero. The maximum replaces the NaN that a divisor of zero or
+  // infinity gives.
   Value high = multiply(estimate, builder.f32(1 - 0x1p-22F));
   Value shortfall = math::FmaOp::create(builder, builder.createOrFold<arith::NegFOp>(divisor), high,
                                         builder.f32(1));
@@ -63,7 +64,7 @@ Value divideByShared(arith::DivFOp division) {
   return math::FmaOp::create(builder, dividend, high, multiply(dividend, low));
 }
 
-/// Two ulp, for a divisor that changes at every point.
+/// A division that is good to two ulp, for a divisor that changes at every point.
 Value divideByOwn(arith::DivFOp division) {
   Builder builder(division);
   Value scale = hasTameDivisor(division) ? builder.f32(1) : buildScale(builder, division.getRhs());
@@ -87,7 +88,7 @@ struct HoistReciprocals : impl::HoistReciprocalsBase<HoistReciprocals> {
           quotients.emplace_back(division, divideByShared(division));
       }
     }
-    // Only now, so that the analyses have seen each division as it was written.
+    // The ops are replaced last, so that the analyses see each division as it was written.
     for (auto [division, quotient] : quotients) {
       division.replaceAllUsesWith(quotient);
       division.erase();

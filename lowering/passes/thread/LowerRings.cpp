@@ -1,13 +1,14 @@
-// Turns each ring into shared buffers, mbarriers, and each role's place among them.
+// Turns each ring into shared buffers, mbarriers, and each role's current stage and parity.
 //
 // A stage has two barriers. `full` takes an arrival from each producer, and TMA's bytes. `empty`
 // takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
 // and flips its parity on each lap.
 //
-// An arrival does not wait for the warp's earlier loads, so the next copy could overtake a load of
-// scales that is held up. Each lap therefore uses the other of two buffers for them. By the time
-// one is refilled, its readers have released a later stage, whose product had to wait for the
-// loads.
+// An mbarrier arrival does not wait for the warp's earlier shared loads, so the next copy could
+// overwrite scales that a delayed load has not read yet. Scales therefore have two buffers, and
+// laps alternate between them. By the time one is refilled, its readers have released a later
+// stage, whose product had to wait for those loads. This is cheaper than a proxy fence before each
+// release, or than making the arrival depend on the loads.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Thread.h"
@@ -42,14 +43,14 @@ public:
   Cursor(pipe::RoleOp role, int64_t stages, int64_t firstParity)
       : stages(stages), firstParity(firstParity) {
     Builder builder(role.getLoc(), role.getBody(), role.getBody()->begin());
-    // A back end that knew the stages of an unrolled loop would keep every descriptor in a
-    // register.
+    // Hides the first stage's number from the back end. If it knew the stages of an unrolled loop,
+    // it would keep every descriptor in a register.
     Int first = role.getSolo() ? builder.i32(0) : makeUniform(builder, builder.i32(0));
     stage = sm90::VariableOp::create(builder, first);
     parity = sm90::VariableOp::create(builder, builder.i32(firstParity));
   }
 
-  /// Waits on the next stage's one of `barriers`, moves on, and returns that stage.
+  /// Waits on the next stage's barrier in `barriers`, advances the cursor, and returns that stage.
   Place acquire(Builder &builder, Value barriers) const {
     Int current = builder(sm90::GetOp::create(builder, stage));
     Int phase = builder(sm90::GetOp::create(builder, parity));
@@ -121,7 +122,8 @@ private:
       Int slot = copies == 1 ? place.stage : place.stage * copies + place.lap;
       for (Operation *user : llvm::make_early_inc_range(buffer.getUsers())) {
         auto op = cast<pipe::AddressOp>(user);
-        // Only the last addition lies between a stage's wait and its first product.
+        // The descriptor is mostly computed ahead, so that only one addition lies between the wait
+        // for a stage and its first product.
         Value address = op.getDescriptor()
                             ? slot * (bytes / hopper::kVectorBytes) +
                                   (builder(start) & kDescriptorAddress) / hopper::kVectorBytes

@@ -23,7 +23,7 @@ public:
         warp(buildWarp(builder)) {
     for (pipe::RoleOp role : roles)
       warps += static_cast<int64_t>(role.getWarps());
-    // Registers move between whole warpgroups.
+    // `setmaxnreg` applies to whole warpgroups, so the CTA is padded to them.
     if (schedule.consumerRegisters != 0)
       warps = static_cast<int64_t>(llvm::alignTo(warps, hopper::kGroupWarps));
   }
@@ -44,7 +44,8 @@ public:
       setRegisters(schedule.consumerRegisters, true);
       enter(roles.front());
     };
-    // With the consumers first, ptxas keeps the loader's state out of the uniform registers.
+    // The producers' branch comes first. In the other order, ptxas keeps the loader's state out of
+    // the uniform registers.
     builder.when(warp >= first, produce, consume);
   }
 

@@ -1,11 +1,10 @@
 // Turns fetches into TMA copies, and gathers into ordinary loads.
 //
-// A load takes longer than a step, so a gathering warp cannot wait for one in each. Its lanes load
-// the scales of many steps at once, and then each lane hands its own to the stage that they are
-// for.
+// A global load takes longer than a k-block, so a gathering warp cannot wait for one in each. Its
+// lanes load the scales of many k-blocks at once, and each lane then writes its own to their stage.
 //
-// TMA is slow on rows that lie outside a tensor, so where they may hold anything, the host trims a
-// box to a tensor that is shorter than it.
+// TMA is slow on rows that lie outside a tensor. Where the values of such rows do not matter, the
+// host trims the box to the tensor.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Memory.h"
@@ -150,7 +149,7 @@ public:
   }
 
 private:
-  /// The value of an entry of the step at `position`.
+  /// The value of one entry of the k-block at `position`.
   Value evaluate(tile::GatherOp gather, Value position, Int entry) {
     IRMapping mapping;
     mapping.map(loop.getInductionVar(), position);
@@ -171,7 +170,7 @@ private:
         builder, builder(pipe::AddressOp::create(builder, buffer)) + entry * 4, 4, value);
   }
 
-  /// Gives each step of a batch to `lanes` lanes.
+  /// Loads a batch of k-blocks at once, with `lanes` lanes for each.
   void loadAhead(int64_t lanes) {
     int64_t batch = kLanes / lanes * kStep;
     Value end = loop.getUpperBound();
@@ -197,7 +196,7 @@ private:
     });
   }
 
-  /// For more entries than registers hold.
+  /// Loads one k-block at a time, for scales with more entries than registers hold.
   void loadInPlace() {
     builder.setInsertionPointToEnd(produce.getBody());
     for (tile::GatherOp gather : gathers)

@@ -1,7 +1,8 @@
-// Lets a launch start while the stream's previous kernel still runs, and the next under this one.
+// Programmatic dependent launch: lets a launch start while the stream's previous kernel still runs,
+// and lets the next kernel start during this one.
 //
-// A role waits for the previous kernel before it touches global data. The next kernel is let in
-// once the last load has been issued: any sooner, and its waiting CTAs slow this one down.
+// A role waits for the previous kernel before it touches global data. The next kernel is released
+// once the last load has been issued. Any sooner, and its waiting CTAs would slow this one down.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/schedule/Schedule.h"
@@ -23,7 +24,8 @@ void orderLaunch(alg::LaunchOp launch) {
       continue;
     Builder builder(role.getLoc(), role.getBody(), role.getBody()->begin());
     sm90::GridWaitOp::create(builder);
-    // Without a loader, a CTA is short, and only the last wave's release counts.
+    // A launch with no loader has short CTAs, so each releases the next kernel at once. That starts
+    // only when the last wave has done so.
     if (role.getSolo())
       builder.setInsertionPointToEnd(role.getBody());
     if (role.getSolo() || roles.size() == 1)

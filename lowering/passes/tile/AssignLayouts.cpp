@@ -22,7 +22,7 @@ tile::LayoutAttr chooseLayout(tile::MapOp map) {
                     pair(map.getVectors()), pair(map.getBlocks()));
 }
 
-/// A block that ended inside a digit would be combined with the wrong points.
+/// A reduction combines whole digits of the layout, so a block must end where a digit does.
 bool holdsBlocks(tile::LayoutAttr layout, tile::MapOp map) {
   return llvm::all_of(collect<tile::ReduceOp>(map), [&](tile::ReduceOp reduce) {
     return llvm::all_of(llvm::enumerate(reduce.getBlock()), [&](auto block) {

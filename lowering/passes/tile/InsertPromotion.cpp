@@ -20,7 +20,8 @@ namespace {
 
 using Factor = SmallVector<Value, 2>;
 
-/// Each fine scale is a factor of its own. The coarse ones are few, and join the first.
+/// A fine scale, which has an entry for each row or column, is applied as a factor of its own.
+/// Coarse scales have few entries, so they are multiplied into the first factor.
 SmallVector<Factor> groupScales(tile::MmaOp mma) {
   SmallVector<Factor> factors;
   for (auto [scale, fine] : llvm::zip_equal(mma.getScales(), mma.getFine()))
@@ -36,7 +37,7 @@ class Promotion {
 public:
   explicit Promotion(tile::MmaOp mma) : mma(mma), builder(mma), factors(groupScales(mma)) {}
 
-  /// Promotes every `interval` elements, for an interval that divides a step.
+  /// Promotes every `interval` elements, for an interval that divides a k-block.
   Value withinStep(int64_t interval) {
     Value accumulator = mma.getAccumulator();
     for (int64_t start = 0; start < kStep; start += interval) {
@@ -52,7 +53,7 @@ public:
 
   Value never() { return wait(issue(0, kStep, mma.getAccumulator())); }
 
-  /// Adds the step to `partial`, and promotes that if `due`. Returns the next value of both.
+  /// Adds the k-block to `partial`, and promotes that if `due`. Returns the next value of both.
   ValueRange acrossSteps(Value partial, Value due) {
     partial = wait(issue(0, kStep, partial));
     auto branch = scf::IfOp::create(builder, TypeRange{mma.getType(), mma.getType()}, due, true);
@@ -108,7 +109,7 @@ private:
   SmallVector<Factor> factors;
 };
 
-/// Makes the loop carry a partial beside each accumulator, for an interval of several steps.
+/// Makes the loop carry a partial beside each accumulator, for an interval of several k-blocks.
 void promoteAcrossSteps(scf::ForOp loop, int64_t interval) {
   IRRewriter rewriter(loop.getContext());
   auto extend = [&](OpBuilder &, Location, ArrayRef<BlockArgument> partials) {

@@ -30,7 +30,8 @@ public:
       walkTiles(worker.getNumber(), worker.getCount());
       return;
     }
-    // The deal goes on from one group into the next.
+    // The round robin continues from one group into the next, so that small groups do not all land
+    // on the first workers.
     IRRewriter rewriter(tiles.getContext());
     (void)groups.replaceWithAdditionalYields(
         rewriter, worker.getNumber(), false, [&](OpBuilder &, Location, auto first) {

@@ -1,5 +1,5 @@
-// Lets TMA copy the scales that lie in memory just as a step's buffer holds them: f32, one for each
-// row or column, and contiguous that way. All other scales stay with a warp that gathers them.
+// Lets TMA copy the scales whose layout in memory is already that of a stage's buffer: f32, one for
+// each row or column, and contiguous that way. All other scales are gathered by a warp.
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/tile/Passes.h"
@@ -19,7 +19,7 @@ namespace {
 
 constexpr int64_t kScalesPerVector = hopper::kVectorBytes / 4;
 
-/// The subscript that counts a step's blocks one by one, if no other depends on the sum.
+/// The subscript that counts the scale's blocks along K one by one, if no other depends on K.
 std::optional<unsigned> findBlockSubscript(alg::LoadOp load, Value position, int64_t grain) {
   Variation variation;
   std::optional<unsigned> found;
@@ -74,7 +74,8 @@ struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
       SmallVector<int64_t> box = load ? findBox(gather, load) : SmallVector<int64_t>();
       if (box.empty())
         return;
-      // The entries of a second block would lie after the first one's, however few those are.
+      // Only a box of one block along K can be trimmed. In a larger one, trimming would move the
+      // later blocks' entries.
       uint64_t major = alg::declarationOf(load.getTensor()).getMajor();
       bool trimmable =
           llvm::product_of(box) == box[major] &&

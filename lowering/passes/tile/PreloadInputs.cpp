@@ -1,7 +1,7 @@
 // Brings what an epilogue reads, such as a residual or the old value under `+=`, into the L2 cache
-// while the sum is computed. Otherwise all SMs would ask the memory for it at once, and wait.
+// during the K loop. Otherwise all SMs would ask the memory for it at once, and wait.
 //
-// Each of a tile's first steps asks for a few rows.
+// Each of a tile's first k-blocks prefetches a few rows.
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/tile/Passes.h"

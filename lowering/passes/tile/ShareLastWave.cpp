@@ -1,10 +1,10 @@
-// Stream-K: shares the steps of the last wave's tiles among all workers, so that none stands idle.
+// Stream-K: shares the k-blocks of the last wave's tiles among all workers, so that none is idle.
 //
-// Those tiles' sums are laid end to end and cut into equal runs, one for each worker. A run is no
-// longer than a sum, so it has at most two segments, and at most one that stops short of its tile's
-// end. The worker does that one first, and deposits its accumulators in the workspace. The worker
-// that ends a tile collects the deposits in order. It waits only for workers with lower numbers,
-// which started no later and wait for nobody before they deposit.
+// Those tiles' K loops are laid end to end and cut into equal runs, one for each worker. A run is
+// no longer than a K loop, so it has at most two segments, and at most one of them stops short of
+// its tile's end. The worker does that one first, and deposits its accumulators in the workspace.
+// The worker that ends a tile collects the deposits in order. This cannot deadlock: it waits only
+// for workers with lower numbers, which started no later and deposit before they wait.
 
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/passes/tile/Passes.h"
@@ -20,11 +20,11 @@ namespace octile::lowering {
 
 namespace {
 
-// Runs are measured in pieces of a sum. A piece is one step, except in a very long sum, in one that
-// is promoted less often, and in one whose length only the device knows.
+// Runs are measured in pieces of a K loop. A piece is one k-block, unless the loop is very long, is
+// promoted less often, or has a length that only the device knows.
 constexpr int64_t kMostPieces = 128;
 constexpr int64_t kPiecesOfUnknownSum = 32;
-/// What a deposit costs, in pieces. A run must be this long, and this much shorter than a sum.
+/// What a deposit costs, in pieces. A run must be this long, and this much shorter than a K loop.
 constexpr int64_t kDepositPieces = 2;
 /// Deposits are collected one after another, so a tile is not cut into more runs than this.
 constexpr int64_t kMostRuns = 7;
@@ -40,7 +40,7 @@ bool dependsOnSizesAlone(ValueRange values) {
 /// What a worker does in one turn of its loop.
 struct Segment {
   Int tile;
-  /// The pieces of the tile's sum.
+  /// The pieces of the tile's K loop that it covers.
   Int begin;
   Int end;
   /// The workers from this one up to the present one have had the pieces before `begin`.
@@ -65,7 +65,7 @@ public:
   }
 
 private:
-  /// A sum is cut only where it is promoted, so no partial is left over at a cut.
+  /// The K loop is cut only at a promotion, so no partial is left over at a cut.
   Int countGrains(Value lower, Value upper) {
     return (builder(upper) - builder(lower).roundDown(grain)).max(0).ceilDiv(grain);
   }
@@ -170,11 +170,11 @@ private:
   scf::ForOp tiles;
   scf::ForOp steps;
   Builder builder;
-  /// The summed elements between the places where a sum may be cut.
+  /// The elements of K between the places where the loop may be cut.
   int64_t grain;
-  /// The workspace has room for this many, whatever device the kernel meets.
+  /// The most workers that the workspace has room for. A larger device gets no more.
   int64_t mostWorkers;
-  /// Of each tile's sum.
+  /// The pieces in each tile's K loop.
   Int pieces;
   Int shortestRun;
 };

@@ -1,4 +1,4 @@
-// Shares the steps of a tile's sum among the CTAs of a cluster, for shapes with too few tiles to
+// Split-K: shares a tile's k-blocks among the CTAs of a cluster, for shapes with too few tiles to
 // fill the device. Each warp's rows are then added up, and stored, in one of those CTAs.
 
 #include "lowering/passes/tile/Passes.h"
@@ -14,7 +14,7 @@ namespace octile::lowering {
 
 namespace {
 
-/// Narrows `loop` to this CTA's run of steps. The runs differ in length by one at most.
+/// Narrows `loop` to this CTA's run of k-blocks. The runs differ in length by one at most.
 void shareSteps(scf::ForOp loop, int64_t ways) {
   Builder builder(loop);
   Int lower = builder(loop.getLowerBound());

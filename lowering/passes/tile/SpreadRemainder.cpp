@@ -35,7 +35,7 @@ public:
     for (tile::IssueOp issue : collect<tile::IssueOp>(loop))
       widen(issue);
 
-    // Each map on a tile's last chunk gets a narrow twin, with sums of its own.
+    // Each map on a tile's last chunk gets a narrow copy for the tail, with its own accumulators.
     SmallVector<tile::MapOp> maps;
     SmallVector<Value> sums;
     for (auto [number, map] : llvm::enumerate(collect<tile::MapOp>(tiles))) {
@@ -131,7 +131,8 @@ private:
     return twin->getResult(0);
   }
 
-  /// Makes the loop carry `sums`, each from its stand-in for the step before, and returns them.
+  /// Makes the loop carry `sums`, and returns their final values. Until now, each has had a
+  /// placeholder for its value in the previous iteration.
   ValueRange carry(ArrayRef<Value> sums) {
     builder.moveTo(loop);
     SmallVector<Value> zeros(sums.size(), tile::ZeroOp::create(builder, narrow));

@@ -46,7 +46,8 @@ tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64
     return {};
   int64_t capacity = budget / (columns * elementBytes(tensor) * hopper::kWarpRows);
   int64_t perChunk = chunk / columns;
-  // First hold the most. Then take the largest buffers, as each costs a fence.
+  // Prefers the choice that holds the most columns, and then larger buffers, as each buffer costs a
+  // fence.
   std::pair<int64_t, int64_t> best;
   for (int64_t boxes = 1; boxes <= perChunk; ++boxes)
     for (int64_t buffers = 1; boxes * buffers <= capacity; ++buffers)

@@ -1,7 +1,7 @@
 // Turns each launch into loops over tiles.
 //
-// This file builds the nest: the groups, the tiles, and what is the same for a whole tile.
-// lowering/tiling builds what a tile does, which is the sum's loop and the maps.
+// This file builds the nest: the groups, the tiles, and what is the same for a whole tile. The
+// folder tiling/ builds what a tile does, which is the K loop and the maps.
 
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/passes/tile/tiling/KLoop.h"
@@ -112,7 +112,8 @@ private:
     for (Value guard : guards)
       wanted = wanted & atOrigin.get(guard);
     builder.when(wanted, [&] {
-      // Loads are the slow part. The arithmetic behind them is left to the points.
+      // Only the loads are hoisted, as they are the slow part. Arithmetic on them stays in the
+      // maps.
       for (Operation *op : program)
         if (isa<alg::LoadOp>(op) && isUniform(op->getResult(0), spanOf(kRows)))
           scope.bind(op->getResult(0), atOrigin.get(op->getResult(0)));

@@ -42,7 +42,8 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
                        (real(options.bandwidth) * 1e3);
   result.waves = result.tiles / real(options.smCount * schedule.occupancy);
 
-  // Enough loads in flight in each thread, in small CTAs, along long pieces of rows.
+  // Memory is fastest with many loads in flight in each thread, small CTAs, and long pieces of
+  // rows.
   double perThread = real(schedule.rows * schedule.columns) / real(schedule.warps * hopper::kLanes);
   penalty += 0.04 * std::abs(std::log2(perThread * std::max(2.0, problem.bytesRead) / 64)) +
              0.02 * std::abs(std::log2(real(schedule.warps) / 4)) +

@@ -11,7 +11,7 @@ namespace octile::lowering {
 /// Times are in microseconds, at the problem's typical sizes.
 struct Estimate {
   double tiles = 0;
-  /// The tiles over those that the device works on at once.
+  /// The number of tiles, divided by the number that the device works on at once.
   double waves = 0;
   /// What no schedule can beat: the arithmetic at the tensor cores' rate, and each byte moved once.
   double arithmeticBound = 0;

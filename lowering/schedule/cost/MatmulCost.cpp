@@ -1,9 +1,9 @@
 // Predicts how long a matmul takes.
 //
-// Three things can bound it: what one SM must do in turn, the memory's bandwidth, and the power
-// that the chip may draw. The first is the slowest of the units that a step goes through, times the
-// steps and the waves. The constants are fitted to timings of some 2,700 schedules on an H200,
-// and what depends on the bandwidth to some 900 on an H100.
+// Three things can bound it: the work of one SM, the memory's bandwidth, and the power that the
+// chip may draw. The first is the time of the slowest unit that a k-block passes through, times the
+// k-blocks and the waves. The constants are fitted to timings of some 2,700 schedules on an H200,
+// and those that depend on the bandwidth to some 900 on an H100.
 
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/cost/CostModel.h"
@@ -20,10 +20,10 @@ using tile::kRows;
 
 namespace {
 
-/// Of the H200, in gigabytes a second. An H100 has less of it, and fewer slices of L2 cache.
+/// The H200's bandwidth, in gigabytes a second. An H100 has less, and fewer slices of L2 cache.
 constexpr double kFittedBandwidth = 4400;
 
-// Cycles of one SM, and its bytes in one of them.
+// Latencies in an SM's cycles, and its throughputs in bytes or points for each cycle.
 constexpr double kCyclesPerMicrosecond = 1630;
 constexpr double kMmaLatency = 81.1;
 constexpr double kStepOverhead = 45.5;
@@ -54,35 +54,39 @@ constexpr double kOverlappedShare = 0.848;
 constexpr double kCrowdedShare = 0.789;
 constexpr double kBandwidthShare = 0.902;
 
-/// Of the last epilogue, whose stores end under the next kernel's start.
+/// The share of the last epilogue that counts, since the next kernel starts while its stores
+/// finish.
 constexpr double kTailShare = 0.35;
 
 // What is lost, as a share, when CTAs wait for each other in a cluster or share an SM.
 constexpr double kClusterLoss = 0.01;
 constexpr double kSharingLoss = 0.0738;
-/// Of the whole time: when a consumer has several slabs of rows, when two with one partial each
-/// must take turns, and under stream-K.
+/// Shares of the whole time that are lost when a consumer has several slabs of 64 rows, when two
+/// consumers with one partial each must take turns, and under stream-K.
 constexpr double kTallLoss = 0.08;
 constexpr double kTurnLoss = 0.028;
 constexpr double kStreamLoss = 0.012;
 /// It takes three consumers to hide a promotion that multiplies twice.
 constexpr double kExposedLoss = 0.12;
-/// Three consumers, with their shallow ring, miss a multicast more than two do.
+/// Three consumers leave room for few stages, so they lose more than two do without multicast.
 constexpr double kUnsharedLoss = 0.03;
-/// A cluster that shares an expert's rows keeps the tiles that share its weights further apart.
+/// In a cluster that shares an expert's rows, the tiles that share its weights run further apart in
+/// time, and so hit in L2 less often.
 constexpr double kSharedRowsLoss = 0.015;
-/// No multicast holds the tiles that share an expert's weights in step. Where the memory is slower
-/// than the H200's they drift apart, and small ones then lose this share of the difference.
+/// No multicast keeps the tiles that share an expert's weights in lockstep. Where memory is slower
+/// than the H200's, they drift apart and read the weights again. Small tiles then lose this share
+/// of the shortfall in bandwidth.
 constexpr double kDriftLoss = 0.17;
-/// With room for two, a CTA may land beside another of its own kernel while an SM stays empty.
+/// If an SM has room for two CTAs, both may land on it while another SM stays empty.
 constexpr double kDoublingUp = 0.501;
-// And of bandwidth and latency, when several CTAs ask for each byte of the larger operand.
+// The bandwidth and the latency that are lost when several CTAs read each byte of the larger
+// operand.
 constexpr double kRepeatLoss = 0.293;
 constexpr double kRepeatDelay = 0.22;
 /// The tiles of one group follow each other closely, and so lose less.
 constexpr double kGroupRepeatLoss = 0.1;
-/// Of bandwidth, for the share of SMs that stand idle. It takes them all to keep a fast memory
-/// busy.
+/// The bandwidth that is lost for each share of the SMs that is idle. It takes them all to keep a
+/// fast memory busy.
 constexpr double kIdleLoss = 0.15;
 /// The waves that groups of uneven sizes add.
 constexpr double kRaggedWave = 0.398;
@@ -235,16 +239,16 @@ private:
            (sharesRows ? kSharedRowsLoss : 0) + (drifts ? kDriftLoss * (1 - memoryShare) : 0);
   }
 
-  /// The products of all consumers in one step.
+  /// The cycles of all consumers' products in one k-block.
   double products() const { return real(schedule.consumers) * fragments; }
 
-  /// What a step takes of the shared memory, which moves a row of 128 bytes in each cycle.
+  /// The shared memory's cycles for one k-block. It moves a row of 128 bytes in each.
   double sharedCycles() const {
     return products() * (kMmaRows + width + (byColumn ? width * kColumnLoad * promotions : 0)) +
            kFillShare * fillBytes / kStep;
   }
 
-  /// What one consumer must do in turn in a step.
+  /// The cycles that one consumer spends in sequence on a k-block.
   double chainCycles() const {
     double product = std::max(2 * width, kMmaRows + width);
     double promotion =
@@ -258,7 +262,7 @@ private:
            kStepOverhead * (1 + 1 / real(schedule.unroll));
   }
 
-  /// A step, when `resident` CTAs share an SM and `active` ones the L2 cache.
+  /// The cycles of a k-block, when `resident` CTAs share an SM and `active` ones the L2 cache.
   double stepCycles(double resident, double active) const {
     double supply = softMax(
         6, {resident * fillBytes / kFillBytes, l2Bytes * active / sms / (kL2Bytes * memoryShare)});
@@ -292,18 +296,18 @@ private:
   double memoryShare;
   double width;
   double contracts;
-  /// The products of one consumer in one step.
+  /// The products of one consumer in one k-block.
   double fragments;
   Estimate result;
 
-  // Of the whole problem.
+  // Totals for the whole problem.
   double multiplies = 0;
   double bytes = 0;
   bool repeats = false;
   /// Whether the groups are likely to differ in their numbers of tiles.
   bool uneven = false;
 
-  // Of one step of one tile.
+  // For one k-block of one tile.
   double fillBytes = 0;
   double l2Bytes = 0;
   double copies = 0;

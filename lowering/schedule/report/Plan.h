@@ -7,15 +7,15 @@
 namespace octile::lowering {
 
 struct PlannedLaunch {
-  /// Oriented as the candidate's schedule takes it.
+  /// With its rows and columns swapped if the candidate's schedule swaps them.
   Problem problem;
   Candidate candidate;
-  /// Whether the directives speak of this one.
+  /// Whether the user's directives apply to this launch.
   bool isMain;
 };
 
 double typicalBytes(alg::TensorOp tensor);
-/// Of all the inputs and outputs.
+/// The bytes of all the inputs and outputs.
 double argumentBytes(alg::KernelOp kernel);
 
 double totalMicroseconds(llvm::ArrayRef<PlannedLaunch> plan);

@@ -1,4 +1,4 @@
-// The cause is sought in the slowest launch, or in the largest workspace.
+// A warning names a cause, which is looked for in the slowest launch or the largest workspace.
 
 #include "lowering/schedule/report/Warnings.h"
 
@@ -17,7 +17,8 @@ namespace {
 constexpr double kMebibyte = 1 << 20;
 /// A workspace is huge if it is over both this and twice the arguments.
 constexpr double kHugeBytes = 256 * kMebibyte;
-/// A plan is slow at this many times its roofline and a launch's latency.
+/// A plan is slow if it takes over kSlowFactor times the sum of its roofline and a launch's
+/// latency.
 constexpr double kSlowFactor = 8, kLatency = 4;
 
 bool areSizesKnown(alg::KernelOp kernel) {

@@ -17,18 +17,18 @@ namespace {
 using S = Schedule;
 
 constexpr int64_t kMostStages = 8;
-/// What a CTA's share of the memory brings while the previous kernel ends. Prefetches that are
-/// still under way after that hold up the loads.
+/// What one CTA can prefetch while the previous kernel ends. Prefetches that are still under way
+/// after that hold up the real loads, so more would be slower.
 constexpr int64_t kPrefetchBytes = 32L * 1024;
-/// A panel is as wide as this many tiles are high.
+/// The width of a panel, in multiples of a tile's height. Wider panels are slower on an H100.
 constexpr int64_t kPanelTiles = 8;
 constexpr int64_t kUnbounded = 1 << 16;
 
-/// The steps that two wide partials take between drains.
+/// The k-blocks in an unrolled loop with two wide partials. The tensor cores drain at its end.
 constexpr int64_t kShortestRun = 8;
 constexpr int64_t kLongestRun = 16;
 
-/// The longest run that leaves no steps over, or else the shortest.
+/// The longest run that divides the number of k-blocks, or else the shortest.
 int64_t longestEvenRun(int64_t steps) {
   int64_t run = kLongestRun;
   while (run > kShortestRun && steps % run != 0)
@@ -92,7 +92,7 @@ private:
     schedule.stages = 0;
     int64_t room =
         hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
-    // A CTA that is meant to have an SM to itself takes enough to keep a second one out.
+    // A CTA that should have an SM to itself takes enough shared memory to keep a second one out.
     int64_t most = kMostStages;
     if (schedule.occupancy == 1)
       most = std::max(most, hopper::sharedLimit(1) * 2 / 3 / stageBytes(problem, schedule));
@@ -120,9 +120,9 @@ private:
   void decideLoop(Schedule &schedule) const {
     const Axis &rows = problem.axes[kRows];
     int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
-    // A tile that ends early falls out of step with those that read the same weights, and the L2
-    // cache then brings them twice. That is rare without groups, and it cannot happen in a cluster
-    // or to a group's only tile.
+    // A tile that ends early runs ahead of the others that read the same weights, which are then
+    // fetched from memory twice. That is rare without groups, and cannot happen in a cluster or to
+    // a group's only tile.
     bool keepsStep = schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows;
     prefer(schedule, &S::skip,
            schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= hopper::kMmaRows));
@@ -131,13 +131,14 @@ private:
                schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
     prefer(schedule, &S::preload, problem.bytesRead > 0 && schedule.staged);
 
-    // Unrolling gives ptxas room to use, and it spills where there is none.
+    // ptxas uses more registers in an unrolled loop, so unrolling causes spills where they are
+    // scarce.
     bool byColumn =
         llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
     bool cramped = !registersFit(schedule, byColumn ? 64 : 8) || schedule.promotesWithinStep();
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
-    // Two partials drain at the end of each run of steps, so wide ones get long runs.
+    // Two partials drain at the end of each unrolled body, so wide ones are unrolled further.
     if (schedule.partials > 1 && steps < kShortestRun)
       unroll = std::max<int64_t>(steps, 4);
     else if (schedule.partials > 1 && schedule.chunk >= (steps > 32 ? 64 : 72) && !byColumn)
@@ -164,7 +165,7 @@ private:
     for (Schedule denser = schedule; denser.occupancy * schedule.warps <= 64; ++denser.occupancy)
       if (denser.occupancy <= 16 && registersFit(denser))
         schedule.occupancy = denser.occupancy;
-    // A CTA that must walk the groups to find its tile should then stay for more.
+    // With ragged groups, a CTA must scan them to find its tile. Persistent CTAs pay for that once.
     schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
   }
 

@@ -94,6 +94,7 @@ private:
 
   /// Whether the value just given to `field` repeats another schedule, or is never the best.
   bool isPointless(Field field, const Schedule &schedule) const {
+    // Tiles of different experts have different weights, so a multicast has nothing to share.
     if (field == &S::cluster)
       return schedule.cluster > 1 && problem.hasExperts();
     if (field == &S::clusterAxis)
@@ -102,6 +103,7 @@ private:
       return schedule.split > 1 && schedule.cluster > 1;
     if (field == &S::consumers)
       return schedule.consumers != mostConsumers(schedule.rows);
+    // A cluster with several CTAs on each SM is seldom faster than either choice alone.
     if (field == &S::occupancy)
       return schedule.occupancy > 1 && schedule.cluster > 1;
     if (field == &S::stream)

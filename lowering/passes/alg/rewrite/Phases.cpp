@@ -97,7 +97,8 @@ void reduceInPieces(alg::ReduceOp reduce) {
         rest /= piecesOf(size);
       }
     }
-    // A load past the edge is clamped to the block's last piece, which only a sum must leave out.
+    // A load past the edge is clamped, and so repeats the block's last piece. That does not change
+    // a maximum, but a sum must leave it out.
     Value next = alg::LoadOp::create(builder, stored.getTensor(), subscripts);
     if (!total)
       total = next;

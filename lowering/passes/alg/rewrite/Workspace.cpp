@@ -10,7 +10,7 @@ namespace octile::lowering {
 Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
   auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(),
                               [](alg::TensorOp other) { return other.isWorkspace(); });
-  // No name in a spec can hold a dot.
+  // A name in a spec cannot contain a dot, so this one cannot clash with the user's.
   return alg::TensorOp::create(builder, format, alg::Access::Workspace,
                                "workspace." + std::to_string(count), shape,
                                shape.empty() ? 0 : shape.size() - 1);

@@ -29,7 +29,8 @@ bool holdsAll(alg::StoreOp store, mlir::Value value, alg::Format format = alg::F
 /// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
 void cut(mlir::Value value, llvm::function_ref<bool(alg::StoreOp)> direct = {});
 
-/// Applies `copies` behind a store. Other stores may share the ops on the way, so it gets its own.
+/// Applies the replacements in `copies` to what `store` is computed from. The ops in between are
+/// cloned, since other stores may share them.
 void rebuildOperands(alg::StoreOp store, mlir::IRMapping &copies);
 
 } // namespace octile::lowering

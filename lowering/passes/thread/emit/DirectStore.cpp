@@ -35,7 +35,8 @@ public:
     Point grain = points.grainOf(store->getOperands());
     Int leads = points.thread.leads(points.layout, grain);
     grain[vector.axis] *= vector.width;
-    // No load can pass a store, so all values come first: their loads are then in flight together.
+    // The back end cannot move a load past a store. So all values are computed before the first
+    // store, which puts their loads in flight together.
     SmallVector<Piece> pieces;
     Int allWhole = builder.i1(true);
     for (Point first : points.all(grain))
@@ -49,7 +50,7 @@ public:
       for (const Piece &piece : pieces)
         builder.when(piece.whole, [&] { storeWhole(piece); }, [&] { storeElements(piece); });
     };
-    // Away from the edges, one branch then passes over all the code that is there for them.
+    // Away from the edges, a single branch then skips all the code that handles them.
     builder.when(leads, [&] {
       if (canBeCut() && pieces.size() > 1)
         builder.when(allWhole, storeAll, storeEach);

@@ -73,8 +73,9 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
   auto type = cast<tile::ScalesType>(scales.getType());
   ArrayRef<int64_t> shape = type.getShape();
   ArrayRef<int64_t> grains = type.getGrains();
-  // A grain is a power of two or the whole tile, so the thread's offset and the register's never
-  // carry into each other's entry. A fragment's own offset may, which `skew` allows for.
+  // A grain is a power of two or the whole tile, so the entry can be found from the thread's offset
+  // and the register's offset separately. A fragment may start inside an entry, and `skew` says how
+  // far.
   int64_t fragmentRows = static_cast<int64_t>(thread.role.getWarps()) * hopper::kWarpRows;
   int64_t skew = grains[1] > hopper::kWarpRows && shape[1] > 1
                      ? place[1] / fragmentRows * fragmentRows % grains[1]

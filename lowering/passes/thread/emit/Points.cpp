@@ -116,7 +116,8 @@ Points::Vector Points::vectorOf(Value tensor, ValueRange subscripts) {
 }
 
 Points::Vector Points::vectorOf(alg::LoadOp load) {
-  // Only single elements are clamped exactly, which a loaded offset may rely on.
+  // A loaded offset may pass the edge, and only single-element loads are clamped exactly, so such a
+  // load is not vectorised.
   if (load.getSubscripts().empty() ||
       !findInSlice<alg::LoadOp>(
            load.getSubscripts()[alg::declarationOf(load.getTensor()).getMajor()])
@@ -126,7 +127,8 @@ Points::Vector Points::vectorOf(alg::LoadOp load) {
 }
 
 SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point first) {
-  // A vector has no more words than points, so each word is kept under one of those.
+  // The loaded words are cached too. A vector has no more words than points, so word i is keyed by
+  // point i.
   auto keyOfWord = [&](int64_t word) {
     Key key = keyOf(load, vector.step(first, word));
     std::get<0>(key) = load.getOperation();
@@ -153,7 +155,8 @@ void Points::startLoads(Block *body) {
   };
   bool hasRows = llvm::any_of(loads, followsRows);
   for (alg::LoadOp load : loads) {
-    // What all rows share is in the cache, so it is not worth a register at every point.
+    // A value that all rows share stays in the cache. Loading it early would hold a register for
+    // each point, so it is loaded when needed.
     Point grain = grainOf(load.getResult());
     if ((hasRows && !followsRows(load) && grain == Point{1, 1}) ||
         !findInSlice<tile::ReduceOp>(load.getSubscripts()).empty())

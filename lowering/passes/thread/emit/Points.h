@@ -18,7 +18,8 @@ public:
   /// `inputs` has the registers of each of the map's inputs, in the order of `all()`.
   Points(Thread &thread, tile::MapOp map, llvm::ArrayRef<llvm::SmallVector<mlir::Value>> inputs);
 
-  /// What is built while one of these lives is forgotten with it, as a nested region needs.
+  /// Values built during this object's lifetime are dropped from the cache at its end, since those
+  /// of a nested region cannot be used outside it.
   using Key = std::tuple<const void *, int64_t, int64_t>;
   using Table = llvm::ScopedHashTable<Key, mlir::Value>;
   class Nested : Table::ScopeTy {

@@ -46,7 +46,8 @@ Int Staging::addressIn(Int buffer, Int row, Int offset, int64_t column) const {
 
 void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const {
   Builder &builder = points.builder;
-  // Addresses that the back end hoisted out of the tiles would take registers from the sum's loop.
+  // If the back end hoisted these addresses out of the loop over tiles, they would take registers
+  // from the K loop.
   Int lane = makeOpaque(builder, points.thread.lane);
   auto encodePair = [&](int64_t row, int64_t column) {
     Value left = points.get(value, {row, first + column});
@@ -140,7 +141,8 @@ LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
   auto direct = [&] {
     Points::Nested nested(points);
     built = buildDirectStore(points, store);
-    // Empty groups keep the count by which a buffer is known to be free.
+    // A buffer is known to be free by counting committed groups, so an empty group keeps that count
+    // right.
     inOneLane(builder, [&] {
       for (int64_t piece = 0; piece < pieces; ++piece)
         sm90::TmaCommitOp::create(builder);

@@ -21,8 +21,9 @@ Int buildWarp(Builder &builder);
 /// Builds `body` for one lane of the warp, the same one each time.
 void inOneLane(Builder &builder, llvm::function_ref<void()> body);
 
-/// The digits of a lane's or a warp's number that tell places within a block of a layout apart,
-/// and those that tell blocks apart.
+/// A layout writes each coordinate as a mixed-radix number, whose digits belong to registers, lanes
+/// or warps. This sorts the digits of a lane's or a warp's number into those that select a place
+/// within a block and those that select the block.
 class DigitSplit {
 public:
   /// Each extent of `block` must be one that `layout` aligns.

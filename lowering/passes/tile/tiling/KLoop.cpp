@@ -82,7 +82,7 @@ private:
                         .with(problem.axes[kRows].index, point[1])
                         .with(problem.axes[kColumns].index, point[2])
                         .get(scale);
-      // A block outside the sum has a zero partial, but its scale could still be NaN.
+      // A block outside the summed range has a zero partial, but its scale could still be NaN.
       if (int64_t grain = type.getGrains()[0]; grain < kStep && problem.needsMask())
         value = range.meets(builder(point[0]), grain).select(value, builder.f32(0));
       tile::YieldOp::create(builder, value);

@@ -1,4 +1,4 @@
-// Builds the loop in which a tile walks its sum, one step of 128 elements at a time.
+// Builds a tile's K loop, which takes one k-block of 128 elements in each iteration.
 
 #pragma once
 

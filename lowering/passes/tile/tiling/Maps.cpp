@@ -30,8 +30,8 @@ bool leavesWith(Value subscript, Value axisExtent, Value index, int64_t block) {
   return count && count.getLhs() == extent && getConstantIntValue(count.getRhs()) == size;
 }
 
-/// Whether `value` is, past the end of `index`, what it is at the last point. It is if only loads
-/// see the index, since they clamp it, and none of them is contiguous along it.
+/// Whether `value` repeats its last point's value past the end of `index`. It does if only loads
+/// use the index, since they clamp it, and none of them is contiguous along it.
 bool repeatsPastEnd(Value value, Value index) {
   return llvm::all_of(sliceOf(value), [&](Operation *op) {
     auto load = dyn_cast<alg::LoadOp>(op);
@@ -165,8 +165,8 @@ private:
                     variation.ofAll(store.getSubscripts()).lookup(index));
   }
 
-  /// Whether a point writes. Where a whole block writes one element, they all give one answer, so
-  /// that one of them can do it.
+  /// Whether a point writes. Where a whole block writes one element, all its points get the same
+  /// answer, so that any one of them can do the store.
   Int buildCondition(alg::StoreOp store, TileScope &scope) {
     alg::TensorOp tensor = alg::declarationOf(store.getTensor());
     auto conditions =
@@ -189,7 +189,7 @@ private:
         return variation.grain(condition, index) % block != 0 && !isBound(condition);
       };
       if (llvm::any_of(conditions, cutsBlock) || (store.getAtomic() && block == 1)) {
-        // Each point then answers for itself, and one past the edge is no point of the block.
+        // The condition is then tested at each point, so points past the edge must be excluded too.
         writes = writes & (builder(scope.get(index)) < extentOf(index));
       } else if (block > 1 && llvm::any_of(conditions, isBound)) {
         writes = writes & scope.rangeOf(index, conditions).meets(start, block);
