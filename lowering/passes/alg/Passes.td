@@ -1,10 +1,13 @@
 // The passes on the alg dialect, which form launches and choose their schedules.
+//
+// The examples are abridged: they leave out types, constants and the ops that do not change.
 
 include "lowering/passes/KernelPass.td"
 
 def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as one share their loads"> {
   let description = [{
-    With `%j` up to 256,
+    Where a read selects among equal parts of a tensor, the index is split into a part and a place
+    in it. All parts are then computed at that place, and share their loads. With `%j` up to 256,
 
     ```mlir
     %first = alg.load %x[%j] : <f32, 1> -> f32
@@ -22,7 +25,8 @@ def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as o
 def WidenScatters : KernelPass<"widen-scatters",
     "Send atomic additions into a narrow output through an FP32 workspace"> {
   let description = [{
-    Afterwards every atomic store is into `f32` or `i32`.
+    An atomic addition in a narrow format would round after every point. Afterwards every atomic
+    store is into `f32` or `i32`.
 
     ```mlir
     alg.store atomic %x, %y[%position] each(%t) : f32, <bf16, 1>
@@ -40,15 +44,42 @@ def WidenScatters : KernelPass<"widen-scatters",
 def RebaseBlocks : KernelPass<"rebase-blocks",
     "Shift an index so that its blocks start on multiples of their size"> {
   let description = [{
-    A reduction within `(t + offset) / 128` becomes one within `u / 128`, for a shifted index `u`.
-    Afterwards every key of a reduction is an index divided by a constant.
+    Afterwards every key of a reduction is an index divided by a constant, so aligned tiles hold
+    whole blocks. With `%r` for `%offset` modulo 128,
+
+    ```mlir
+    %t = alg.index "t" to %T
+    %place = arith.addi %t, %offset : i32
+    %block = arith.floordivsi %place, %c128 : i32
+    %amax = alg.reduce max %value over(%t) within(%block)
+    ```
+    becomes
+    ```mlir
+    %u = alg.index "t" to %T_plus_128
+    %t = arith.subi %u, %r : i32
+    %key = arith.floordivsi %u, %c128 : i32
+    %amax = alg.reduce max %value over(%u) within(%key) where(%t_from_0, %t_below_T)
+    ```
   }];
 }
 
 def FactorScales : KernelPass<"factor-scales", "Turn sums of products into contractions"> {
   let description = [{
-    Sorts a product's factors into two FP8 operands, scales that change along the sum, and factors
-    that can be applied after it. Refuses a matmul that the tensor cores cannot do.
+    Sorts a product's factors into two FP8 operands, scales that change along K, and factors that
+    the epilogue can apply. Refuses a matmul that the tensor cores cannot do. With `%sa` loaded at
+    `[m, k/128]` and `%sb` at `[n]`,
+
+    ```mlir
+    %lhs = arith.mulf %a, %sa : f32
+    %rhs = arith.mulf %b, %sb : f32
+    %product = arith.mulf %lhs, %rhs : f32
+    %y = alg.reduce sum %product over(%k)
+    ```
+    becomes
+    ```mlir
+    %sum = alg.contract %a, %b over %k scales(%sa)
+    %y = arith.mulf %sum, %sb : f32
+    ```
   }];
 }
 
@@ -102,7 +133,7 @@ def PadEdges : KernelPass<"pad-edges", "Give each load its meaning past the edge
 }
 
 def IsolateContractions : KernelPass<"isolate-contractions",
-    "Give the contractions over an index a twin of it that nothing else uses"> {
+    "Give the contractions over an index a copy of it that nothing else uses"> {
   let description = [{
     Afterwards no store and no `alg.reduce` runs along the index of a K loop.
 
@@ -142,22 +173,54 @@ def StoreMatmuls : KernelPass<"store-matmuls", "Store a matmul that would cost m
 def InsertWorkspaces : KernelPass<"insert-workspaces",
     "Send the values that one CTA cannot compute where they are needed through workspace tensors"> {
   let description = [{
-    A reduction across CTAs leaves partial results in a workspace, and another combines them.
-    Afterwards the reductions behind each store can all take place in that store's tiles, and
-    any other index along which it is constant on blocks counts those blocks.
+    A reduction across CTAs leaves partial results in a workspace, and a second one combines them.
+    Afterwards all the reductions that a store needs can take place in that store's tiles. A store
+    that is constant on blocks of any other index gets an index that counts the blocks.
+
+    ```mlir
+    %amax = alg.reduce max %value over(%m, %k)
+    %scaled = arith.divf %value, %amax : f32
+    ```
+    becomes
+    ```mlir
+    %partial = alg.reduce max %value over(%k, %m) within(%k_block, %m_block)
+    alg.store %partial, %partials[%block] : f32, <f32, 1>
+    %part = alg.load %partials[%i] : <f32, 1> -> f32
+    %total = alg.reduce max %part over(%i)
+    alg.store %total, %result[] : f32, <f32, 0>
+    %amax = alg.load %result[] : <f32, 0> -> f32
+    %scaled = arith.divf %value, %amax : f32
+    ```
   }];
 }
 
 def GroupLaunches : KernelPass<"group-launches",
     "Divide a kernel into launches that need no communication between CTAs"> {
   let description = [{
-    Afterwards every store is in an `alg.launch`, behind the launches whose workspaces it reads.
-    Only declarations and arithmetic on sizes stay outside.
+    Afterwards every store is in an `alg.launch`, which comes after the launches whose workspaces it
+    reads. Only declarations and arithmetic on sizes stay outside.
+
+    ```mlir
+    alg.store %value, %copy[%m] : f32, <f32, 1>
+    %stored = alg.load %copy[%m] : <f32, 1> -> f32
+    alg.store %stored, %y[%m] : f32, <f32, 1>
+    ```
+    becomes
+    ```mlir
+    alg.launch { ... alg.store %value, %copy[%m] : f32, <f32, 1> }
+    alg.launch {
+      %stored = alg.load %copy[%m] : <f32, 1> -> f32
+      alg.store %stored, %y[%m] : f32, <f32, 1>
+    }
+    ```
   }];
 }
 
-def FuseLaunches : KernelPass<"fuse-launches", "Join streaming launches over ranges of unequal length"> {
+def FuseLaunches : KernelPass<"fuse-launches", "Join launches with no matmul over ranges of unequal length"> {
   let description = [{
+    Launches with no matmul that differ only in the extent of one index become one launch over the
+    longer range. A condition keeps each store to its own range.
+
     ```mlir
     alg.launch { %i = alg.index "i" to %c128 ... alg.store %x, %y[%t, %i] }
     alg.launch { %j = alg.index "j" to %c64 ... alg.store %z, %y[%t, %after] }
@@ -190,9 +253,13 @@ def KeepOldValues : KernelPass<"keep-old-values", "Protect reads of what an outp
 def AllowInPlace : KernelPass<"allow-in-place",
     "Find the inputs whose memory each output may take over"> {
   let description = [{
-    Those are the inputs of its layout whose elements are all read before they are written. The
-    runtime refuses every other overlap. For `y[n] = x[n] + r[N - 1 - n]`:
+    Those are the inputs of the same layout whose elements are all read before they are written. The
+    runtime refuses every other overlap. For `y[n] = x[n] + r[N - 1 - n]`,
 
+    ```mlir
+    %y = alg.tensor output "y" [%N] major 0 : <f32, 1>
+    ```
+    becomes
     ```mlir
     %y = alg.tensor output "y" [%N] major 0 in_place ["x"] : <f32, 1>
     ```
@@ -202,8 +269,21 @@ def AllowInPlace : KernelPass<"allow-in-place",
 def ResolveSchedule : KernelPass<"resolve-schedule",
     "Give each launch a complete schedule that fits the hardware"> {
   let description = [{
-    Checks the user's directives, lets the cost model choose the rest, and erases them. Later passes
-    read the launch's `schedule` attribute, and may assume that it breaks no rule.
+    Checks the user's directives, lets the cost model choose the rest, and warns of a slow plan or a
+    huge workspace. Later passes read the launch's `schedule` attribute, and may assume that it
+    breaks no rule.
+
+    ```mlir
+    alg.directive "tile" ["m", "n"] [128, 64]
+    alg.directive "stages" [""] [3]
+    alg.launch { ... }
+    ```
+    becomes
+    ```mlir
+    alg.launch attributes {schedule = {rows = 128, columns = 64, stages = 3, chunk = 64, ...}} {
+      ...
+    }
+    ```
   }];
   let options = [
     Option<"smCount", "sms", "int64_t", "132", "The SMs of the device">,

@@ -1,12 +1,26 @@
 // The passes that lower to what each thread does, in the sm90 dialect.
+//
+// The examples are abridged: they leave out types, constants and the ops that do not change.
 
 include "lowering/passes/KernelPass.td"
 
 def HoistReciprocals : KernelPass<"hoist-reciprocals",
     "Make division cheap where it runs at every point"> {
   let description = [{
-    A divisor that many points share is inverted once, to 43 bits, so that a quotient is almost
-    always the IEEE one. One that changes at every point gets the two-ulp division.
+    A divisor that many points share is inverted once, into two floats that hold 43 bits, so that a
+    quotient is almost always the IEEE one. A divisor that changes at every point gets the two-ulp
+    division. Leaving out the scaling of very large and very small divisors,
+
+    ```mlir
+    %quotient = arith.divf %value, %divisor : f32
+    ```
+    becomes
+    ```mlir
+    %estimate = sm90.approximate reciprocal %divisor flush
+    ... // %high and %low, which depend on %divisor alone
+    %small = arith.mulf %value, %low : f32
+    %quotient = math.fma %value, %high, %small : f32
+    ```
   }];
 }
 
@@ -14,16 +28,37 @@ def ExpandMath : KernelPass<"expand-math",
     "Rewrite mathematical functions and roundings as ops that Hopper has"> {
   let description = [{
     Afterwards no `alg.round` is left, and of `math` only the ops that the sm90 dialect allows. Each
-    expansion is free of branches, and right for NaN and infinities. A product whose only use is a
-    sum is fused with it.
+    expansion is free of branches, and right for NaN and infinities. A product whose only use is an
+    addition is fused with it.
+
+    ```mlir
+    %rounded = alg.round %value to e4m3
+    ```
+    becomes
+    ```mlir
+    %packed = sm90.pack e4m3 %value, %zero
+    %rounded, %unused = sm90.unpack e4m3 %packed
+    ```
   }];
 }
 
 def LowerTransfers : KernelPass<"lower-transfers",
-    "Turn fetches into TMA copies, and gathers into loads that run several steps ahead"> {
+    "Turn fetches into TMA copies, and gathers into loads that run several k-blocks ahead"> {
   let description = [{
-    Afterwards no `tile.fetch` or `tile.gather` is left. A copy is cut into boxes that TMA takes,
-    and under multicast each CTA copies its share alone.
+    Afterwards no `tile.fetch` or `tile.gather` is left. A copy is cut into boxes of at most 256
+    rows, and under multicast each CTA copies only its share.
+
+    ```mlir
+    %x = tile.fetch %a[%c0, %k] box [384, 128]
+    pipe.put %x in %buffer
+    ```
+    becomes
+    ```mlir
+    %map = sm90.tensor_map %a axes [1, 0] box [128, 192] swizzle 128
+    %address = pipe.address %buffer
+    sm90.tma_load %map[%k, %c0] to %address barrier %barrier
+    sm90.tma_load %map[%k, %c192] to %second_half barrier %barrier
+    ```
   }];
 }
 
@@ -31,7 +66,25 @@ def Distribute : KernelPass<"distribute",
     "Replace each fragment and map by the registers and instructions of one thread"> {
   let description = [{
     Afterwards no fragment, map or `alg.load` is left: loops and branches carry f32 registers.
-    Refuses a store in which a thread would write part of a byte.
+    Refuses a store in which a thread would write part of a byte. A 64 x 8 fragment is four
+    registers in each thread, so
+
+    ```mlir
+    %pending = tile.issue %x, %y at [0, 0, 0] depth 128
+    %partial = tile.wait %pending
+    %next = tile.promote %acc, %partial
+    ```
+    becomes
+    ```mlir
+    sm90.wgmma_fence
+    %first = sm90.wgmma e4m3 %x, e4m3 %y layout 1073741888 slot 0 : <8>
+    ... // three more, each into the one before
+    sm90.wgmma_commit
+    sm90.wgmma_wait 0
+    %partial:4 = sm90.wgmma_read %last : <8> -> f32, f32, f32, f32
+    %next_0 = arith.addf %acc_0, %partial#0 : f32
+    ... // and so for the other three registers
+    ```
   }];
 }
 
@@ -39,16 +92,42 @@ def OrderLaunches : KernelPass<"order-launches",
     "Let a launch overlap the kernels before and after it in its stream"> {
   let description = [{
     In a dependent launch, every role but an `early` one starts by waiting for the previous kernel.
-    The next kernel is let in once the loaders have issued their last copy, or at once if there are
-    none.
+    The next kernel is released once the loaders have issued their last copy, or at once if there
+    are no loaders.
+
+    ```mlir
+    pipe.role "consumer" warps 4 { ... }
+    pipe.role "loader" warps 1 solo { ... }
+    ```
+    becomes
+    ```mlir
+    pipe.role "consumer" warps 4 { sm90.grid_wait ... }
+    pipe.role "loader" warps 1 solo { sm90.grid_wait ... sm90.grid_release }
+    ```
   }];
 }
 
 def LowerRings : KernelPass<"lower-rings",
     "Turn rings into shared buffers, mbarriers and each role's place in them"> {
   let description = [{
-    A stage is full after each producer and its bytes have arrived, and empty after each consuming
-    warp of each CTA that shares it. Of the pipe dialect, only roles and `pipe.barriers` are left.
+    A stage is full once each producer and its bytes have arrived, and empty once each consuming
+    warp has, in each CTA that shares it. Of the pipe dialect, only roles and `pipe.barriers` are
+    left. With two producers and eight consuming warps,
+
+    ```mlir
+    %ring = pipe.ring stages 3 sharers 1 [!tile.operand<64, e4m3>] names ["a"]
+    %stage, %x = pipe.consume %ring
+    pipe.release %stage
+    ```
+    becomes
+    ```mlir
+    %memory = sm90.alloc "a" bytes 24576 alignment 1024
+    %full = pipe.barriers "full" count 3 arrivals 2
+    %empty = pipe.barriers "empty" count 3 arrivals 8
+    sm90.barrier_wait %full_of_stage parity %parity
+    sm90.sync_warp
+    scf.if %is_first_lane { sm90.barrier_arrive %empty_of_stage }
+    ```
   }];
 }
 
@@ -57,6 +136,25 @@ def LowerRoles : KernelPass<"lower-roles",
   let description = [{
     Afterwards a launch is one program for all its threads, with no pipe op left, and its schedule
     has the number of threads. No role starts before the barriers of its whole cluster are ready.
+
+    ```mlir
+    %full = pipe.barriers "full" count 1 arrivals 3
+    pipe.role "consumer" warps 4 { ... }
+    pipe.role "loader" warps 1 solo { ... }
+    ```
+    becomes
+    ```mlir
+    %full = sm90.alloc "full" bytes 8 alignment 8
+    scf.if %is_elected { sm90.barrier_init %full count 3  sm90.fence barrier_init }
+    sm90.sync_threads 0 threads 256
+    scf.if %warp_from_4 {
+      sm90.set_registers 40
+      scf.if %warp_below_5 { sm90.role "loader" ... }
+    } else {
+      sm90.set_registers increase 232
+      sm90.role "consumer" ...
+    }
+    ```
   }];
 }
 
@@ -64,6 +162,16 @@ def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its 
   let description = [{
     Buffers lie end to end, the most strictly aligned first, and the schedule gets their total.
     Refuses a launch that needs more than an SM has.
+
+    ```mlir
+    sm90.alloc "scales" bytes 256 alignment 128
+    sm90.alloc "a" bytes 8192 alignment 1024
+    ```
+    becomes
+    ```mlir
+    sm90.alloc "scales" bytes 256 alignment 128 offset 8192
+    sm90.alloc "a" bytes 8192 alignment 1024 offset 0
+    ```
   }];
 }
 
@@ -71,6 +179,23 @@ def OutlineLaunches : KernelPass<"outline-launches",
     "Make each launch a function whose parameters the host computes"> {
   let description = [{
     Each `alg.launch` becomes an `sm90.launch` that uses nothing from outside but its parameters:
-    sizes, tensor maps, addresses and strides. Equal ones are passed once.
+    sizes, scalars, tensor maps, addresses and strides. Equal ones are passed once.
+
+    ```mlir
+    alg.launch {
+      %number, %count = tile.worker of %work
+      %address = sm90.address %d alignment 16
+      sm90.store_global %address bytes 4, %number : i32
+    }
+    ```
+    becomes
+    ```mlir
+    %address = sm90.address %d alignment 16
+    sm90.launch "octile_fill_0_0" work %work(%address : i64) {
+    ^bb0(%parameter: i64):
+      %number = sm90.special cta
+      sm90.store_global %parameter bytes 4, %number : i32
+    }
+    ```
   }];
 }
