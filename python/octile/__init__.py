@@ -8,35 +8,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from octile._compiler import CompileError as CompileError
-    from octile._compiler import CompileWarning as CompileWarning
-    from octile._functions import dequantize as dequantize
-    from octile._functions import grouped_matmul as grouped_matmul
-    from octile._functions import grouped_wgrad as grouped_wgrad
-    from octile._functions import masked_matmul as masked_matmul
-    from octile._functions import matmul as matmul
-    from octile._functions import quantize as quantize
-    from octile._functions import quantize_both as quantize_both
-    from octile._functions import swiglu as swiglu
-    from octile._kernel import Kernel as Kernel
-    from octile._kernel import compile as compile
-    from octile._precompile import precompile as precompile
-    from octile._settings import configure as configure
-    from octile._tensor import PER_ROW as PER_ROW
-    from octile._tensor import PER_TENSOR as PER_TENSOR
-    from octile._tensor import Fp8Tensor as Fp8Tensor
-    from octile.checkpoint import load_fp8 as load_fp8
+    from octile._core._compiler import CompileError as CompileError
+    from octile._core._compiler import CompileWarning as CompileWarning
+    from octile._core._kernel import Kernel as Kernel
+    from octile._core._kernel import compile as compile
+    from octile._core._settings import configure as configure
     from octile.integrations._convert import convert as convert
-    from octile.integrations._export import export_fp8 as export_fp8
+    from octile.integrations.huggingface._export import export_fp8 as export_fp8
+    from octile.integrations.huggingface._load import load_fp8 as load_fp8
     from octile.integrations.huggingface._quantizer import OctileConfig as OctileConfig
     from octile.nn._resume import load_checkpoint as load_checkpoint
     from octile.nn._resume import save_checkpoint as save_checkpoint
+    from octile.ops._functions import dequantize as dequantize
+    from octile.ops._functions import grouped_matmul as grouped_matmul
+    from octile.ops._functions import grouped_wgrad as grouped_wgrad
+    from octile.ops._functions import masked_matmul as masked_matmul
+    from octile.ops._functions import matmul as matmul
+    from octile.ops._functions import quantize as quantize
+    from octile.ops._functions import quantize_both as quantize_both
+    from octile.ops._functions import swiglu as swiglu
+    from octile.ops._precompile import precompile as precompile
+    from octile.ops._tensor import PER_ROW as PER_ROW
+    from octile.ops._tensor import PER_TENSOR as PER_TENSOR
+    from octile.ops._tensor import Fp8Tensor as Fp8Tensor
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "_compiler": ("CompileError", "CompileWarning"),
-    "_functions": (
+    "_core._compiler": ("CompileError", "CompileWarning"),
+    "ops._functions": (
         "dequantize",
         "grouped_matmul",
         "grouped_wgrad",
@@ -46,13 +46,13 @@ _EXPORTS = {
         "quantize_both",
         "swiglu",
     ),
-    "_kernel": ("Kernel", "compile"),
-    "_precompile": ("precompile",),
-    "_settings": ("configure",),
-    "_tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
-    "checkpoint": ("load_fp8",),
+    "_core._kernel": ("Kernel", "compile"),
+    "ops._precompile": ("precompile",),
+    "_core._settings": ("configure",),
+    "ops._tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
+    "integrations.huggingface._load": ("load_fp8",),
     "integrations._convert": ("convert",),
-    "integrations._export": ("export_fp8",),
+    "integrations.huggingface._export": ("export_fp8",),
     "integrations.huggingface._quantizer": ("OctileConfig",),
     "nn._resume": ("load_checkpoint", "save_checkpoint"),
 }

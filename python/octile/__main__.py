@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from octile import _native, _ptxas
+from octile._core import _native, _ptxas
 
 
 def main() -> None:

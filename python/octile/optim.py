@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch.optim.optimizer import ParamsT
 
-from octile import _fusion, _layout
-from octile._checks import check_amount, expect
-from octile._fusion import Tensors
-from octile._tracing import mark_written
+from octile._core import _layout
+from octile._core._checks import check_amount, expect
+from octile._core._tracing import mark_written
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors
 
 __all__ = ["AdamW"]
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _devices, _layout
-from octile._checks import check_integer, expect
-from octile._compilation import Compilation
-from octile._devices import CPU, Device
-from octile._kernel import Kernel, check_sizes
+from octile._core import _devices, _layout
+from octile._core._checks import check_integer, expect
+from octile._core._compilation import Compilation
+from octile._core._devices import CPU, Device
+from octile._core._kernel import Kernel, check_sizes
 
 _POISON = 0xFF
 

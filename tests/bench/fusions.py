@@ -6,7 +6,7 @@ import re
 import torch
 
 import octile
-from octile import _settings
+from octile._core import _settings
 from problems import Problem, deep_gemm_peers, expect_products, gaussian, poison, scaled_mm, whole
 from reference import BF16, BLOCKS, E4M3, ROOT, ROWS, gated, product, wide
 from timing import nbytes

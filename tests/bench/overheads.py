@@ -8,7 +8,7 @@ import torch
 
 import octile
 import problems
-from octile import _operation
+from octile.ops import _operation
 from reference import BF16, BLOCKS, ROWS
 from timing import seconds, summarize, synchronize
 

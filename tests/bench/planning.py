@@ -11,7 +11,7 @@ import re
 import torch
 
 import octile
-from octile import _compiler, _program
+from octile._core import _compiler, _program
 from shapes import matches
 from supervisor import PATIENCE, describe
 

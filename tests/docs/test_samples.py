@@ -28,7 +28,7 @@ from shutil import which
 import pytest
 
 import octile
-from octile import _native
+from octile._core import _native
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = _native.library_dir().parent

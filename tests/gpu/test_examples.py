@@ -3,7 +3,7 @@
 import pytest
 
 import octile
-from octile import _spec
+from octile._core import _spec
 from reference import example_kernels
 
 SOURCES = {f"{path.stem}-{name}": (path, name) for path, name in example_kernels()}

@@ -17,7 +17,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import octile
-from octile import _program, _spec
+from octile._core import _program, _spec
 from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
 
 TOOLS = ("memcheck", "racecheck", "synccheck")

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import octile
-from octile import Fp8Tensor, _spec
+from octile import Fp8Tensor
+from octile._core import _spec
 from reference import (
     BF16,
     BLOCKS,

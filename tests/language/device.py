@@ -6,7 +6,7 @@ import torch
 
 import octile
 from language.simulator import RunError
-from octile._layout import DTYPES
+from octile._core._layout import DTYPES
 
 
 def run(program, kernel, buffers, device):

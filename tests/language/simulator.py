@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from language import formats
-from octile import _native
-from octile._compilation import Compilation, Request
+from octile._core import _native
+from octile._core._compilation import Compilation, Request
 
 FILE_NAME = "drawn.oct"
 _ALIGNMENT = 16

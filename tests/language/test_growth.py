@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import octile
-from octile._compilation import Compilation, Request
+from octile._core._compilation import Compilation, Request
 
 
 def chain(count):

@@ -7,7 +7,7 @@ import torch
 import octile
 from language import simulator
 from language.cases import CASES, PAST_THE_EDGE
-from octile._layout import DTYPES
+from octile._core._layout import DTYPES
 
 # Some cases spell an index unlike their `where` on purpose.
 ignore_warnings = pytest.mark.filterwarnings("ignore::octile.CompileWarning")

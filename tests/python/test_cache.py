@@ -12,8 +12,9 @@ import pytest
 import torch
 
 import octile
-from octile import _cache, _compiler, _operation, _program
-from octile._compilation import Request
+from octile._core import _cache, _compiler, _program
+from octile._core._compilation import Request
+from octile.ops import _operation
 from reference import (
     BF16,
     BLOCKS,
@@ -116,7 +117,7 @@ def test_a_folder_that_takes_no_entry_costs_only_a_warning(folder, monkeypatch, 
 def test_sixteen_cold_processes_share_a_folder(folder):
     code = """
         import json, sys
-        from octile import _compilation, _compiler
+        from octile._core import _compilation, _compiler
         print(_compiler.build(_compilation.Request(*json.loads(sys.argv[1])), "manifest"))
     """
     with ThreadPoolExecutor(16) as pool:
@@ -183,5 +184,7 @@ def test_import_touches_no_cuda_state_so_a_fork_can_run(device):
 
 
 def test_the_compilers_child_imports_no_pytorch():
-    code = "import sys, octile._compilation, octile.__main__; sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, octile._core._compilation, octile.__main__; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -9,8 +9,10 @@ import pytest
 import torch
 
 import octile
-from octile import Fp8Tensor, _compiler, _operation
+from octile import Fp8Tensor
+from octile._core import _compiler
 from octile.checkpoint import Fp8Experts, Fp8Linear
+from octile.ops import _operation
 from reference import BF16, BLOCKS, E4M3, F16, F32, block_peaks, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")

@@ -7,7 +7,8 @@ import torch
 
 import octile
 import octile.deep_gemm as deep_gemm
-from octile import Fp8Tensor, _compiler, _native
+from octile import Fp8Tensor
+from octile._core import _compiler, _native
 from reference import BF16, BLOCKS, F16, F32, ROOT, ROWS, int32, operands, random_fp8, run_python
 
 DENSE = ROOT / "examples" / "dense.oct"
@@ -131,7 +132,7 @@ def test_a_gpu_that_is_not_hopper():
         pytest.skip("needs the mock driver of a full build")
     code = """
         import ctypes
-        from octile import _native
+        from octile._core import _native
         info = _native.DeviceInfo(ctypes.sizeof(_native.DeviceInfo))
         try:
             _native.check(_native.runtime().octile_device_query(0, ctypes.byref(info)))

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import octile
-from octile import _devices
-from octile._program import recording
+from octile._core import _devices
+from octile._core._program import recording
 from reference import BF16, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
 
 DENSE = ROOT / "examples" / "dense.oct"

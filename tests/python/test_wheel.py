@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import octile
-from octile import _native
+from octile._core import _native
 from reference import ROOT
 
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "OCTILE_LIBRARY"))}

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import torch
 
-from octile import _overlap
-from octile._checks import expect
-from octile._spec import Block
-from octile._tensor import Fp8Tensor, check_block
-from octile._tracing import needs_dispatcher
+from octile._core import _overlap
+from octile._core._checks import expect
+from octile._core._tracing import needs_dispatcher
+from octile.ops._tensor import Fp8Tensor
 
 Pair: TypeAlias = Iterable[torch.Tensor]
 """FP8 data and its scales: a tuple, a list or an Fp8Tensor."""
-Recipe: TypeAlias = Sequence[int] | None
-
-DEFAULT_BLOCKS = ((1, 128), (128, 128))
 
 
 def unpack(name: str, pair: Pair) -> tuple[torch.Tensor, torch.Tensor]:
@@ -37,24 +33,6 @@ def transposed(name: str, pair: Pair) -> Pair:
         shapes = f"{list(data.shape)} and {list(scale.shape)}"
         raise ValueError(f"{name} has shapes {shapes}; expected matrices")
     return data.mT, scale.mT
-
-
-def blocks(recipe: Recipe, recipe_a: Recipe, recipe_b: Recipe) -> tuple[Block, Block]:
-    """The scale blocks of both operands."""
-    if recipe_a is None and recipe_b is None:
-        if recipe is None:
-            return DEFAULT_BLOCKS
-        if not isinstance(recipe, tuple | list) or len(recipe) != 3:
-            raise ValueError(f"recipe is {recipe}; expected a block's extents along M, N and K")
-        m, n, k = recipe
-        left = check_block("recipe's block of a", (m, k))
-        return left, check_block("recipe's block of b", (n, k))
-    if recipe is not None or recipe_a is None or recipe_b is None:
-        raise ValueError(
-            f"recipe, recipe_a and recipe_b are {recipe}, {recipe_a} and {recipe_b}; expected "
-            "either the first or both of the others"
-        )
-    return check_block("recipe_a", recipe_a), check_block("recipe_b", recipe_b)
 
 
 def varying(compiled_dims: str) -> str:

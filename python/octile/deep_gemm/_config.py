@@ -1,9 +1,9 @@
 """DeepGEMM's global switches, as views of Octile's settings."""
 
-from octile import _devices, _program, _settings
-from octile._checks import check_integer
-from octile._compilation import Request
-from octile._settings import configure
+from octile._core import _devices, _program, _settings
+from octile._core._checks import check_integer
+from octile._core._compilation import Request
+from octile._core._settings import configure
 
 _tensor_core_share = 100
 

@@ -6,19 +6,17 @@ from collections.abc import Callable
 
 import torch
 
-from octile._binding import ACCUMULATE
-from octile._functions import DENSE
 from octile.deep_gemm._arguments import (
-    DEFAULT_BLOCKS,
     Pair,
-    Recipe,
     apart,
-    blocks,
     separate_addend,
     transposed,
     unpack,
     varying,
 )
+from octile.deep_gemm.utils._recipes import DEFAULT_BLOCKS, Recipe, blocks
+from octile.ops._binding import ACCUMULATE
+from octile.ops._functions import DENSE
 
 
 def fp8_gemm_nt(

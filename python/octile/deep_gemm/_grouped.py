@@ -12,24 +12,32 @@ from typing import Any, TypeVar
 
 import torch
 
-from octile import _fusion, _layout
-from octile._binding import ACCUMULATE, OVERLAPPED
-from octile._checks import expect
-from octile._functions import DENSE, MASKED, PADDED, RAGGED, as_int32, clear_unowned, typical_share
-from octile._spec import WHOLE, Block
-from octile._streams import overlap
+from octile._core import _layout
+from octile._core._checks import expect
+from octile._core._spec import WHOLE, Block
+from octile._core._streams import overlap
 from octile.deep_gemm._arguments import (
     Pair,
-    Recipe,
     apart,
-    blocks,
     separate_addend,
     transposed,
     unpack,
 )
+from octile.deep_gemm.utils._recipes import Recipe, blocks
 from octile.deep_gemm.utils.layout import (
     get_mk_alignment_for_contiguous_layout,
     get_mn_major_tma_aligned_tensor,
+)
+from octile.ops import _fusion
+from octile.ops._binding import ACCUMULATE, OVERLAPPED
+from octile.ops._functions import (
+    DENSE,
+    MASKED,
+    PADDED,
+    RAGGED,
+    as_int32,
+    clear_unowned,
+    typical_share,
 )
 
 _T = TypeVar("_T")

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from octile._checks import expect
+from octile._core._checks import expect
 from octile.integrations._kinds import Kind, weight_names
 from octile.integrations._survey import survey
 from octile.integrations._trainable import make_trainable
 from octile.nn._casters import make_caster
-from octile.recipe import Recipe
+from octile.nn._recipe import Recipe
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 

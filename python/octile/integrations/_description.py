@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from octile._spec import WHOLE, Block
+from octile._core._spec import WHOLE, Block
 from octile.integrations._experts import is_swiglu
 from octile.integrations._kinds import Kind, is_transposed
 from octile.integrations._products import DEPTH

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 import torch
 
-from octile._operation import BUCKETS, EXPERT_BUCKETS
-from octile._tensor import Fp8Tensor
 from octile.integrations import _products
 from octile.integrations._experts import Routing, feed_forward, is_swiglu
 from octile.integrations._kinds import Kind, graft, is_transposed, kind_of, weight_names
 from octile.integrations._stored import FP8_DTYPES, SCALE_SUFFIX, Scaling, Stored
 from octile.integrations._view import WeightView
+from octile.ops._operation import BUCKETS, EXPERT_BUCKETS
+from octile.ops._tensor import Fp8Tensor
 
 
 class _Parameters(dict[str, Any]):

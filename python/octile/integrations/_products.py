@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from octile._checks import expect
-from octile._functions import dequantize, grouped_matmul, matmul, quantize, swiglu
-from octile._tensor import Fp8Tensor
+from octile._core._checks import expect
 from octile.integrations._stored import BLOCK, Scaling, Stored
+from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize, swiglu
+from octile.ops._tensor import Fp8Tensor
 
 DEPTH = 32
 """A block spans a multiple of this along the sum, or all of it."""

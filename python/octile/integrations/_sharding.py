@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from octile._spec import WHOLE
+from octile._core._spec import WHOLE
 from octile.integrations._products import DEPTH
 from octile.integrations._stored import Scaling, Stored, narrow
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import torch
 
-from octile import _layout
-from octile._spec import WHOLE, Block
-from octile._tensor import Fp8Tensor, scale_shape, unchecked
+from octile._core import _layout
+from octile._core._spec import WHOLE, Block
+from octile.ops._tensor import Fp8Tensor, scale_shape, unchecked
 
 BLOCK: Block = (128, 128)
 SCALE_SUFFIX = "_scale_inv"

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from octile import _layout
-from octile._checks import expect
+from octile._core import _layout
+from octile._core._checks import expect
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import Kind, has_foreign_forward, kind_of, weight_names
 from octile.integrations._trainable import casters

@@ -11,7 +11,7 @@ from octile.integrations._kinds import Kind, graft, is_transposed, weight_names
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
 from octile.nn._layers import GroupedLinear, Linear
-from octile.recipe import Recipe
+from octile.nn._recipe import Recipe
 
 _CASTERS = {
     "weight": "fp8",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile import _layout
-from octile._checks import expect
+from octile._core import _layout
+from octile._core._checks import expect
 from octile.nn import _ddp, _sources
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups

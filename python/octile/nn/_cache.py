@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from octile._fusion import Tensors
-from octile._tracing import needs_dispatcher
+from octile._core._tracing import needs_dispatcher
+from octile.ops._fusion import Tensors
 
 _filled: weakref.WeakSet[WeightCache] = weakref.WeakSet()
 # Recomputation runs on autograd's threads, so a block holds for the whole process.

@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import torch
 
-from octile import _fusion, _layout
-from octile._checks import INT32_MAX, expect
-from octile._devices import CPU, Device
-from octile._fusion import Tensors
-from octile._spec import Block
-from octile._tensor import PER_TENSOR, Fp8Tensor, unchecked
+from octile._core import _layout
+from octile._core._checks import INT32_MAX, expect
+from octile._core._devices import CPU, Device
+from octile._core._spec import Block
 from octile.nn import _sources
 from octile.nn._cache import WeightCache
 from octile.nn._job import GRADIENT, WEIGHT, Job
+from octile.nn._recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
 from octile.nn._sources import Source
-from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors
+from octile.ops._tensor import PER_TENSOR, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from octile import _layout
+from octile._core import _layout
 
 _BLOCK = 128
 

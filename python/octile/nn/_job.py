@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import torch
 
-from octile import _fusion
-from octile._fusion import Tensors
 from octile.nn import _sources
 from octile.nn._groups import Groups
 from octile.nn._sources import Source
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors
 
 # A tensor's role.
 INPUT, WEIGHT, GRADIENT = range(3)

@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 import torch
 from torch.nn import functional
 
-from octile._checks import check_amount, check_choice, check_integer
-from octile._devices import Device
+from octile._core._checks import check_amount, check_choice, check_integer
+from octile._core._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
+from octile.nn._recipe import Recipe
 from octile.nn._sources import ACTIVATIONS
-from octile.recipe import Recipe
 
 NormName: TypeAlias = Literal["layernorm", "rmsnorm"]
 Activation: TypeAlias = Literal["swiglu", "gelu", "gelu_tanh"]

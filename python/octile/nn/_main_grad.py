@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from octile import _functions
-from octile._tensor import Fp8Tensor, unchecked
-from octile._tracing import is_dynamo_tracing
+from octile._core._tracing import is_dynamo_tracing
+from octile.ops import _functions
+from octile.ops._tensor import Fp8Tensor, unchecked
 
 Columns = tuple[torch.Tensor, torch.Tensor] | None
 """Where each expert's tokens begin and end, if there are experts."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from octile import _precompile
-from octile._checks import check_integer, expect
-from octile._devices import Device
+from octile._core._checks import check_integer, expect
+from octile._core._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
+from octile.ops import _precompile
 
 
 def precompile(

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile import _functions, _fusion
-from octile._fusion import Tensors
-from octile._operation import Operation
-from octile._tensor import Fp8Tensor
-from octile._tracing import is_dynamo_tracing
+from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _main_grad
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups
 from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
 from octile.nn._main_grad import Demand
 from octile.nn._sources import Source
+from octile.ops import _functions, _fusion
+from octile.ops._fusion import Tensors
+from octile.ops._operation import Operation
+from octile.ops._tensor import Fp8Tensor
 
 _RAGGED_BIAS = Operation("ragged_bias")
 _SCALARS = ("scale", "multiplier", "peak")

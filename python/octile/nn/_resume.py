@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from octile._checks import expect
+from octile._core._checks import expect
 
 _FORMAT = "octile-checkpoint"
 _VERSION = 1

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 
-from octile import _fusion, _layout
-from octile._fusion import Tensors
+from octile._core import _layout
 from octile.nn._groups import Groups
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors
 
 ACTIVATIONS = {
     "swiglu": "",

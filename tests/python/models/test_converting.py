@@ -13,7 +13,7 @@ from transformers.integrations.moe import use_experts_implementation
 import octile
 import tiny
 from families import FAMILIES
-from octile import _compiler
+from octile._core import _compiler
 from octile.recipe import DelayedScaling
 from reference import BF16, F32
 from tiny import TOKENS, distance, logits

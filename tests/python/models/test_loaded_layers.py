@@ -11,7 +11,8 @@ import torch
 import octile
 import tiny
 from families import FAMILIES
-from octile import _operation, _program
+from octile._core import _program
+from octile.ops import _operation
 from reference import BF16, E4M3, F16, F32, bits
 from tiny import assert_within_fp8_error, distance, logits
 

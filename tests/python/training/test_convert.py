@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import octile
-from octile import _compiler, nn
+from octile import nn
+from octile._core import _compiler
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, in_blocks, uneven
 

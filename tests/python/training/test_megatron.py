@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import octile
-from octile import _fusion
+from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 

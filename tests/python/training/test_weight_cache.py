@@ -10,7 +10,8 @@ from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import octile
-from octile import _fusion, nn
+from octile import nn
+from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 

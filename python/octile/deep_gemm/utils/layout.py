@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import torch
 
-from octile import _layout
-from octile._checks import expect
-from octile._tensor import check_block, check_matrix, scale_shape
-from octile.deep_gemm._arguments import blocks
+from octile._core import _layout
+from octile._core._checks import expect
+from octile.deep_gemm.utils._recipes import blocks
+from octile.ops._tensor import check_block, check_matrix, scale_shape
 
 __all__ = [
     "get_k_alignment_for_contiguous_layout",

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import torch
 
-from octile._checks import check_integer, expect
-from octile._layout import align, ceil_div
+from octile._core._checks import check_integer, expect
+from octile._core._layout import align, ceil_div
 
 __all__ = [
     "align",

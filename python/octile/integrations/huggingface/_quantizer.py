@@ -15,12 +15,12 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from octile._checks import expect
-from octile.integrations._checkpoint import checkpoint_of
+from octile._core._checks import expect
 from octile.integrations._description import TO_QUANTIZE
 from octile.integrations._frozen import Fp8Experts, Fp8Module
 from octile.integrations._kinds import Kind
 from octile.integrations._stored import FP8_DTYPES
+from octile.integrations.huggingface._checkpoint import checkpoint_of
 from octile.integrations.huggingface._files import copy_tokenizer, source_folder
 from octile.integrations.huggingface._formats import read_schemes
 from octile.integrations.huggingface._inventory import Inventory, Tensors, read_headers

@@ -9,7 +9,7 @@ import sys
 import weakref
 from typing import Any, NamedTuple, Self
 
-from octile import _native, _ptxas
+from octile._core import _native, _ptxas
 
 _BOM = "\ufeff"
 

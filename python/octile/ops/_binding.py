@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile import _devices, _layout
-from octile._checks import expect
-from octile._spec import WHOLE, Block, Parameter, Spec
-from octile._tensor import scale_shape
+from octile._core import _devices, _layout
+from octile._core._checks import expect
+from octile._core._spec import WHOLE, Block, Parameter, Spec
+from octile.ops._tensor import scale_shape
 
 # Flags of a call. They are plain integers, since an enumeration's operators are slow.
 ACCUMULATE = 1

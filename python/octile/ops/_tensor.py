@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 
-from octile import _layout
-from octile._checks import expect
-from octile._spec import WHOLE, Block
+from octile._core import _layout
+from octile._core._checks import expect
+from octile._core._spec import WHOLE, Block
 
 PER_TENSOR: Block = (WHOLE, WHOLE)
 PER_ROW: Block = (1, WHOLE)

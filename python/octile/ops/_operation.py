@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-from octile import _devices, _program, _settings
-from octile._binding import NEVER_PROMOTE, OVERLAPPED, Binding
-from octile._compilation import Request
-from octile._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
-from octile._settings import Settings
-from octile._spec import Block, Spec, library
-from octile._tracing import (
+from octile._core import _devices, _program, _settings
+from octile._core._compilation import Request
+from octile._core._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
+from octile._core._settings import Settings
+from octile._core._spec import Block, Spec, library
+from octile._core._tracing import (
     PLAIN_TENSORS,
     count_modes,
     is_dynamo_tracing,
     mark_written,
     needs_dispatcher,
 )
+from octile.ops._binding import NEVER_PROMOTE, OVERLAPPED, Binding
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""

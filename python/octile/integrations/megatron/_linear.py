@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from megatron.core import tensor_parallel
 
-from octile.megatron._step import make_step_caster
+from octile.integrations.megatron._step import make_step_caster
 from octile.nn._autograd import Parts, Weights, apply_layer
-from octile.recipe import Recipe
+from octile.nn._recipe import Recipe
 
 
 def check_config(config: Any) -> None:

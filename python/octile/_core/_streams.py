@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from octile import _settings
+from octile._core import _settings
 
 
 @functools.cache

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from octile import _compiler, _devices, _layout, _program, _settings, _tuning
-from octile._checks import INT32_MAX, check_integer, expect
-from octile._compilation import Request
-from octile._devices import CPU, Device
-from octile._launch import Launch, Launchers
-from octile._tracing import is_dynamo_tracing, mark_written, needs_dispatcher
+from octile._core import _compiler, _devices, _layout, _program, _settings, _tuning
+from octile._core._checks import INT32_MAX, check_integer, expect
+from octile._core._compilation import Request
+from octile._core._devices import CPU, Device
+from octile._core._launch import Launch, Launchers
+from octile._core._tracing import is_dynamo_tracing, mark_written, needs_dispatcher
 
 
 def compile(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-LIBRARY = Path(__file__).with_name("library")
+LIBRARY = Path(__file__).parents[1] / "library"
 
 Block: TypeAlias = tuple[int, int]
 """The rows and columns that share a scale."""

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import torch
 
-from octile import _native
-from octile._checks import expect
+from octile._core import _native
+from octile._core._checks import expect
 
 Device: TypeAlias = torch.device | str | int | None
 """As a caller names it."""

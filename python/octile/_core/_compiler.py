@@ -12,12 +12,14 @@ import warnings
 from pathlib import Path
 from typing import Any, Literal
 
-from octile import _cache, _native, _ptxas
-from octile._compilation import Request
+from octile._core import _cache, _native, _ptxas
+from octile._core._compilation import Request
 
 Product = Literal["signature", "manifest", "code", "candidates"]
 
-_CHILD = "import sys; sys.path.append(sys.argv[1]); from octile._compilation import serve; serve()"
+_CHILD = (
+    "import sys; sys.path.append(sys.argv[1]); from octile._core._compilation import serve; serve()"
+)
 
 
 class CompileError(ValueError):
@@ -39,7 +41,7 @@ def _key(request: Request, product: Product, limit: int) -> str:
 def _run_child(request: Request, product: Product, limit: int) -> bytes:
     job = {"request": request, "product": product, "limit": limit, "path": sys.path}
     child = subprocess.run(
-        [sys.executable, "-I", "-S", "-c", _CHILD, str(Path(__file__).parents[1])],
+        [sys.executable, "-I", "-S", "-c", _CHILD, str(Path(__file__).parents[2])],
         input=json.dumps(job, default=str).encode(),
         capture_output=True,
         check=False,

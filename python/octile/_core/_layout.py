@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile import _native
-from octile._tracing import PLAIN_TENSORS
+from octile._core import _native
+from octile._core._tracing import PLAIN_TENSORS
 
 ALIGNMENT = 16
 """The bytes that TMA needs addresses and pitches to be a multiple of."""

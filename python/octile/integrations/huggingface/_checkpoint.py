@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from octile import _progress
-from octile._spec import WHOLE, Block
+from octile._core import _progress
+from octile._core._spec import WHOLE, Block
 from octile.integrations import _sharding
 from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK, describe
 from octile.integrations._frozen import Fp8Module

@@ -12,9 +12,9 @@ from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
 from megatron.core.transformer.moe.experts import SequentialMLP
 from megatron.core.transformer.spec_utils import ModuleSpec
 
-from octile.megatron._experts import GroupedExperts, fused_activation
-from octile.megatron._linear import ColumnParallelLinear, RowParallelLinear
-from octile.recipe import Recipe
+from octile.integrations.megatron._experts import GroupedExperts, fused_activation
+from octile.integrations.megatron._linear import ColumnParallelLinear, RowParallelLinear
+from octile.nn._recipe import Recipe
 
 # Latent attention accepts only Megatron's own classes for these.
 _KEPT_FIELDS = ("linear_q_down_proj", "linear_kv_down_proj")

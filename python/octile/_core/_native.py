@@ -108,7 +108,7 @@ def library_dir() -> Path:
     """$OCTILE_LIBRARY_DIR, else the wheel's own folder, else the build folder of a checkout."""
     if chosen := os.environ.get("OCTILE_LIBRARY_DIR"):
         return Path(chosen).absolute()
-    package = Path(__file__).absolute().parent
+    package = Path(__file__).absolute().parents[1]
     own = package / "lib"
     return own if own.is_dir() else package.parents[1] / "build" / "lib"
 

@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 import torch
 
-from octile import _devices, _layout, _program, _settings
-from octile._compilation import Request
-from octile._launch import Launch, Launcher, Launchers, launch_nothing
-from octile._operation import bucket, tables
-from octile._spec import Spec, library
-from octile._tracing import needs_dispatcher
+from octile._core import _devices, _layout, _program, _settings
+from octile._core._compilation import Request
+from octile._core._launch import Launch, Launcher, Launchers, launch_nothing
+from octile._core._spec import Spec, library
+from octile._core._tracing import needs_dispatcher
+from octile.ops._operation import bucket, tables
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
 

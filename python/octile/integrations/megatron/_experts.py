@@ -12,10 +12,10 @@ from megatron.core.tensor_parallel import layers
 from megatron.core.transformer.module import MegatronModule
 from megatron.core.utils import divide
 
-from octile.megatron._linear import check_config
-from octile.megatron._step import make_step_caster
+from octile.integrations.megatron._linear import check_config
+from octile.integrations.megatron._step import make_step_caster
 from octile.nn._autograd import Parts, Weights, apply_layer
-from octile.recipe import Recipe
+from octile.nn._recipe import Recipe
 
 # What changes an expert's maths in ways that the fused kernels do not follow.
 _UNFUSED_OPTIONS = (

@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 import torch
 
-from octile import _fusion, _layout
-from octile._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
-from octile._checks import expect
-from octile._operation import Operation
-from octile._spec import WHOLE, Block
-from octile._tensor import Fp8Tensor, check_block, check_matrix
+from octile._core import _layout
+from octile._core._checks import expect
+from octile._core._spec import WHOLE, Block
+from octile.ops import _fusion
+from octile.ops._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
+from octile.ops._operation import Operation
+from octile.ops._tensor import Fp8Tensor, check_block, check_matrix
 
 QUANTIZE = Operation("quantize")
 QUANTIZE_STACK = Operation("quantize_stack")

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
-from octile import _compiler, _devices, _native
-from octile._compilation import Compilation, Request
-from octile._layout import Declaration
+from octile._core import _compiler, _devices, _native
+from octile._core._compilation import Compilation, Request
+from octile._core._layout import Declaration
 
 Views = ctypes.Array[_native.Tensor]
 

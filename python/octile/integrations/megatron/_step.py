@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from octile._devices import Device
+from octile._core._devices import Device
 from octile.nn._cache import WeightCache
 from octile.nn._casters import Caster, make_caster
-from octile.recipe import Recipe
+from octile.nn._recipe import Recipe
 
 
 class StepCache(WeightCache):

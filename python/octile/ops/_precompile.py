@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from octile import _devices, _program, _progress
-from octile._checks import check_integer
-from octile._compilation import Request
-from octile._devices import META, Device
-from octile._functions import matmul
-from octile._operation import BUCKETS
-from octile._tensor import Fp8Tensor
+from octile._core import _devices, _program, _progress
+from octile._core._checks import check_integer
+from octile._core._compilation import Request
+from octile._core._devices import META, Device
+from octile.ops._functions import matmul
+from octile.ops._operation import BUCKETS
+from octile.ops._tensor import Fp8Tensor
 
 
 def precompile(

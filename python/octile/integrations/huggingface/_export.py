@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from octile import _progress
-from octile._checks import check_integer, expect
-from octile.integrations._checkpoint import checkpoint_of, is_transformers
-from octile.integrations._draft import draft_of
+from octile._core import _progress
+from octile._core._checks import check_integer, expect
 from octile.integrations._wrappers import unwrap
+from octile.integrations.huggingface._checkpoint import checkpoint_of, is_transformers
+from octile.integrations.huggingface._draft import draft_of
 
 
 def export_fp8(

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from octile import _compiler, _native, _spec
-from octile._compilation import Request
+from octile._core import _compiler, _native, _spec
+from octile._core._compilation import Request
 
 FORMAT = "octile-tuning"
 VERSION = 1

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from octile import _layout, _native, _overlap
-from octile._program import Program
-from octile._settings import Settings
+from octile._core import _layout, _native, _overlap
+from octile._core._program import Program
+from octile._core._settings import Settings
 
 Launcher = Callable[[Sequence[torch.Tensor]], None]
 

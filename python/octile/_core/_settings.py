@@ -3,8 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
-from octile._checks import INT32_MAX, check_integer, expect
-from octile._tuning import Tuning
+from octile._core._checks import INT32_MAX, check_integer, expect
+from octile._core._tuning import Tuning
 
 
 class Settings(NamedTuple):

@@ -1,0 +1,1 @@
+"""The operations: the library's kernels as functions of tensors, which `octile` exports."""
