@@ -13,7 +13,7 @@ from octile._core import _layout
 from octile._core._checks import check_amount, expect
 from octile._core._tracing import mark_written
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors
+from octile.ops._fusion import Tensors, link
 
 __all__ = ["AdamW"]
 
@@ -24,10 +24,11 @@ _STATE = ("step", "master", *_MOMENTS)
 # rounding to BF16 would undo too much of that.
 _LARGEST_BF16_BETA = 0.95
 _MOST_ELEMENTS = 2**30
-# The kernel, with the constants that its `rounds_to` needs for a weight of each type.
-_STEPS = {
-    torch.bfloat16: f"adamw ratio={2**-16} least=0",
-    torch.float16: f"adamw ratio={2**-13} least={2**-25}",
+# The kernel for a weight of each type, with the constants that its `rounds_to` needs.
+_KERNELS = {
+    torch.float32: link("adamw"),
+    torch.bfloat16: link("adamw_mixed", ratio=2**-16, least=0),
+    torch.float16: link("adamw_mixed", ratio=2**-13, least=2**-25),
 }
 
 
@@ -197,14 +198,12 @@ def _update(
     }
     inputs = {**old, "gradient": _local(gradient).reshape(-1)}
     outputs = {f"new_{name}": tensor for name, tensor in old.items()}
-    steps = "adamw stored=master ratio=1 least=0"
     if has_master:
         inputs["stored"] = outputs["weight"] = flat
-        steps = _STEPS[weight.dtype]
     for start in range(0, flat.numel(), _MOST_ELEMENTS):
         part = slice(start, start + _MOST_ELEMENTS)
         _fusion.run(
-            steps,
+            _KERNELS[weight.dtype],
             {**{name: x[part] for name, x in inputs.items()}, **scalars, "step": state["step"]},
             {name: x[part] for name, x in outputs.items()},
         )

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import octile
+from octile._core import _library, _program
 from reference import (
     BF16,
     ROOT,
@@ -109,19 +110,12 @@ def test_a_split_sum_repeats_its_bits(gpu, swap, split):
 
 def test_the_package_takes_what_the_tuner_saves(cuda, tmp_path):
     path = tmp_path / "tuning.json"
-    command = [
-        "tune",
-        octile._core._spec.LIBRARY / "matmul.oct",
-        "--kernel",
-        "dense",
-        "--save",
-        path,
-    ]
+    command = ["tune", _library.FOLDER / "matmul.oct", "--kernel", "dense", "--save", path]
     command += ["--size", "N=576,K=1152", "--hint", "M=16", "--candidates", "3"]
     subprocess.run([sys.executable, "-m", "octile", *command], check=True)
     (entry,) = json.loads(path.read_text())["entries"]
     with octile.configure(tuning=path):
-        with octile._core._program.recording() as requests:
+        with _program.recording() as requests:
             octile.matmul(*(q.to("meta") for q in operands(9, 576, 1152, "cpu")))
         assert [request.schedule for request in requests] == [entry["schedule"]]
         a, b = operands(9, 576, 1152, cuda)

@@ -3,11 +3,11 @@
 import pytest
 
 import octile
-from octile._core import _spec
+from octile._core import _library
 from reference import example_kernels
 
 SOURCES = {f"{path.stem}-{name}": (path, name) for path, name in example_kernels()}
-SOURCES |= {f"library-{name}": (spec.source, name) for name, spec in _spec.library().items()}
+SOURCES |= {f"library-{name}": (path, name) for name, path in _library.kernels().items()}
 
 # The inputs that the compiler draws leave some experts empty.
 RAGGED_SIZES = [

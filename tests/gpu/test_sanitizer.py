@@ -17,7 +17,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import octile
-from octile._core import _program, _spec
+from octile._core import _library, _program
 from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
@@ -71,8 +71,8 @@ def the_rest(device):
         for run in (dense, grouped, quantisers):
             run("meta")
     values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640}
-    for name in sorted(_spec.library().keys() - {request.kernel for request in requests}):
-        kernel = octile.compile(_spec.library()[name].source, name)
+    for name in sorted(_library.kernels().keys() - {request.kernel for request in requests}):
+        kernel = octile.compile(_library.kernels()[name], name)
         sizes = {size: values[size] for size in kernel.sizes}
         if device != "meta":
             octile.testing.check(kernel, sizes, device=device)

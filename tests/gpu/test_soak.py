@@ -11,7 +11,7 @@ import torch
 
 import octile
 from octile import Fp8Tensor
-from octile._core import _spec
+from octile._core import _library
 from reference import (
     BF16,
     BLOCKS,
@@ -96,12 +96,13 @@ def test_soak(gpu, seed):
     run = [dense, dense, wgrad, ragged, masked][seed % 5]
     rows, columns = draw.choice([8, 16, 64, 128, 512, 4096]), draw.choice([576, 2112, 7168])
     depth = draw.choice([512, 2048, 7168])
+    name = run.__name__
     if run is wgrad:
         source, hints = ROOT / "examples" / "wgrad.oct", {"N": rows, "K": columns, "T": depth}
     else:
-        source, hints = _spec.library()[run.__name__].source, {"M": rows, "N": columns, "K": depth}
-    schedule = draw.choice(octile.compile(source, hints=hints).candidates(CANDIDATES, gpu))
-    kernel = octile.compile(source, hints=hints, schedule=schedule)
+        source, hints = _library.kernels()[name], {"M": rows, "N": columns, "K": depth}
+    schedule = draw.choice(octile.compile(source, name, hints=hints).candidates(CANDIDATES, gpu))
+    kernel = octile.compile(source, name, hints=hints, schedule=schedule)
     for case in range(fit(gpu, CASES, 2)):
         with octile.configure(max_sms=draw.choice([0, 0, 8, 30])):
             out, written, expected = run(kernel, draw, draw.size(3000), draw.size(4000))

@@ -4,14 +4,11 @@ import base64
 import ctypes
 import itertools
 import json
-import re
 import sys
 import weakref
 from typing import Any, NamedTuple, Self
 
 from octile._core import _native, _ptxas
-
-_BOM = "\ufeff"
 
 
 class Request(NamedTuple):
@@ -27,14 +24,14 @@ class Request(NamedTuple):
     # An H100's, which the simulator's schedules are planned for too.
     sm_count: int = 132
     bandwidth: int = 3100
+    parameters: tuple[tuple[str, str], ...] = ()
+    # The path and text of each file that imports can see. With None, they read the file system.
+    files: tuple[tuple[str, str], ...] | None = None
 
-    def with_schedule(self, text: str | None) -> Self:
-        """Takes whole `schedule` blocks, or bare directives. A semicolon ends a line."""
-        if text is not None:
-            text = re.sub(r"(#.*)|;", lambda match: match[1] or "\n", text.removeprefix(_BOM))
-            if not re.search(r"(?m)^\s*schedule\b", text):
-                text = f"schedule {self.kernel} {{\n{text}\n}}\n"
-        return self._replace(schedule=text)
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Self:
+        """JSON has turned each tuple of pairs into lists, which cannot be hashed."""
+        return cls._make(tuple(map(tuple, x)) if isinstance(x, list) else x for x in fields)
 
 
 class Compilation:
@@ -45,6 +42,13 @@ class Compilation:
         options = api.octile_options_create()
         if request.kernel is not None:
             api.octile_options_set_kernel(options, _encode(request.kernel))
+        for name, setting in request.parameters:
+            api.octile_options_set_parameter(options, _encode(name), _encode(setting))
+        if request.files is not None:
+            strings = ctypes.c_char_p * len(request.files)
+            paths = strings(*(_encode(path) for path, _ in request.files))
+            texts = strings(*(_encode(text) for _, text in request.files))
+            api.octile_options_set_files(options, paths, texts, len(request.files))
         for name, value in request.sizes:
             api.octile_options_set_size(options, _encode(name), value)
         for name, value in request.hints:
@@ -65,6 +69,12 @@ class Compilation:
     def diagnostics(self) -> str:
         return _decode(self.api.octile_compilation_diagnostics(self.handle)) or ""
 
+    def kernels(self) -> list[str] | None:
+        return _decode_list(self.api.octile_compilation_kernels(self.handle))
+
+    def imports(self) -> list[str] | None:
+        return _decode_list(self.api.octile_compilation_imports(self.handle))
+
     def manifest(self) -> str | None:
         return _decode(self.api.octile_compilation_manifest(self.handle))
 
@@ -74,6 +84,9 @@ class Compilation:
     def explain(self) -> str | None:
         return _decode(self.api.octile_compilation_explain(self.handle))
 
+    def plan(self) -> str | None:
+        return _decode(self.api.octile_compilation_plan(self.handle))
+
     def emit(self, stage: str) -> bytes | None:
         size = ctypes.c_size_t()
         index = _native.STAGES.index(stage)
@@ -81,8 +94,7 @@ class Compilation:
         return ctypes.string_at(start, size.value) if start else None
 
     def candidates(self, limit: int) -> list[str] | None:
-        texts = self.api.octile_compilation_candidates(self.handle, limit)
-        return [text.decode() for text in itertools.takewhile(bool, texts)] if texts else None
+        return _decode_list(self.api.octile_compilation_candidates(self.handle, limit))
 
 
 def _encode(text: str) -> bytes:
@@ -93,12 +105,18 @@ def _decode(text: bytes | None) -> str | None:
     return None if text is None else text.decode(errors="replace")
 
 
+def _decode_list(texts: Any) -> list[str] | None:
+    if not texts:
+        return None
+    return [text.decode(errors="surrogateescape") for text in itertools.takewhile(bool, texts)]
+
+
 def _make(request: Request, product: str, limit: int) -> dict[str, Any]:
     ptxas = _ptxas.find() if product == "code" else None
     compilation = Compilation(request, ptxas)
     parts: dict[str, Any] = {}
-    if product == "signature":
-        parts["manifest"] = compilation.signature()
+    if product == "plan":
+        parts["plan"] = compilation.plan()
     elif product == "candidates":
         parts["candidates"] = compilation.candidates(limit)
     else:

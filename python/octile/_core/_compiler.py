@@ -15,7 +15,7 @@ from typing import Any, Literal
 from octile._core import _cache, _native, _ptxas
 from octile._core._compilation import Request
 
-Product = Literal["signature", "manifest", "code", "candidates"]
+Product = Literal["plan", "manifest", "code", "candidates"]
 
 _CHILD = (
     "import sys; sys.path.append(sys.argv[1]); from octile._core._compilation import serve; serve()"
@@ -50,8 +50,8 @@ def _run_child(request: Request, product: Product, limit: int) -> bytes:
         code = child.returncode
         cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         raise RuntimeError(
-            f"the compiler crashed on {request.file_name} ({cause}). This is a bug in Octile.\n"
-            + child.stderr.decode(errors="replace")[-2000:]
+            f"the compiler crashed on {request.kernel or request.file_name} ({cause}). "
+            "This is a bug in Octile.\n" + child.stderr.decode(errors="replace")[-2000:]
         )
     return child.stdout
 

@@ -48,10 +48,7 @@ def compile(
     request = Request(
         text, file_name, kernel, check_sizes("sizes", sizes), check_sizes("hints", hints)
     )
-    if schedule is not None and kernel is None:
-        signature = json.loads(_compiler.build(request, "signature")["manifest"])
-        request = request._replace(kernel=signature["kernel"])
-    return Kernel(request.with_schedule(schedule))
+    return Kernel(request._replace(schedule=schedule))
 
 
 def check_sizes(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
@@ -152,7 +149,7 @@ class Kernel:
         """The same kernel under another schedule, which is not checked until its first use."""
         expect("schedule", schedule, (str, type(None)))
         other = copy.copy(self)
-        other._request = self._request._replace(kernel=self.name).with_schedule(schedule)
+        other._request = self._request._replace(schedule=schedule)
         return other
 
     def _request_for(self, device: Device) -> Request:
@@ -166,7 +163,8 @@ class Kernel:
             return request
         known = [item for item in request.sizes + request.hints if item[0] in self.sizes]
         return settings.tuning.apply(
-            request._replace(kernel=self.name),
+            request,
+            self.name,
             [tensor.format for tensor in self._signature.tensors],
             self.sizes,
             lambda tuned: all(item in tuned.items() for item in known),

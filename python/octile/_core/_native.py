@@ -19,7 +19,7 @@ from ctypes import (
 from pathlib import Path
 from typing import Any
 
-FORMATS = ("e4m3", "e5m2", "bf16", "f16", "f32", "i32", "e8m0", "e5m6")
+FORMATS = ("e4m3", "e5m2", "bf16", "f16", "f32", "i32", "e8m0", "e5m6", "i64")
 MAX_RANK = 8
 NO_DEPENDENT_LAUNCH = 1
 INVALID_ARGUMENT, WRONG_FORMAT = 1, 2
@@ -80,6 +80,8 @@ _COMPILER: dict[str, tuple[Any, ...]] = {
     "options_create": (c_void_p,),
     "options_destroy": (None, c_void_p),
     "options_set_kernel": (None, c_void_p, c_char_p),
+    "options_set_parameter": (None, c_void_p, c_char_p, c_char_p),
+    "options_set_files": (None, c_void_p, c_void_p, c_void_p, c_size_t),
     "options_set_size": (None, c_void_p, c_char_p, c_int64),
     "options_set_hint": (None, c_void_p, c_char_p, c_int64),
     "options_set_sm_count": (None, c_void_p, c_int64),
@@ -90,10 +92,13 @@ _COMPILER: dict[str, tuple[Any, ...]] = {
     "compilation_create": (c_void_p, c_char_p, c_size_t, c_char_p, c_void_p),
     "compilation_destroy": (None, c_void_p),
     "compilation_diagnostics": (c_char_p, c_void_p),
+    "compilation_kernels": (POINTER(c_char_p), c_void_p),
+    "compilation_imports": (POINTER(c_char_p), c_void_p),
     "compilation_emit": (c_void_p, c_void_p, c_int, c_void_p),
     "compilation_manifest": (c_char_p, c_void_p),
     "compilation_signature": (c_char_p, c_void_p),
     "compilation_explain": (c_char_p, c_void_p),
+    "compilation_plan": (c_char_p, c_void_p),
     "compilation_candidates": (POINTER(c_char_p), c_void_p, c_size_t),
     "compilation_fill": (c_bool, c_void_p, c_void_p, c_size_t, c_uint64),
     "compilation_simulate": (c_bool, c_void_p, c_void_p, c_size_t, c_uint64, c_int64),

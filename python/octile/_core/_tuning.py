@@ -3,13 +3,12 @@
 import difflib
 import json
 import os
-import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from octile._core import _compiler, _native, _spec
+from octile._core import _compiler, _library, _native
 from octile._core._compilation import Request
 
 FORMAT = "octile-tuning"
@@ -38,9 +37,6 @@ def _read_entry(fields: dict[str, Any]) -> Entry:
         str(fields["schedule"]),
         fields.get("device"),
     )
-    for name in re.findall(r"(?m)^\s*schedule\s+(\w+)", entry.schedule):
-        if name != entry.kernel:
-            raise ValueError(f"an entry for kernel {entry.kernel!r} has a schedule for {name!r}")
     if unknown := [name for name in entry.formats if name not in _native.FORMATS]:
         raise ValueError(f"an entry for kernel {entry.kernel!r} has the format {unknown[0]!r}")
     return entry
@@ -66,6 +62,7 @@ class Tuning:
     def apply(
         self,
         request: Request,
+        name: str,
         formats: Sequence[str],
         size_names: Collection[str],
         suits: Callable[[Mapping[str, int]], bool],
@@ -78,15 +75,15 @@ class Tuning:
         ranked = sorted(self._entries, key=lambda entry: entry.gpu == gpu)
         for entry in reversed(ranked):
             has_formats = entry.formats == sorted(formats)
-            if entry.kernel != request.kernel:
-                self._check_name(entry, str(request.kernel), has_formats and suits(entry.sizes))
+            if entry.kernel != name:
+                self._check_name(entry, name, has_formats and suits(entry.sizes))
             elif not has_formats or entry.batch_invariant != request.batch_invariant:
                 continue
             elif set(entry.sizes) != set(size_names):
                 found, expected = (", ".join(sorted(names)) for names in (entry.sizes, size_names))
                 self._pass_over(entry, f"it has the sizes {found}; expected {expected}")
             elif suits(entry.sizes):
-                tuned = request.with_schedule(entry.schedule)
+                tuned = request._replace(schedule=entry.schedule)
                 try:
                     _compiler.build(tuned, "manifest")
                     return tuned
@@ -97,7 +94,7 @@ class Tuning:
 
     def _check_name(self, entry: Entry, called: str, fits_the_call: bool) -> None:
         """An unknown name may be that of a spec yet to be compiled, unless it resembles a call."""
-        if entry.kernel in user_kernels or entry.kernel in _spec.library():
+        if entry.kernel in user_kernels or entry.kernel in _library.kernels():
             return
         if fits_the_call or difflib.get_close_matches(entry.kernel.lower(), [called], cutoff=0.8):
             self._pass_over(entry, f"no kernel has that name. Was {called!r} meant?")

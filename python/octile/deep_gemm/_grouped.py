@@ -14,7 +14,6 @@ import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
-from octile._core._spec import WHOLE, Block
 from octile._core._streams import overlap
 from octile.deep_gemm._arguments import (
     Pair,
@@ -39,6 +38,8 @@ from octile.ops._functions import (
     clear_unowned,
     typical_share,
 )
+from octile.ops._fusion import link
+from octile.ops._tensor import WHOLE, Block
 
 _T = TypeVar("_T")
 
@@ -88,7 +89,7 @@ def m_grouped_fp8_gemm_nt_contiguous(
     expected = typical_share("expected_m_for_psum_layout", expected_m_for_psum_layout, rows, groups)
     if not use_psum_layout:
         PADDED((*operands, layout, d), scale_blocks, 0, "M", expected, _NAMES)
-        _fusion.run("clear_padding", {"expert": layout}, {"d": d})
+        _fusion.run(link("clear_padding"), {"expert": layout}, {"d": d})
         return
     expect("grouped_layout", layout, (torch.Tensor,))
     if layout.dim() != 1:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from octile._core._spec import WHOLE, Block
 from octile.integrations._experts import is_swiglu
 from octile.integrations._kinds import Kind, is_transposed
 from octile.integrations._products import DEPTH
 from octile.integrations._stored import SCALE_SUFFIX, Scaling, Stored, narrow
 from octile.integrations._survey import is_bypassed
+from octile.ops._tensor import WHOLE, Block
 
 _Tensors = dict[str, torch.Tensor]
 _MX_BLOCK = (1, 32)

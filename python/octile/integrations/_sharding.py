@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from octile._core._spec import WHOLE
 from octile.integrations._products import DEPTH
 from octile.integrations._stored import Scaling, Stored, narrow
+from octile.ops._tensor import WHOLE
 
 
 def is_sharded(tensor: torch.Tensor) -> bool:

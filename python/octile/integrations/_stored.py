@@ -13,8 +13,7 @@ from typing import NamedTuple
 import torch
 
 from octile._core import _layout
-from octile._core._spec import WHOLE, Block
-from octile.ops._tensor import Fp8Tensor, scale_shape, unchecked
+from octile.ops._tensor import WHOLE, Block, Fp8Tensor, scale_shape, unchecked
 
 BLOCK: Block = (128, 128)
 SCALE_SUFFIX = "_scale_inv"
@@ -107,9 +106,9 @@ class Stored(NamedTuple):
         largest = torch.finfo(self.data.dtype).max
         for (data, scale), matrix in zip(self._matrices(), self._split(values), strict=True):
             matrix = matrix.float()
-            peaks = _peaks(matrix, self.scaling.block)
+            amax = _block_amax(matrix, self.scaling.block)
             # A GPU would multiply by a number's reciprocal, and so differ from the CPU.
-            chosen = torch.where(peaks <= 1e-30, 1, peaks / torch.full_like(peaks, largest))
+            chosen = torch.where(amax <= 1e-30, 1, amax / torch.full_like(amax, largest))
             if self.scaling.power_of_two or scale.dtype == E8M0:
                 chosen = chosen.log2().ceil().exp2()
             scaled = (matrix / self._per_element(chosen, data.shape)).clamp_(-largest, largest)
@@ -187,7 +186,7 @@ def by_rows(block: Block) -> Block:
     return WHOLE if block[0] == WHOLE else 1, block[1]
 
 
-def _peaks(matrix: torch.Tensor, block: Block) -> torch.Tensor:
+def _block_amax(matrix: torch.Tensor, block: Block) -> torch.Tensor:
     rows, columns = (n if x == WHOLE else x for x, n in zip(block, matrix.shape, strict=True))
     padding = (0, -matrix.shape[1] % columns, 0, -matrix.shape[0] % rows)
     padded = torch.nn.functional.pad(matrix.abs(), padding)

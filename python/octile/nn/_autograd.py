@@ -48,7 +48,7 @@ class _Plan(NamedTuple):
     input_dtype: torch.dtype
     dtype: torch.dtype
     norm_needs: tuple[str, ...]
-    share_needs: bool
+    probs_needs: bool
 
 
 class _Layer(torch.autograd.Function):
@@ -62,7 +62,7 @@ class _Layer(torch.autograd.Function):
         shift: _Optional,
         weight: torch.Tensor,
         bias: _Optional,
-        share: _Optional,
+        probs: _Optional,
         second_weight: _Optional,
         second_bias: _Optional,
     ) -> torch.Tensor:
@@ -73,14 +73,14 @@ class _Layer(torch.autograd.Function):
         if plan.norm is not None and gain is not None:
             source, again = plan.norm.source(x, gain, shift)
         elif first.needs.weight:
-            source, again = first.caster.plan_input(source)
+            source, again = first.caster.plan_input(source, groups is not None)
         y = x.new_empty(x.shape[0], first.shape[-2], dtype=plan.dtype)
         saved = [first.forward(source, again, weight, bias, groups, y)]
 
         if second is not None and second_weight is not None:
-            source, again = _sources.activated(plan.activation, y, share), None
+            source, again = _sources.activated(plan.activation, y, probs), None
             if second.needs.input or second.needs.weight:
-                source, again = second.caster.plan_input(source)
+                source, again = second.caster.plan_input(source, groups is not None)
             y = x.new_empty(x.shape[0], second.shape[-2], dtype=plan.dtype)
             saved.append(second.forward(source, again, second_weight, second_bias, groups, y))
         clear_spare_rows(y, groups)
@@ -97,13 +97,13 @@ class _Layer(torch.autograd.Function):
         saved, groups = _restore(ctx)
         rows, device = d.shape[0], d.device
         source = _sources.stored(d)
-        dshare = dsecond_weight = dsecond_bias = None
+        dprobs = dsecond_weight = dsecond_bias = None
         if plan.second is not None:
             dinner, dsecond_weight, dsecond_bias = plan.second.backward(
                 source, saved[1], groups, rows, device, plan.dtype
             )
-            if dinner is not None and plan.share_needs and groups is not None:
-                dshare = _sources.share_gradient(saved[1].again(), dinner, groups)
+            if dinner is not None and plan.probs_needs and groups is not None:
+                dprobs = _sources.probs_gradient(plan.activation, saved[1].again(), dinner, groups)
             if dinner is not None:
                 source = _sources.activation_gradient(plan.activation, saved[1].again(), dinner)
 
@@ -114,13 +114,13 @@ class _Layer(torch.autograd.Function):
         if plan.norm is not None and dx is not None:
             gradients = plan.norm.backward(saved[0].again(), dx, plan.norm_needs)
             dx, dgain, dshift = (gradients.get(name) for name in ("input", "gain", "shift"))
-        return None, None, dx, dgain, dshift, dweight, dbias, dshare, dsecond_weight, dsecond_bias
+        return None, None, dx, dgain, dshift, dweight, dbias, dprobs, dsecond_weight, dsecond_bias
 
 
 def _save(ctx: Any, saved: list[Saved], groups: Groups | None) -> None:
     """Tensors go through autograd, so that recomputation and offloading see them."""
     tables = [table for each in saved for table in (each.input, each.weight, each.operands)]
-    ctx.steps = [each.steps for each in saved]
+    ctx.chains = [each.chain for each in saved]
     ctx.names = [list(table) for table in tables]
     tensors = [tensor for table in tables for tensor in table.values()]
     tensors.extend(() if groups is None else groups)
@@ -137,24 +137,24 @@ def _restore(ctx: Any) -> tuple[list[Saved], Groups | None]:
     tensors = list(ctx.saved_tensors)
     tables = [{name: tensors.pop(0) for name in names} for names in ctx.names]
     saved = [
-        Saved(tables[3 * index], tables[3 * index + 1], tables[3 * index + 2], steps)
-        for index, steps in enumerate(ctx.steps)
+        Saved(tables[3 * index], tables[3 * index + 1], tables[3 * index + 2], chain)
+        for index, chain in enumerate(ctx.chains)
     ]
     return saved, Groups(*tensors) if tensors else None
 
 
 def apply_layer(
-    parts: Parts, input: torch.Tensor, counts: _Optional = None, share: _Optional = None
+    parts: Parts, input: torch.Tensor, counts: _Optional = None, probs: _Optional = None
 ) -> torch.Tensor:
     """Checks a call's arguments, and runs the layer on the input's rows."""
     first, second, activation, norm = parts
-    _check(input, first.weight, counts, share)
+    _check(input, first.weight, counts, probs)
     x = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
     gain, shift = (None, None) if norm is None else (norm.weight, getattr(norm, "bias", None))
     named = (("input", x), ("gain", gain), ("shift", shift))
     norm_needs = tuple([name for name, tensor in named if _needs_gradient(tensor)])
     projection = _describe(first, len(norm_needs) > 0)
-    inner_needs = any(projection.needs) or _needs_gradient(share)
+    inner_needs = any(projection.needs) or _needs_gradient(probs)
     plan = _Plan(
         None if norm is None else _describe_norm(norm),
         projection,
@@ -163,11 +163,11 @@ def apply_layer(
         x.dtype,
         _output_dtype(x),
         norm_needs,
-        _needs_gradient(share),
+        _needs_gradient(probs),
     )
     last = (None, None) if second is None else (second.weight, second.bias)
     y: torch.Tensor = _Layer.apply(
-        plan, counts, x, gain, shift, first.weight, first.bias, share, *last
+        plan, counts, x, gain, shift, first.weight, first.bias, probs, *last
     )
     return y.view(*input.shape[:-1], y.shape[-1])
 
@@ -213,7 +213,7 @@ def _describe(weights: Weights, input_needs: bool) -> Projection:
     )
 
 
-def _check(input: torch.Tensor, weight: torch.Tensor, counts: _Optional, share: _Optional) -> None:
+def _check(input: torch.Tensor, weight: torch.Tensor, counts: _Optional, probs: _Optional) -> None:
     expect("input", input, (torch.Tensor,))
     _layout.check_dtype("input", input.dtype, _layout.WIDE_FORMATS)
     has_experts = weight.dim() == 3
@@ -225,9 +225,9 @@ def _check(input: torch.Tensor, weight: torch.Tensor, counts: _Optional, share: 
         _check_vector("counts", counts, weight.shape[0], weight)
         if counts is not None and counts.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"counts has dtype {counts.dtype}; expected torch.int32 or torch.int64")
-    if share is not None:
-        _check_vector("probs", share, input.shape[0], weight)
-        _layout.check_dtype("probs", share.dtype, _layout.WIDE_FORMATS)
+    if probs is not None:
+        _check_vector("probs", probs, input.shape[0], weight)
+        _layout.check_dtype("probs", probs.dtype, _layout.WIDE_FORMATS)
 
 
 def _check_vector(name: str, vector: Any, length: int, weight: torch.Tensor) -> None:

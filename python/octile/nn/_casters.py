@@ -10,15 +10,14 @@ import torch
 from octile._core import _layout
 from octile._core._checks import INT32_MAX, expect
 from octile._core._devices import CPU, Device
-from octile._core._spec import Block
 from octile.nn import _sources
 from octile.nn._cache import WeightCache
 from octile.nn._job import GRADIENT, WEIGHT, Job
 from octile.nn._recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
 from octile.nn._sources import Source
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors
-from octile.ops._tensor import PER_TENSOR, Fp8Tensor, unchecked
+from octile.ops._fusion import Tensors, link
+from octile.ops._tensor import PER_TENSOR, Block, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
 
@@ -43,7 +42,7 @@ class Caster(torch.nn.Module):
         """A cast's "q" or "t", with its scales, as a matmul takes it."""
         raise NotImplementedError
 
-    def plan_input(self, source: Source) -> tuple[Source, Source | None]:
+    def plan_input(self, source: Source, has_experts: bool) -> tuple[Source, Source | None]:
         """What to cast now, and what gives the transposed input later, unless that is saved."""
         return source, None if "x" in source.inputs else source
 
@@ -106,7 +105,7 @@ class BlockCaster(Caster):
             fp8 = Fp8Tensor.empty(job.shape_of(way), self.block(job.role), _E4M3, job.device)
             outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
         kernel = job.choose("quantize_both", "cast_expert_tiles", "cast_stack_blocks")
-        job.run(f"{kernel} e4m3_scale={self._rule()}", {}, outputs)
+        job.run(link(kernel, scale=self._rule()), {}, outputs)
         return outputs
 
     def block(self, role: int) -> Block:
@@ -115,12 +114,12 @@ class BlockCaster(Caster):
     def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
         return unchecked(cast[way], cast[f"s{way}"], self.block(role))
 
-    def plan_input(self, source: Source) -> tuple[Source, Source | None]:
+    def plan_input(self, source: Source, has_experts: bool) -> tuple[Source, Source | None]:
         if self.recipe.saved_format == "e5m6":
-            return _sources.with_copies(source, "e5m6", "e5m2_power_of_two")
+            return _sources.with_copies(source, "e5m6", "e5m2_power_of_two", has_experts)
         if "x" in source.inputs:
             return source, None
-        return _sources.with_copies(source, "e4m3", self._rule())
+        return _sources.with_copies(source, "e4m3", self._rule(), has_experts)
 
     def _rule(self) -> str:
         return "e4m3_power_of_two" if self.recipe.power_of_two else "e4m3_scale"
@@ -145,20 +144,20 @@ class _TensorCaster(Caster):
         outputs.update(job.by_products())
         self._run(job, {"multiplier": multiplier}, outputs)
         scale = torch.empty_like(multiplier)
-        _fusion.run("scale_from_multiplier", {"multiplier": multiplier}, {"scale": scale})
+        _fusion.run(link("scale_from_multiplier"), {"multiplier": multiplier}, {"scale": scale})
         return {**outputs, "multiplier": multiplier, "scale": scale}
 
     @staticmethod
     def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
         kernel = job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
-        job.run(kernel, inputs, outputs)
-        if "peak" in outputs:
-            peaks = outputs["peak"]
-            outputs["peak"] = peaks[0] if len(job.source.parts) == 1 else peaks.amax()
+        job.run(link(kernel), inputs, outputs)
+        if "amax" in outputs:
+            amax = outputs["amax"]
+            outputs["amax"] = amax[0] if len(job.source.parts) == 1 else amax.amax()
 
     @staticmethod
-    def _peaks(job: Job) -> Tensors:
-        return {"peak": torch.empty(len(job.source.parts), dtype=torch.float32, device=job.device)}
+    def _new_amax(job: Job) -> Tensors:
+        return {"amax": torch.empty(len(job.source.parts), dtype=torch.float32, device=job.device)}
 
 
 class CurrentCaster(_TensorCaster):
@@ -167,11 +166,13 @@ class CurrentCaster(_TensorCaster):
     def cast(self, job: Job) -> Tensors:
         multiplier = job.multiplier
         if multiplier is None:
-            peak = self._peaks(job)
-            self._run(job, {}, peak)
+            amax = self._new_amax(job)
+            self._run(job, {}, amax)
             multiplier = torch.empty((), dtype=torch.float32, device=job.device)
             largest = torch.finfo(self._dtype(job.role)).max
-            _fusion.run(f"choose_multiplier largest={largest}", peak, {"multiplier": multiplier})
+            _fusion.run(
+                link("choose_multiplier", largest=largest), amax, {"multiplier": multiplier}
+            )
         return self._cast_with(job, multiplier, {})
 
 
@@ -179,7 +180,7 @@ class DelayedCaster(_TensorCaster):
     """Only a backward pass changes the state, so evaluation and recomputation leave no trace.
 
     Attributes:
-        amax_history: For each role, the latest peaks, with the newest last.
+        amax_history: For each role, the latest amax values, with the newest last.
         multipliers: For each role, what the next cast multiplies by, once there is a history.
     """
 
@@ -200,35 +201,35 @@ class DelayedCaster(_TensorCaster):
     def cast(self, job: Job) -> Tensors:
         if job.multiplier is not None:
             return self._cast_with(job, job.multiplier, {})
-        return self._cast_with(job, self._multiplier(job), self._peaks(job))
+        return self._cast_with(job, self._multiplier(job), self._new_amax(job))
 
     def _multiplier(self, job: Job) -> torch.Tensor:
-        """Until there is a history, the tensor's own peak stands in for it.
+        """Until there is a history, the tensor's own amax stands in for it.
 
-        Only the device knows which holds, so the pass that finds the peak is always launched. Once
+        Only the device knows which holds, so the pass that finds the amax is always launched. Once
         there is a history, it has no rows to read.
         """
         state = {"latest": self.amax_history[job.role, -1], "kept": self.multipliers[job.role]}
         rows = {"rows": torch.empty((), dtype=torch.int32, device=job.device)}
         if job.groups is None:
-            _fusion.run(f"rows_to_measure owned={INT32_MAX}", state, rows)
+            _fusion.run(link("rows_to_measure", owned=INT32_MAX), state, rows)
         else:
-            _fusion.run("rows_to_measure", {**state, **job.groups.tensors()}, rows)
-        peaks = _layout.empty((len(job.source.parts), *job.shape[:-1]), torch.float32, job.device)
-        kernel = "stack_row_peaks" if job.role == WEIGHT else "row_peaks"
-        Job(job.role, job.source, job.shape, job.device, "").run(kernel, rows, {"peak": peaks})
+            _fusion.run(link("rows_to_measure"), {**state, **job.groups.tensors()}, rows)
+        amax = _layout.empty((len(job.source.parts), *job.shape[:-1]), torch.float32, job.device)
+        kernel = "stack_row_amax" if job.role == WEIGHT else "row_amax"
+        Job(job.role, job.source, job.shape, job.device, "").run(link(kernel), rows, {"amax": amax})
         multiplier = torch.empty((), dtype=torch.float32, device=job.device)
         largest = torch.finfo(self._dtype(job.role)).max * 2.0**-self.recipe.margin
-        inputs = {**state, **rows, "peaks": peaks.flatten(0, -2)}
-        _fusion.run(f"delayed_multiplier largest={largest}", inputs, {"multiplier": multiplier})
+        inputs = {**state, **rows, "amax": amax.flatten(0, -2)}
+        _fusion.run(link("delayed_multiplier", largest=largest), inputs, {"multiplier": multiplier})
         return multiplier
 
     def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
-        peaks = torch.stack([input["peak"], weight["peak"], gradient["peak"]])
-        history = torch.cat([self.amax_history[:, 1:], peaks[:, None]], dim=1)
-        history = torch.where(peaks[:, None] > 0, history, self.amax_history)
+        latest = torch.stack([input["amax"], weight["amax"], gradient["amax"]])
+        history = torch.cat([self.amax_history[:, 1:], latest[:, None]], dim=1)
+        history = torch.where(latest[:, None] > 0, history, self.amax_history)
         history = history.nan_to_num(0, 0)  # A stored history may hold an infinity.
-        amax = history.amax(1) if self.recipe.amax_compute_algo == "max" else peaks
+        amax = history.amax(1) if self.recipe.amax_compute_algo == "max" else latest
         # torch.compile's FP32 division is approximate. FP64's rounds to the exact FP32 quotient.
         largest = torch.full_like(amax, torch.finfo(_E4M3).max, dtype=torch.float64)
         largest[GRADIENT].fill_(torch.finfo(self.recipe.gradient_dtype).max)

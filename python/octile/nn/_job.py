@@ -4,7 +4,7 @@ A cast's result is a dictionary, with the names that the kernels use. It has som
 
     q, sq    the FP8 matrix, and the scales of its blocks
     t, st    the same for its transpose
-    scale, multiplier, peak
+    scale, multiplier, amax
              with one scale for the tensor: that scale, its inverse, and the largest finite
              magnitude
     sums     the sums of its columns, which are a bias's gradient
@@ -16,11 +16,10 @@ from typing import NamedTuple
 
 import torch
 
-from octile.nn import _sources
 from octile.nn._groups import Groups
 from octile.nn._sources import Source
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors
+from octile.ops._fusion import Chain, Tensors, link
 
 # A tensor's role.
 INPUT, WEIGHT, GRADIENT = range(3)
@@ -28,7 +27,7 @@ INPUT, WEIGHT, GRADIENT = range(3)
 # For each output, the axis along which the source's parts lie side by side.
 _COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
 # These cross the tiles that an expert's cast has, so each takes a pass of its own.
-_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "peak": "expert_peak"}
+_EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "amax": "expert_amax"}
 
 
 class Job(NamedTuple):
@@ -60,21 +59,23 @@ class Job(NamedTuple):
         """The one of three kernels that suits this kind of tensor."""
         return stack if self.role == WEIGHT else matrix if self.groups is None else experts
 
-    def run(self, kernel: str, inputs: Tensors, outputs: Tensors) -> None:
-        """Runs a cast on each part of the source. "peak" has an element for each."""
+    def run(self, cast: Chain, inputs: Tensors, outputs: Tensors) -> None:
+        """Runs a cast on each part of the source. "amax" has an element for each."""
         inputs = {**self.source.inputs, **inputs}
-        passes = {_sources.chain(kernel, "column_sums" if "sums" in outputs else ""): outputs}
-        if self.groups is not None:
+        if self.groups is None:
+            passes = [(cast + link("column_sums") if "sums" in outputs else cast, outputs)]
+        else:
             inputs.update(self.groups.tensors())
-            passes = {kernel: {}}
+            passes = [(cast, {n: x for n, x in outputs.items() if n not in _EXPERT_REDUCTIONS})]
             for name, tensor in outputs.items():
-                passes.setdefault(_EXPERT_REDUCTIONS.get(name, kernel), {})[name] = tensor
+                if name in _EXPERT_REDUCTIONS:
+                    passes.append((link(_EXPERT_REDUCTIONS[name]), {name: tensor}))
         count = len(self.source.parts)
-        for index, steps in enumerate(self.source.parts):
-            for last, wanted in passes.items():
+        for index, chain in enumerate(self.source.parts):
+            for last, wanted in passes:
                 part = {name: _part_of(name, whole, index, count) for name, whole in wanted.items()}
                 if part:
-                    _fusion.run(_sources.chain(steps, last), inputs, part)
+                    _fusion.run(chain + last, inputs, part)
 
     def by_products(self) -> Tensors:
         """The outputs other than the FP8 data and its scales."""
@@ -87,7 +88,7 @@ class Job(NamedTuple):
 
 def _part_of(name: str, whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
     """What one of a source's `count` parts writes of an output."""
-    if name == "peak":
+    if name == "amax":
         return whole[index]
     if count == 1:
         return whole

@@ -84,8 +84,8 @@ def _rehearse(parts: Parts, rows: int, dtype: torch.dtype) -> None:
     *experts, _, features = first.weight.shape
     x = torch.empty(rows, features, dtype=dtype, device="meta", requires_grad=True)
     counts = x.new_empty(experts, dtype=torch.int32) if experts else None
-    share = x.new_empty(rows, dtype=torch.float32).requires_grad_() if experts and second else None
+    probs = x.new_empty(rows, dtype=torch.float32).requires_grad_() if experts and second else None
     # The kernels are recorded on this thread.
     with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-        y = apply_layer(hollow, x, counts, share)
+        y = apply_layer(hollow, x, counts, probs)
         y.backward(torch.empty_like(y))

@@ -14,12 +14,12 @@ from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
 from octile.nn._main_grad import Demand
 from octile.nn._sources import Source
 from octile.ops import _functions, _fusion
-from octile.ops._fusion import Tensors
+from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._operation import Operation
 from octile.ops._tensor import Fp8Tensor
 
 _RAGGED_BIAS = Operation("ragged_bias")
-_SCALARS = ("scale", "multiplier", "peak")
+_SCALARS = ("scale", "multiplier", "amax")
 
 
 class Needs(NamedTuple):
@@ -35,16 +35,16 @@ class Saved(NamedTuple):
 
     Attributes:
         input, weight: What is left of their casts.
-        steps, operands: The source that gives the input again, if the transpose was not saved.
+        chain, operands: The source that gives the input again, if the transpose was not saved.
     """
 
     input: Tensors
     weight: Tensors
     operands: Tensors
-    steps: str
+    chain: Chain
 
     def again(self) -> Source:
-        return Source((self.steps,), self.operands, {})
+        return Source((self.chain,), self.operands, {})
 
 
 class Projection(NamedTuple):
@@ -85,7 +85,7 @@ class Projection(NamedTuple):
         if caster.is_sharded:
             kept_w["weight"] = weight
         if again is None:
-            return Saved(kept_x, kept_w, {}, "")
+            return Saved(kept_x, kept_w, {}, ())
         return Saved(kept_x, kept_w, again.inputs, again.parts[0])
 
     def backward(
@@ -166,4 +166,4 @@ def _multiply(
 def clear_spare_rows(matrix: torch.Tensor | None, groups: Groups | None) -> None:
     """Writes zeros into the rows that no expert owns."""
     if matrix is not None and groups is not None:
-        _fusion.run("clear_rows", groups.tensors(), {"d": matrix})
+        _fusion.run(link("clear_rows"), groups.tensors(), {"d": matrix})

@@ -31,7 +31,7 @@ class BlockScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class CurrentScaling:
-    """One scale for each tensor, from its own peak.
+    """One scale for each tensor, from its own amax.
 
     Attributes:
         gradient_dtype: E5M2 or E4M3. Inputs and weights are always E4M3.
@@ -45,12 +45,12 @@ class CurrentScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class DelayedScaling:
-    """One scale for each tensor, from the peaks of earlier steps, or at first from its own.
+    """One scale for each tensor, from the amax of earlier steps, or at first from its own.
 
     Attributes:
         gradient_dtype: E5M2 or E4M3. Inputs and weights are always E4M3.
         margin: Leaves this many powers of two unused at the top of the range.
-        amax_history_len: How many peaks are remembered.
+        amax_history_len: How many steps' amax values are remembered.
         amax_compute_algo: Which of them sets the scale.
     """
 

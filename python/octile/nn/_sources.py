@@ -1,4 +1,4 @@
-"""The matrices that layers cast, each described by the steps that compute it on the way."""
+"""The matrices that layers cast, each described by the chain of kernels that computes it."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import torch
 from octile._core import _layout
 from octile.nn._groups import Groups
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors
+from octile.ops._fusion import Chain, Tensors, link
 
 ACTIVATIONS = {
-    "swiglu": "",
-    "gelu": "up=1 silu=gelu silu_slope=gelu_slope",
-    "gelu_tanh": "up=1 silu=gelu_tanh silu_slope=gelu_tanh_slope",
+    "swiglu": ("silu", "silu_derivative"),
+    "gelu": ("gelu", "gelu_derivative"),
+    "gelu_tanh": ("gelu_tanh", "gelu_tanh_derivative"),
 }
-"""How each differs from SwiGLU, which the kernels are written for."""
+"""The fns that compute each one and its derivative."""
 
 _BLOCK = 128
 
@@ -25,30 +25,28 @@ class Source(NamedTuple):
     """A matrix that the cast's own kernel computes.
 
     Attributes:
-        parts: The matrix is cut into equal ranges of columns. For each, the steps that define x.
-        inputs: What the steps read.
+        parts: The matrix is cut into equal ranges of columns. For each, the chain that defines x.
+        inputs: What the chains read.
         outputs: What they write along the way.
     """
 
-    parts: tuple[str, ...]
+    parts: tuple[Chain, ...]
     inputs: Tensors
     outputs: Tensors
 
 
 def stored(x: torch.Tensor) -> Source:
-    return Source(("",), {"x": x}, {})
+    return Source(((),), {"x": x}, {})
 
 
-def chain(*steps: str) -> str:
-    return "; ".join([step for step in steps if step])
-
-
-def with_copies(source: Source, format: str, rule: str) -> tuple[Source, Source]:
+def with_copies(source: Source, format: str, rule: str, has_experts: bool) -> tuple[Source, Source]:
     """Gives a source that also writes narrow copies of its matrices, and one that reads those.
 
     `rule` is the function that gives a copy's scales.
     """
-    others, outputs, save, load = {}, {}, [], []
+    others, outputs = {}, {}
+    save: Chain = ()
+    load: Chain = ()
     for name, wide in source.inputs.items():
         if wide.dim() < 2:
             others[name] = wide
@@ -61,12 +59,13 @@ def with_copies(source: Source, format: str, rule: str) -> tuple[Source, Source]
         outputs[f"scale_{name}"] = _layout.empty(
             (rows, _layout.ceil_div(columns, _BLOCK)), torch.float32, wide.device, major=-2
         )
-        names_in_step = f"x={name} q=saved_{name} sq=scale_{name}"
-        save.append(f"quantize {names_in_step} e4m3_scale={rule}")
-        load.append(f"dequantize {names_in_step}")
+        names = {"x": name, "q": f"saved_{name}", "sq": f"scale_{name}"}
+        # It needs the cast's own `where` to share the cast's launch.
+        save += link("quantize_ragged" if has_experts else "quantize", scale=rule, **names)
+        load += link("dequantize", **names)
     return (
-        Source((chain(*save, source.parts[0]),), source.inputs, {**source.outputs, **outputs}),
-        Source((chain(*load, source.parts[0]),), {**others, **outputs}, {}),
+        Source((save + source.parts[0],), source.inputs, {**source.outputs, **outputs}),
+        Source((load + source.parts[0],), {**others, **outputs}, {}),
     )
 
 
@@ -87,9 +86,10 @@ class Norm(NamedTuple):
             name: input.new_empty(input.shape[0], dtype=torch.float32)
             for name in (("mean", "rstd") if self.centred else ("rstd",))
         }
-        normalize = f"normalize {self._absent()} {'shift=0' if shift is None else ''}"
+        mean = {} if self.centred else {"mean": 0}
+        normalize = link("normalize", **mean, **({"shift": 0} if shift is None else {}))
         return (
-            Source((f"moments {self._absent()} eps={self.eps}; {normalize}",), inputs, moments),
+            Source((link("moments", eps=self.eps, **mean) + normalize,), inputs, moments),
             Source((normalize,), {**inputs, **moments}, {}),
         )
 
@@ -98,47 +98,55 @@ class Norm(NamedTuple):
         gradients = {
             name: again.inputs[name].new_empty(again.inputs[name].shape) for name in wanted
         }
+        chain = link("normalize_backward", **({} if self.centred else {"mean": 0, "centred": 0}))
         # Sums along rows and sums along columns want tiles of opposite shapes, so they run apart.
         for names in (("input",), ("gain", "shift")):
             outputs = {f"d{name}": gradients[name] for name in names if name in wanted}
             if outputs:
-                steps = f"normalize_backward {self._absent()}"
-                _fusion.run(steps, {**again.inputs, "d": d}, outputs)
+                _fusion.run(chain, {**again.inputs, "d": d}, outputs)
         return gradients
 
-    def _absent(self) -> str:
-        return "" if self.centred else "mean=0 dmean=0"
 
-
-def activated(activation: str, hidden: torch.Tensor, share: torch.Tensor | None) -> Source:
+def activated(activation: str, hidden: torch.Tensor, probs: torch.Tensor | None) -> Source:
     """An activation's result. SwiGLU takes the gate from the first half of each row."""
     inputs = {"gate": hidden}
     if activation == "swiglu":
         inputs["gate"], inputs["up"] = hidden.chunk(2, dim=1)
-    if share is not None:
-        inputs["share"] = share
-    steps = f"activate {ACTIVATIONS[activation]} {'share=1' if share is None else ''}"
-    return Source((steps,), inputs, {})
+    if probs is not None:
+        inputs["probs"] = probs
+    ones = _ones(activation, inputs)
+    return Source((link("activate", activation=ACTIVATIONS[activation][0], **ones),), inputs, {})
 
 
 def activation_gradient(activation: str, again: Source, d: torch.Tensor) -> Source:
     """The gradient of an activation's input, given the activation and its result's gradient."""
-    kernels = ("gate_backward", "up_backward") if activation == "swiglu" else ("gate_backward",)
-    parts = tuple([again.parts[0].replace("activate", kernel) for kernel in kernels])
+    function, derivative = ACTIVATIONS[activation]
+    loads, ones = again.parts[0][:-1], _ones(activation, again.inputs)
+    parts: tuple[Chain, ...] = (loads + link("gate_backward", derivative=derivative, **ones),)
+    if activation == "swiglu":
+        parts = (*parts, loads + link("up_backward", activation=function, **ones))
     inputs = {**again.inputs, "d": d}
     rows, columns = d.shape
     if len(parts) == 1 or columns % _BLOCK == 0:
         return Source(parts, inputs, {})
     # A block of scales would straddle the parts, so they have to meet in memory.
     x = d.new_empty(rows, len(parts) * columns, dtype=torch.float32)
-    for index, steps in enumerate(parts):
-        _fusion.run(steps, inputs, {"x": x.narrow(1, index * columns, columns)})
+    for index, chain in enumerate(parts):
+        _fusion.run(chain, inputs, {"x": x.narrow(1, index * columns, columns)})
     return stored(x)
 
 
-def share_gradient(again: Source, d: torch.Tensor, groups: Groups) -> torch.Tensor:
-    share = again.inputs["share"]
-    gradient = share.new_empty(share.shape)
+def probs_gradient(activation: str, again: Source, d: torch.Tensor, groups: Groups) -> torch.Tensor:
+    probs = again.inputs["probs"]
+    gradient = probs.new_empty(probs.shape)
+    ones = _ones(activation, again.inputs)
+    last = link("probs_backward", activation=ACTIVATIONS[activation][0], **ones)
     inputs = {**again.inputs, **groups.tensors(), "d": d}
-    _fusion.run(again.parts[0].replace("activate", "share_backward"), inputs, {"dshare": gradient})
+    _fusion.run(again.parts[0][:-1] + last, inputs, {"dprobs": gradient})
     return gradient
+
+
+def _ones(activation: str, inputs: Tensors) -> dict[str, int]:
+    """Settings for the factors that this activation lacks."""
+    ones = {} if activation == "swiglu" else {"up": 1}
+    return ones if "probs" in inputs else {**ones, "probs": 1}

@@ -1,4 +1,4 @@
-"""Matches a call's tensors to a library kernel's parameters, and fits the spec to them."""
+"""Matches a call's tensors to a library kernel's parameters, and derives its settings from them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import torch
 
 from octile._core import _devices, _layout
 from octile._core._checks import expect
-from octile._core._spec import WHOLE, Block, Parameter, Spec
-from octile.ops._tensor import scale_shape
+from octile._core._library import Parameter
+from octile.ops._tensor import WHOLE, Block, scale_shape
 
 # Flags of a call. They are plain integers, since an enumeration's operators are slow.
 ACCUMULATE = 1
@@ -28,19 +28,18 @@ class Binding:
     Attributes:
         device: The tensors' device.
         sizes: The value of each of the spec's sizes.
-        views: Each tensor as the specialised spec sees it.
+        views: Each tensor as the kernel sees it, without the axes that one block spans.
     """
 
     def __init__(
         self,
-        spec: Spec,
+        signature: Sequence[Parameter],
         tensors: Sequence[torch.Tensor],
         blocks: Sequence[Block],
         names: Mapping[str, str],
     ) -> None:
-        self._spec = spec
-        self._arguments = list(zip(spec.parameters, tensors, strict=True))
-        declared = [parameter.name for parameter in spec.parameters]
+        self._arguments = list(zip(signature, tensors, strict=True))
+        declared = [parameter.name for parameter in signature]
         scales = [name for name in declared if name[0] == "s" and name[1:] in declared]
         self._blocks = dict(zip(scales, blocks, strict=True))
         self._labels = {name: names.get(name, name) for name in declared}
@@ -55,24 +54,30 @@ class Binding:
         self.sizes = self._infer_sizes()
         self.views = [self._view(parameter, tensor) for parameter, tensor in self._arguments]
 
-    def specialise(self, flags: int) -> Spec:
-        """The spec, with these arguments' formats, blocks and orders."""
-        spec = self._spec
+    def parameters(self, flags: int) -> tuple[tuple[str, str], ...]:
+        """The settings that give the kernel these arguments' formats, blocks and orders."""
+        settings = {}
         for parameter, tensor in self._arguments:
-            format = _layout.FORMATS[tensor.dtype]
-            spec = spec.retype(parameter.name, format)
-            if (block := self._blocks.get(parameter.name)) is not None:
+            name = parameter.name
+            format = settings[name] = _layout.FORMATS[tensor.dtype]
+            if (block := self._blocks.get(name)) is not None:
+                for side, step in zip(("rows", "cols"), block, strict=True):
+                    settings[f"{name[1:]}_{side}"] = "whole" if step == WHOLE else str(step)
+            if block is not None and WHOLE not in block:
                 # Scales of single rows are copied into the fast order, so one kernel serves any
                 # order. Those of larger blocks are a weight's, and are read as they lie.
                 transposed = tensor.stride(-2) == 1 and min(tensor.shape[-2:]) > 1
-                row_major = block[0] != 1 and not transposed
-                spec = spec.reblock(parameter.name, block, row_major=row_major)
+                axes = self._data_of(parameter)[0].axes
+                settings[f"{name}.major"] = axes[-2 if block[0] == 1 or transposed else -1]
             if parameter.is_output and flags & ACCUMULATE:
-                spec = spec.accumulate(parameter.name)
+                settings[f"{name}.accumulate"] = "1"
             if parameter.is_output and format in _layout.FP8_FORMATS:
                 rule = "power_of_two" if flags & POWER_OF_TWO else "scale"
-                spec = spec.call(f"{format}_{rule}", instead_of="e4m3_scale")
-        return spec
+                settings["scale"] = f"{format}_{rule}"
+        return tuple(settings.items())
+
+    def _data_of(self, scale: Parameter) -> tuple[Parameter, torch.Tensor]:
+        return next(pair for pair in self._arguments if pair[0].name == scale.name[1:])
 
     def _formats(self, parameter: Parameter) -> Sequence[str]:
         if parameter.name in self._blocks:
@@ -100,13 +105,15 @@ class Binding:
         if block is None:
             return tensor
         label = self._labels[parameter.name]
-        data = next(data for other, data in self._arguments if other.name == parameter.name[1:])
+        _, data = self._data_of(parameter)
         if tensor.shape != (shape := scale_shape(data.shape, block)):
             raise ValueError(
                 f"{label} has shape {list(tensor.shape)}; expected {list(shape)} for data of "
                 f"shape {list(data.shape)} in blocks of {block}"
             )
-        if self._spec.is_summed(parameter.name) and block[1] != WHOLE and block[1] % _WGMMA_DEPTH:
+        # Of the operations, only matmuls have a size N.
+        is_summed = "N" in self.sizes and not parameter.is_output
+        if is_summed and block[1] != WHOLE and block[1] % _WGMMA_DEPTH:
             raise ValueError(
                 f"{label} has blocks of {block}; expected a multiple of {_WGMMA_DEPTH} along the "
                 "last axis, which is the one that is summed over"

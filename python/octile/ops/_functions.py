@@ -9,27 +9,27 @@ import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
-from octile._core._spec import WHOLE, Block
 from octile.ops import _fusion
 from octile.ops._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
+from octile.ops._fusion import link
 from octile.ops._operation import Operation
-from octile.ops._tensor import Fp8Tensor, check_block, check_matrix
+from octile.ops._tensor import WHOLE, Block, Fp8Tensor, check_block, check_matrix
 
-QUANTIZE = Operation("quantize")
-QUANTIZE_STACK = Operation("quantize_stack")
-QUANTIZE_BOTH = Operation("quantize_both")
+QUANTIZE = Operation("quantize", outputs=2)
+QUANTIZE_STACK = Operation("quantize_stack", outputs=2)
+QUANTIZE_BOTH = Operation("quantize_both", outputs=4)
 DEQUANTIZE = Operation("dequantize")
 DEQUANTIZE_STACK = Operation("dequantize_stack")
 DENSE = Operation("dense")
 DENSE_BIAS = Operation("dense_bias")
-DENSE_FP8 = Operation("dense_fp8")
-DENSE_BIAS_FP8 = Operation("dense_bias_fp8")
+DENSE_FP8 = Operation("dense_fp8", outputs=2)
+DENSE_BIAS_FP8 = Operation("dense_bias_fp8", outputs=2)
 MASKED = Operation("masked")
 RAGGED = Operation("ragged")
 PADDED = Operation("padded")
 GROUPED_WGRAD = Operation("grouped_wgrad")
-SWIGLU = Operation("swiglu")
-RAGGED_SWIGLU = Operation("ragged_swiglu")
+SWIGLU = Operation("swiglu", outputs=2)
+RAGGED_SWIGLU = Operation("ragged_swiglu", outputs=2)
 
 Offsets: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 """Where each expert's share begins and ends: E + 1 boundaries, or E begins and E ends."""
@@ -48,7 +48,7 @@ def quantize(
     dtype: torch.dtype = _E4M3,
     power_of_two: bool = False,
 ) -> Fp8Tensor:
-    """Casts a matrix or a stack to FP8, scaling each block so that its peak is the largest value.
+    """Casts a matrix or a stack to FP8, scaling each block so that its amax is the largest value.
 
     Args:
         x: BF16, FP16 or FP32.
@@ -182,7 +182,7 @@ def masked_matmul(
     expected = typical_share("expected_rows", expected_rows, a.data.shape[-2], 1)
     MASKED((*inputs, d), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
     if out is None:
-        _fusion.run("clear_slabs", {"rows": rows}, {"d": d})
+        _fusion.run(link("clear_slabs"), {"rows": rows}, {"d": d})
     return d
 
 
@@ -245,8 +245,8 @@ def swiglu(
 def clear_unowned(begin: torch.Tensor, end: torch.Tensor, outputs: _fusion.Tensors) -> None:
     """In the rows that lie in no range, writes zeros into "d", and ones into any scales "sd"."""
     owners = begin.new_empty(outputs["d"].shape[0], dtype=torch.float32)
-    _fusion.run("count_owners", {"begin": begin, "end": end}, {"owners": owners})
-    _fusion.run("clear_unowned", {"owners": owners}, outputs)
+    _fusion.run(link("count_owners"), {"begin": begin, "end": end}, {"owners": owners})
+    _fusion.run(link("clear_unowned"), {"owners": owners}, outputs)
 
 
 def as_int32(positions: torch.Tensor) -> torch.Tensor:

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from octile._core import _devices, _program, _settings
+from octile._core import _devices, _layout, _library, _program, _settings
 from octile._core._compilation import Request
 from octile._core._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
 from octile._core._settings import Settings
-from octile._core._spec import Block, Spec, library
 from octile._core._tracing import (
     PLAIN_TENSORS,
     count_modes,
@@ -20,6 +19,7 @@ from octile._core._tracing import (
     needs_dispatcher,
 )
 from octile.ops._binding import NEVER_PROMOTE, OVERLAPPED, Binding
+from octile.ops._tensor import Block
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
 """A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
@@ -49,12 +49,14 @@ class Operation:
     """A library kernel, which is also the custom op `octile::NAME`.
 
     Each tensor may have any format of the same kind as its parameter's. The parameter `sX` holds
-    the scales of the parameter `X`, and may have any block.
+    the scales of the parameter `X`, and may have any block, which the kernel takes as its
+    parameters `X_rows` and `X_cols`.
     """
 
-    def __init__(self, name: str) -> None:
-        self._spec = library()[name]
-        self._input_count = sum(not parameter.is_output for parameter in self._spec.parameters)
+    def __init__(self, name: str, outputs: int = 1) -> None:
+        self._name = name
+        # The signature tells this too, but neither an import nor a tracer can ask the compiler.
+        self._outputs = outputs
         self._launchers = Launchers()
         # The latest call on each pair of sizes, which nearly always is like the next one.
         self._latest: dict[Hashable, tuple[Settings, Callable[..., bool], Launcher]] = {}
@@ -128,9 +130,9 @@ class Operation:
     ) -> None:
         if initial is not None:
             tensors[-1].copy_(initial)
-        inputs = [tensor.detach() for tensor in tensors[: self._input_count]]
+        inputs = [tensor.detach() for tensor in tensors[: -self._outputs]]
         steps = [step for block in blocks for step in block]
-        self._op(inputs, list(tensors[self._input_count :]), steps, flags, varying, expected)
+        self._op(inputs, list(tensors[-self._outputs :]), steps, flags, varying, expected)
 
     def _run_op(
         self,
@@ -164,29 +166,25 @@ class Operation:
         launcher = self._launchers.get(key)
         if launcher is None:
             blocks, flags, varying, expected = options
-            binding = Binding(self._spec, tensors, blocks, names or {})
+            binding = Binding(_library.signature(self._name), tensors, blocks, names or {})
             launcher = self._plan(binding, flags, varying, expected)
             if binding.device.type != "meta":
                 self._launchers.add(key, launcher)
         return launcher
 
     def _plan(self, binding: Binding, flags: int, varying: str, expected: int) -> Launcher:
-        if not any(tensor.numel() for tensor in binding.views[self._input_count :]):
+        if not any(tensor.numel() for tensor in binding.views[-self._outputs :]):
             return launch_nothing
         settings = _settings.current
-        spec = binding.specialise(flags)
         hints = self._hints(binding.sizes, varying, expected)
         # A size of zero is left to run time, where every kernel has to cope with it anyway.
         fixed = {name: size for name, size in binding.sizes.items() if size and name not in varying}
-        request = Request(
-            spec.source,
-            f"<library kernel {spec.name}>",
-            spec.name,
-            tuple(sorted(fixed.items())),
-            tuple(sorted(hints.items())),
+        request = _library.request(self._name, binding.parameters(flags))._replace(
+            sizes=tuple(sorted(fixed.items())),
+            hints=tuple(sorted(hints.items())),
             batch_invariant=settings.batch_invariant,
         )
-        request = _with_schedule(request, spec, binding, flags)
+        request = _with_schedule(request, self._name, binding, flags)
         if binding.device.type != "meta":
             return Launch(_program.load(request, binding.device), binding.views, settings, {}).run
         _program.record(request)
@@ -196,27 +194,28 @@ class Operation:
         if not expected or "E" not in sizes:
             return {name: bucket(expected or sizes[name]) for name in varying}
         share = bucket(expected, EXPERT_BUCKETS)
-        has_slabs = "E" in self._spec.parameters[0].axes
+        signature = _library.signature(self._name)
+        has_slabs = "E" in signature[0].axes
         hints = {varying: share if has_slabs else share * sizes["E"]}
-        if self._spec.has_index("e"):
+        if any(parameter.axes == ("E",) for parameter in signature):
             hints[varying.lower()] = share  # What the `where` leaves of the axis, for each expert.
         return hints
 
 
-def _with_schedule(request: Request, spec: Spec, binding: Binding, flags: int) -> Request:
+def _with_schedule(request: Request, name: str, binding: Binding, flags: int) -> Request:
     """The schedule that the settings or the flags ask for, if any."""
     settings = _settings.current
     asked = (directive for flag, directive in _DIRECTIVES.items() if flags & flag)
     text = settings.schedule or "; ".join(asked) or None
     if text is not None:
-        return request.with_schedule(text)
+        return request._replace(schedule=text)
     if settings.tuning is None:
         return request
 
     def key(values: Mapping[str, int]) -> dict[str, int]:
         fixed = dict(request.sizes)
-        return {name: x if name in fixed else bucket(x) for name, x in values.items()}
+        return {size: x if size in fixed else bucket(x) for size, x in values.items()}
 
-    formats = [parameter.format for parameter in spec.parameters]
+    formats = [_layout.FORMATS[view.dtype] for view in binding.views]
     sizes, gpu = binding.sizes, _devices.gpu_name(binding.device)
-    return settings.tuning.apply(request, formats, sizes, lambda x: key(x) == key(sizes), gpu)
+    return settings.tuning.apply(request, name, formats, sizes, lambda x: key(x) == key(sizes), gpu)

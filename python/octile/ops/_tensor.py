@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.utils import _pytree
 
 from octile._core import _layout
 from octile._core._checks import expect
-from octile._core._spec import WHOLE, Block
+
+Block: TypeAlias = tuple[int, int]
+"""The rows and columns that share a scale."""
+
+WHOLE = -1
+"""In a block, stands for the whole axis."""
 
 PER_TENSOR: Block = (WHOLE, WHOLE)
 PER_ROW: Block = (1, WHOLE)

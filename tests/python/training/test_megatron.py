@@ -169,7 +169,7 @@ def test_a_step_casts_each_weight_once():
         with mock.patch.object(_fusion, "run", wraps=_fusion.run) as run:
             for _ in range(3):
                 loss_of(model).backward()
-        assert sum("cast_stack" in call.args[0] for call in run.call_args_list) == 4
+        assert sum("cast_stack" in call.args[0][-1].name for call in run.call_args_list) == 4
         optimizer.step()
     with torch.no_grad():
         expected = loss_of(model)

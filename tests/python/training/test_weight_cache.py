@@ -32,10 +32,10 @@ def x(device):
 def weight_casts(monkeypatch):
     casts, run = [], _fusion.run
 
-    def counting(steps, inputs, outputs):
-        if "cast_stack" in steps:
-            casts.append(steps)
-        run(steps, inputs, outputs)
+    def counting(chain, inputs, outputs):
+        if "cast_stack" in chain[-1].name:
+            casts.append(chain)
+        run(chain, inputs, outputs)
 
     monkeypatch.setattr(_fusion, "run", counting)
     return casts

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from octile._core._spec import Block
-from octile.ops._tensor import check_block
+from octile.ops._tensor import Block, check_block
 
 Recipe: TypeAlias = Sequence[int] | None
 

@@ -1,6 +1,6 @@
 """DeepGEMM's casts, in plain PyTorch and with the same bits.
 
-They keep its floor of 1e-4 under each block's peak, which flushes small gradients.
+They keep its floor of 1e-4 under each block's amax, which flushes small gradients.
 `octile.quantize` has no floor, and is one kernel.
 """
 

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from octile._core import _progress
-from octile._core._spec import WHOLE, Block
 from octile.integrations import _sharding
 from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK, describe
 from octile.integrations._frozen import Fp8Module
@@ -19,6 +18,7 @@ from octile.integrations._stored import BLOCK, SCALE_SUFFIX, Scaling, Stored, by
 from octile.integrations._trainable import Experts, casters
 from octile.integrations._wrappers import adapters, plain_name
 from octile.nn._layers import GroupedLinear
+from octile.ops._tensor import WHOLE, Block
 
 _Tensors = dict[str, torch.Tensor]
 

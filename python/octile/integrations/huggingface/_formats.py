@@ -9,10 +9,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from octile._core._spec import WHOLE, Block
 from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK
 from octile.integrations._stored import BLOCK, Scaling
-from octile.ops._tensor import PER_ROW, PER_TENSOR, check_block
+from octile.ops._tensor import PER_ROW, PER_TENSOR, WHOLE, Block, check_block
 
 _ANY = None
 _Known = Mapping[str, tuple[Any, ...] | None]

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from transformers.core_model_loading import ConversionOps, WeightConverter, dot_natural_key
 
-from octile._core._spec import WHOLE
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import Kind
 from octile.integrations._products import DEPTH
@@ -30,7 +29,7 @@ from octile.integrations._stored import (
 )
 from octile.integrations.huggingface._formats import Scheme, scalings_for
 from octile.integrations.huggingface._inventory import Delivery, Inventory, Tensors, owner
-from octile.ops._tensor import PER_TENSOR
+from octile.ops._tensor import PER_TENSOR, WHOLE
 
 UNUSED = "octile_unused_scale"
 """The name given to a stored scale that the model does not need."""
