@@ -14,6 +14,7 @@ and the words after the language qualify that:
     setup      builds or installs Octile, which the test run itself has done
     fails      must fail
     file=NAME  is saved under that name
+    output     is text that the previous block printed. Figures may differ, and `...` skips some
 """
 
 import os
@@ -36,7 +37,7 @@ PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 RUNNABLE = {"sh", "python", "oct", "c", "cpp"}
 SHOWN_ONLY = {"text", "json", "mlir", "llvm", "ptx", "cmake", "toml", "ebnf", "diff"}
-MARKS = {"gpu", "cuda", "setup", "fails", "file"}
+MARKS = {"gpu", "cuda", "setup", "fails", "file", "output"}
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Page:
     def __init__(self, folder):
         self.folder = folder
         self.names = {"__name__": "sample"}
+        self.printed = ""
         for name in ("examples", "python", "tests"):
             (folder / name).symlink_to(ROOT / name)
         (folder / "build").symlink_to(BUILD)
@@ -72,7 +74,7 @@ class Page:
         if block.language == "python":
             exec(compile(block.text, path, "exec"), self.names)
         elif block.language == "sh":
-            subprocess.run(["bash", "-e", "-o", "pipefail", path], check=True)
+            self.execute(["bash", "-e", "-o", "pipefail", path])
         elif block.language == "oct":
             self.compile_spec(path, block.text)
         elif block.language in ("c", "cpp"):
@@ -80,12 +82,28 @@ class Page:
             includes = [f"-I{ROOT / part}/include" for part in ("codegen", "runtime")]
             subprocess.run(["cc", standard, "-fsyntax-only", *includes, path], check=True)
 
-    @staticmethod
-    def compile_spec(path, text):
+    def execute(self, command):
+        result = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+        self.printed = result.stdout
+        print(self.printed)
+        result.check_returncode()
+
+    def expect_output(self, text):
+        for part in text.split("..."):
+            assert without_figures(part.strip()) in without_figures(self.printed)
+
+    def compile_spec(self, path, text):
         kernels = re.findall(r"^kernel (\w+)", text, re.MULTILINE)
         for choice in [["--kernel", kernel] for kernel in kernels] or [[]]:
             command = ["octile", "compile", path.name, *choice, "--emit", "ptx", "-o", os.devnull]
-            subprocess.run(command, check=True)
+            self.execute(command)
+
+
+def without_figures(text):
+    """The cost model's estimates move whenever it is fitted again."""
+    return re.sub(r"\d+(\.\d+)?", "0", text)
 
 
 def check(page, block, request):
@@ -98,7 +116,9 @@ def check(page, block, request):
     if "cuda" in block.marks and not which("nvcc"):
         pytest.skip("needs the CUDA toolkit")
 
-    if "fails" not in block.marks:
+    if "output" in block.marks:
+        page.expect_output(block.text)
+    elif "fails" not in block.marks:
         page.run(block)
     elif block.language == "python":
         with pytest.raises((TypeError, ValueError, RuntimeError)):
@@ -123,8 +143,17 @@ def test_samples(path, tmp_path, monkeypatch, request, subtests):
                 check(page, block, request)
 
 
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_to_files(path):
+def test_links_lead_to_files_and_headings(path):
     prose = re.sub(r"`[^`]*`", "", FENCE.sub("", path.read_text()))
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+    broken = []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
+        target = path.parent / name if name else path
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append((name, anchor))
+    assert broken == []
