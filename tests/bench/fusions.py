@@ -1,15 +1,19 @@
 """Problems beyond the plain block-scaled matmul: streaming kernels, SwiGLU, per-tensor scales."""
 
 import functools
-import re
+import json
 
 import torch
 
 import octile
 from octile._core import _settings
+from octile._core._compilation import Compilation, Request
 from problems import Problem, deep_gemm_peers, expect_products, gaussian, poison, scaled_mm, whole
-from reference import BF16, BLOCKS, E4M3, ROOT, ROWS, gated, product, wide
+from reference import BF16, BLOCKS, E4M3, ROWS, example_kernels, gated, product, wide
 from timing import nbytes
+
+# No element of these can be written until the whole input's amax is known.
+READS_TWICE = ("by_tensor",)
 
 
 def normal(shape, device):
@@ -79,22 +83,19 @@ def example(path, name, sizes, shape, device):
     def call(x):
         kernel(_settings.current.schedule)(*x["all"][:count], out=x["all"][count:])
 
-    # A maximum over the whole of an input, on which other outputs depend, takes a second read.
-    body = path.read_text().partition(f"kernel {name}(")[2].partition("\n}")[0]
-    peak = re.search(r"(\w+)\[\]\s*=.*\bmax\(", body)
-    rereads = peak is not None and f"{peak[1]}[]" in body[peak.end() :]
+    rereads = name in READS_TWICE
     return Problem({"all": tensors}, call, traffic=nbytes(tensors) + rereads * tensors[0].nbytes)
 
 
 def streaming_examples():
     """The examples' kernels on plain matrices that have no matmul, with their sizes' names."""
-    for path in sorted((ROOT / "examples").rglob("*.oct")):
-        for name, inputs, outputs in re.findall(
-            r"(?ms)^kernel (\w+)\((.*?)->(.*?)\{", re.sub("#.*", "", path.read_text())
-        ):
-            is_matmul = len(re.findall(r": e[45]m[23]\[", inputs)) > 1
-            if not is_matmul and not re.search(r"i32|\[[^],]*,[^],]*,", inputs):
-                yield path, name, set(re.findall(r"\b[A-Z]\w*", inputs + outputs))
+    for path, name in example_kernels():
+        request = Request(path.read_text(), str(path), name)
+        signature = json.loads(Compilation(request).signature())
+        inputs = [tensor for tensor in signature["tensors"] if tensor["access"] == "input"]
+        is_matmul = sum(tensor["format"] in ("e4m3", "e5m2") for tensor in inputs) > 1
+        if not is_matmul and all(x["format"] != "i32" and len(x["shape"]) < 3 for x in inputs):
+            yield path, name, [size["name"] for size in signature["sizes"]]
 
 
 def streaming(dry_run):
