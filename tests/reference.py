@@ -114,19 +114,19 @@ def assert_close(actual, expected, label=""):
         )
 
 
-def block_peaks(x, block):
+def block_amax(x, block):
     rows, columns = (s if s > 0 else n for s, n in zip(block, x.shape[-2:], strict=True))
     padded = torch.nn.functional.pad(x.abs(), (0, -x.shape[-1] % columns, 0, -x.shape[-2] % rows))
     return padded.unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows)).amax((-3, -1))
 
 
 def assert_quantized(q, expected):
-    """The scales put each block's peak at the format's largest value, and the data is right."""
+    """The scales put each block's amax at the format's largest value, and the data is right."""
     if isinstance(expected, torch.Tensor):
         expected = Expected(expected.double(), expected.double().abs() * 2**-21)
     largest = torch.finfo(q.dtype).max
-    peaks, slack = (block_peaks(x, q.block) / largest for x in expected)
-    assert_close(q.scale, Expected(torch.where(peaks > 0, peaks, 1), slack), "scales:")
+    amax, slack = (block_amax(x, q.block) / largest for x in expected)
+    assert_close(q.scale, Expected(torch.where(amax > 0, amax, 1), slack), "scales:")
     assert_close(q, expected)
 
 

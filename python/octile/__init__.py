@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from octile._core._compiler import CompileWarning as CompileWarning
     from octile._core._kernel import Kernel as Kernel
     from octile._core._kernel import compile as compile
+    from octile._core._library import examples_dir as examples_dir
     from octile._core._settings import configure as configure
     from octile.integrations._convert import convert as convert
     from octile.integrations.huggingface._export import export_fp8 as export_fp8
@@ -48,6 +49,7 @@ _EXPORTS = {
     ),
     "_core._kernel": ("Kernel", "compile"),
     "ops._precompile": ("precompile",),
+    "_core._library": ("examples_dir",),
     "_core._settings": ("configure",),
     "ops._tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
     "integrations.huggingface._load": ("load_fp8",),

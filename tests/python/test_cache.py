@@ -59,6 +59,8 @@ def test_whatever_changes_the_code_changes_the_key(monkeypatch):
     changes = {
         "source": REQUEST.source.replace("2", "3"),
         "sizes": (("M", 8),),
+        "parameters": (("x", "f16"),),
+        "files": (("other.oct", ""),),
         "hints": (("M", 8),),
         "schedule": "schedule twice {}",
         "batch_invariant": True,

@@ -13,7 +13,7 @@ from octile import Fp8Tensor
 from octile._core import _compiler
 from octile.checkpoint import Fp8Experts, Fp8Linear
 from octile.ops import _operation
-from reference import BF16, BLOCKS, E4M3, F16, F32, block_peaks, random_fp8, spread, wide
+from reference import BF16, BLOCKS, E4M3, F16, F32, block_amax, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("accelerate")
@@ -78,8 +78,8 @@ def save(folder, kind, format, layers=r"proj\w*", **options):
     for key, weight in list(tensors.items()):
         if re.search(rf"{layers}\.weight$", key):
             # Each block gets a scale of its own magnitude.
-            peaks = block_peaks(weight.float(), block)
-            scale = (peaks / 440 * 2 ** torch.randint(0, 4, peaks.shape)).to(scale_dtype)
+            amax = block_amax(weight.float(), block)
+            scale = (amax / 440 * 2 ** torch.randint(0, 4, amax.shape)).to(scale_dtype)
             tensors[key] = (weight / spread(scale.float(), block, weight.shape)).to(E4M3)
             tensors[key.removesuffix("weight") + suffix] = scale
     safetensors.save_file(tensors, folder / "model.safetensors")

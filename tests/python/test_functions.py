@@ -16,7 +16,7 @@ from reference import (
     assert_close,
     assert_quantized,
     bits,
-    block_peaks,
+    block_amax,
     gated,
     int32,
     operands,
@@ -68,7 +68,7 @@ def test_power_of_two_scales_round_up(device):
     x[:4] = 0
     x[:4, ::128] = torch.tensor([448, 450, 446, 448 * 2**-40], device=device)[:, None]
     q = octile.quantize(x, power_of_two=True)
-    assert torch.equal(q.scale.double(), (block_peaks(x.double(), ROWS) / 448).log2().ceil().exp2())
+    assert torch.equal(q.scale.double(), (block_amax(x.double(), ROWS) / 448).log2().ceil().exp2())
     assert_close(q, x)
 
 

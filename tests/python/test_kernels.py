@@ -9,8 +9,9 @@ import torch
 
 import octile
 from octile._core import _devices
+from octile._core._compiler import build
 from octile._core._program import recording
-from reference import BF16, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
+from reference import BF16, E4M3, F32, ROOT, ROWS, assert_close, assert_quantized, operands, product
 
 DENSE = ROOT / "examples" / "dense.oct"
 SCALED = """
@@ -150,8 +151,9 @@ def test_a_tuning_file_of_the_first_release_still_serves():
         (tuning_entry("stages 3", kernel="matmul"), "'matmul' is not used.*Was 'dense' meant"),
         (tuning_entry("stages 3", kernel="dnese", sizes={"M": 1}), "Was 'dense' meant"),
         (tuning_entry("stages 3", sizes={"m": 10, "K": 256, "N": 144}), "expected K, M, N"),
+        (tuning_entry("") | {"schedule": "schedule dens {}"}, "no kernel 'dens' to schedule"),
     ],
-    ids=["schedule", "name", "spelling", "size"],
+    ids=["schedule", "name", "spelling", "size", "other_kernel"],
 )
 def test_a_tuning_entry_that_is_passed_over_is_reported(tmp_path, entry, message):
     path = tuning_file(tmp_path, "", entries=[entry])
@@ -168,13 +170,19 @@ def test_tuning_entries_for_other_kernels_are_not_reported(tmp_path):
         assert schedules_of(16, 144, 256) == [None]
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [({"kernel": "dens"}, "'dens' has a schedule for 'dense'"), ({"formats": ["fp32"]}, "'fp32'")],
-)
-def test_a_tuning_entry_that_cannot_be_right_is_refused(tmp_path, changes, message):
-    with pytest.raises(ValueError, match=message):
-        octile.configure(tuning=tuning_file(tmp_path, "", entries=[tuning_entry("") | changes]))
+def test_a_tuning_entry_with_an_unknown_format_is_refused(tmp_path):
+    entry = tuning_entry("", formats=["fp32"])
+    with pytest.raises(ValueError, match="'fp32'"):
+        octile.configure(tuning=tuning_file(tmp_path, "", entries=[entry]))
+
+
+@pytest.mark.parametrize("kernel", ["dense_fp8", "swiglu"])
+def test_a_stored_schedule_names_a_fused_matmuls_indices_m_n_and_k(kernel):
+    directives = "tile m 64, n 128, k 128"
+    a, b = operands(64, 256, 512, "meta")
+    with octile.configure(schedule=directives), recording() as requests:
+        octile.swiglu(a, b, b) if kernel == "swiglu" else octile.matmul(a, b, out_dtype=E4M3)
+    assert f"schedule {kernel} {{\n  {directives}" in build(requests[0], "manifest")["explain"]
 
 
 @pytest.mark.parametrize(("gpu_name", "stages"), [("H100", 4), ("H200", 5), ("H20", 5)])

@@ -41,8 +41,9 @@ def test_the_wheel_installs_and_runs_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel, cwd=home)
 
     # The command works while there is no PyTorch, and no ptxas.
-    dense = ROOT / "examples" / "dense.oct"
-    command = (home / "bin" / "octile", "compile", dense, "--emit", "ptx")
+    examples = Path(run(python, "-c", "import octile; print(octile.examples_dir())", cwd=home)[:-1])
+    assert examples.is_relative_to(home)
+    command = (home / "bin" / "octile", "compile", examples / "swiglu.oct", "--emit", "ptx")
     assert "wgmma" in run(*command, cwd=home, PATH=str(home / "bin"), OCTILE_PTXAS="")
 
     # The package then takes whichever PyTorch it finds.

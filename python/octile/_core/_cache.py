@@ -4,12 +4,12 @@ An entry is one file: a line with the format's version and a checksum, then the 
 published by renaming, so any number of processes can share a folder without locks.
 """
 
-import contextlib
 import hashlib
 import os
-import tempfile
 import warnings
 from pathlib import Path
+
+from octile._core import _files
 
 FORMAT = "octile-cache 1"
 
@@ -40,19 +40,11 @@ def read(key: str) -> bytes | None:
 def write(key: str, contents: bytes) -> None:
     """Stores an entry. A folder that cannot take it costs only a warning."""
     path = _path(key)
-    draft = None
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
-        with open(descriptor, "wb") as file:
-            file.write(_heading(key, contents) + b"\n" + contents)
-        # The folder's permissions alone decide who shares the cache.
-        os.chmod(draft, 0o644)
-        os.replace(draft, path)
+        # Anyone may read the entry, so the folder's permissions alone decide who shares the cache.
+        _files.replace(path, _heading(key, contents) + b"\n" + contents)
     except OSError as error:
-        if draft is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
         warnings.warn(
             f"cannot write to the kernel cache {path.parent} ({error.strerror}), so the next "
             "process will compile again; set OCTILE_CACHE_DIR to another folder",

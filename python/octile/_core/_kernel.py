@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
-from octile._core import _compiler, _devices, _layout, _program, _settings, _tuning
+from octile._core import (
+    _compiler,
+    _devices,
+    _layout,
+    _program,
+    _scalars,
+    _settings,
+    _source,
+    _symbolic,
+    _timing,
+    _tuner,
+    _tuning,
+)
 from octile._core._checks import INT32_MAX, check_integer, expect
 from octile._core._compilation import Request
 from octile._core._devices import CPU, Device
 from octile._core._launch import Launch, Launchers
-from octile._core._tracing import is_dynamo_tracing, mark_written, needs_dispatcher
+from octile._core._tracing import mark_written, needs_dispatcher
+
+Input: TypeAlias = torch.Tensor | float
+Outputs: TypeAlias = torch.Tensor | Sequence[torch.Tensor | None] | None
 
 
 def compile(
     source: str | os.PathLike[str],
     kernel: str | None = None,
     *,
+    parameters: Mapping[str, _source.Setting] | None = None,
     sizes: Mapping[str, int] | None = None,
     hints: Mapping[str, int] | None = None,
     schedule: str | None = None,
@@ -31,33 +45,25 @@ def compile(
     """Compiles a spec, or raises a CompileError that says what is wrong with it.
 
     Args:
-        source: The spec's text, or the path of its file.
-        kernel: Which kernel to compile, if there are several.
+        source: The spec's text, or the path of its file. The files that it imports are read now.
+        kernel: Which kernel to compile, if there are several; or a pipeline of them.
+        parameters: The kernel's settings, such as `{"block": 64, "x": torch.float16}`. A value is a
+            number, a dtype, or a name such as "whole" or that of a fn.
         sizes: Sizes to fix at compile time. The others are read from each call's tensors.
         hints: Typical values of the other sizes. They steer only the default schedule.
         schedule: Replaces those of the spec: `schedule` blocks, or directives such as
             "tile m 64, n 128; stages 4".
     """
-    expect("source", source, (str, os.PathLike))
     expect("kernel", kernel, (str, type(None)))
     expect("schedule", schedule, (str, type(None)))
-    looks_like_text = isinstance(source, str) and any(mark in source for mark in "\n{(")
-    is_path = not looks_like_text or os.path.isfile(source)
-    text = Path(source).read_bytes().decode(errors="surrogateescape") if is_path else str(source)
-    file_name = os.fspath(source) if is_path else "<spec>"
-    request = Request(
-        text, file_name, kernel, check_sizes("sizes", sizes), check_sizes("hints", hints)
+    request = _source.read(source)._replace(
+        kernel=kernel,
+        parameters=_source.check_parameters(parameters),
+        sizes=_source.check_sizes("sizes", sizes),
+        hints=_source.check_sizes("hints", hints),
+        schedule=schedule,
     )
-    return Kernel(request._replace(schedule=schedule))
-
-
-def check_sizes(name: str, values: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
-    """Gives their items, sorted by name."""
-    expect(name, values, (Mapping, type(None)))
-    for key, value in (values or {}).items():
-        expect(f"a key of {name}", key, (str,))
-        check_integer(f"{name}[{key!r}]", value, 0, INT32_MAX)
-    return tuple(sorted((values or {}).items()))
+    return Kernel(_source.with_imports(request))
 
 
 class Kernel:
@@ -80,6 +86,10 @@ class Kernel:
         self.sizes = tuple(self._signature.size_names)
         self.inputs = tuple(tensor.name for tensor in tensors if tensor.access == "input")
         self.outputs = tuple(tensor.name for tensor in tensors if tensor.access != "input")
+        self._declarations = tuple(tensors)
+        self._scalars = tuple(index for index, tensor in enumerate(tensors) if tensor.by_value)
+        # A trace holds the spec itself, so that it also runs in another process.
+        self._encoded = json.dumps(request)
 
     def __getstate__(self) -> tuple[Request, Request]:
         """A copy shares the loaded code, and another process loads its own."""
@@ -87,49 +97,75 @@ class Kernel:
 
     def __setstate__(self, state: tuple[Request, Request]) -> None:
         Kernel.__init__(self, state[0])
-        self._request = state[1]
+        self._request, self._encoded = state[1], json.dumps(state[1])
 
     def __repr__(self) -> str:
         return f"<octile.Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
-    def __call__(
-        self,
-        *inputs: torch.Tensor,
-        out: torch.Tensor | Sequence[torch.Tensor | None] | None = None,
-        **named: torch.Tensor | int,
-    ) -> Any:
+    def __call__(self, *inputs: Input, out: Outputs = None, **named: Input) -> Any:
         """Runs on the tensors' device and its current stream; CPU tensors run in the simulator.
 
-        Inputs go by position or by name. A size that no shape tells goes by name too. Returns the
-        output, or a tuple of several. Those that `out` does not give are allocated as zeros.
+        Inputs go by position or by name, and a scalar that the spec takes by value is a number. A
+        size that no shape tells goes by name too. Returns the output, or a tuple of several. Those
+        that `out` does not give are allocated, with zeros wherever the kernel does not write.
         """
-        if is_dynamo_tracing():
-            return torch.compiler.disable(self.__call__)(*inputs, out=out, **named)
-        sizes = {name: named.pop(name) for name in self.sizes if name in named}
-        given = dict(check_sizes("sizes", sizes))  # type: ignore[arg-type]
-        tensors = self._allocate([*self._inputs(inputs, named), *self._outputs(out)], given)
-        outputs = tensors[len(self.inputs) :]
-        if needs_dispatcher(tensors):
-            detached = [tensor.detach() for tensor in tensors[: len(self.inputs)]]
-            torch.ops.octile.kernel(json.dumps(self._request), json.dumps(given), detached, outputs)
+        arguments, sizes = self._arguments(inputs, out, named)
+        if needs_dispatcher([x for x in arguments if isinstance(x, torch.Tensor)]):
+            outputs = self._dispatch(arguments, sizes)
         else:
-            self._launch(tensors, given)
+            tensors = self._tensors(arguments, sizes)
+            self._launch(tensors, sizes)
+            outputs = tensors[len(self.inputs) :]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _launch(self, tensors: list[torch.Tensor], given: Mapping[str, int]) -> None:
-        settings = _settings.current
-        key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
-        launcher = self._launchers.get(key)
-        if launcher is None:
-            device = _devices.common(self.inputs + self.outputs, tensors)
-            if device.type == "meta":
-                _program.record(self._current_request(device))
-            else:
-                program = _program.load(self._current_request(device), device)
-                launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
-        if launcher is not None:
-            launcher(tensors)
-        mark_written(tensors[len(self.inputs) :])
+    def bench(self, *inputs: Input, out: Outputs = None, **named: Input) -> float:
+        """The median microseconds of this call on the GPU. It runs on copies of the tensors."""
+        tensors, sizes, device = self._experiment(inputs, out, named)
+        program = _program.load(self._current_request(device), device)
+        launcher = Launch(program, tensors, _settings.current, sizes)
+        return _timing.microseconds([launcher], tensors, device)[0]
+
+    def tune(
+        self,
+        *inputs: Input,
+        out: Outputs = None,
+        candidates: int = 8,
+        save: str | os.PathLike[str] | None = None,
+        **named: Input,
+    ) -> Kernel:
+        """This kernel under its fastest schedule for this call. It runs on copies of the tensors.
+
+        Args:
+            inputs, out, named: As for a call.
+            candidates: The most schedules to try. One whose result differs from the FP64 reference
+                is left out, with a warning.
+            save: A tuning file to add the winner to. It is created if need be.
+        """
+        check_integer("candidates", candidates, 1, INT32_MAX)
+        if save is not None:
+            _tuning.check_destination(save)
+        tensors, sizes, device = self._experiment(inputs, out, named)
+        settings, fixed = _settings.current, self._signature.fixed_sizes
+        hints = {name: size for name, size in sizes.items() if size and name not in fixed}
+        request = self._request._replace(
+            hints=tuple(sorted((hints | dict(self._request.hints)).items())),
+            batch_invariant=settings.batch_invariant,
+        )
+        planned = _program.for_device(request, device)
+        schedules = _compiler.build(planned, "candidates", candidates)["candidates"]
+        requests = [request._replace(schedule=schedule) for schedule in schedules]
+        winner, microseconds = _tuner.fastest(requests, self._signature, tensors, sizes, device)
+        if save is not None:
+            case = {
+                "kernel": self.name,
+                "formats": [declared.format for declared in self._declarations],
+                "sizes": sizes,
+                "device": _devices.gpu_name(device),
+                "sm_count": settings.max_sms or planned.sm_count,
+                "batch_invariant": settings.batch_invariant,
+            }
+            _tuning.save(save, case, str(winner.schedule), microseconds)
+        return self._with_request(winner)
 
     def prepare(self, device: Device = None) -> None:
         """Generates and loads the code for a device now. The default is the current GPU."""
@@ -140,6 +176,13 @@ class Kernel:
         """The schedule in source syntax, with its costs as comments."""
         return str(_compiler.build(self._request_for(device), "manifest")["explain"])
 
+    def plan(self, device: Device = None) -> dict[str, Any]:
+        """What each launch computes and should cost, as `octile explain --json` gives it."""
+        plan: dict[str, Any] = json.loads(
+            _compiler.build(self._request_for(device), "plan")["plan"]
+        )
+        return plan
+
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
         check_integer("limit", limit, 0, INT32_MAX)
@@ -148,8 +191,11 @@ class Kernel:
     def with_schedule(self, schedule: str | None) -> Kernel:
         """The same kernel under another schedule, which is not checked until its first use."""
         expect("schedule", schedule, (str, type(None)))
-        other = copy.copy(self)
-        other._request = self._request._replace(schedule=schedule)
+        return self._with_request(self._request._replace(schedule=schedule))
+
+    def _with_request(self, request: Request) -> Kernel:
+        other = object.__new__(Kernel)
+        other.__setstate__((self._signature.request, request))
         return other
 
     def _request_for(self, device: Device) -> Request:
@@ -188,48 +234,116 @@ class Kernel:
             raise TypeError(f"out has {len(outputs)} tensors; expected {', '.join(self.outputs)}")
         return outputs
 
-    def _allocate(self, tensors: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
-        """Checks each tensor's type, and replaces each missing output with a new one."""
-        declarations = self._signature.tensors
-        missing = []
-        for index, (declared, tensor) in enumerate(zip(declarations, tensors, strict=True)):
-            if tensor is None and declared.access != "input":
-                missing.append(index)
+    def _arguments(
+        self, inputs: Sequence[Any], out: Any, named: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, int]]:
+        """The inputs and outputs, with their types checked; and the sizes that the call names."""
+        sizes = {name: named.pop(name) for name in self.sizes if name in named}
+        arguments = [*self._inputs(inputs, named), *self._outputs(out)]
+        for name, size in sizes.items():
+            if not isinstance(size, torch.SymInt):
+                check_integer(name, size, 0, INT32_MAX)
+        for declared, argument in zip(self._declarations, arguments, strict=True):
+            if declared.by_value:
+                _scalars.check(declared, argument)
+            elif argument is not None or declared.access == "input":
+                expect(declared.name, argument, (torch.Tensor,))
+                _layout.check_dtype(declared.name, argument.dtype, (declared.format,))
+        return arguments, sizes
+
+    def _tensors(self, arguments: list[Any], sizes: Mapping[str, int]) -> list[torch.Tensor]:
+        """Puts each number in host memory, and allocates the missing outputs."""
+        for index in self._scalars:
+            arguments[index] = _scalars.on_host(self._declarations[index], arguments[index])
+        if any(argument is None for argument in arguments):
+            views = self._signature.describe(arguments, sizes)
+            self._allocate(arguments, [view.shape[: view.rank] for view in views])
+        return arguments
+
+    def _allocate(self, arguments: list[Any], shapes: Sequence[Sequence[int]]) -> None:
+        pairs = zip(self._declarations, arguments, strict=True)
+        given = [x for declared, x in pairs if x is not None and not declared.by_value]
+        device = given[0].device if given else CPU
+        for index, declared in enumerate(self._declarations):
+            if arguments[index] is not None:
+                continue
+            shape, dtype = declared.storage_shape(shapes[index]), _layout.DTYPES[declared.format]
+            # Scales get the pitch that a matmul will want of them.
+            last = declared.major == len(shape) - 1
+            alignment = declared.alignment if last else _layout.ALIGNMENT
+            arguments[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
+            # No kernel writes the padding at the end of a packed row.
+            if not declared.whole or declared.format == "e5m6":
+                arguments[index].zero_()
+
+    def _device(self, tensors: Sequence[torch.Tensor]) -> torch.device:
+        places = [index for index in range(len(tensors)) if index not in self._scalars]
+        names = [self._declarations[index].name for index in places]
+        return _devices.common(names, [tensors[index] for index in places])
+
+    def _launch(self, tensors: list[torch.Tensor], given: Mapping[str, int]) -> None:
+        settings = _settings.current
+        key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
+        launcher = self._launchers.get(key)
+        if launcher is None:
+            device = self._device(tensors)
+            if device.type == "meta":
+                _program.record(self._current_request(device))
             else:
-                expect(declared.name, tensor, (torch.Tensor,))
-                _layout.check_dtype(declared.name, tensor.dtype, (declared.format,))
-        if missing:
-            views = self._signature.describe(tensors, sizes)
-            device = next((t.device for t in tensors if t is not None), CPU)
-            for index in missing:
-                declared = declarations[index]
-                shape, dtype = declared.storage_shape(views[index]), _layout.DTYPES[declared.format]
-                # Scales get the pitch that a matmul will want of them.
-                last = declared.major == len(shape) - 1
-                alignment = declared.alignment if last else _layout.ALIGNMENT
-                tensors[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
-                # No kernel writes the padding at the end of a packed row.
-                if not declared.whole or declared.format == "e5m6":
-                    tensors[index].zero_()
-        return tensors
+                program = _program.load(self._current_request(device), device)
+                launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
+        if launcher is not None:
+            launcher(tensors)
+        mark_written(tensors[len(self.inputs) :])
+
+    def _experiment(
+        self, inputs: Sequence[Any], out: Any, named: dict[str, Any]
+    ) -> tuple[list[torch.Tensor], dict[str, int], torch.device]:
+        """The tensors of a call that is to be timed, the value of every size, and the GPU."""
+        arguments, given = self._arguments(inputs, out, named)
+        tensors = self._tensors(arguments, given)
+        device = self._device(tensors)
+        _timing.require_gpu(device)
+        self._signature.describe(tensors, given)
+        sizes = _symbolic.sizes(self._declarations, tensors, self._signature.fixed_sizes | given)
+        return tensors, {name: sizes[name] for name in self.sizes}, device
+
+    def _dispatch(self, arguments: list[Any], given: Mapping[str, int]) -> list[torch.Tensor]:
+        """Shows a tracer the allocations, and then the launch as a custom op."""
+        if any(argument is None for argument in arguments):
+            known = {**self._signature.fixed_sizes, **given}
+            sizes = _symbolic.sizes(self._declarations, arguments, known)
+            self._allocate(arguments, [_symbolic.shape(d, sizes) for d in self._declarations])
+        count = len(self.inputs)
+        inputs, floats, integers = _scalars.split(self._declarations[:count], arguments[:count])
+        named = [given.get(name, -1) for name in self.sizes]
+        torch.ops.octile.kernel(self._encoded, inputs, arguments[count:], floats, integers, named)
+        return arguments[count:]
 
 
 @functools.cache
-def _decode(text: str) -> Kernel:
-    request = Request(*json.loads(text))
-    sizes, hints = (tuple(dict(pairs).items()) for pairs in (request.sizes, request.hints))
-    return Kernel(request._replace(sizes=sizes, hints=hints))
+def _decode(request: str) -> Kernel:
+    return Kernel(Request.from_json(json.loads(request)))
 
 
 def _run_op(
-    request: str, sizes: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+    request: str,
+    inputs: list[torch.Tensor | None],
+    outputs: list[torch.Tensor],
+    floats: list[float],
+    integers: list[int],
+    sizes: list[int],
 ) -> None:
-    _decode(request)._launch([*inputs, *outputs], json.loads(sizes))
+    kernel = _decode(request)
+    arguments = _scalars.join(kernel._declarations[: len(inputs)], inputs, floats, integers)
+    given = {name: size for name, size in zip(kernel.sizes, sizes, strict=True) if size >= 0}
+    kernel._launch(kernel._tensors([*arguments, *outputs], given), given)
 
 
-# A trace holds the spec itself, so that it also runs in another process.
 torch.library.define(
-    "octile::kernel", "(str request, str sizes, Tensor[] inputs, Tensor(a!)[] outputs) -> ()"
+    "octile::kernel",
+    "(str request, Tensor?[] inputs, Tensor(a!)[] outputs, float[] floats, SymInt[] integers, "
+    "SymInt[] sizes) -> ()",
 )
 torch.library.impl("octile::kernel", ("cpu", "cuda"), _run_op)
 torch.library.register_fake("octile::kernel", lambda *arguments: None)

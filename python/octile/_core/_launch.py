@@ -84,8 +84,9 @@ class _Direct:
         self._options_by_stream: dict[int, bytes] = {}
 
         views = program.describe(layouts, sizes)
-        for number, view in enumerate(views, start=1):
-            view.data = number * _SPACING
+        scalar = ctypes.c_int32()  # The runtime may read a scalar that goes by value.
+        for number, (declared, view) in enumerate(zip(program.tensors, views, strict=True), 1):
+            view.data = ctypes.addressof(scalar) if declared.by_value else number * _SPACING
         self._workspace_bytes = program.workspace_bytes(views, self._options)
         # An octile_tensor is an address, and then bytes that are the same in every call.
         self._fields = [field for view in views for field in (0, bytes(view)[_ADDRESS_BYTES:])]
@@ -130,7 +131,7 @@ class Launch:
         sizes: Mapping[str, int],
     ) -> None:
         self._declarations = program.tensors
-        self._device = tensors[0].device
+        self._device = tensors[-1].device  # An input may be a scalar on the host.
         self._arguments = (program, settings, sizes)
         self._layouts = [
             torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta") for t in tensors

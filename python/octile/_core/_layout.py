@@ -20,6 +20,7 @@ DTYPES = {
     "f16": torch.float16,
     "f32": torch.float32,
     "i32": torch.int32,
+    "i64": torch.int64,
     # Releases of PyTorch before 2.7 have no such type.
     "e8m0": getattr(torch, "float8_e8m0fnu", torch.int8),
     "e5m6": torch.uint8,
@@ -69,6 +70,17 @@ def empty(
     return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
+def clone(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy with the same strides, and with the last row's padding, which a kernel may read."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum((extent - 1) * stride for extent, stride in axes) if tensor.numel() else 0
+    size = tensor.element_size()
+    memory = torch.zeros(align(span * size, ALIGNMENT), dtype=torch.uint8, device=device)
+    elements = memory.view(tensor.dtype) if span else tensor.new_empty(0, device=device)
+    elements[:span].copy_(tensor.detach().as_strided((span,), (1,)))
+    return elements.as_strided(tensor.shape, tensor.stride())
+
+
 def repeats_elements(tensor: torch.Tensor) -> bool:
     """Whether the tensor is expanded along some axis."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
@@ -83,7 +95,9 @@ class Declaration(NamedTuple):
     access: str
     major: int
     alignment: int
+    shape: list[Any]
     whole: bool = False
+    by_value: bool = False
 
     @classmethod
     def read(cls, entry: dict[str, Any]) -> Declaration:
@@ -114,9 +128,9 @@ class Declaration(NamedTuple):
             view.shape[self.major] = packed_extent
         return view
 
-    def storage_shape(self, view: _native.Tensor) -> list[int]:
-        """The shape of the torch tensor that holds a view: e5m6 rows are held as bytes."""
-        shape: list[int] = view.shape[: view.rank]
+    def storage_shape(self, extents: Sequence[int]) -> list[int]:
+        """The shape of the torch tensor that holds these extents: e5m6 rows are held as bytes."""
+        shape = list(extents)
         if self.format == "e5m6":
             shape[self.major] = e5m6_bytes(shape[self.major])
         return shape

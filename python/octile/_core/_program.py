@@ -59,6 +59,9 @@ class Program:
         self.request = request
         self.name: str = manifest["kernel"]
         self.size_names: list[str] = [size["name"] for size in manifest["sizes"]]
+        self.fixed_sizes: dict[str, int] = {
+            size["name"]: size["fixed"] for size in manifest["sizes"] if "fixed" in size
+        }
         self.tensors = [Declaration.read(entry) for entry in manifest["tensors"]]
         self._lock = threading.Lock()
         self.handle = ctypes.c_void_p()
@@ -99,7 +102,8 @@ class Program:
         )
         for index, (declared, tensor) in enumerate(zip(self.tensors, tensors, strict=True)):
             if tensor is not None and declared.format == "e5m6":
-                if list(tensor.shape) != (shape := declared.storage_shape(views[index])):
+                shape = declared.storage_shape(views[index].shape[: views[index].rank])
+                if list(tensor.shape) != shape:
                     raise ValueError(
                         f"{declared.name} has shape {list(tensor.shape)}; expected {shape} bytes"
                     )

@@ -1,14 +1,17 @@
-"""Reads the schedules that `octile tune --save` found."""
+"""Reads and writes tuning files: the schedules that `octile tune` or `Kernel.tune` found."""
 
 import difflib
+import fcntl
 import json
 import os
+import stat
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from octile._core import _compiler, _library, _native
+from octile._core import _compiler, _files, _library, _native
+from octile._core._checks import expect
 from octile._core._compilation import Request
 
 FORMAT = "octile-tuning"
@@ -42,22 +45,58 @@ def _read_entry(fields: dict[str, Any]) -> Entry:
     return entry
 
 
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], list[Entry]]:
+    contents = Path(path).read_bytes()
+    try:
+        root = json.loads(contents)
+        if root["format"] != FORMAT:
+            raise ValueError(f"its format is {root['format']!r}")
+        if root["version"] > VERSION:
+            raise ValueError(f"it has version {root['version']}, from a newer release")
+        return root, [_read_entry(fields) for fields in root["entries"]]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a version {VERSION} tuning file: {cause}") from None
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuses now what `save` would refuse once the tuning is done."""
+    expect("save", path, (str, os.PathLike))
+    if os.path.exists(path):
+        _read(path)
+    folder = Path(path).resolve().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"save is {os.fspath(path)!r}; expected a file in a writable folder")
+
+
+def save(
+    path: str | os.PathLike[str], case: dict[str, Any], schedule: str, microseconds: float
+) -> None:
+    """Adds an entry, in place of any for the same case: the fields that say what was timed."""
+    file = Path(path).resolve()
+    # Tuners on several GPUs may share a file. The lock is on its folder, as the file is replaced.
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        root: dict[str, Any] = {"format": FORMAT, "version": VERSION, "entries": []}
+        mode = 0o644
+        if file.exists():
+            root, mode = _read(file)[0], stat.S_IMODE(file.stat().st_mode)
+        root["entries"] = [entry for entry in root["entries"] if entry | case != entry]
+        root["entries"].append(
+            case | {"schedule": schedule, "microseconds": round(microseconds, 3)}
+        )
+        _files.replace(file, f"{json.dumps(root, indent=2)}\n".encode(), mode)
+    finally:
+        os.close(folder)
+
+
 class Tuning:
     """A tuning file's entries."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = path
-        contents = Path(path).read_bytes()
-        try:
-            root = json.loads(contents)
-            if root["format"] != FORMAT:
-                raise ValueError(f"its format is {root['format']!r}")
-            if root["version"] > VERSION:
-                raise ValueError(f"it has version {root['version']}, from a newer release")
-            self._entries = [_read_entry(fields) for fields in root["entries"]]
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"{path} is not a version {VERSION} tuning file: {cause}") from None
+        _, self._entries = _read(path)
 
     def apply(
         self,

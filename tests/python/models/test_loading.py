@@ -157,8 +157,8 @@ def test_what_the_compressed_tensors_package_writes(scheme, tmp_path):
     for layer in (x for x in model.modules() if hasattr(x, "weight_scale")):
         grid = (*layer.weight_scale.shape, 1)[:2]
         block = [side // count for side, count in zip(layer.weight.shape, grid, strict=True)]
-        peaks = tiny.block_peaks(layer.weight.detach(), block)
-        scale, _ = calculate_qparams(-peaks, peaks, layer.quantization_scheme.weights)
+        amax = tiny.block_amax(layer.weight.detach(), block)
+        scale, _ = calculate_qparams(-amax, amax, layer.quantization_scheme.weights)
         layer.weight_scale.data.copy_(scale.view_as(layer.weight_scale))
     compressor = ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)

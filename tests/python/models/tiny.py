@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from reference import BF16, BLOCKS, E4M3, F32, ROWS, block_peaks, spread
+from reference import BF16, BLOCKS, E4M3, F32, ROWS, block_amax, spread
 
 VOCABULARY = 72
 TOKENS = torch.tensor([[5, 9, 31, 17, 8, 23, 11, 40]])
@@ -115,7 +115,7 @@ def distance(actual, expected):
 
 def rounded(x, block=ROWS, power_of_two=False):
     """The values that a dynamic cast to E4M3 leaves."""
-    scale = block_peaks(x.float(), block).clamp(min=1e-20) / 448
+    scale = block_amax(x.float(), block).clamp(min=1e-20) / 448
     each = spread(scale.log2().ceil().exp2() if power_of_two else scale, block, x.shape)
     return ((x / each).clamp(-448, 448).to(E4M3).float() * each).to(x.dtype)
 
@@ -189,8 +189,8 @@ NATIVE = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
 
 def in_fp8(weight, block=BLOCKS, scale_dtype=F32, power_of_two=False):
     """The data, the scales and the values. Each block gets a scale of its own magnitude."""
-    peaks = block_peaks(weight.float(), block).clamp(min=1e-6)
-    scale = peaks / 440 * 2 ** torch.randint(0, 4, peaks.shape)
+    amax = block_amax(weight.float(), block).clamp(min=1e-6)
+    scale = amax / 440 * 2 ** torch.randint(0, 4, amax.shape)
     scale = (scale.log2().ceil().exp2() if power_of_two else scale).to(scale_dtype)
     each = spread(scale.float(), block, weight.shape)
     data = (weight / each).to(E4M3)
