@@ -3,6 +3,7 @@
 import io
 import math
 
+import numpy
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -44,7 +45,7 @@ def shifted(gain, x, rows):
 
 def test_a_new_number_needs_no_new_launcher(device):
     kernel, x = octile.compile(SHIFT), torch.randn(9, 50, device=device)
-    for gain, rows in [(0.1, 3), (-2, 9), (math.inf, 1), (torch.tensor(3.0), 0)]:
+    for gain, rows in [(0.1, 3), (-2, 9), (math.inf, numpy.int64(1)), (torch.tensor(3.0), 0)]:
         assert torch.equal(kernel(gain, x, rows=rows), shifted(gain, x, rows))
     assert len(kernel._launchers) == 1
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from octile._core._devices import CPU
 from octile._core._layout import Declaration
 
 _LARGEST_F32 = torch.finfo(torch.float32).max
+_INTEGERS = (int, torch.SymInt, numbers.Integral)
+_REALS = (float, *_INTEGERS, torch.SymFloat, numbers.Real)
 
 
 def check(declared: Declaration, value: Any) -> None:
@@ -26,9 +29,7 @@ def check(declared: Declaration, value: Any) -> None:
                 "number, since the kernel takes it by value"
             )
         _layout.check_dtype(name, value.dtype, (declared.format,))
-    elif not isinstance(value, (int, torch.SymInt)) and (
-        is_integer or not isinstance(value, (float, torch.SymFloat))
-    ):
+    elif not isinstance(value, _INTEGERS if is_integer else _REALS):
         expected = "int" if is_integer else "float or int"
         raise TypeError(f"{name} is of type {type(value).__name__}; expected {expected}")
 
@@ -78,8 +79,8 @@ def join(
     integers: Sequence[int],
 ) -> list[torch.Tensor | float]:
     """The inverse of `split`."""
-    numbers = {"f32": iter(floats), "i32": iter(integers)}
+    waiting = {"f32": iter(floats), "i32": iter(integers)}
     return [
-        next(numbers[declared.format]) if tensor is None else tensor
+        next(waiting[declared.format]) if tensor is None else tensor
         for declared, tensor in zip(declarations, tensors, strict=True)
     ]
