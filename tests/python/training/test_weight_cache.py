@@ -10,7 +10,8 @@ from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 import octile
-from octile import _fusion, nn
+from octile import nn
+from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 
@@ -31,10 +32,10 @@ def x(device):
 def weight_casts(monkeypatch):
     casts, run = [], _fusion.run
 
-    def counting(steps, inputs, outputs):
-        if "cast_stack" in steps:
-            casts.append(steps)
-        run(steps, inputs, outputs)
+    def counting(chain, inputs, outputs):
+        if "cast_stack" in chain[-1].name:
+            casts.append(chain)
+        run(chain, inputs, outputs)
 
     monkeypatch.setattr(_fusion, "run", counting)
     return casts
