@@ -185,7 +185,8 @@ private:
     auto reductions = problem.launch.getOps<alg::ReduceOp>();
     for (const Axis &axis : problem.axes) {
       auto hasRange = [&](alg::ReduceOp reduce) {
-        Axis limited = {.index = axis.index};
+        Axis limited;
+        limited.index = axis.index;
         describe(limited, reduce.getConditions());
         return limited.cutStart && limited.cutEnd;
       };
