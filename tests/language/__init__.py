@@ -3,8 +3,9 @@
 The evaluator follows docs/language.md and shares nothing with the compiler. Keep it so: where the
 two disagree, the manual decides.
 
-    evaluator   syntax, scopes, extents, intervals, formats, expectation
-    generator   draft, draw_conditions, draw_expressions, draw_definitions, draw_matmuls, program
+    reading     parser, modules, compose, signatures, syntax
+    evaluator   scopes, extents, stored, intervals, functions, formats, expectation
+    generator   draft, program, stock.oct, and a draw_ file for each kind of construct
     comparison  trial, simulator, device, workers, shrink, campaign
 
 A long run: PYTHONPATH=python:tests python -m language --seeds 0:5000 --jobs 2

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from language.compose import parse
 from language.extents import shape_of
-from language.syntax import parse
 
 # What the outputs hold before the run, so also what an unwritten element is after it.
 OLD = -7

@@ -1,5 +1,6 @@
 """A program while it is being drawn: its axes, its tensors and their data."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -15,17 +16,27 @@ MOST_ELEMENTS = 70_000
 
 
 class Axis(NamedTuple):
-    """An extent such as K, K/4, 2 * K or K + 1."""
+    """An extent such as K, K/4, 2 * K, K + 1, 64, or K + M, which has M as an `extra`."""
 
     size: str
     block: int = 1
     times: int = 1
     plus: int = 0
+    extra: tuple = ()
 
     def __str__(self):
-        times = f"{self.times} * " if self.times > 1 else ""
-        block = f"/{self.block}" if self.block > 1 else ""
-        return f"{times}{self.size}{block}{f' + {self.plus}' if self.plus else ''}"
+        text = " + ".join(
+            [f"{self.times} * {self.size}" if self.times > 1 else self.size, *self.extra]
+        )
+        if self.block > 1:
+            text = f"({text})/{self.block}" if self.extra else f"{text}/{self.block}"
+        return f"{text} + {self.plus}" if self.plus else text
+
+    @property
+    def parts(self):
+        """Each size of a sum, with the form of a subscript that runs along its part."""
+        sizes = [self.size, *self.extra]
+        return [(size, " + ".join([*sizes[:at], "{}"])) for at, size in enumerate(sizes)]
 
     @property
     def is_plain(self):
@@ -61,6 +72,13 @@ class Known(NamedTuple):
     form: str | None = None
 
 
+class Declared(NamedTuple):
+    prefix: str
+    format: str
+    axes: tuple
+    attributes: str | None
+
+
 def element(name, subscripts):
     return f"{name}[{', '.join(map(str, subscripts))}]"
 
@@ -75,9 +93,14 @@ class Draft:
         owners: (owner, member) for each range and equality.
         ranges: (owner, member, lower bound) for each range, the first two as Uses.
         defined, given: The definitions and the floating-point inputs that can be read.
+        depth, number: How many callers it has, and its place among the program's kernels.
+        functions: The fns of its file, once they are drawn.
     """
 
-    def __init__(self, random, sizes, axes):
+    def __init__(self, random, sizes, axes, draw_kernel):
+        self._draw_kernel, self._numbers = draw_kernel, itertools.count(1)
+        self.depth, self.number, self.functions = 0, 0, None
+        self.declared, self.callees, self.settings, self.stages = {}, {}, [], []
         self.random, self.sizes, self.axes = random, sizes, axes
         self.numbers = np.random.default_rng(random.getrandbits(64))
         self.fixed = frozenset(name for name in sizes if self.chance(0.35))
@@ -85,6 +108,20 @@ class Draft:
         self.conditions, self.definitions = [], []
         self.conditioned, self.tied, self.owners = {}, set(), []
         self.ranges, self.defined, self.given = [], [], []
+
+    def for_callee(self, shares_file):
+        inner = Draft(self.random, self.sizes, self.axes, self._draw_kernel)
+        inner.depth, inner.number, inner._numbers = (
+            self.depth + 1,
+            next(self._numbers),
+            self._numbers,
+        )
+        inner.fixed, inner.functions = self.fixed, self.functions if shares_file else None
+        return inner
+
+    def draw_kernel(self, count):
+        """Draws conditions and about `count` statements, and gives the Program."""
+        return self._draw_kernel(self, count)
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -100,7 +137,8 @@ class Draft:
         return self.random.sample(options, min(len(options), self.random.randint(1, most)))
 
     def length(self, axis):
-        return -(-self.sizes[axis.size] * axis.times // axis.block) + axis.plus
+        first, *rest = (int(self.sizes.get(size, size)) for size in (axis.size, *axis.extra))
+        return -(-(first * axis.times + sum(rest)) // axis.block) + axis.plus
 
     def shape(self, axes):
         shape = tuple(map(self.length, axes))
@@ -120,11 +158,24 @@ class Draft:
             raise SpecError("too many indices")
         return self.pick(free[:3])
 
-    def _declare(self, table, prefix, format, axes, values, attributes=""):
+    def declare(self, table, prefix, format, axes, values, attributes=""):
+        """Attributes of None make a scalar by value."""
         name = f"{prefix}{len(self.data)}"
-        table[name] = f"{name}: {element(format, axes)}{attributes}"
+        kind = format if attributes is None else element(format, axes) + attributes
+        table[name] = f"{name}: {kind}"
+        self.declared[name] = Declared(prefix, format, tuple(axes), attributes)
         self.data[name] = round_to(format, np.broadcast_to(values, self.shape(axes)))
         return name
+
+    def adopt(self, callee, name):
+        """Declares a tensor like the callee's, with the same data."""
+        prefix, format, axes, attributes = callee.declared[name]
+        table, prefix = (self.inputs, prefix) if name in callee.inputs else (self.outputs, "y")
+        return self.declare(table, prefix, format, axes, callee.data[name], attributes)
+
+    def signature(self, program):
+        declarations = self.inputs | self.outputs | self.temporaries
+        return tuple(declarations[name] for name in program.input_names + program.output_names)
 
     def _major(self, axes, probability):
         if len(axes) > 1 and axes[0].is_plain and self.chance(probability):
@@ -133,12 +184,22 @@ class Draft:
 
     def whole_input(self, prefix, axes, values, multiple=1):
         promise = f" multiple {multiple}" if multiple > 1 else ""
-        return self._declare(self.inputs, prefix, "i32", axes, values, promise)
+        format = "i64" if not promise and self.chance(0.15) else "i32"
+        return self.declare(self.inputs, prefix, format, axes, values, promise)
+
+    def whole_scalar(self, prefix, value, multiple=1):
+        """The text that reads one whole number, by value or from memory."""
+        if multiple == 1 and self.chance(0.4):
+            return self.declare(self.inputs, prefix, "i32", [], value, None)
+        return f"{self.whole_input(prefix, [], value, multiple)}[]"
+
+    def real_scalar(self):
+        return self.declare(self.inputs, "w", "f32", [], self.between([], -6, 6) / 2, None)
 
     def between(self, axes, low, high):
         return self.numbers.integers(low, high, self.shape(axes), endpoint=True)
 
-    def positions(self, axes, target):
+    def positions(self, axes, target, may_saturate=False):
         """An input of places along `target`, with repeats and some that are out of range."""
         length = self.length(target)
         values = self.between(axes, -2, length + 1)
@@ -147,7 +208,12 @@ class Draft:
         if self.chance(0.2):
             far = self.pick([-(2**20), 2**20, -129, length + 128])
             values = np.where(self.between(axes, 0, 5) > 0, values, far)
-        return self.whole_input("p", axes, values)
+        name = self.whole_input("p", axes, values)
+        if may_saturate and self.declared[name].format == "i64":
+            # The low 32 bits of these lie inside the axis.
+            far = self.between(axes, -1, 1) * self.between(axes, 0, 1) * 2**32
+            self.data[name] = np.asarray(self.data[name] + far)
+        return name
 
     def real_input(self, axes):
         """Small whole numbers or halves, on which most arithmetic is exact."""
@@ -155,37 +221,41 @@ class Draft:
         values = self.between(axes, -4, 5) / self.pick([1, 1, 2])
         if self.chance(0.02):
             values = np.where(self.between(axes, 0, 9) > 0, values, np.nan)
-        name = self._declare(self.inputs, "x", format, axes, values, self._major(axes, 0.1))
+        name = self.declare(self.inputs, "x", format, axes, values, self._major(axes, 0.1))
         self.given.append(Known(name, tuple(axes), format))
         return name
 
     def operand(self, axes):
         format = self.pick(dict(zip(FP8, (5, 1), strict=True)))
-        name = self._declare(self.inputs, "a", format, axes, self.between(axes, -2, 2))
+        name = self.declare(self.inputs, "a", format, axes, self.between(axes, -2, 2))
         self.given.append(Known(name, tuple(axes), format))
         return name
 
     def scale(self, axes):
         format, values = self.pick({"f32": 6, "bf16": 1, "e8m0": 1}), self.between(axes, -1, 1)
-        return self._declare(self.inputs, "s", format, axes, 2.0**values, self._major(axes, 0.5))
+        return self.declare(self.inputs, "s", format, axes, 2.0**values, self._major(axes, 0.5))
 
     def output(self, axes, format, adds=False, may_transpose=True):
         before = self.between(axes, -4, 4) if adds else UNWRITTEN
         major = self._major(axes, 0.1 if may_transpose else 0)
-        return self._declare(self.outputs, "y", format, axes, before, major)
+        return self.declare(self.outputs, "y", format, axes, before, major)
 
     def temporary(self, axes):
-        return self._declare(self.temporaries, "z", "f32", axes, UNWRITTEN)
+        return self.declare(self.temporaries, "z", "f32", axes, UNWRITTEN)
 
-    def finish(self, functions):
+    def finish(self, library):
         return Program(
             self.inputs,
             self.outputs,
             self.temporaries,
-            functions,
+            self.functions,
             tuple(self.conditions),
             tuple(self.definitions),
             self.sizes,
             self.fixed,
             self.data,
+            self.callees,
+            library,
+            tuple(self.settings),
+            tuple(self.stages),
         )

@@ -27,6 +27,8 @@ def index(draft, axis=None, other_than=(), tied=True):
 def _bound(draft, member, keys):
     axes = [key.axis for key in keys]
     values = draft.between(axes, -1, draft.length(member.axis) + 1)
+    if not keys:
+        return draft.whole_scalar("c", values)
     return element(draft.whole_input("c", axes, values), keys)
 
 
@@ -44,6 +46,7 @@ def window(draft):
     if draft.chance(0.5):
         return f"{_bound(draft, member, [])} <= {member} < {_bound(draft, member, [])}"
     forms = ["{m} >= 1", "{m} < 3", "2 * {m} < {size}", "{m} + 1 < {size}", "{m} != 1"]
+    forms += ["{m} % 2 == 0", "{m} < min({size}, 4)"]
     return draft.pick(forms).format(m=member, size=member.axis.size)
 
 

@@ -4,7 +4,7 @@ from language.draft import Axis, Known, element
 from language.draw_expressions import Writer
 from language.program import rename
 
-_FORMATS = {"f32": 14, "bf16": 4, "f16": 1, "e4m3": 1, "e5m2": 0.5, "e8m0": 0.3}
+FORMATS = {"f32": 14, "bf16": 4, "f16": 1, "e4m3": 1, "e5m2": 0.5, "e8m0": 0.3}
 _ADDED_FORMATS = {"f32": 6, "bf16": 2, "f16": 1, "e4m3": 0.3}
 
 
@@ -26,7 +26,7 @@ def _start(draft, least):
     return writer, uses, source
 
 
-def _pointwise(writer, uses, source):
+def pointwise(writer, uses, source):
     draft, uses = writer.draft, uses + writer.owners(uses)
     if source is None:
         return writer.expression(uses, 2)
@@ -37,26 +37,25 @@ def _pointwise(writer, uses, source):
 def assign(writer, left, value, format=None, may_add=True):
     """Defines a temporary or an output at these indices."""
     draft, axes = writer.draft, tuple(use.fits for use in left)
-    adds = may_add and draft.chance(0.08)
+    adds = may_add and format not in ("e8m0", "i64") and draft.chance(0.1)
     if format is None and not adds and draft.chance(0.55):
         name, format = draft.temporary(axes), "f32"
         value = writer.anchoring(value, left)
     else:
-        format = format or draft.pick(_ADDED_FORMATS if adds else _FORMATS)
+        format = format or draft.pick(_ADDED_FORMATS if adds else FORMATS)
         name = draft.output(axes, format, adds, may_transpose=may_add)
     draft.definitions.append(f"{element(name, left)} {'+=' if adds else '='} {value}")
-    if not adds:
-        draft.defined.append(Known(name, axes, format))
+    draft.defined.append(Known(name, axes, format))
 
 
 def elementwise(draft):
     writer, left, source = _start(draft, draft.pick({0: 1, 1: 12}))
-    assign(writer, left, _pointwise(writer, left, source))
+    assign(writer, left, pointwise(writer, left, source))
 
 
 def whole_numbers(draft):
     writer, left, _ = _start(draft, 1)
-    assign(writer, left, writer.whole(left + writer.owners(left)), "i32")
+    assign(writer, left, writer.whole(left + writer.owners(left)), draft.pick({"i32": 4, "i64": 1}))
 
 
 def reduction(draft):
@@ -90,23 +89,7 @@ def counting(draft):
     if not draft.conditions and all(use.block == 1 for use in left):
         use = writer.index(draft.pick(draft.axes))
         left.append(use._replace(block=draft.block(use.axis)))
-    assign(writer, left, draft.pick({"sum(1)": 5, "sum(2)": 1, "max(1)": 1}))
-
-
-def in_parts(draft):
-    axes = [draft.pick(draft.axes) for _ in range(draft.pick([1, 2]))]
-    split = draft.random.randrange(len(axes))
-    shape = tuple(axis._replace(times=2) if at == split else axis for at, axis in enumerate(axes))
-    format = draft.pick(_FORMATS)
-    name = draft.output(shape, format)
-    for form in draft.pick([("{}", f"{axes[split]} + {{}}"), ("2 * {}", "2 * {} + 1")]):
-        writer = Writer(draft)
-        uses = [writer.index(axis) for axis in axes]
-        left = [form.format(use) if at == split else use for at, use in enumerate(uses)]
-        source = draft.pick(draft.defined) if draft.defined else None
-        draft.definitions.append(f"{element(name, left)} = {_pointwise(writer, uses, source)}")
-    if draft.chance(0.5):
-        draft.defined.append(Known(name, shape, format))
+    assign(writer, left, draft.pick({"sum(1)": 5, "sum(2)": 1, "max(1)": 1, "min(1)": 0.5}))
 
 
 def scatter(draft):
@@ -115,29 +98,32 @@ def scatter(draft):
     summed = [uses.pop()] if adds and len(uses) > 1 and draft.chance(0.25) else []
     moved, target = draft.pick(uses), draft.pick([*draft.axes, Axis("E")])
     if draft.chance(0.2):
-        offset = draft.whole_input("off", [], draft.between([], -3, draft.length(target)))
-        position = f"{offset}[] + {moved}"
+        offset = draft.whole_scalar("off", draft.between([], -3, draft.length(target)))
+        position = f"{offset} + {moved}"
     else:
         keys = uses if draft.chance(0.25) else [moved]
-        name = draft.positions([key.fits for key in keys], target)
+        name = draft.positions([key.fits for key in keys], target, may_saturate=True)
         position = element(name, map(writer.anchor, keys))
     if summed:
         format, value = draft.pick(_ADDED_FORMATS), writer.reduction(uses, summed, source)
     elif draft.chance(0.12):
         format, value = "i32", writer.whole(uses)
     else:
-        format = draft.pick(_ADDED_FORMATS if adds else _FORMATS)
-        value = _pointwise(writer, uses, source)
+        format = draft.pick(_ADDED_FORMATS if adds else FORMATS)
+        value = pointwise(writer, uses, source)
     if moved.name not in writer.anchored:
         if format == "i32":
             name = draft.whole_input("i", [moved.fits], draft.between([moved.fits], -3, 8))
             value = f"{value} + {name}[{moved}]"
         else:
             value = writer.anchoring(value, [moved])
-    name = draft.output([target if use == moved else use.fits for use in uses], format, adds)
+    axes = tuple(target if use == moved else use.fits for use in uses)
+    name = draft.output(axes, format, adds)
     left = element(name, [position if use == moved else use for use in uses])
     draft.definitions.append(f"{left} {'+=' if adds else '='} {value}")
-    if not adds and draft.chance(0.5):
+    if adds and draft.chance(0.6):
+        draft.defined.append(Known(name, axes, format))
+    elif not adds and draft.chance(0.5):
         form = rename(left, {use.name: f"{{{at}}}" for at, use in enumerate(uses)})
         draft.defined.append(Known(name, tuple(use.fits for use in uses), format, form))
 
@@ -155,8 +141,8 @@ def regrouping(draft):
     target, adds, others = draft.pick(draft.axes), draft.chance(0.3), uses[2:]
     position = f"{draft.positions([owner.axis], target)}[{owner}] + {member} - {begin}"
     source = draft.pick(draft.defined) if draft.defined else None
-    value = writer.anchoring(_pointwise(writer, uses, source), [member])
-    format = draft.pick(_ADDED_FORMATS if adds else _FORMATS)
+    value = writer.anchoring(pointwise(writer, uses, source), [member])
+    format = draft.pick(_ADDED_FORMATS if adds else FORMATS)
     name = draft.output([*(use.axis for use in others), target], format, adds)
     left = element(name, [*others, position])
     draft.definitions.append(f"{left} {'+=' if adds else '='} {value}")
@@ -168,6 +154,5 @@ KINDS = {
     reduction: 10,
     scatter: 3,
     counting: 1,
-    in_parts: 0.8,
     whole_numbers: 0.8,
 }

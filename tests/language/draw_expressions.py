@@ -1,11 +1,22 @@
 """Draws the indices, reads and expressions of one definition."""
 
-from language.draft import Axis, Use, element
+from language.draft import Use, element
+from language.formats import WHOLE
 
-FUNCTIONS = {
+_FUNCTIONS = {
     "larger": "fn larger(a, b) = select(a > b, a, b)",
     # Its parameters are named like indices, which must not matter.
     "blend": "fn blend(t, k) = 2 * t - k",
+}
+# Each hides a built-in, or else stands in a file whose importer has another fn of the name.
+_OTHER_FUNCTIONS = {
+    "blend": "fn blend(k, t) = t + 3 * k",
+    "relu": "fn relu(x) = x - 1",
+    "sigmoid": "fn sigmoid(x) = 0.5 * x + 1",
+    "exp": "fn exp(x) = 1 + x",
+    "log2": "fn log2(x) = x - 1",
+    "clamp": "fn clamp(x, low, high) = x * low + high",
+    "round": "fn round(x) = floor(x + 0.5)",
 }
 
 _UNARY = {
@@ -19,6 +30,22 @@ _UNARY = {
     "sqrt(abs({}))": 0.3,
     "tanh({})": 0.3,
     "exp(-abs({}))": 0.3,
+    "relu({})": 1,
+    "sign({})": 0.7,
+    "round({} * 0.5)": 1,
+    "trunc({} * 0.75)": 0.7,
+    "clamp({}, -1, 2.5)": 1,
+    "({} % 2.75)": 0.4,
+    "(({} + 0.125) % -2)": 0.3,
+    "e4m3({} * 1.125)": 0.7,
+    "e5m2({} * 1.125)": 0.3,
+    "bf16({} + 200.25)": 0.3,
+    "f16({} + 2000.25)": 0.2,
+    "e8m0({})": 0.2,
+    "e5m6({} + 100.25)": 0.2,
+    **dict.fromkeys(["sin({})", "cos({} * 100)", "sigmoid({})", "softplus({})", "silu({})"], 0.2),
+    **dict.fromkeys(["gelu({})", "log(1 + abs({}))", "log1p(abs({}) * 1e-4)"], 0.2),
+    **dict.fromkeys(["expm1({} * 1e-3)", "pow(abs({}), 1.5)", "pow({}, 3)"], 0.2),
 }
 _BINARY = {
     "({} + {})": 8,
@@ -28,8 +55,16 @@ _BINARY = {
     "blend({}, {})": 1,
     "({} / (1 + abs({})))": 0.5,
     "({} < {})": 0.5,
+    "max({}, {})": 1,
+    "min({}, {})": 1,
 }
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+def draw_functions(draft):
+    """The fns of one file."""
+    others = draft.some(list(_OTHER_FUNCTIONS), 3) if draft.chance(0.25) else []
+    return _FUNCTIONS | {name: _OTHER_FUNCTIONS[name] for name in others}
 
 
 class Writer:
@@ -73,14 +108,14 @@ class Writer:
         draft = self.draft
         if uses and draft.chance(0.2):
             use = draft.pick(uses)
-            offset = draft.whole_input("off", [], draft.between([], -3, draft.length(axis)))
-            return f"{offset}[] + {use}"
-        earlier = [known for known in draft.defined if known.format == "i32"]
+            offset = draft.whole_scalar("off", draft.between([], -3, draft.length(axis)))
+            return f"{offset} + {use}"
+        earlier = [known for known in draft.defined if known.format in WHOLE]
         if earlier and draft.chance(0.3):
             return self.read(draft.pick(earlier), uses, may_gather=False)
         keys = self._wanted(uses, draft.pick({0: 1, 1: 12, 2: 3}))
-        name = draft.positions([key.fits for key in keys], axis)
-        form = draft.pick({"{}": 12, "{} + 1": 1, "{}/2": 1})
+        form = draft.pick({"{}": 12, "{} + 1": 1, "{}/2": 1, "{} % 3": 1, "max({}, 1)": 0.5})
+        name = draft.positions([key.fits for key in keys], axis, may_saturate=form == "{}")
         return form.format(element(name, map(self.anchor, keys)))
 
     def _wanted(self, uses, count):
@@ -97,7 +132,14 @@ class Writer:
                     yield use, f"{axis} - 1 - {use}", False, 1.5
                     yield use, f"{use}/2", False, 1
                     yield use, f"{use}/2 * 2", False, 0.5
-            elif use.axis == Axis(axis.size) and axis.block > 1 and axis.block % use.block == 0:
+                    yield use, f"({use} + 1) % {axis}", False, 0.7
+                    yield use, f"min({use} + 1, {axis} - 1)", False, 0.5
+                    yield use, f"max({use} - 1, 0)", False, 0.5
+            elif axis.extra:
+                for size, form in axis.parts if axis.block == 1 and use.can_split else ():
+                    if size == use.axis.size:
+                        yield use, form.format(use), False, 10
+            elif use.axis._replace(block=axis.block) == axis and axis.block % use.block == 0:
                 yield use, f"{use.name}/{axis.block}", True, 20
             elif use.can_split and axis == use.axis._replace(times=2):
                 for text in (f"{axis.size} + {use}", f"2 * {use}", f"2 * {use} + 1"):
@@ -155,12 +197,14 @@ class Writer:
 
     def leaf(self, uses):
         draft = self.draft
-        kind = draft.pick({"defined": 7, "given": 3, "new": 6, "gather": 1, "number": 1.5})
+        kind = draft.pick({"defined": 7, "given": 3, "new": 6, "gather": 1, "number": 2})
         if kind in ("defined", "given") and (options := getattr(draft, kind)):
             return self.read(draft.pick(options), uses)
         if kind == "gather":
             axis = draft.pick(draft.axes)
             return element(draft.real_input([axis]), [self.loaded(uses, axis)])
+        if kind == "number" and draft.chance(0.3):
+            return draft.real_scalar()
         if kind == "number":
             bare = [use.name for use in uses if use.block == 1]
             return draft.pick(["2", "0.5", "3", *bare, *bare, *[use.axis.size for use in uses[:1]]])
@@ -198,11 +242,14 @@ class Writer:
             axes = [key.fits for key in keys]
             name = draft.whole_input("i", axes, draft.between(axes, -3, 8))
             text = element(name, map(self.anchor, keys))
+        elif draft.chance(0.1):
+            text = draft.whole_scalar("i", draft.between([], -3, 8))
         else:
             text = draft.pick([*map(str, uses), "1", "2"])
         if draft.chance(0.6):
             return text
-        form = draft.pick(["({} + {})", "({} - {})", "({} - {})/2", "(2 * {} + {})"])
+        forms = ["({} + {})", "({} - {})", "({} - {})/2", "(2 * {} + {})", "({} - {}) % 3"]
+        form = draft.pick([*forms, "max({}, {})", "min({}, {})"])
         return form.format(text, self.whole(uses))
 
     def anchoring(self, text, uses):
@@ -226,4 +273,4 @@ class Writer:
         if may_nest and draft.chance(0.1):
             inner = summed if summed and draft.chance(0.5) else [self.index(draft.pick(draft.axes))]
             text = f"{text} - {self.reduction(kept, inner, may_nest=False)}"
-        return draft.pick({"sum({})": 7, "max({})": 3, "-max(-({}))": 0.3}).format(text)
+        return draft.pick({"sum({})": 7, "max({})": 3, "min({})": 1.5}).format(text)

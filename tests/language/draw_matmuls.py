@@ -1,4 +1,4 @@
-"""Draws FP8 matmuls: plain, scaled, chained, at loaded offsets, and in each layout for experts."""
+"""Draws FP8 matmuls: scaled, strided, chained, at loaded offsets, and in each experts' layout."""
 
 from language import draw_conditions
 from language.draft import Axis, Use, element
@@ -34,10 +34,10 @@ def _layout(draft, writer, rows, depth):
 def _offset(draft, use, multiple):
     reach = draft.length(use.axis) // multiple + 2
     values = draft.between([], -2 if draft.chance(0.3) else 0, reach) * multiple
-    return f"{draft.whole_input('off', [], values, multiple)}[] + {use}"
+    return f"{draft.whole_scalar('off', values, multiple)} + {use}"
 
 
-def _factors(draft, stack, row, depth, block, earlier=None, may_shift=True):
+def operand_factors(draft, stack, row, depth, block, earlier=None, may_shift=True):
     """An operand and its scale. `stack` has the subscripts ahead of the row, by their axes."""
     axes, subscripts = [*stack, row.axis, depth.axis], [*stack.values(), row, depth]
     is_shifted = may_shift and draft.chance(0.2)
@@ -45,10 +45,15 @@ def _factors(draft, stack, row, depth, block, earlier=None, may_shift=True):
         subscripts[-2] = _offset(draft, row, 1)
     elif is_shifted:
         subscripts[-1] = _offset(draft, depth, _PIECE)
+    elif may_shift and not earlier and row.can_split and draft.chance(0.15):
+        # Its rows lie a constant apart. A scale in blocks has a row for each row of the operand.
+        stride, first = draft.pick([(2, 0), (2, 1), (3, 1), (4, 3)])
+        axes[-2], is_shifted = row.axis._replace(times=stride), True
+        subscripts[-2] = f"{stride} * {row} + {first}" if first else f"{stride} * {row}"
     factors = [element(earlier.name if earlier else draft.operand(axes), subscripts)]
     if block:
-        across = draft.pick([1, 1, 128]) if row.axis.is_plain and not is_shifted else 1
-        axes[-2:] = row._replace(block=across).fits, depth._replace(block=block).fits
+        across = draft.pick([1, 1, 128]) if row.axis.block == 1 and not is_shifted else 1
+        axes[-2:] = axes[-2]._replace(block=across), depth._replace(block=block).fits
         subscripts[-1] = depth._replace(block=block)
         if across > 1:
             subscripts[-2] = row._replace(block=across)
@@ -95,8 +100,8 @@ def matmul(draft):
         keys = [m._replace(block=128)] if m.can_split and draft.chance(0.5) else []
         b_stack = {experts: element(draft.positions([key.fits for key in keys], experts), keys)}
     block = draft.pick({0: 5, 128: 4, 32: 1, 64: 0.5})
-    a, a_is_shifted = _factors(draft, a_stack, m, k, block, earlier)
-    b, b_is_shifted = _factors(draft, b_stack, n, k, block, may_shift=not a_is_shifted)
+    a, a_is_shifted = operand_factors(draft, a_stack, m, k, block, earlier)
+    b, b_is_shifted = operand_factors(draft, b_stack, n, k, block, may_shift=not a_is_shifted)
     if block and not a_is_shifted and not a_stack and draft.chance(0.2):
         a = [_dequantised(draft, a, m, k)]
     factors = a + b

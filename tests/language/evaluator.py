@@ -7,16 +7,14 @@ which stands for no owner and meets no condition.
 
 import functools
 import math
-import operator
 
 import numpy as np
 
-from language import intervals
-from language.expectation import Expectation
-from language.extents import Extents
-from language.formats import FP8, round_to
-from language.intervals import ANYTHING, ZERO, Interval, choose, exact
-from language.scopes import find_scopes
+from language import functions, intervals
+from language.extents import WHOLE_OPERATORS, Extents, measure
+from language.formats import WHOLE, round_to
+from language.intervals import ANYTHING, ZERO, choose, exact
+from language.stored import Stored, fold_by
 from language.syntax import (
     COMPARISONS,
     Index,
@@ -33,65 +31,61 @@ from language.syntax import (
 
 SIMULATOR_LOSS, GPU_LOSS = 2.0**-21, 2.0**-13
 
-_WHOLE = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.floordiv,
-    "neg": operator.neg,
-}
+
+def extents_of(kernel, sizes):
+    """Takes only the sizes that the signature declares."""
+    return Extents(kernel, {name: sizes[name] for name in kernel.size_names})
 
 
 def evaluate(kernel, sizes, data, tensor_core_loss=SIMULATOR_LOSS):
     """An Expectation for each output. `data` has what every tensor holds before the run."""
-    scopes = find_scopes(kernel)
-    run = _Run(kernel, sizes, data, Extents(kernel, scopes, sizes), tensor_core_loss)
+    stored = {name: Stored.given(tensor, data[name]) for name, tensor in kernel.tensors.items()}
     with np.errstate(all="ignore"):
-        for scope in scopes:
-            _Points(run, scope).define()
-        return run.finish()
+        _Run(extents_of(kernel, sizes), stored, tensor_core_loss).run()
+        for each in stored.values():
+            each.settle()
+    return {name: each.expected for name, each in stored.items() if each.expected is not None}
 
 
 class _Run:
-    """What passes between definitions."""
+    """What passes between the statements of a kernel. A callee shares its caller's Stored."""
 
-    def __init__(self, kernel, sizes, data, extents, tensor_core_loss):
-        self.kernel, self.sizes, self.extents = kernel, sizes, extents
+    def __init__(self, extents, given, tensor_core_loss):
+        self.extents, self.kernel, self.sizes = extents, extents.kernel, extents.sizes
         self.tensor_core_loss = tensor_core_loss
-        self.formats = {name: tensor.format for name, tensor in kernel.tensors.items()}
-        outputs = [name for name, tensor in kernel.tensors.items() if tensor.is_output]
-        self.expected = {name: Expectation(np.asarray(data[name], np.float64)) for name in outputs}
-        self.arrays = {name: exact(data[name]) for name in kernel.tensors if name not in outputs}
-        # A definition with a loaded position on its left is kept by point, as (left, indices).
-        self.scattered = {}
-        self.added = {}
-        # How many FP8 tensors each tensor or temporary brings to a product.
-        self.fp8_reads = {name: int(format in FP8) for name, format in self.formats.items()}
+        self.stored = {name: self.own(each) for name, each in self.kernel.declared.items()} | given
 
-    def finish(self):
-        for name, parts in self.added.items():
-            expected = self.expected[name]
-            touched = np.unique(np.concatenate([positions for positions, _ in parts]))
-            parts = [*parts, (touched, exact(expected.before.ravel()[touched]))]
-            positions = np.concatenate([positions for positions, _ in parts])
-            terms = Interval(*map(np.concatenate, zip(*(terms for _, terms in parts), strict=True)))
-            fold = _fold_by(np.searchsorted(touched, positions), len(touched))
-            if self.formats[name] == "i32":
-                sums = terms.map(lambda end, fold=fold: fold(end, np.add, 0.0))
+    def own(self, tensor):
+        """A tensor that the caller does not see."""
+        if tensor.constant is None:
+            return Stored(tensor.format)
+        node, is_whole = tensor.constant, tensor.format in WHOLE
+        if is_whole:
+            return Stored.filled("i32", exact(measure(node, self.sizes, rounds_up=False).length))
+        return Stored.filled("f32", self.number(node))
+
+    def number(self, node):
+        if isinstance(node, Number | Size):
+            return exact(round_to("f32", measure(node, self.sizes).length))
+        operands = [self.number(each) for each in node.operands]
+        if is_apply(node, "+", "-", "*", "/"):
+            return intervals.arithmetic(node.operator, *operands)
+        return functions.apply(node.operator, *operands)
+
+    def run(self):
+        for step in self.extents.steps:
+            if isinstance(step, tuple):
+                self.call(*step)
             else:
-                sums = intervals.convert(self.formats[name], intervals.total(terms, fold))
-            expected.offer(touched, sums)
-            expected.additions_collide = len(positions) > 2 * len(touched)
-        return self.expected
+                _Points(self, step).define()
 
-
-def _fold_by(groups, count):
-    def fold(values, ufunc, identity):
-        result = np.full(count, identity)
-        ufunc.at(result, groups.ravel(), np.broadcast_to(values, groups.shape).ravel())
-        return result
-
-    return fold
+    def call(self, call, extents):
+        given = {}
+        for formal, actual in call.bound.items():
+            if actual not in self.stored:
+                self.stored[actual] = Stored(call.callee.declared[formal].format)
+            given[formal] = self.stored[actual]
+        _Run(extents, given, self.tensor_core_loss).run()
 
 
 def _all(masks):
@@ -116,21 +110,22 @@ class _Points:
     def define(self):
         run, definition = self.run, self.scope.definition
         name = definition.left.tensor
-        format = run.formats.get(name)
+        stored = run.stored.setdefault(name, Stored(None))
+        format, expected = stored.format, stored.expected
         if format is None:
-            run.fp8_reads[name] = self.count_fp8_reads(definition.value)
-        elif name not in run.expected:
-            raise SpecError(f"{name} is an input")
+            stored.fp8_reads = max(stored.fp8_reads, self.count_fp8_reads(definition.value))
+        elif name not in run.kernel.declared or not run.kernel.declared[name].is_output:
+            raise SpecError(f"{name} is an input, or a call's result")
         value = (
-            exact(self.whole(definition.value)) if format == "i32" else self.real(definition.value)
+            exact(self.whole(definition.value)) if format in WHOLE else self.real(definition.value)
         )
         if definition.adds:
             self.add(value)
             return
         if format is not None:
             value = intervals.convert(format, value)
+        if expected is not None:
             positions, inside = self.writes()
-            expected = run.expected[name]
             expected.offer(self.pick(positions, inside), self.pick_ends(value, inside))
             optional = self.pick(positions, inside & self.is_optional())
             expected.offer(optional, exact(expected.before.ravel()[optional]))
@@ -176,29 +171,32 @@ class _Points:
         owners = self.fold(self.kept_shape, scope.blocked | set(scope.fixed), inside)(1, np.add, 0)
         value = choose((owners > 1) | self.is_optional(), intervals.span(*value, ZERO.low), value)
         terms = self.pick(positions, inside), self.pick_ends(value, inside)
-        self.run.added.setdefault(scope.definition.left.tensor, []).append(terms)
+        self.stored(scope.definition.left).add(*terms)
 
     def keep(self, value):
         """Stores what a read gives, which no condition limits."""
         run, left = self.run, self.scope.definition.left
+        stored = self.stored(left)
         value, chosen = self.choose_owners(value)
         if any(map(reads, left.operands)):
             names = sorted(indices(left))
-            run.scattered[left.tensor] = left, names
+            stored.scattered = left, names
             shape, positions = [self.lengths[name] for name in names], np.int64(0)
             for name in names:
                 positions = positions * self.lengths[name] + self.at[name]
+        elif None in run.extents.axes[left.tensor]:
+            raise SpecError("no shape declares a size")
         else:
             shape = [extent.length for extent in run.extents.axes[left.tensor]]
             positions, inside = self.positions()
             chosen = chosen & inside
         positions, count = self.pick(positions, chosen), math.prod(shape)
-        array = intervals.hull(self.pick_ends(value, chosen), _fold_by(positions, count))
+        array = intervals.hull(self.pick_ends(value, chosen), fold_by(positions, count))
         array = array.map(lambda end: end.reshape(shape))
-        if left.tensor in run.arrays:
+        if stored.array is not None:
             defined = np.bincount(positions, minlength=count).reshape(shape) > 0
-            array = choose(defined, array, run.arrays[left.tensor])
-        run.arrays[left.tensor] = exact(array.low) if np.array_equal(*array, True) else array
+            array = choose(defined, array, stored.array)
+        stored.array = exact(array.low) if np.array_equal(*array, True) else array
 
     def choose_owners(self, value):
         """The value for a reader, and the points whose owners a read may take."""
@@ -219,7 +217,7 @@ class _Points:
     def meets(self, comparisons):
         masks = []
         for comparison in comparisons:
-            if any(read.tensor in self.run.expected for read in reads(comparison)):
+            if not all(self.stored(read).is_input for read in reads(comparison)):
                 raise SpecError("a where reads inputs alone")
             masks.append(self.decide(comparison))
             owners = indices(comparison) & set(self.scope.fixed)
@@ -252,7 +250,7 @@ class _Points:
             values = np.broadcast_to(values, shape)
             result = ufunc.reduce(values, axes, keepdims=True, initial=identity, where=mask)
             if blocked:
-                return _fold_by(groups, len(labels))(result, ufunc, identity)[groups]
+                return fold_by(groups, len(labels))(result, ufunc, identity)[groups]
             return np.asarray(result)
 
         return fold
@@ -263,21 +261,21 @@ class _Points:
         edges = self.matmul_edges(factors, reduction.combined) if node.operator == "sum" else {}
         terms = self.product(operand, edges)
         fold = self.fold(terms.low.shape, reduction.combined, self.meets(reduction.limits))
-        if node.operator == "max":
-            return intervals.maximum(terms, fold)
+        if node.operator != "sum":
+            return (intervals.maximum if node.operator == "max" else intervals.minimum)(terms, fold)
         if self.count_fp8_reads(operand) < 2:
             return intervals.total(terms, fold)
         return intervals.total(terms, fold, self.run.tensor_core_loss, len(factors))
 
     def count_fp8_reads(self, node):
-        return sum(self.run.fp8_reads.get(read.tensor, 0) for read in reads(node, is_reduction))
+        return sum(self.stored(read).fp8_reads for read in reads(node, is_reduction))
 
     def matmul_edges(self, factors, combined):
         """For the two operands of a matmul, the axes past whose edges they are 0."""
         operands = [
             each
             for each in factors
-            if is_read(each) and self.run.fp8_reads.get(each.tensor) and indices(each) & combined
+            if is_read(each) and self.stored(each).fp8_reads and indices(each) & combined
         ]
         if len(operands) != 2:
             return {}
@@ -289,7 +287,7 @@ class _Points:
             summed = [axis for axis, names in enumerate(own) if names & shared & combined]
             if not rows or not summed:
                 return {}
-            if operand.tensor in self.run.formats.keys() - self.run.expected.keys():
+            if self.stored(operand).is_input:
                 edges[operand] = rows[-1], summed[-1]
         return edges
 
@@ -300,12 +298,18 @@ class _Points:
 
     # Expressions
 
+    def stored(self, read):
+        if read.tensor not in self.run.stored:
+            raise SpecError(f"{read.tensor} cannot be read here")
+        return self.run.stored[read.tensor]
+
     def read(self, node, zero_past=()):
-        if node.tensor not in self.run.arrays:
-            raise SpecError(f"{node.tensor} cannot be read here")
-        array, subscripts = self.run.arrays[node.tensor], node.operands
-        if node.tensor in self.run.scattered:
-            left, names = self.run.scattered[node.tensor]
+        stored, subscripts = self.stored(node), node.operands
+        if stored.constant is not None:
+            return stored.constant
+        array = stored.read()
+        if stored.scattered is not None:
+            left, names = stored.scattered
             subscripts = [_match(left, node, {})[name] for name in names]
         places, shape = [self.whole(each) for each in subscripts], array.low.shape
         if array.low.size == 0:
@@ -324,13 +328,13 @@ class _Points:
         if isinstance(node, Number):
             return node.is_whole
         if is_read(node):
-            return self.run.formats.get(node.tensor) == "i32"
-        if is_apply(node, "/") and (indices(node.operands[1]) or reads(node.operands[1])):
+            return self.stored(node).format in WHOLE
+        if is_apply(node, "/", "%") and (indices(node.operands[1]) or reads(node.operands[1])):
             return False
         if is_apply(node, "select"):
             return all(map(self.is_whole, node.operands[1:]))
         return isinstance(node, Size | Index) or (
-            node.operator in _WHOLE and all(map(self.is_whole, node.operands))
+            node.operator in WHOLE_OPERATORS and all(map(self.is_whole, node.operands))
         )
 
     def whole(self, node):
@@ -340,7 +344,7 @@ class _Points:
         if isinstance(node, Index):
             return self.at[node.name]
         if isinstance(node, Number | Size):
-            return np.int64(node.value if isinstance(node, Number) else self.run.sizes[node.name])
+            return np.int64(measure(node, self.run.sizes).length)
         if is_read(node):
             low, high = self.read(node)
             if not np.array_equal(low, high):
@@ -349,7 +353,7 @@ class _Points:
         if node.operator == "select":
             condition, a, b = node.operands
             return np.where(self.decide(condition), self.whole(a), self.whole(b))
-        result = _WHOLE[node.operator](*map(self.whole, node.operands))
+        result = WHOLE_OPERATORS[node.operator](*map(self.whole, node.operands))
         if np.any(np.abs(result) >= 2**31):
             raise SpecError("a whole number overflows")
         return result
@@ -376,9 +380,9 @@ class _Points:
             return intervals.logic(node.operator, *operands)
         if node.operator == "select":
             return intervals.select(*operands)
-        if node.operator in intervals.FUNCTIONS:
-            return intervals.function(node.operator, *operands)
-        raise SpecError(f"{node.operator} is no function")
+        if node.operator == "%":
+            return functions.remainder(*operands, is_whole=self.is_whole(node))
+        return functions.apply(node.operator, *operands)
 
 
 def _match(pattern, node, bound):

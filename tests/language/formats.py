@@ -3,6 +3,9 @@
 import numpy as np
 
 FP8 = ("e4m3", "e5m2")
+WHOLE = ("i32", "i64")
+# In the order of their numbers in the C API.
+FORMATS = ("e4m3", "e5m2", "bf16", "f16", "f32", "i32", "e8m0", "e5m6", "i64")
 STORAGE = {
     "e4m3": np.uint8,
     "e5m2": np.uint8,
@@ -11,7 +14,9 @@ STORAGE = {
     "f16": np.uint16,
     "f32": np.uint32,
     "i32": np.uint32,
+    "i64": np.uint64,
 }
+_NATIVE = {"f16": np.float16, "f32": np.float32, "i32": np.int32, "i64": np.int64}
 F32_MAX = float(np.finfo(np.float32).max)
 
 # The bits after the point, the least normal exponent, and the largest value.
@@ -28,7 +33,7 @@ _FLOATS = {
 def round_to(format, values):
     """What writing `values` stores. It never decreases with them, or for e8m0 with their size."""
     values = np.asarray(values, np.float64)
-    if format == "i32":
+    if format in WHOLE:
         return values
     if format == "e8m0":
         fraction, exponent = np.frexp(np.clip(np.abs(values), 2.0**-127, 2.0**127))
@@ -63,7 +68,7 @@ def decode(format, bits):
     if format == "bf16":
         bits = np.asarray(bits.astype(np.uint32) << np.uint32(16))
     with np.errstate(invalid="ignore"):
-        return bits.view({"f16": np.float16, "i32": np.int32}.get(format, np.float32)).astype(float)
+        return bits.view(_NATIVE.get(format, np.float32)).astype(float)
 
 
 def encode(format, values):
@@ -75,5 +80,4 @@ def encode(format, values):
         return np.asarray(order[np.searchsorted(table[order], values)], np.uint8)
     if format == "bf16":
         return np.asarray(values.astype(np.float32).view(np.uint32) >> 16, np.uint16)
-    native = {"f16": np.float16, "f32": np.float32, "i32": np.int32}[format]
-    return values.astype(native).view(STORAGE[format])
+    return values.astype(_NATIVE[format]).view(STORAGE[format])

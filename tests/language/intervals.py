@@ -6,7 +6,6 @@ included.
 """
 
 import functools
-import math
 import operator
 from typing import NamedTuple
 
@@ -17,16 +16,6 @@ from language.formats import F32_MAX, round_to
 U = 2.0**-24
 _LEAST_NORMAL = 2.0**-126
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_APPROXIMATE = {
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "log2": np.log2,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "tanh": np.tanh,
-    "erf": np.vectorize(math.erf, otypes=[float]),
-}
-FUNCTIONS = ("neg", "abs", "ceil", "floor", *_APPROXIMATE)
 
 
 class Interval(NamedTuple):
@@ -97,8 +86,8 @@ def span(*values):
     return choose(np.isnan(low) & ~always_nan, ANYTHING, Interval(low, high))
 
 
-def _widen(x, relative, absolute=0.0):
-    error = x.map(lambda end: np.where(np.isfinite(end), np.abs(end) * relative + absolute, 0))
+def widen(x, relative, slack=0.0):
+    error = x.map(lambda end: np.where(np.isfinite(end), np.abs(end) * relative + slack, 0))
     low, high = x.low - error.low, x.high + error.high
     # A subnormal result may be flushed.
     low = np.where((low > 0) & (low < _LEAST_NORMAL), 0, low)
@@ -114,24 +103,19 @@ def arithmetic(symbol, a, b):
     unknown = a.is_unbounded | b.is_unbounded
     if symbol == "/":
         # Intervals do not keep the sign of a zero.
-        return choose(unknown | b.has_zero, ANYTHING, _widen(result, 9 * U))
+        return choose(unknown | b.has_zero, ANYTHING, widen(result, 9 * U))
     return choose(unknown, ANYTHING, outward(*result))
 
 
-def function(name, x):
-    if name == "neg":
-        return Interval(*reversed(x.map(np.negative)))
-    if name in ("ceil", "floor"):
-        return x.map(getattr(np, name))
-    if name == "abs":
-        result = x.map(np.abs)
-        if x.low is not x.high:
-            result = Interval(np.where(x.has_zero, 0, np.minimum(*result)), x.magnitude)
-    else:
-        relative = 9 * U + (2 * U * np.minimum(x.magnitude, 1000) if name == "exp" else 0)
-        absolute = 4 * U if name in ("log2", "tanh", "erf") else 0
-        result = _widen(span(*x.map(_APPROXIMATE[name])), relative, absolute)
-    return choose(x.is_unbounded | ((name == "rsqrt") & x.has_zero), ANYTHING, result)
+def negative(x):
+    return Interval(*reversed(x.map(np.negative)))
+
+
+def absolute(x):
+    result = x.map(np.abs)
+    if x.low is not x.high:
+        result = Interval(np.where(x.has_zero, 0, np.minimum(*result)), x.magnitude)
+    return choose(x.is_unbounded, ANYTHING, result)
 
 
 def _truth(surely, possibly):
@@ -166,7 +150,7 @@ def select(condition, a, b):
 
 
 def convert(format, x):
-    result = function("abs", x) if format == "e8m0" else x
+    result = absolute(x) if format == "e8m0" else x
     anything = (x.low == -np.inf) & (x.high == np.inf)
     return choose(anything, ANYTHING, result.map(lambda end: round_to(format, end)))
 
@@ -187,6 +171,10 @@ def maximum(x, fold):
     # The manual does not say whether the largest of nothing but -inf is finite.
     only_infinite = fold(x.low == -np.inf, np.logical_or, False) & (result.low == -F32_MAX)
     return choose(only_infinite, Interval(ANYTHING.low, result.high), result)
+
+
+def minimum(x, fold):
+    return negative(maximum(negative(x), fold))
 
 
 def total(x, fold, tensor_core_loss=0.0, factors=0):

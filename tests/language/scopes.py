@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from language.syntax import (
+    Apply,
     Index,
     Number,
     SpecError,
@@ -58,8 +59,8 @@ def find_owners(comparisons):
 
 
 def _is_block(node):
-    """A quotient of an index, as opposed to one of a loaded value alone."""
-    return is_apply(node, "/") and bool(indices(node.operands[0], skip=is_read))
+    """A quotient or a remainder of an index, as opposed to one of a loaded value alone."""
+    return is_apply(node, "/", "%") and bool(indices(node.operands[0], skip=is_read))
 
 
 class Scope:
@@ -67,13 +68,13 @@ class Scope:
 
     Attributes:
         whole: The left-hand indices that the element tells.
-        blocks: The quotients on the left, such as k/128.
+        blocks: The quotients and remainders on the left, such as k/128.
         blocked: The left-hand indices that it does not tell.
         fixed: The owners that are not on the left, in the order that they were brought.
         limits: The comparisons that apply to the left-hand side.
         loose: The owners that may change within a left-hand block.
         loose_limits: The comparisons that would apply to the left-hand side if those were fixed.
-        reductions: A Reduction for each `sum` and `max`.
+        reductions: A Reduction for each `sum`, `max` and `min`.
         brought: The owners that it got, each with the earlier scope that gives its extent, if any.
     """
 
@@ -85,6 +86,9 @@ class Scope:
         self.whole = indices(left, skip=_is_block)
         for block in self.blocks:
             self.whole |= indices(block) - indices(block, skip=is_read)
+            # A quotient and its remainder together tell the dividend.
+            if block.operator == "%" and Apply("/", block.operands) in self.blocks:
+                self.whole |= indices(block)
         self.blocked = indices(left) - self.whole
         self.fixed, self.brought = [], {}
         self._fix_owners()
@@ -132,7 +136,7 @@ class Scope:
         """Whether every multiple of `step` starts a left-hand block of `index`."""
         return isinstance(step, Number) and any(
             dividend == index and isinstance(size, Number) and step.value % size.value == 0
-            for dividend, size in (block.operands for block in self.blocks)
+            for dividend, size in (each.operands for each in self.blocks if each.operator == "/")
         )
 
     def _fix_owners(self):
@@ -151,7 +155,7 @@ class Scope:
         (member,) = map(Index, owner.members)
         return self._tells(member) or (
             is_read(owner.source)
-            and self._is_on_blocks(member, self.kernel.tensors[owner.source.tensor].multiple)
+            and self._is_on_blocks(member, self.kernel.declared[owner.source.tensor].multiple)
         )
 
     def _brings(self, owner, expression):

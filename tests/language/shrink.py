@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from language.generator import tidy
-from language.program import words
+from language.program import sides
 from language.syntax import SpecError
 
 
@@ -11,15 +11,19 @@ def _without_definition(program, number):
     """Also drops the definitions that read it, but not the other parts of its output."""
     gone, kept = set(), []
     for at, definition in enumerate(program.definitions):
-        name, _, rest = definition.partition("[")
-        if at == number or gone & words(rest):
-            gone.add(name)
+        defined, used = sides(definition)
+        if at == number or gone & used:
+            gone |= defined - {"_"}
         else:
             kept.append(definition)
     return replace(program, definitions=tuple(kept))
 
 
 def _smaller(program):
+    if program.stages:
+        yield replace(program, stages=program.stages[:-1])
+    for setting in program.settings:
+        yield replace(program, settings=tuple(each for each in program.settings if each != setting))
     for number in reversed(range(len(program.definitions))):
         yield _without_definition(program, number)
     for condition in program.conditions:

@@ -3,6 +3,9 @@
 import ctypes
 import json
 import math
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +13,6 @@ from language import formats
 from octile._core import _native
 from octile._core._compilation import Compilation, Request
 
-FILE_NAME = "drawn.oct"
 _ALIGNMENT = 16
 # Every floating-point format reads these bytes as NaN.
 _PADDING = 0xFF
@@ -42,7 +44,7 @@ class Buffer:
         self.bits = np.ndarray(values.shape, dtype, self.memory, strides=strides)
         self.bits[...] = formats.encode(tensor.format, values)
         self.view = _native.Tensor(
-            self.memory.ctypes.data, _native.FORMATS.index(tensor.format), values.ndim
+            self.memory.ctypes.data, formats.FORMATS.index(tensor.format), values.ndim
         )
         self.view.shape[: values.ndim], self.view.strides[: values.ndim] = values.shape, strides
 
@@ -68,6 +70,17 @@ def results(kernel, buffers):
     return {name: buffers[name].values() for name, each in kernel.tensors.items() if each.is_output}
 
 
+@contextmanager
+def written(files):
+    """A temporary folder with these files in it, for a spec to import."""
+    with tempfile.TemporaryDirectory(prefix="octile-spec-") as folder:
+        for name, text in files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        yield Path(folder)
+
+
 def _views(buffers):
     return (_native.Tensor * len(buffers))(*(buffer.view for buffer in buffers.values()))
 
@@ -75,8 +88,9 @@ def _views(buffers):
 class Compiled:
     """A kernel that is lowered as far as the simulator needs."""
 
-    def __init__(self, text, fixed_sizes, name=None):
-        self.request = Request(text, FILE_NAME, name, tuple(sorted(fixed_sizes.items())))
+    def __init__(self, text, fixed_sizes, name=None, path="spec.oct"):
+        """Imports are looked for beside `path`."""
+        self.request = Request(text, str(path), name, tuple(sorted(fixed_sizes.items())))
         self._compilation = Compilation(self.request)
         manifest = self._compilation.manifest()
         if manifest is None:

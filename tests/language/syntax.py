@@ -1,18 +1,10 @@
-"""Reads a spec into trees, with its fns expanded. Schedules change no result, and are skipped."""
+"""The trees of a kernel whose fns, parameters and settings are resolved."""
 
-import re
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-REDUCTIONS = ("sum", "max")
-
-_TOKEN = re.compile(
-    r"""(?P<blank>\s+|\#[^\r\n]*)
-      | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?
-      | [A-Za-z_][A-Za-z0-9_]*
-      | ->|\+=|[<>=!]=|[-+*/<>=()\[\]{},:;]""",
-    re.VERBOSE,
-)
+REDUCTIONS = ("sum", "max", "min")
 
 
 class SpecError(Exception):
@@ -46,7 +38,10 @@ class Read:
 
 @dataclass(frozen=True)
 class Apply:
-    """An operator, a built-in function or a reduction. Negation is "neg"."""
+    """An operator, a built-in function or a reduction.
+
+    Negation is "neg", and `max` and `min` of two are "maximum" and "minimum".
+    """
 
     operator: str
     operands: tuple
@@ -54,12 +49,17 @@ class Apply:
 
 @dataclass(frozen=True)
 class Tensor:
+    """One that has left the signature is hidden, and `constant` may stand for its elements."""
+
     name: str
     format: str
     shape: tuple
     major: int
     multiple: object
     is_output: bool
+    by_value: bool = False
+    is_hidden: bool = False
+    constant: object = None
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,42 @@ class Definition:
     value: object
 
 
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A callee is evaluated as a kernel of its own, so that none of its names meets the caller's.
+
+    Attributes:
+        bound: The caller's name for each of the callee's tensors, unless it is a number or dropped.
+        sizes: The callee's sizes that are given, as expressions of the caller's.
+    """
+
+    callee: "Kernel"
+    bound: dict
+    sizes: dict
+
+
 @dataclass(frozen=True)
 class Kernel:
+    """`declared` has the hidden tensors too, and `statements` has Definitions and Calls."""
+
     name: str
-    tensors: dict
+    declared: dict
     comparisons: tuple
-    definitions: tuple
+    statements: tuple
+
+    @functools.cached_property
+    def tensors(self):
+        """The signature: inputs, and then outputs."""
+        shown = [each for each in self.declared.values() if not each.is_hidden]
+        return {each.name: each for each in sorted(shown, key=lambda each: each.is_output)}
+
+    @property
+    def definitions(self):
+        return [each for each in self.statements if isinstance(each, Definition)]
+
+    @property
+    def size_names(self):
+        return sizes_in(*(extent for each in self.tensors.values() for extent in each.shape))
 
 
 def is_apply(node, *operators):
@@ -112,165 +142,21 @@ def flatten(node, operator):
     return [leaf for operand in node.operands for leaf in flatten(operand, operator)]
 
 
-def tokenize(text):
-    tokens, at = [], 0
-    while at < len(text):
-        match = _TOKEN.match(text, at)
-        if match is None:
-            raise SpecError(f"stray character {text[at]!r}")
-        if not match["blank"]:
-            tokens.append(match[0])
-        at = match.end()
-    return tokens
+def sizes_in(*nodes):
+    return {each.name for node in nodes for each in walk(node) if isinstance(each, Size)}
 
 
-def parse(text):
-    """The kernels of a spec, by name."""
-    return _Parser(tokenize(text.removeprefix("\ufeff"))).spec()
-
-
-class _Parser:
-    def __init__(self, tokens):
-        self.tokens, self.at = tokens, 0
-        self.functions = {}
-
-    def peek(self):
-        return self.tokens[self.at] if self.at < len(self.tokens) else None
-
-    def take(self, *expected):
-        token = self.peek()
-        if token is None or (expected and token not in expected):
-            raise SpecError(f"got {token!r}; expected {' or '.join(expected) or 'more'}")
-        self.at += 1
-        return token
-
-    def accept(self, *tokens):
-        return self.take() if self.peek() in tokens else None
-
-    def name(self):
-        if not (token := self.take()).isidentifier():
-            raise SpecError(f"got {token!r}; expected a name")
-        return token
-
-    def bracketed(self, opening, item, closing):
-        self.take(opening)
-        items = []
-        while not self.accept(closing):
-            items.append(item())
-            if self.peek() != closing:
-                self.take(",")
-        return tuple(items)
-
-    def spec(self):
-        kernels = []
-        while self.peek() is not None:
-            match self.take("fn", "kernel", "schedule", ";"):
-                case "fn":
-                    name, parameters = self.name(), self.bracketed("(", self.name, ")")
-                    self.take("=")
-                    self.functions[name] = parameters, self.expression()
-                case "kernel":
-                    kernels.append(self.kernel())
-                case "schedule":
-                    while self.take() != "}":
-                        pass
-        # A fn may follow its callers, so calls are expanded last.
-        return {kernel.name: self.expand_kernel(kernel) for kernel in kernels}
-
-    def kernel(self):
-        name = self.name()
-        tensors = self.bracketed("(", lambda: self.tensor(False), ")")
-        self.take("->")
-        tensors += self.bracketed("(", lambda: self.tensor(True), ")")
-        conditions, definitions = [], []
-        self.take("{")
-        while not self.accept("}"):
-            if self.accept("where"):
-                conditions.append(self.expression())
-                while self.accept(","):
-                    conditions.append(self.expression())
-            elif not self.accept(";"):
-                left = Read(self.name(), self.bracketed("[", self.expression, "]"))
-                adds = self.take("=", "+=") == "+="
-                definitions.append(Definition(left, adds, self.expression()))
-        return Kernel(name, {each.name: each for each in tensors}, conditions, definitions)
-
-    def tensor(self, is_output):
-        name = self.name()
-        self.take(":")
-        format, shape = self.name(), self.bracketed("[", self.expression, "]")
-        major = _major_axis(shape, self.expression()) if self.accept("major") else len(shape) - 1
-        multiple = self.expression() if self.accept("multiple") else Number(1, True)
-        return Tensor(name, format, shape, major, multiple, is_output)
-
-    def chain(self, operand, *operators):
-        node = operand()
-        while operator := self.accept(*operators):
-            node = Apply(operator, (node, operand()))
+def replace_sizes(node, value_of):
+    if isinstance(node, Size):
+        return value_of(node.name)
+    if not node.operands:
         return node
-
-    def expression(self):
-        return self.chain(lambda: self.chain(self.comparison, "and"), "or")
-
-    def comparison(self):
-        left, node = self.additive(), None
-        while operator := self.accept(*COMPARISONS):
-            link = Apply(operator, (left, left := self.additive()))
-            node = link if node is None else Apply("and", (node, link))
-        return node or left
-
-    def additive(self):
-        return self.chain(lambda: self.chain(self.operand, "*", "/"), "+", "-")
-
-    def operand(self):
-        if self.accept("-"):
-            return Apply("neg", (self.operand(),))
-        if self.accept("+"):
-            return self.operand()
-        if self.accept("("):
-            node = self.expression()
-            self.take(")")
-            return node
-        if (self.peek() or " ")[0] in "0123456789.":
-            token = self.take()
-            return Number(int(token), True) if token.isdigit() else Number(float(token), False)
-        name = self.name()
-        if self.peek() == "[":
-            return Read(name, self.bracketed("[", self.expression, "]"))
-        if self.peek() == "(":
-            return Apply(name, self.bracketed("(", self.expression, ")"))
-        return Size(name) if name[0].isupper() else Index(name)
-
-    def expand_kernel(self, kernel):
-        conditions = [self.expand(each, {}) for each in kernel.comparisons]
-        comparisons = tuple(link for each in conditions for link in flatten(each, "and"))
-        if not all(is_apply(each, *COMPARISONS) for each in comparisons):
-            raise SpecError("a where takes comparisons")
-        definitions = tuple(
-            Definition(self.expand(each.left, {}), each.adds, self.expand(each.value, {}))
-            for each in kernel.definitions
-        )
-        return Kernel(kernel.name, kernel.tensors, comparisons, definitions)
-
-    def expand(self, node, arguments):
-        if isinstance(node, Index | Size):
-            return arguments.get(node.name, node)
-        if isinstance(node, Number):
-            return node
-        operands = tuple(self.expand(each, arguments) for each in node.operands)
-        if is_read(node):
-            return Read(node.tensor, operands)
-        if node.operator in self.functions:
-            parameters, body = self.functions[node.operator]
-            return self.expand(body, dict(zip(parameters, operands, strict=True)))
-        return Apply(node.operator, operands)
+    return replace(node, operands=tuple(replace_sizes(each, value_of) for each in node.operands))
 
 
-def _major_axis(shape, major):
-    for axis, extent in enumerate(shape):
-        if extent == major:
-            return axis
-    for axis, extent in enumerate(shape):
-        if is_apply(extent, "/") and extent.operands[0] == major:
-            return axis
-    raise SpecError("'major' names no axis")
+# A callee knows its caller's size K as "^K", which none of its own can be called.
+CALLER = "^"
+
+
+def for_callee(node):
+    return replace_sizes(node, lambda name: Size(CALLER + name))

@@ -6,8 +6,9 @@ import torch
 
 from language import formats
 from language.cases import CASES, OLD, PAST_THE_EDGE, Case
+from language.compose import parse
 from language.evaluator import evaluate
-from language.syntax import SpecError, parse
+from language.syntax import SpecError
 
 LOWEST = -formats.F32_MAX
 

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from language import simulator
+from language.compose import parse
 from language.evaluator import evaluate
 from language.extents import shape_of
 from language.formats import STORAGE
-from language.syntax import parse
+from language.modules import files_beside
 
 SIZES = {"M": 7, "T": 130, "N": 24, "K": 144, "E": 3, "P": 512}
 EXAMPLES = {
     f"{path.stem}-{name}": (path, kernel)
     for path in sorted((Path(__file__).parents[2] / "examples").glob("*.oct"))
-    for name, kernel in parse(path.read_text(encoding="utf-8")).items()
+    for name, kernel in parse(path.read_text(encoding="utf-8"), files_beside(path)).items()
     # Packed elements have no address of their own, which a Buffer needs.
     if all(tensor.format in STORAGE for tensor in kernel.tensors.values())
 }
@@ -24,7 +25,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_example_agrees_with_the_evaluator(example):
     path, kernel = EXAMPLES[example]
-    compiled = simulator.Compiled(path.read_text(encoding="utf-8"), {}, kernel.name)
+    compiled = simulator.Compiled(path.read_text(encoding="utf-8"), {}, kernel.name, path)
     ones = {name: np.ones(shape_of(tensor, SIZES)) for name, tensor in kernel.tensors.items()}
     buffers = simulator.place(kernel, ones)
     compiled.fill(buffers, seed=1)

@@ -8,14 +8,15 @@ import numpy as np
 
 from language import simulator
 from language.evaluator import GPU_LOSS, SIMULATOR_LOSS, evaluate
+from language.program import KERNEL, SPEC
 from language.simulator import Compiled, CompilerError, RunError
-from language.syntax import SpecError, parse
+from language.syntax import SpecError
 
 RIGHT, REFUSED, UNDEFINED = "right", "refused", "undefined"
 WRONG, RENAMING, REFERENCE = "wrong result", "renaming matters", "reference disagrees"
 INTERNAL, FAULT, HANG, CRASH = "internal error", "fault in the run", "hang", "crash"
 
-_LOCATED = re.compile(rf"^{re.escape(simulator.FILE_NAME)}:\d+:\d+: error: (.*)", re.MULTILINE)
+_LOCATED = re.compile(r"^.*\.oct:\d+:\d+: error: (.*)", re.MULTILINE)
 # The second is how MLIR's verifier words a complaint.
 _INTERNAL = re.compile(r"internal|'\w+\.[\w.]+' op |bug in Octile|failed to legalize")
 
@@ -65,7 +66,8 @@ def try_program(program, seed, options):
 def _compile(program):
     """The compiled kernel, or else the message that refuses it."""
     try:
-        return Compiled(program.text, program.fixed_sizes), None
+        with simulator.written(program.files) as folder:
+            return Compiled(program.text, program.fixed_sizes, KERNEL, folder / SPEC), None
     except CompilerError as error:
         located = _LOCATED.search(str(error))
         if located is None or _INTERNAL.search(str(error)):
@@ -81,7 +83,8 @@ def _run(compiled, kernel, program, seed, options):
         else:
             from language import device  # PyTorch takes seconds to import.
 
-            device.run(program, kernel, buffers, options.device)
+            with simulator.written(program.files) as folder:
+                device.run(folder / SPEC, kernel, program.fixed_sizes, buffers, options.device)
         return buffers, simulator.results(kernel, buffers)
     except RunError as error:
         raise _Failure(FAULT, str(error)[:1000]) from None
@@ -94,7 +97,7 @@ def _compare(expected, results):
 
 
 def _try(program, seed, options):
-    (kernel,) = parse(program.text).values()
+    kernel = program.kernel
     on_gpu = options.device not in (None, "cpu")
     try:
         loss = GPU_LOSS if on_gpu else SIMULATOR_LOSS
@@ -115,7 +118,7 @@ def _try(program, seed, options):
 
     source = random.Random(f"twin {seed}")
     runs_twin, twin = source.random() < options.twin_share, program.renamed(source)
-    if twin.definitions != program.definitions:
+    if twin.files != program.files:
         try:
             twin_compiled, twin_refusal = _compile(twin)
             if (first := _describe(compiled, refusal)) != (
@@ -127,7 +130,8 @@ def _try(program, seed, options):
                 _compare(expected, twin_results)
                 _compare_twins(expected, results, twin_results)
         except _Failure as failure:
-            renamed = "".join(f"\n  {definition}" for definition in twin.definitions)
+            changed = [text for name, text in twin.files.items() if text != program.files[name]]
+            renamed = "\n" + "".join(changed)
             raise _Failure(RENAMING, f"{', '.join(failure.args)}\nrenamed:{renamed}") from None
 
     if compiled is None:
