@@ -9,7 +9,7 @@ from language.simulator import RunError
 from octile._core._layout import DTYPES
 
 
-def run(path, kernel, fixed_sizes, buffers, device):
+def run(path, kernel, fixed_sizes, buffers, device, hints=None):
     """Copies each buffer to the device with its padding, and back after the run."""
     hosts = {name: torch.from_numpy(buffer.memory) for name, buffer in buffers.items()}
     copies = {name: host.to(device, copy=True) for name, host in hosts.items()}
@@ -25,7 +25,7 @@ def run(path, kernel, fixed_sizes, buffers, device):
         with warnings.catch_warnings():
             # A random program may well spill, or spell an index unlike its `where`.
             warnings.simplefilter("ignore", octile.CompileWarning)
-            octile.compile(path, kernel.name, sizes=fixed_sizes)(*inputs, out=outputs)
+            octile.compile(path, kernel.name, sizes=fixed_sizes, hints=hints)(*inputs, out=outputs)
         for name, host in hosts.items():
             host.copy_(copies[name])
     except (RuntimeError, ValueError) as error:

@@ -60,6 +60,8 @@ def find_owners(comparisons):
 
 def _is_block(node):
     """A quotient or a remainder of an index, as opposed to one of a loaded value alone."""
+    if is_apply(node, "%") and reads(node):
+        return False  # It is a loaded position, at which points collide.
     return is_apply(node, "/", "%") and bool(indices(node.operands[0], skip=is_read))
 
 

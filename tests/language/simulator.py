@@ -3,6 +3,7 @@
 import ctypes
 import json
 import math
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,6 +82,12 @@ def written(files):
         yield Path(folder)
 
 
+def command(*arguments):
+    """Runs the `octile` command itself, as the package's entry point would first import PyTorch."""
+    program = _native.library_dir().parent / "bin" / "octile"
+    return subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
+
+
 def _views(buffers):
     return (_native.Tensor * len(buffers))(*(buffer.view for buffer in buffers.values()))
 
@@ -88,14 +95,16 @@ def _views(buffers):
 class Compiled:
     """A kernel that is lowered as far as the simulator needs."""
 
-    def __init__(self, text, fixed_sizes, name=None, path="spec.oct"):
+    def __init__(self, text, fixed_sizes, name=None, path="spec.oct", hints=None):
         """Imports are looked for beside `path`."""
-        self.request = Request(text, str(path), name, tuple(sorted(fixed_sizes.items())))
-        self._compilation = Compilation(self.request)
+        sizes, hints = (tuple(sorted(each.items())) for each in (fixed_sizes, hints or {}))
+        self._compilation = Compilation(Request(text, str(path), name, sizes, hints))
         manifest = self._compilation.manifest()
         if manifest is None:
             raise CompilerError(self._compilation.diagnostics())
-        self.launches = [len(each["launches"]) for each in json.loads(manifest)["variants"]]
+        manifest = json.loads(manifest)
+        self.tensor_names = [each["name"] for each in manifest["tensors"]]
+        self.launches = [len(each["launches"]) for each in manifest["variants"]]
 
     def _call(self, function, *arguments):
         compilation = self._compilation

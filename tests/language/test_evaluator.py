@@ -97,6 +97,62 @@ RULES = {
         b=[1, 1, 0],
         c=[0, 1, 1],
     ),
+    "a-remainder-has-the-sign-of-its-divisor": case(
+        "(i: i32[T], x: f32[T]) -> (a: i32[T], b: f32[T], c: f32[T])",
+        "a[t] = i[t] % 3; b[t] = i[t] % T; c[t] = x[t] % -2",
+        {"T": 2},
+        {"i": [-1, 6], "x": [2.5, -0.5]},
+        a=[2, 0],
+        b=[1, 0],
+        c=[-1.5, -0.5],
+    ),
+    "min-skips-nan-only-as-a-reduction": case(
+        "(x: f32[T], n: i32) -> (a: f32[], b: f32[T], none: f32[])",
+        "where u < n; a[] = min(x[t]); b[t] = min(x[t], 2); none[] = min(x[u])",
+        {"T": 3},
+        {"x": [3, np.nan, 1], "n": 0},
+        a=1,
+        b=[2, np.nan, 1],
+        none=formats.F32_MAX,
+    ),
+    "the-exact-functions": case(
+        "(x: f32[T], top: f32) -> (y: f32[5, T])",
+        """y[0, t] = round(x[t]); y[1, t] = trunc(x[t]); y[2, t] = sign(x[t])
+           y[3, t] = clamp(x[t], -1, top); y[4, t] = e5m2(relu(x[t]) + 2)""",
+        {"T": 3},
+        {"x": [-1.5, 0, 2.5], "top": 2},
+        y=[[-2, 0, 2], [-1, 0, 2], [-1, 0, 1], [-1, 0, 2], [2, 2, 4]],
+    ),
+    "a-wide-position-saturates": case(
+        "(x: f32[T], i: i64[T]) -> (y: f32[T], z: f32[T])",
+        "y[t] = x[i[t]]; z[i[t]] = x[t]",
+        {"T": 3},
+        {"x": [1, 2, 3], "i": [2**32, 1 - 2**32, 1]},
+        y=[3, 1, 2],
+        z=[OLD, 3, OLD],
+    ),
+    "a-where-allows-unequal-axes": case(
+        "(x: f32[K + 2]) -> (y: f32[K])",
+        "where k < 2; y[k] = x[k]",
+        {"K": 3},
+        {"x": [1, 2, 3, 4, 5]},
+        y=[1, 2, OLD],
+    ),
+    "a-read-crosses-the-parts-of-a-temporary": case(
+        "(a: f32[T], b: f32[K]) -> (s: f32[(T + K)/2])",
+        "z[t] = a[t]; z[T + k] = b[k]; s[j/2] = sum(z[j])",
+        {"T": 3, "K": 2},
+        {"a": [1, 2, 3], "b": [10, 20]},
+        s=[3, 13, 20],
+    ),
+    "an-output-is-read-with-its-additions": case(
+        "(x: f32[T], i: i32[T]) -> (y: e4m3[N], z: f32[N])",
+        "y[i[t]] += x[t]; z[n] = 2 * y[n]",
+        {"T": 2, "N": 2},
+        {"x": [8, 5], "i": 1, "y": 4},
+        y=[4, 16],
+        z=[8, 32],
+    ),
 }
 ALL = RULES | CASES | PAST_THE_EDGE
 
@@ -112,7 +168,9 @@ def test_takes_the_right_value_and_not_its_neighbour(name):
         assert expected.mismatch(right) is None
         for position in range(right.size):
             wrong = right.copy()
-            wrong.flat[position] = np.nextafter(np.nan_to_num(right.flat[position]), np.inf)
+            wrong.flat[position] = np.nextafter(
+                np.nan_to_num(right.flat[position]), -np.inf if right.flat[position] > 0 else 1
+            )
             assert expected.mismatch(wrong) is not None
 
 
@@ -132,6 +190,20 @@ def test_a_quotient_has_the_error_that_the_manual_allows():
     expected = expectations(third)["y"]
     assert expected.mismatch(np.array((1 + 8 * 2.0**-24) / 3)) is None
     assert expected.mismatch(np.array((1 + 12 * 2.0**-24) / 3)) is not None
+
+
+@pytest.mark.parametrize(
+    "name", ["log", "log1p", "expm1", "sigmoid", "softplus", "silu", "gelu", "sin", "cos"]
+)
+def test_a_function_takes_pytorchs_value_and_little_else(name):
+    x = torch.tensor([0.03125, 0.5, 2.5, 7] + [-0.75] * (name != "log"), dtype=torch.float64)
+    theirs = (getattr(torch, name, None) or getattr(torch.nn.functional, name))(x).numpy()
+    one = case(
+        "(x: f32[T]) -> (y: f32[T])", f"y[t] = {name}(x[t])", {"T": len(x)}, {"x": x.numpy()}
+    )
+    values = expectations(one)["y"].values
+    assert values.holds(theirs).all()
+    assert not values.holds(theirs * (1 + 1e-4)).any()
 
 
 @pytest.mark.parametrize(
