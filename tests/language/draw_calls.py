@@ -16,7 +16,7 @@ _PLAIN_FORMATS = ["f32", "f32", "bf16", "f16"]
 # For each parameter: the text that it may take the place of, a wrong default, and other values.
 _PARAMETERS = {
     "block": (r"(?<=[\w)\]]/)4\b", "8", []),
-    "wide": (r"(?<=\w/)128\b", "whole", []),
+    "wide": (r"(?<=\w/)128\b", "256", []),
     "format": (r"\bbf16\b", "e5m2", ["f16"]),
     "act": (r"\babs(?=\()", "floor", ["relu", "bf16"]),
     "pair": (r"\blarger(?=\()", "min", ["max"]),
@@ -56,7 +56,10 @@ def _callee(draft, offered, is_stage):
     for name, (pattern, wrong, others) in _PARAMETERS.items():
         found = re.search(pattern, "\n".join(program.definitions + inner.signature(program)))
         if found and draft.chance(0.5):
-            is_set = draft.chance(0.7) and name != "pair"
+            # A kernel must be valid under its defaults, so blocks must suit its own callees.
+            has_calls = any("[" not in each.partition("=")[0] for each in program.definitions)
+            is_pinned = name == "pair" or (name in ("block", "wide") and has_calls)
+            is_set = draft.chance(0.7) and not is_pinned
             parameters[name] = wrong if is_set else found[0], pattern
             if is_set or draft.chance(0.3):
                 is_free = name != "format" or not is_stage

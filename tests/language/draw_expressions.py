@@ -139,7 +139,7 @@ class Writer:
                 for size, form in axis.parts if axis.block == 1 and use.can_split else ():
                     if size == use.axis.size:
                         yield use, form.format(use), False, 10
-            elif use.axis._replace(block=axis.block) == axis and axis.block % use.block == 0:
+            elif use.axis == axis._replace(block=1) != axis and axis.block % use.block == 0:
                 yield use, f"{use.name}/{axis.block}", True, 20
             elif use.can_split and axis == use.axis._replace(times=2):
                 for text in (f"{axis.size} + {use}", f"2 * {use}", f"2 * {use} + 1"):
@@ -164,7 +164,7 @@ class Writer:
                 spent.add(use)
                 if anchors:
                     self.anchor(use)
-            elif axis.size in draft.fixed and draft.length(axis) and draft.chance(0.03):
+            elif axis.size.isdigit() and draft.chance(0.3):
                 text = draft.random.randrange(draft.length(axis))
             else:
                 text = self.loaded(uses, axis) if may_gather else self._gather(uses, axis)

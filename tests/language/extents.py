@@ -22,7 +22,7 @@ from language.syntax import (
 )
 
 # The kinds of axis that an index may take its extent from. The first one counts.
-ALONG, IN_PARTS, IN_BLOCKS, IN_PARTS_ELSEWHERE = range(4)
+ALONG, IN_PARTS, IN_BLOCKS = range(3)
 
 WHOLE_OPERATORS = {
     "+": operator.add,
@@ -288,8 +288,12 @@ class Extents:
                 offer = IN_PARTS, self._shortest_part(axis, extent)
             elif axis in self._parts:
                 others = self._bare[axis] - {(definition.left, definition.value)}
-                is_part = is_left or not others
-                offer = IN_PARTS_ELSEWHERE, self._shortest_part(axis, extent) if is_part else extent
+                is_part = is_left or not others or not isinstance(subscript, Index)
+                offer = (
+                    (IN_PARTS, self._shortest_part(axis, extent))
+                    if is_part
+                    else (IN_BLOCKS, extent)
+                )
             else:
                 offer = ALONG, extent
             (name,) = indices(subscript)

@@ -76,7 +76,7 @@ RULES = {
         "kernel f<a = 1, b = 2 * a>(v: f32[K]) -> (y: f32[K]) { y[k] = a * v[k] + K * b }",
     ),
     "a-bare-setting-passes-a-parameter-on": Rule(
-        "f<block = 4>", {"x": X}, {"s": [[34], [14]]}, "kernel f<block = 1> = peaks<block>"
+        "f<block = 4>", {"x": X}, {"s": [[34], [14]]}, "kernel f<block = 3> = peaks<block>"
     ),
     "a-kernel": Rule(
         "f<step = copy>",

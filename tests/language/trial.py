@@ -52,8 +52,9 @@ class _Failure(Exception):
 
 
 def gist(message):
-    """A message without its names and numbers, so that like ones can be counted together."""
-    return re.sub(r"\b\d+\b", "#", re.sub(r"(?<!\w)'[^']*'", "'_'", message))
+    """A message without its names, sizes and numbers, so that like ones can be counted together."""
+    message = re.sub(r"(?<!\w)'[^']*'", "'_'", message)
+    return re.sub(r"\b(\d+|[EKMN])\b", "#", message)
 
 
 def try_program(program, seed, options):
