@@ -15,7 +15,7 @@ _PLAIN_FORMATS = ["f32", "f32", "bf16", "f16"]
 
 # For each parameter: the text that it may take the place of, a wrong default, and other values.
 _PARAMETERS = {
-    "block": (r"(?<=[\w)\]]/)4\b", "8", []),
+    "block": (r"(?<=[\w)\]]/)4\b|(?<=% )4\b", "8", []),
     "wide": (r"(?<=\w/)128\b", "256", []),
     "format": (r"\bbf16\b", "e5m2", ["f16"]),
     "act": (r"\babs(?=\()", "floor", ["relu", "bf16"]),

@@ -24,7 +24,7 @@ def _define_parts(draft, whole, parts):
             value = writer.reduction(uses + own, [], source)
         else:
             value = pointwise(writer, uses + own, source)
-        if is_temporary or whole.extra:
+        if is_temporary or whole.extra or whole.plus:
             value = writer.anchoring(value, uses + own)
         draft.definitions.append(f"{element(name, left)} = {value}")
     if is_temporary or draft.chance(0.6):

@@ -114,7 +114,7 @@ class Extents:
                 if isinstance(subscript, Index):
                     self._bare.setdefault(axis, set()).add(statement)
                 elif part := self._as_part(subscript):
-                    self._parts.setdefault(axis, []).append(part)
+                    self._parts.setdefault((axis, part[0]), []).append(part[1])
         self.of, self.steps, self._boxes, self._gaps = {}, [], {}, set()
         scopes = iter(find_scopes(kernel))
         for statement in kernel.statements:
@@ -264,9 +264,9 @@ class Extents:
         """For each index, the (kind, Extent) of every axis that it subscripts."""
         subscripts = _subscripts(*nodes)
         parted_here = {
-            axis
+            (axis, part[0])
             for axis, _, subscript in subscripts
-            if not isinstance(subscript, Index) and self._as_part(subscript)
+            if not isinstance(subscript, Index) and (part := self._as_part(subscript))
         }
         offers = {}
         for axis, read, subscript in subscripts:
@@ -282,24 +282,20 @@ class Extents:
                 if extent.points is None or extent.block != block[1]:
                     continue
                 offer = IN_BLOCKS, extent.points
-            elif not self._as_part(subscript):
+            elif not (part := self._as_part(subscript)):
                 continue
-            elif axis in parted_here:
-                offer = IN_PARTS, self._shortest_part(axis, extent)
-            elif axis in self._parts:
-                others = self._bare[axis] - {(definition.left, definition.value)}
-                is_part = is_left or not others or not isinstance(subscript, Index)
-                offer = (
-                    (IN_PARTS, self._shortest_part(axis, extent))
-                    if is_part
-                    else (IN_BLOCKS, extent)
-                )
-            else:
+            elif (axis, part[0]) in parted_here:
+                offer = IN_PARTS, self._shortest_part(axis, part[0], extent)
+            elif (axis, part[0]) not in self._parts:
                 offer = ALONG, extent
+            elif is_left or self._bare[axis] == {(definition.left, definition.value)}:
+                offer = IN_PARTS, self._shortest_part(axis, 1, extent)
+            else:
+                offer = IN_BLOCKS, extent
             (name,) = indices(subscript)
             offers.setdefault(name, []).append(offer)
         return offers
 
-    def _shortest_part(self, axis, extent):
-        lengths = [-((offset - extent.length) // stride) for stride, offset in self._parts[axis]]
+    def _shortest_part(self, axis, stride, extent):
+        lengths = [-((offset - extent.length) // stride) for offset in self._parts[axis, stride]]
         return Extent(max(0, min(extent.length, *lengths)))

@@ -101,6 +101,12 @@ RULES = {
         "centre<low = 1>", {"x": [1, 2, 3, 4]}, {"mean": [5, 5], "y": [[-4, -3, -2, -1]] * 2}
     ),
     "a-number-for-an-output-frees-an-input": Rule("centre<mean = 0>", {"x": X}, {"y": X}),
+    "a-number-for-a-result-reaches-the-callee": Rule(
+        "f<mean = 0>",
+        {"x": X},
+        {"y": X},
+        "kernel f(x: f32[T, K]) -> (mean: f32[T], y: f32[T, K]) { mean, y = centre(x, 1) }",
+    ),
     "a-dropped-output-keeps-its-rounding": Rule("narrow<q = none>", {"x": X}, {"lost": [1, 0]}),
     "a-dropped-output-frees-an-input": Rule(
         "f<z = none>",
@@ -123,6 +129,16 @@ RULES = {
     ),
     "a-result-takes-the-callers-type": caller("y: f32[T, K]", "y = copy(x)", {"y": X}),
     "a-call-adds": caller("r: f32[T]", "r += rows(x)", {"r": [19 + OLD, 4 + OLD]}),
+    "a-call-adds-through-another": caller(
+        "q: f32[T, K], r: f32[T]",
+        "q, r += outer(x)",
+        {"q": [[1 + OLD] * 4] * 2, "r": [4 + OLD] * 2},
+        top="""kernel both(x: f32[T, K]) -> (q: f32[T, K], r: f32[T]) {
+                 q[t, k] = x[t, k]; r = rows(x)
+               }
+               kernel outer(x: f32[T, K]) -> (q: f32[T, K], r: f32[T]) { q, r = both(x) }""",
+        x=1,
+    ),
     "a-temporary-takes-the-callees-type": caller(
         "r: f32[T]", "y = copy(x); r[t] = sum(y[t, k])", {"r": [18, 4]}
     ),

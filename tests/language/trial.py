@@ -77,6 +77,8 @@ def _compile(program):
 
 
 def _run(compiled, kernel, program, seed, options):
+    if compiled.tensor_names != list(kernel.tensors):
+        raise _Failure(WRONG, f"the signature is {compiled.tensor_names}, not {[*kernel.tensors]}")
     buffers = simulator.place(kernel, program.data)
     try:
         if options.device is None:
