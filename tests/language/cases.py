@@ -142,6 +142,18 @@ CASES = {
         {"x": 2, "by": 2},
         {"y": [4, 6, 6, 6]},
     ),
+    # A read of one part shortens an index that runs along all of them.
+    "a-sum-covers-a-temporary-that-is-also-read-in-part": Case(
+        """kernel f(x: f32[K]) -> (s: f32[], y: f32[K]) {
+             z[k] = x[k]
+             z[K + k] = 10 * x[k]
+             s[] = sum(z[j])
+             y[k] = z[K + k]
+           }""",
+        {"K": 2},
+        {"x": 1},
+        {"s": 22, "y": [10, 10]},
+    ),
     # `+=` at a loaded position loses additions.
     "colliding-additions-all-count": Case(
         "kernel f(x: f32[T], i: i32[T]) -> (y: f32[N]) { y[i[t]] += x[t] }",
