@@ -142,6 +142,12 @@ CASES = {
         {"x": 2, "by": 2},
         {"y": [4, 6, 6, 6]},
     ),
+    "a-first-part-runs-up-to-the-next": Case(
+        "kernel f(x: f32[B], w: f32[A]) -> (y: f32[A + B]) { y[i] = 0; y[A + j] = x[j] }",
+        {"A": 3, "B": 1},
+        {"x": 5, "w": 0},
+        {"y": [0, 0, 0, 5]},
+    ),
     # A read of one part shortens an index that runs along all of them.
     "a-sum-covers-a-temporary-that-is-also-read-in-part": Case(
         """kernel f(x: f32[K]) -> (s: f32[], y: f32[K]) {

@@ -122,18 +122,27 @@ class _Names:
 
     # Kernels
 
-    def kernel(self, stage):
+    def kernel(self, stage, passed_on=()):
         """The kernel with its settings, the new names of its tensors, and the sizes it is given."""
         named = self.named(stage.name)
         if not (found := named.module.find("kernels", named.name)):
             raise SpecError(f"{named.name} is no kernel")
         module, template = found
         settings = {key: self.value(node) for key, node in stage.settings.items()}
+        settings.update(passed_on)
         inner = _Names(module, {}, self.depth + 1)
         for name, default in template.parameters.items():
             is_set = name in settings
             inner.values[name] = for_callee(settings.pop(name)) if is_set else inner.value(default)
-        return _apply_settings(inner.build(template), settings)
+        kernel = inner.build(template)
+        # A kernel that stands for another passes on the settings that are not for its own tensors.
+        others = [
+            key for key in settings if key[0].islower() and key.split(".")[0] not in kernel.declared
+        ]
+        if others and len(template.stages) == 1:
+            others = {key: for_callee(settings.pop(key)) for key in others}
+            kernel = signatures.join(template.name, [inner.kernel(*template.stages, others)])
+        return _apply_settings(kernel, settings)
 
     def build(self, template):
         if template.stages:
@@ -213,7 +222,7 @@ def _apply_settings(kernel, settings):
         elif attribute:
             raise SpecError(f"a tensor has no {attribute}")
         elif _is_named(value, *FORMATS):
-            kernel = signatures.redeclare(kernel, name, format=value.name, is_hidden=False)
+            kernel = signatures.retype(kernel, name, value.name)
         elif _is_named(value, "none"):
             if not kernel.declared[name].is_output:
                 raise SpecError("only an output can be dropped")

@@ -101,7 +101,7 @@ def folding(draft):
     """An axis becomes pages, by its quotient and its remainder, or is read from pages."""
     writer, page = Writer(draft), draft.pick([2, 3, 4, 16])
     use = writer.index(draft.pick(draft.axes))
-    kind = draft.pick({"read": 3, "write": 2, "scatter": 3, "lanes": 1})
+    kind = draft.pick({"read": 3, "write": 2, "scatter": 3})
     axes, place = [use.axis._replace(block=page), Axis(str(page))], str(use)
     if kind == "scatter" or (kind == "read" and draft.chance(0.5)):
         place = element(draft.positions([use.axis], use.axis), [writer.anchor(use)])
@@ -110,8 +110,6 @@ def folding(draft):
         assign(writer, [use], element(draft.real_input(axes), subscripts), draft.pick(FORMATS))
         return
     value = f"{element(draft.real_input([use.axis]), [use])} * {writer.leaf([use])}"
-    if kind == "lanes":
-        axes, subscripts, value = axes[1:], subscripts[1:], f"sum({value})"
     name = draft.output(axes, draft.pick(FORMATS))
     draft.definitions.append(f"{element(name, subscripts)} = {value}")
 

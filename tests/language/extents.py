@@ -288,6 +288,8 @@ class Extents:
                 offer = IN_PARTS, self._shortest_part(axis, part[0], extent)
             elif (axis, part[0]) not in self._parts:
                 offer = ALONG, extent
+            elif is_left and (offsets := self._written_offsets(axis)):
+                offer = IN_PARTS, Extent(min(offsets))
             elif is_left or self._bare[axis] == {(definition.left, definition.value)}:
                 offer = IN_PARTS, self._shortest_part(axis, 1, extent)
             else:
@@ -295,6 +297,12 @@ class Extents:
             (name,) = indices(subscript)
             offers.setdefault(name, []).append(offer)
         return offers
+
+    def _written_offsets(self, axis):
+        """Where the parts that are written along an axis start, other than the first."""
+        lefts = _subscripts(*(each.left for each in self.kernel.definitions))
+        later = [at for own, _, at in lefts if own == axis and not isinstance(at, Index)]
+        return [part[1] for part in map(self._as_part, later) if part and part[0] == 1]
 
     def _shortest_part(self, axis, stride, extent):
         lengths = [-((offset - extent.length) // stride) for offset in self._parts[axis, stride]]

@@ -21,7 +21,7 @@ from language.syntax import (
 
 
 class Owner(NamedTuple):
-    """`name` owns `members`. `source` is a range's lower bound, or an equality's loaded side."""
+    """`name` owns `members`. `source` is a range's lower bound, or an equality's other side."""
 
     name: str
     members: frozenset
@@ -41,13 +41,13 @@ def find_owners(comparisons):
         first, second = comparison.operands
         for index, other, below in ((first, second, ">"), (second, first, "<")):
             members = frozenset(indices(other))
-            if not (isinstance(index, Index) and reads(other) and members):
+            if not (isinstance(index, Index) and members):
                 continue
             if index.name in members or comparison.operator == "!=":
                 continue
             if comparison.operator == "==":
                 owners.append(Owner(index.name, members, other, False))
-            else:
+            elif reads(other):
                 (lower if comparison.operator[0] == below else upper).append((index.name, other))
     for member, begin in lower:
         for end in (bound for name, bound in upper if name == member):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from language.scopes import find_scopes, idle_comparisons
 from language.syntax import (
     CALLER,
     Call,
@@ -32,6 +31,15 @@ def redeclare(kernel, name, **changes):
     return replace(kernel, declared=kernel.declared | {name: tensor})
 
 
+def retype(kernel, name, format):
+    """A pipeline's temporary that gets a type becomes its last output."""
+    if not kernel.declared[name].is_hidden:
+        return redeclare(kernel, name, format=format)
+    declared = dict(kernel.declared)
+    declared[name] = replace(declared.pop(name), format=format, is_hidden=False)
+    return replace(kernel, declared=declared)
+
+
 def accumulate(kernel, name):
     """Defines an output with `+=`."""
     statements = []
@@ -47,7 +55,7 @@ def accumulate(kernel, name):
 
 
 def prune(kernel):
-    """Leaves out the statements, conditions and inputs that no output in the signature needs."""
+    """Leaves out the statements and the inputs that no remaining output or `where` needs."""
     needed = {name for name, tensor in kernel.tensors.items() if tensor.is_output}
     statements = []
     for each in reversed(kernel.statements):
@@ -58,12 +66,9 @@ def prune(kernel):
         elif each.left.tensor in needed and _constant(kernel, each.left.tensor) is None:
             needed |= {read.tensor for read in reads(each.left) + reads(each.value)}
             statements.insert(0, each)
-    kernel = replace(kernel, statements=tuple(statements))
-    idle = idle_comparisons(kernel, find_scopes(kernel))
-    comparisons = tuple(each for each in kernel.comparisons if each not in idle)
-    needed |= {read.tensor for each in comparisons for read in reads(each)}
+    needed |= {read.tensor for each in kernel.comparisons for read in reads(each)}
     declared = {name: tensor for name, tensor in kernel.declared.items() if name in needed}
-    return replace(kernel, declared=declared, comparisons=comparisons)
+    return replace(kernel, declared=declared, statements=tuple(statements))
 
 
 def _constant(kernel, name):

@@ -108,13 +108,16 @@ RULES = {
         "kernel f(x: f32[T, K]) -> (mean: f32[T], y: f32[T, K]) { mean, y = centre(x, 1) }",
     ),
     "a-dropped-output-keeps-its-rounding": Rule("narrow<q = none>", {"x": X}, {"lost": [1, 0]}),
-    "a-dropped-output-frees-an-input": Rule(
+    "a-dropped-output-frees-an-input-but-not-that-of-a-where": Rule(
         "f<z = none>",
-        {"v": 1},
+        {"v": 1, "n": 0},
         {"y": [1] * 4},
         """kernel f(v: f32[K], u: f32[K], n: i32) -> (y: f32[K], z: f32[K]) {
              where j < n; y[k] = v[k]; z[j] = u[j]
            }""",
+    ),
+    "a-kernel-that-stands-for-another-passes-settings-on": Rule(
+        "f<block = 4>", {"x": X}, {"s": [[32], [14]]}, "kernel f = peaks<format = e4m3>"
     ),
     "a-size-that-no-argument-tells": caller(
         "y: f32[]", "y = count<K = 2 * H>(s)", {"y": 3 + 4}, s=[1, 2]
@@ -169,8 +172,8 @@ RULES = {
     ),
     # Pipelines
     "a-joined-tensor-is-a-rounded-temporary": Rule("copy | rows<x = y>", {"x": X}, {"r": [18, 4]}),
-    "a-type-makes-a-joined-tensor-an-output": Rule(
-        "f<y = f32>", {"x": X}, {"y": X, "r": [19, 4]}, "kernel f = copy | rows<x = y>"
+    "a-type-makes-a-joined-tensor-the-last-output": Rule(
+        "f<y = f32>", {"x": X}, {"r": [19, 4], "y": X}, "kernel f = copy | rows<x = y>"
     ),
     "stages-share-an-input-in-order-of-appearance": Rule(
         "rows | centre<y = none>", {"x": X, "low": 1}, {"r": [19, 4], "mean": [18, 7]}
@@ -221,6 +224,9 @@ REFUSED = {
     "the-shapes-differ": caller("r: f32[K]", "r = rows(x)", {}),
     "a-size-is-not-told": caller("y: f32[]", "y = count(s)", {}, s=1),
     "a-setting-names-nothing": caller("r: f32[T]", "r = rows<block = 4>(x)", {}),
+    "a-callee-adds-into-a-temporary": caller(
+        "y: f32[T]", "r = rows<r.accumulate = 1>(x); y[t] = r[t]", {}
+    ),
     "a-result-is-missing": caller("r: f32[T]", "r = narrow(x)", {}),
     "the-callees-temporary-is-read": caller("y: f32[K]", "w = first(v, 1); y[k] = z[k]", {}, v=1),
     "the-callees-where-reads-a-temporary": caller(
