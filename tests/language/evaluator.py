@@ -169,7 +169,9 @@ class _Points:
         scope = self.scope
         positions, inside = self.writes()
         owners = self.fold(self.kept_shape, scope.blocked | set(scope.fixed), inside)(1, np.add, 0)
-        value = choose((owners > 1) | self.is_optional(), intervals.span(*value, ZERO.low), value)
+        if np.any(owners > 1):
+            raise SpecError("a += under ranges that overlap is a race")
+        value = choose(self.is_optional(), intervals.span(*value, ZERO.low), value)
         terms = self.pick(positions, inside), self.pick_ends(value, inside)
         self.stored(scope.definition.left).add(*terms)
 

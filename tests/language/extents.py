@@ -109,8 +109,14 @@ class Extents:
         self.axes = {name: self._declared(tensor) for name, tensor in kernel.declared.items()}
         statements = [(each.left, each.value) for each in kernel.definitions]
         self._parts, self._bare = {}, {}
+        defined = [left.tensor for left, _ in statements]
+        in_one_part = {
+            name for name in defined if defined.count(name) == 1
+        } - kernel.declared.keys()
         for statement in [*statements, kernel.comparisons]:
-            for axis, _, subscript in _subscripts(*statement):
+            for axis, read, subscript in _subscripts(*statement):
+                if read is statement[0] and read.tensor in in_one_part:
+                    continue
                 if isinstance(subscript, Index):
                     self._bare.setdefault(axis, set()).add(statement)
                 elif part := self._as_part(subscript):
