@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from language.compose import parse
 from language.extents import shape_of
-from language.syntax import parse
 
 # What the outputs hold before the run, so also what an unwritten element is after it.
 OLD = -7
@@ -141,6 +141,24 @@ CASES = {
         {"N": 4},
         {"x": 2, "by": 2},
         {"y": [4, 6, 6, 6]},
+    ),
+    "a-first-part-runs-up-to-the-next": Case(
+        "kernel f(x: f32[B], w: f32[A]) -> (y: f32[A + B]) { y[i] = 0; y[A + j] = x[j] }",
+        {"A": 3, "B": 1},
+        {"x": 5, "w": 0},
+        {"y": [0, 0, 0, 5]},
+    ),
+    # A read of one part shortens an index that runs along all of them.
+    "a-sum-covers-a-temporary-that-is-also-read-in-part": Case(
+        """kernel f(x: f32[K]) -> (s: f32[], y: f32[K]) {
+             z[k] = x[k]
+             z[K + k] = 10 * x[k]
+             s[] = sum(z[j])
+             y[k] = z[K + k]
+           }""",
+        {"K": 2},
+        {"x": 1},
+        {"s": 22, "y": [10, 10]},
     ),
     # `+=` at a loaded position loses additions.
     "colliding-additions-all-count": Case(

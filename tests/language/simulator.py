@@ -3,6 +3,10 @@
 import ctypes
 import json
 import math
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +14,6 @@ from language import formats
 from octile._core import _native
 from octile._core._compilation import Compilation, Request
 
-FILE_NAME = "drawn.oct"
 _ALIGNMENT = 16
 # Every floating-point format reads these bytes as NaN.
 _PADDING = 0xFF
@@ -42,7 +45,7 @@ class Buffer:
         self.bits = np.ndarray(values.shape, dtype, self.memory, strides=strides)
         self.bits[...] = formats.encode(tensor.format, values)
         self.view = _native.Tensor(
-            self.memory.ctypes.data, _native.FORMATS.index(tensor.format), values.ndim
+            self.memory.ctypes.data, formats.FORMATS.index(tensor.format), values.ndim
         )
         self.view.shape[: values.ndim], self.view.strides[: values.ndim] = values.shape, strides
 
@@ -68,6 +71,23 @@ def results(kernel, buffers):
     return {name: buffers[name].values() for name, each in kernel.tensors.items() if each.is_output}
 
 
+@contextmanager
+def written(files):
+    """A temporary folder with these files in it, for a spec to import."""
+    with tempfile.TemporaryDirectory(prefix="octile-spec-") as folder:
+        for name, text in files.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        yield Path(folder)
+
+
+def command(*arguments):
+    """Runs the `octile` command itself, as the package's entry point would first import PyTorch."""
+    program = _native.library_dir().parent / "bin" / "octile"
+    return subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
+
+
 def _views(buffers):
     return (_native.Tensor * len(buffers))(*(buffer.view for buffer in buffers.values()))
 
@@ -75,13 +95,16 @@ def _views(buffers):
 class Compiled:
     """A kernel that is lowered as far as the simulator needs."""
 
-    def __init__(self, text, fixed_sizes, name=None):
-        self.request = Request(text, FILE_NAME, name, tuple(sorted(fixed_sizes.items())))
-        self._compilation = Compilation(self.request)
+    def __init__(self, text, fixed_sizes, name=None, path="spec.oct", hints=None):
+        """Imports are looked for beside `path`."""
+        sizes, hints = (tuple(sorted(each.items())) for each in (fixed_sizes, hints or {}))
+        self._compilation = Compilation(Request(text, str(path), name, sizes, hints))
         manifest = self._compilation.manifest()
         if manifest is None:
             raise CompilerError(self._compilation.diagnostics())
-        self.launches = [len(each["launches"]) for each in json.loads(manifest)["variants"]]
+        manifest = json.loads(manifest)
+        self.tensor_names = [each["name"] for each in manifest["tensors"]]
+        self.launches = [len(each["launches"]) for each in manifest["variants"]]
 
     def _call(self, function, *arguments):
         compilation = self._compilation
