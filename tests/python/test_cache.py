@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import octile
-from octile._core import _cache, _compiler, _program
+from octile._core import _cache, _compiler, _files, _program
 from octile._core._compilation import Request
 from octile.ops import _operation
 from reference import (
@@ -109,7 +109,7 @@ def test_a_folder_that_takes_no_entry_costs_only_a_warning(folder, monkeypatch, 
     def refuse(*arguments, **options):
         raise OSError(number, os.strerror(number))
 
-    failing = (_cache.tempfile, "mkstemp") if number == errno.EROFS else (_cache.os, "replace")
+    failing = (_files.tempfile, "mkstemp") if number == errno.EROFS else (_cache.os, "replace")
     monkeypatch.setattr(*failing, refuse)
     with pytest.warns(RuntimeWarning, match=os.strerror(number)):
         assert _compiler.build(REQUEST, "manifest")["ok"]

@@ -45,7 +45,7 @@ WRONG_VALUES = {
     "device is 'gpu'": lambda: octile.compile(DENSE).explain("gpu"),
     "device is mps": lambda: octile.compile(DENSE).prepare("mps"),
     "limit is -1": lambda: octile.compile(DENSE).candidates(-1),
-    "<schedule>:2:8: error": lambda: octile.compile(DENSE, schedule="stages \udc80"),
+    "<schedule>:1:8: error": lambda: octile.compile(DENSE, schedule="stages \udc80"),
     "gran_k is 0": lambda: deep_gemm.per_token_cast_to_fp8(D, False, gran_k=0),
     "recipe is (1, 1, -1)": lambda: deep_gemm.k_grouped_fp8_gemm_nt_contiguous(
         A, B, D[None], [256], recipe=(1, 1, -1)
