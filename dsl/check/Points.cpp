@@ -384,7 +384,7 @@ Nodes Points::storeConditions() {
 
 void Points::describe(Definition &definition, const Nodes &named) {
   definition.parameters = leftIndices;
-  // A temporary has no elements to leave unwritten.
+  // A `where` does not limit a temporary, which is computed wherever it is read.
   if (definition.tensor)
     definition.conditions = storeConditions();
 

@@ -225,8 +225,8 @@ std::vector<Widening> widenSlices(const Definitions &definitions, const std::vec
     for (const Slice &slice : definition.tensor ? finder.behind[number] : std::vector<Slice>())
       readers[slice.matmul].insert(number);
 
-  // Outside its slice a store still computes its value, so it may neither reduce nor read its
-  // output.
+  // A widened store computes its value outside its slice too, and only skips the write. That would
+  // be wrong for a reduction, or for a `+=`.
   auto isPlain = [&](size_t reader, unsigned matmul) {
     return finder.behind[reader].size() == 1 &&
            work[reader].reductions == work[matmul].reductions &&

@@ -55,7 +55,7 @@ constexpr double kFewPoints = 40 * 64 * 128;
 constexpr int64_t kLongSum = 2048;
 
 /// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
-/// costs less than the idle SMs. It would add in another order, so sums stay where they are.
+/// costs less than the idle SMs. An epilogue with a sum is exempt, as its order would change.
 bool starves(alg::ContractOp contract) {
   double points = 1;
   for (Value index : indicesOf(contract.getResult()))
@@ -137,10 +137,10 @@ bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accept
 /// The first reduction that cannot take place in the tiles of `store`, if any.
 Operation *findMisfit(alg::StoreOp store) {
   SmallVector<Operation *> reductions = reductionsBehind(store);
-  // Matmuls stay if anything does, and then the reductions nearest to the store.
+  // Matmuls have first claim on the store's launch, and then the reductions nearest to the store.
   std::ranges::reverse(reductions);
   std::ranges::stable_partition(reductions, llvm::IsaPred<alg::ContractOp>);
-  // A reduction that has been cut has nowhere else to go.
+  // A reduction that this very store puts in a workspace cannot be moved out again.
   std::ranges::stable_partition(
       reductions, [&](Operation *reduction) { return holdsAll(store, reduction->getResult(0)); });
   for (auto [place, reduction] : llvm::enumerate(reductions))
@@ -184,7 +184,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
     forEachReduction(storeBatches);
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(reduceAcrossTiles);
-    // A first phase has blocks too.
+    // The first phase of a reduction across tiles may itself have awkward blocks.
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(relieveEpilogue);
     cutMisfits(kernel);

@@ -144,8 +144,8 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
   double microsecondsOf(alg::ContractOp contract) const {
     double arithmetic = typicalPoints(indicesOf(contract->getOperands())) /
                         (kEfficiency * hopper::kPeakMultiplies * static_cast<double>(smCount));
-    // The choice decides the order of later sums. Only this term's share is the same for all row
-    // counts.
+    // Storing changes the order of later sums, so the choice must not depend on the row count.
+    // Arithmetic and the result's bytes both grow with the rows, but the weights' bytes do not.
     if (batchInvariant)
       return arithmetic;
     double bytes =
