@@ -67,8 +67,15 @@ bool Compilation::verify(const dsl::Kernel &kernel) {
     return module && buildManifest(*module);
   };
   dsl::NamedValues guessed = settings.sizes;
-  for (const dsl::Size &size : kernel.sizes)
-    guessed.try_emplace(size.name, kGuessedSize);
+  // A size in a `when` stays open, or the guess would leave some schedules unchecked.
+  std::vector<bool> isOpen(kernel.sizes.size());
+  for (const dsl::Schedule &schedule : kernel.schedules)
+    for (const dsl::Node *node : schedule.when ? dsl::reachableFrom({schedule.when}) : dsl::Nodes())
+      if (node->op == dsl::Op::Size)
+        isOpen[node->symbol] = true;
+  for (auto [number, size] : llvm::enumerate(kernel.sizes))
+    if (!isOpen[number])
+      guessed.try_emplace(size.name, kGuessedSize);
   std::vector<Diagnostic> findings;
   bool works = false;
   {

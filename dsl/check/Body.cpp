@@ -155,8 +155,7 @@ private:
     expander.expand(definition.target);
     expander.uses.back().isTarget = true;
     // A temporary takes its shape from its definitions.
-    if (!scope.find(definition.target.name))
-      expander.uses.pop_back();
+    expander.uses.back().isTemporary = !scope.find(definition.target.name);
     expander.expand(definition.value);
     extents.survey(expander.uses);
     return {std::move(expander.uses), std::move(expander.names)};
@@ -173,8 +172,8 @@ private:
     NamedIndices indices =
         extents.bind(draft.uses, [&](const Use &use) { return symbolOf(use).shape; }, identity);
     for (const Use &use : draft.uses)
-      for (const Node *owner : ownersBroughtBy(symbolOf(use), use.subscripts, graph))
-        if (!use.isTarget)
+      if (!use.isTarget)
+        for (const Node *owner : ownersBroughtBy(symbolOf(use), use.subscripts, graph))
           indices.try_emplace(owner->name, graph.index(owner->name, owner->extent(), identity));
 
     numbers.push_back(scope.definitions.size());

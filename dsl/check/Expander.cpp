@@ -89,16 +89,22 @@ const Node *Expander::truthOf(const Meaning &meaning) {
   return graph.apply(Op::NotEqual, {value, graph.constant(value->type, 0)});
 }
 
+/// The frame in which `expr` was written, whose sizes it names.
+const Frame *Expander::frameOf(const Expr &expr) const {
+  const Frame *owner = caller ? caller->frame : &frame;
+  for (unsigned level = 0; level < expr.outer && owner->caller; ++level)
+    owner = owner->caller;
+  return owner;
+}
+
 Meaning Expander::expandName(const Expr &name) {
   if (caller)
-    for (auto [parameter, argument] : llvm::zip(caller->first->parameters, caller->second))
+    for (auto [parameter, argument] : llvm::zip(caller->function->parameters, caller->arguments))
       if (parameter.name == name.name)
         return argument;
   if (!syntax::isSizeName(name.name))
     return expandIndex(name);
-  const Frame *owner = &frame;
-  for (unsigned level = 0; level < name.outer && owner->caller; ++level)
-    owner = owner->caller;
+  const Frame *owner = frameOf(name);
   if (const Node *size = owner->sizes.lookup(name.name))
     return meaningOf(size);
   throw SpecError(name.location, "unknown size " + quote(name.name))
@@ -121,7 +127,8 @@ Meaning Expander::expandCall(const Expr &call) {
 
   if (const auto *function = std::get_if<const syntax::Function *>(&callee)) {
     graph.spend(arguments.size());
-    auto [entry, isNew] = expandedCalls.try_emplace({*function, std::move(arguments)});
+    auto [entry, isNew] =
+        expandedCalls.try_emplace({*function, frameOf(call), std::move(arguments)});
     if (isNew) {
       llvm::SaveAndRestore inside(caller, &entry->first);
       bool isOwn = functions.modules.isOneFile(call.location, (*function)->location);
@@ -188,6 +195,8 @@ Meaning Expander::expandChain(const Expr &chain) {
       result = applyBinary(Op::And, result, applyBinary(link.op, previous, next));
     else if (link.isRemainder)
       result = applyRemainder(result, next);
+    else if (link.op == Op::Mul)
+      result = applyBinary(Op::Mul, saturate(result, next), saturate(next, result));
     else
       result = applyBinary(link.op, result, next);
     previous = std::move(next);
@@ -213,6 +222,20 @@ Meaning Expander::applyBinary(Op op, const Meaning &lhs, const Meaning &rhs) {
           isWhole ? graph.apply(op == Op::Div ? division : op, {lhs.integer, rhs.integer})
                   : nullptr,
           nullptr, indices};
+}
+
+/// `factor`, limited so that its product with a size cannot wrap, if it is an i64 element. That has
+/// saturated if it is out of range, and a wrapped product could land in range again.
+Meaning Expander::saturate(Meaning factor, const Meaning &other) {
+  const Node *element = factor.integer;
+  if (!element || element->op != Op::Load || !other.integer || !other.integer->isOfSizes ||
+      !element->name.empty() || kernel.tensors[element->symbol].format != Format::I64)
+    return factor;
+  Meaning divisor = choose(Op::GreaterEqual, other, meaningOf(graph.integer(1)));
+  const Node *limit = graph.apply(Op::Div, {graph.integer(INT32_MAX), divisor.integer});
+  Meaning below = choose(Op::LessEqual, factor, meaningOf(limit));
+  factor.integer = choose(Op::GreaterEqual, below, negate(meaningOf(limit))).integer;
+  return factor;
 }
 
 Meaning Expander::applyRemainder(const Meaning &lhs, const Meaning &rhs) {

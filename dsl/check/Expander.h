@@ -57,6 +57,7 @@ protected:
   const Kernel &kernel;
 
 private:
+  const Frame *frameOf(const syntax::Expr &expr) const;
   Meaning expandName(const syntax::Expr &name);
   Meaning expandCall(const syntax::Expr &call);
   Meaning expandChain(const syntax::Expr &chain);
@@ -64,6 +65,7 @@ private:
   Meaning applyBinary(Op op, const Meaning &lhs, const Meaning &rhs);
   Meaning applyRemainder(const Meaning &lhs, const Meaning &rhs);
   Meaning choose(Op keepsFirst, const Meaning &first, const Meaning &second);
+  Meaning saturate(Meaning factor, const Meaning &other);
   Meaning negate(const Meaning &operand);
   void moveTo(Location location) { graph.here = foreignCall.value_or(location); }
   const Node *truthOf(const Meaning &meaning);
@@ -72,8 +74,17 @@ private:
   Op division;
   /// Inside a fn from another file, the call that led there. Diagnostics point to that.
   std::optional<Location> foreignCall;
-  /// A fn and its arguments.
-  using Call = std::pair<const syntax::Function *, std::vector<Meaning>>;
+  struct Call {
+    const syntax::Function *function;
+    /// Where the fn was named. Its body sees the sizes there.
+    const Frame *frame;
+    std::vector<Meaning> arguments;
+
+    bool operator<(const Call &other) const {
+      return std::tie(function, frame, arguments) <
+             std::tie(other.function, other.frame, other.arguments);
+    }
+  };
   const Call *caller = nullptr;
   std::map<Call, Meaning> expandedCalls;
   unsigned depth = 0;

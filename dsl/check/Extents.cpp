@@ -17,27 +17,36 @@ std::optional<Extents::Part> Extents::partOf(const Node *subscript) {
   if (!step.atoms().empty() || step.terms.empty() || step.terms.begin()->second < 0 ||
       !indicesOf(offset.atoms()).empty())
     return std::nullopt;
-  return Part{step.terms.begin()->second, offset};
+  return Part{subscript->indices[0], step.terms.begin()->second, offset};
+}
+
+/// Whether `use` names whole rows along every axis but the one at `place`.
+static bool spansOtherAxes(const Use &use, size_t place) {
+  return llvm::all_of(llvm::enumerate(use.subscripts), [&](auto entry) {
+    const Node *subscript = entry.value();
+    return entry.index() == place ||
+           (subscript->op == Op::Div ? subscript->operands[0] : subscript)->op == Op::Index;
+  });
 }
 
 void Extents::survey(llvm::ArrayRef<Use> uses) {
-  std::set<Axis *> bare;
+  std::set<Axis *> counted;
   for (const Use &use : uses) {
     algebra.graph.here = use.location;
     for (auto [place, subscript] : llvm::enumerate(use.subscripts)) {
+      Axis &axis = axes[{use.tensor, place}];
+      algebra.graph.spend(1 + axis.parts.size() + axis.written.size());
       std::optional<Part> part = partOf(subscript);
+      if (use.isTarget && spansOtherAxes(use, place) && (part || subscript->isOfSizes))
+        axis.written.push_back(part ? part->offset : algebra.expand(subscript));
       if (!part)
         continue;
-      Axis &axis = axes[{use.tensor, place}];
-      if (*part == Part{1, 0}) {
-        axis.bareReaders += bare.insert(&axis).second ? 1 : 0;
-        continue;
-      }
-      algebra.graph.spend(axis.parts.size() + axis.spellings.size());
-      if (use.isTarget && part->step == 1 && isPositive(part->offset))
-        axis.firstWritten = shorter(axis.firstWritten, algebra.collapse(part->offset));
-      axis.spellings = unite(axis.spellings, subscript->indices);
-      if (!llvm::is_contained(axis.parts, *part))
+      bool isBare = subscript->op == Op::Index;
+      // A temporary's left-hand side counts as a bare use only if there are several parts.
+      if (isBare != use.isTemporary && counted.insert(&axis).second)
+        ++axis.bareUsers;
+      axis.isOpen |= !isBare;
+      if (!isBare && !use.isTemporary && !llvm::is_contained(axis.parts, *part))
         axis.parts.push_back(*part);
     }
   }
@@ -54,13 +63,8 @@ void Extents::noteCondition(const Node *condition) {
 }
 
 void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
-  for (auto [place, subscript] : llvm::enumerate(subscripts)) {
-    Axis &axis = axes[{temporary, place}];
-    bool isPart = partOf(subscript) && subscript->op != Op::Index;
-    axis.isOpen |= isPart || openIndices.contains(subscript);
-    // As for an output, the first part's left-hand side is a bare use of the axis.
-    axis.bareReaders += isPart ? 1 : 0;
-  }
+  for (auto [place, subscript] : llvm::enumerate(subscripts))
+    axes[{temporary, place}].isOpen |= openIndices.contains(subscript);
 }
 
 const Node *Extents::shorter(const Node *lhs, const Node *rhs) {
@@ -72,74 +76,98 @@ const Node *Extents::shorter(const Node *lhs, const Node *rhs) {
 
 /// A part counts only if the axis is declared with room for it: `x[n + 1]` on an axis of N + 1
 /// gives N, but on an axis of N it is a mistake, and must not shorten the index.
-const Node *Extents::shortestPart(const Axis &axis, int64_t step, const Node *length) {
-  const Node *shortest = nullptr;
-  for (const Part &part : axis.parts) {
-    if (part.step != step)
-      continue;
-    Polynomial room = algebra.add(algebra.subtract(algebra.expand(length), part.offset), step - 1);
-    Polynomial count;
-    bool fits = true;
-    for (const auto &[product, coefficient] : room.terms) {
-      fits &= coefficient > 0 && (product.empty() || coefficient % step == 0);
-      if (coefficient >= step)
-        count.terms[product] = coefficient / step;
-    }
-    if (fits && !count.terms.empty())
-      shortest = shorter(shortest, algebra.collapse(count));
+const Node *Extents::roomFor(const Part &part, const Node *length) {
+  Polynomial room =
+      algebra.add(algebra.subtract(algebra.expand(length), part.offset), part.step - 1);
+  Polynomial count;
+  for (const auto &[product, coefficient] : room.terms) {
+    if (coefficient < 0 || (!product.empty() && coefficient % part.step != 0))
+      return nullptr;
+    if (coefficient >= part.step)
+      count.terms[product] = coefficient / part.step;
   }
+  return count.terms.empty() ? nullptr : algebra.collapse(count);
+}
+
+/// The distance from a left-hand subscript to the next part that is written, or null.
+const Node *Extents::gapAfter(const Use &use, size_t place) {
+  std::optional<Part> part = use.isTarget ? partOf(use.subscripts[place]) : std::nullopt;
+  if (!part || part->step != 1 || !spansOtherAxes(use, place))
+    return nullptr;
+  const Node *gap = nullptr;
+  for (const Polynomial &offset : axes[{use.tensor, place}].written) {
+    algebra.graph.spend();
+    if (Polynomial distance = algebra.subtract(offset, part->offset); isPositive(distance))
+      gap = shorter(gap, algebra.collapse(distance));
+  }
+  return gap;
+}
+
+const Node *Extents::shortestPart(const Axis &axis, int64_t step, const Node *length) {
+  algebra.graph.spend(axis.parts.size());
+  const Node *shortest = nullptr;
+  for (const Part &part : axis.parts)
+    if (const Node *room = part.step == step ? roomFor(part, length) : nullptr)
+      shortest = shorter(shortest, room);
   return shortest;
 }
 
-/// The extent that one subscript of `use` suggests, in a definition that has all the `uses`.
+/// The extent that one subscript of `use` suggests, in a definition that has all the `uses`. If its
+/// index `fillsGap`, other definitions' parts do not shorten it.
 std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t place, const Node *length,
-                                               llvm::ArrayRef<Use> uses) {
-  Graph &graph = algebra.graph;
+                                               llvm::ArrayRef<Use> uses, bool fillsGap) {
+  if (const Node *gap = gapAfter(use, place))
+    return Offer{Kind::Part, gap, &use};
   const Node *subscript = use.subscripts[place];
-  if (subscript->op == Op::Div && subscript->operands[0]->op == Op::Index) {
+  if (length && subscript->op == Op::Div && subscript->operands[0]->op == Op::Index) {
     const Node *block = subscript->operands[1];
     bool isBlocked = length->op == Op::CeilDiv && length->operands[1] == block;
     return Offer{Kind::Blocks,
-                 isBlocked ? length->operands[0] : graph.apply(Op::Mul, {length, block}), &use};
+                 isBlocked ? length->operands[0] : algebra.graph.apply(Op::Mul, {length, block}),
+                 &use};
   }
-  if (!partOf(subscript))
+  if (!length || !partOf(subscript))
     return std::nullopt;
 
   const Axis &axis = axes[{use.tensor, place}];
   const Node *shortest = nullptr;
   for (const Use &other : axis.parts.empty() ? llvm::ArrayRef<Use>() : uses) {
-    graph.spend();
+    algebra.graph.spend();
     if (other.tensor != use.tensor || place >= other.subscripts.size() ||
-        other.subscripts[place]->indices != subscript->indices)
+        other.subscripts[place]->indices != subscript->indices ||
+        other.subscripts[place]->op == Op::Index)
       continue;
-    if (std::optional<Part> part = partOf(other.subscripts[place]); part && *part != Part{1, 0})
-      if (const Node *count = shortestPart(axis, part->step, length))
-        shortest = shorter(shortest, count);
+    if (std::optional<Part> part = partOf(other.subscripts[place]))
+      if (const Node *room =
+              fillsGap ? roomFor(*part, length) : shortestPart(axis, part->step, length))
+        shortest = shorter(shortest, room);
   }
   if (shortest)
     return Offer{Kind::Part, shortest, &use};
   if (subscript->op != Op::Index)
     return Offer{Kind::Blocks, length, &use};
+  if (!axis.isOpen)
+    return Offer{Kind::Whole, length, &use};
 
-  const Node *first =
-      use.isTarget && axis.firstWritten ? axis.firstWritten : shortestPart(axis, 1, length);
-  if (!first)
-    return Offer{axis.isOpen ? Kind::Blocks : Kind::Whole, length, &use, axis.isOpen};
-  bool isFirst = use.isTarget || axis.bareReaders == 1;
-  return Offer{isFirst ? Kind::Part : Kind::Blocks, isFirst ? first : length, &use, !isFirst,
-               !use.isTarget && isFirst != includes(axis.spellings, {subscript})};
+  bool isNamedAsPart = std::ranges::count(axis.parts, subscript, &Part::index) != 0;
+  bool isOnlyUser = !use.isTarget && !fillsGap && axis.bareUsers == 1;
+  if (const Node *first = isOnlyUser ? shortestPart(axis, 1, length) : nullptr)
+    return Offer{Kind::Part, first, &use, /*isOpen=*/false, /*isMisleading=*/!isNamedAsPart};
+  return Offer{Kind::Open, length, &use, /*isOpen=*/true, /*isMisleading=*/isNamedAsPart};
 }
 
 void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
   Graph &graph = algebra.graph;
-  if (offer.kind != held.kind) {
+  auto [first, second] = std::minmax({offer.kind, held.kind});
+  if (first != second && (first == Kind::Whole || second != Kind::Open)) {
     held = offer.kind < held.kind ? offer : held;
     return;
   }
   if (offer.kind != Kind::Whole) {
-    bool isOpen = held.isOpen || offer.isOpen;
-    held = shorter(held.extent, offer.extent) == held.extent ? held : offer;
-    held.isOpen = isOpen;
+    Offer shortest = shorter(held.extent, offer.extent) == held.extent ? held : offer;
+    shortest.kind = first;
+    shortest.isOpen = held.isOpen || offer.isOpen;
+    held = shortest;
     return;
   }
   if (algebra.provesEqual(held.extent, offer.extent))
@@ -169,13 +197,20 @@ void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {
 NamedIndices Extents::bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
                            unsigned identity) {
   Graph &graph = algebra.graph;
+  Nodes filling;
+  for (const Use &use : uses)
+    for (auto [place, subscript] : llvm::enumerate(use.subscripts))
+      if (gapAfter(use, place))
+        filling = unite(filling, subscript->indices);
+
   llvm::MapVector<const Node *, Offer> best;
   for (const Use &use : uses) {
     graph.here = use.location;
     graph.spend();
-    Nodes shape = shapeOf(use);
+    Nodes shape = use.isTemporary ? Nodes(use.subscripts.size()) : shapeOf(use);
     for (auto [place, length] : llvm::enumerate(shape)) {
-      if (std::optional<Offer> offer = length ? offerOf(use, place, length, uses) : std::nullopt) {
+      if (std::optional<Offer> offer =
+              offerOf(use, place, length, uses, overlap(filling, use.subscripts[place]->indices))) {
         const Node *draft = use.subscripts[place]->indices[0];
         weigh(best.try_emplace(draft, *offer).first->second, *offer, draft);
       }
@@ -194,8 +229,8 @@ NamedIndices Extents::bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(co
           SpecError(graph.here, quote(draft->name) + " runs to " + graph.spell(offer.extent) +
                                     " here, on an axis of " + quote(offer.use->tensor) +
                                     " that other definitions read in parts")
-              .note("a bare index is the first part only if no other definition has one on that "
-                    "axis; its name does not matter"));
+              .note("an index's name does not tell its extent; subscript a tensor that has the "
+                    "extent you mean"));
   }
   return indices;
 }

@@ -19,6 +19,8 @@ struct Use {
   Nodes subscripts;
   /// Whether it is the left-hand side of a definition.
   bool isTarget = false;
+  /// Whether that defines a temporary, which has no shape yet.
+  bool isTemporary = false;
 };
 
 inline const Node *makeDraft(llvm::StringRef name, Graph &graph) {
@@ -33,10 +35,11 @@ using NamedIndices = llvm::MapVector<llvm::StringRef, const Node *>;
 
 /// An index takes its extent from the first kind of axis that it has:
 ///  1. One that it runs along, as in `x[k]`. All such axes must be equal.
-///  2. One that it reads in parts, as in `x[n]` and `x[N + n]`. The kernel's shortest part counts.
-///     A bare index counts as the first part of other definitions' reads if nothing else can be.
-///  3. One with an element for each block, as in `s[k/128]`, or an *open* one: all of an axis that
-///     only other definitions read in parts. The shortest counts.
+///  2. One that it writes up to the next part, or reads in parts, as in `x[n]` and `x[N + n]`. The
+///     kernel's shortest part counts. The only bare index on such an axis is its first part.
+///  3. One with an element for each block, as in `s[k/128]`. The shortest counts.
+/// An axis that other definitions read in parts is *open*. Any other bare index runs along all of
+/// it, unless another of its axes is shorter.
 class Extents {
 public:
   explicit Extents(Algebra &algebra) : algebra(algebra) {}
@@ -53,13 +56,14 @@ public:
   NamedIndices bind(llvm::ArrayRef<Use> uses, llvm::function_ref<Nodes(const Use &)> shapeOf,
                     unsigned identity);
 
-  /// Notes the subscripts of a temporary. An axis that is defined in parts, or stands for an open
-  /// one, is open, so its readers may take just its first part.
+  /// Notes the subscripts of a temporary. An axis that stands for an open one is open too, so its
+  /// readers may take just its first part.
   void define(llvm::StringRef temporary, const Nodes &subscripts);
 
 private:
   /// The subscript `step * index + offset`, where the offset depends on sizes alone.
   struct Part {
+    const Node *index;
     int64_t step;
     Polynomial offset;
     bool operator==(const Part &) const = default;
@@ -67,20 +71,18 @@ private:
   /// What the kernel does with one axis of one tensor.
   struct Axis {
     std::vector<Part> parts;
-    /// The least offset of a part that is written with a step of 1, where the first part ends.
-    const Node *firstWritten = nullptr;
-    /// The drafts that the parts are written with.
-    Nodes spellings;
     /// How many definitions subscript it with a bare index.
-    size_t bareReaders = 0;
+    size_t bareUsers = 0;
+    /// The offsets at which definitions start to write it.
+    std::vector<Polynomial> written;
     bool isOpen = false;
   };
-  enum class Kind : uint8_t { Whole, Part, Blocks };
+  enum class Kind : uint8_t { Whole, Part, Blocks, Open };
   struct Offer {
     Kind kind;
     const Node *extent;
     const Use *use;
-    /// Whether it is all of an axis that other definitions read in parts.
+    /// Whether the index runs along an open axis.
     bool isOpen = false;
     /// Whether the index's name suggests the first part where it gets the whole axis, or the
     /// reverse.
@@ -88,9 +90,11 @@ private:
   };
 
   std::optional<Part> partOf(const Node *subscript);
+  const Node *roomFor(const Part &part, const Node *length);
+  const Node *gapAfter(const Use &use, size_t place);
   const Node *shortestPart(const Axis &axis, int64_t step, const Node *length);
   std::optional<Offer> offerOf(const Use &use, size_t place, const Node *length,
-                               llvm::ArrayRef<Use> uses);
+                               llvm::ArrayRef<Use> uses, bool fillsGap);
   void weigh(Offer &held, const Offer &offer, const Node *draft);
   const Node *shorter(const Node *lhs, const Node *rhs);
 

@@ -21,8 +21,7 @@ Expr wordAt(StringRef word, Location location) { return {Expr::Kind::Name, locat
 
 /// A value of the caller's, as the callee sees it.
 Expr passDown(Expr value) {
-  walk(value,
-       [](Expr &part) { part.outer += part.kind == Expr::Kind::Name && !isWord(part) ? 1 : 0; });
+  walk(value, [](Expr &part) { ++part.outer; });
   return value;
 }
 

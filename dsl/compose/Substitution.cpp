@@ -87,6 +87,9 @@ Expr Copier::operator()(const Expr &expr) {
   if (expr.kind == Expr::Kind::Call)
     name = copyWord({expr.name, expr.location}, "a function");
   Expr copy{expr.kind, name.location, name.name, expr.value, {}, expr.operators, expr.outer};
+  if (auto function = values.find(expr.name);
+      expr.kind == Expr::Kind::Call && function != values.end())
+    copy.outer = function->second.outer;
   if (expr.kind == Expr::Kind::Name && scalars.contains(expr.name))
     copy.kind = Expr::Kind::Access;
   for (Expr::Operator &link : copy.operators)

@@ -148,6 +148,29 @@ CASES = {
         {"x": 5, "w": 0},
         {"y": [0, 0, 0, 5]},
     ),
+    "a-first-part-may-be-longer-than-the-rest": Case(
+        "kernel f(x: f32[6]) -> (y: f32[6]) { y[i] = 2 * x[i]; y[4 + i] = x[4 + i] }",
+        {},
+        {"x": 1},
+        {"y": [2, 2, 2, 2, 1, 1]},
+    ),
+    "a-middle-part-runs-up-to-the-next": Case(
+        """kernel f(x: f32[6]) -> (y: f32[6]) {
+             y[i] = x[i]
+             y[1 + i] = 2 * x[1 + i]
+             y[4 + 2 * i] = 3 * x[4 + 2 * i]
+             y[5 + 2 * i] = 4 * x[5 + 2 * i]
+           }""",
+        {},
+        {"x": 1},
+        {"y": [1, 2, 2, 2, 3, 4]},
+    ),
+    "a-product-of-a-huge-position-stays-out-of-range": Case(
+        "kernel f(x: f32[T], p: i64[T]) -> (y: f32[N]) { y[2 * p[t] + 2] += x[t] }",
+        {"T": 2, "N": 4},
+        {"x": [1, 2], "p": [2**40, 0], "y": 0},
+        {"y": [0, 0, 2, 0]},
+    ),
     # A read of one part shortens an index that runs along all of them.
     "a-sum-covers-a-temporary-that-is-also-read-in-part": Case(
         """kernel f(x: f32[K]) -> (s: f32[], y: f32[K]) {

@@ -356,9 +356,16 @@ class _Points:
             condition, a, b = node.operands
             return np.where(self.decide(condition), self.whole(a), self.whole(b))
         result = WHOLE_OPERATORS[node.operator](*map(self.whole, node.operands))
+        if node.operator == "*" and any(map(self.is_i64, node.operands)):
+            # The manual promises only that it stays out of range.
+            return np.clip(result, -(2**30), 2**30)
         if np.any(np.abs(result) >= 2**31):
             raise SpecError("a whole number overflows")
         return result
+
+    def is_i64(self, node):
+        tensor = self.kernel.declared.get(getattr(node, "tensor", None))
+        return tensor is not None and tensor.format == "i64"
 
     def real(self, node):
         if isinstance(node, Number):

@@ -22,7 +22,7 @@ from language.syntax import (
 )
 
 # The kinds of axis that an index may take its extent from. The first one counts.
-ALONG, IN_PARTS, IN_BLOCKS = range(3)
+ALONG, IN_PARTS, IN_BLOCKS, OPEN = range(4)
 
 WHOLE_OPERATORS = {
     "+": operator.add,
@@ -242,10 +242,10 @@ class Extents:
             if not found:
                 raise SpecError(f"{name} has no extent in {definition.left.tensor}")
             first = min(kind for kind, _ in found)
-            best = [extent for kind, extent in found if kind == first]
-            if len({extent.length for extent in best}) > 1 and not (
-                first == ALONG and self._is_bounded(name)
-            ):
+            ranked = {first} if first == ALONG else {first, OPEN}
+            best = [extent for kind, extent in found if kind in ranked]
+            differ = len({extent.length for extent in best}) > 1
+            if differ and first == ALONG and not self._is_bounded(name):
                 raise SpecError(f"the axes of {name} differ in {definition.left.tensor}")
             extents[name] = min(best, key=lambda extent: extent.length)
         return extents
@@ -274,10 +274,12 @@ class Extents:
             for axis, _, subscript in subscripts
             if not isinstance(subscript, Index) and (part := self._as_part(subscript))
         }
-        offers = {}
+        gaps = self._gaps_after(definition.left) if definition.left in nodes else {}
+        offers = {name: [(IN_PARTS, gap)] for name, gap in gaps.items()}
         for axis, read, subscript in subscripts:
             is_left = read is definition.left
-            if is_left and read.tensor not in self.kernel.declared:
+            fills_gap = bool(indices(subscript) & gaps.keys())
+            if is_left and (fills_gap or read.tensor not in self.kernel.declared):
                 continue
             if read.tensor not in self.axes or len(self.axes[read.tensor]) != len(read.operands):
                 raise SpecError(f"{read.tensor} is not defined with these axes")
@@ -290,25 +292,45 @@ class Extents:
                 offer = IN_BLOCKS, extent.points
             elif not (part := self._as_part(subscript)):
                 continue
-            elif (axis, part[0]) in parted_here:
+            elif fills_gap and not isinstance(subscript, Index):
+                offer = IN_PARTS, Extent(max(0, -((part[1] - extent.length) // part[0])))
+            elif not fills_gap and (axis, part[0]) in parted_here:
                 offer = IN_PARTS, self._shortest_part(axis, part[0], extent)
-            elif (axis, part[0]) not in self._parts:
+            elif all(axis != parted for parted, _ in self._parts):
                 offer = ALONG, extent
-            elif is_left and (offsets := self._written_offsets(axis)):
-                offer = IN_PARTS, Extent(min(offsets))
-            elif is_left or self._bare[axis] == {(definition.left, definition.value)}:
+            elif (
+                not (is_left or fills_gap)
+                and (axis, 1) in self._parts
+                and self._bare[axis] == {(definition.left, definition.value)}
+            ):
                 offer = IN_PARTS, self._shortest_part(axis, 1, extent)
             else:
-                offer = IN_BLOCKS, extent
+                offer = OPEN, extent
             (name,) = indices(subscript)
             offers.setdefault(name, []).append(offer)
         return offers
 
-    def _written_offsets(self, axis):
-        """Where the parts that are written along an axis start, other than the first."""
-        lefts = _subscripts(*(each.left for each in self.kernel.definitions))
-        later = [at for own, _, at in lefts if own == axis and not isinstance(at, Index)]
-        return [part[1] for part in map(self._as_part, later) if part and part[0] == 1]
+    def _start(self, left, axis):
+        """Where a part that spans the other axes starts along this one, or None."""
+        subscript, others = left.operands[axis], left.operands[:axis] + left.operands[axis + 1 :]
+        if not all(isinstance(each, Index) or self._as_block(each) for each in others):
+            return None
+        if not indices(subscript) and not reads(subscript):
+            return measure(subscript, self.sizes, rounds_up=False).length
+        return (part := self._as_part(subscript)) and part[1]
+
+    def _gaps_after(self, left):
+        """For each index on the left, the distance to the next part that is written."""
+        lefts = [each.left for each in self.kernel.definitions if each.left.tensor == left.tensor]
+        gaps = {}
+        for axis, subscript in enumerate(left.operands):
+            part, start = self._as_part(subscript), self._start(left, axis)
+            starts = [self._start(each, axis) for each in lefts if axis < len(each.operands)]
+            if part and part[0] == 1 and start is not None:
+                if later := [each - start for each in starts if each is not None and each > start]:
+                    (name,) = indices(subscript)
+                    gaps[name] = Extent(min(later))
+        return gaps
 
     def _shortest_part(self, axis, stride, extent):
         lengths = [-((offset - extent.length) // stride) for offset in self._parts[axis, stride]]

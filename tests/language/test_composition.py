@@ -75,6 +75,12 @@ RULES = {
         {"y": [3 + 4 * 6] * 4},
         "kernel f<a = 1, b = 2 * a>(v: f32[K]) -> (y: f32[K]) { y[k] = a * v[k] + K * b }",
     ),
+    "a-fn-that-is-passed-keeps-its-own-sizes": caller(
+        "y: f32[K]",
+        "u[k, t] = x[t, k]; y = peaks<block = whole, scale = times_k>(u)",
+        {"y": [20, 24, 28, 68]},
+        top="fn times_k(v) = v * K",
+    ),
     "a-bare-setting-passes-a-parameter-on": Rule(
         "f<block = 4>", {"x": X}, {"s": [[34], [14]]}, "kernel f<block = 3> = peaks<block>"
     ),

@@ -6,6 +6,7 @@
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Scales.h"
+#include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
 
@@ -142,9 +143,14 @@ public:
     SmallVector<Value> scales;
     for (Value scale : term.contract.getScales())
       appendScale(builder, merged.rewrite(builder, scale), scales);
-    for (Value factor : term.factors)
-      if (varies(factor))
-        appendScale(builder, merged.rewrite(builder, factor), scales);
+    for (Value factor : term.factors) {
+      if (!varies(factor))
+        continue;
+      // A scale that the kernel computes, as a quantiser does, comes from an earlier launch.
+      bool isComputed = llvm::any_of(sliceOf(factor), isReduction);
+      appendScale(builder, merged.rewrite(builder, isComputed ? throughWorkspace(factor) : factor),
+                  scales);
+    }
     Value lhs = merged.rewrite(builder, term.contract.getLhs());
     Value rhs = merged.rewrite(builder, term.contract.getRhs());
     Value total = alg::ContractOp::create(builder, term.contract.getLoc(), lhs, rhs, merged.index,
@@ -161,7 +167,7 @@ private:
                         [&](Value index) { return variation.grain(value, index) != 0; });
   }
 
-  /// The zeros past a head's end must come from the tensor's edge, and not from a copy of it.
+  /// A head that ends inside a k-block needs zeros there, which only the tensor's edge gives.
   bool suitsTma(Value operand, alg::ContractOp contract, Value rows) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());
@@ -169,9 +175,11 @@ private:
       return (varies(subscript) || variation.grain(subscript, rows) != 0) &&
              !findInSlice<alg::LoadOp>(subscript).empty();
     };
+    Value depth = contract.getOver();
+    bool endsAtEdge = load.getSubscripts()[tensor.getMajor()] == depth &&
+                      tensor.getShape()[tensor.getMajor()] == extentOf(depth);
     return rows && load.getPadded() == 0 &&
-           load.getSubscripts()[tensor.getMajor()] == contract.getOver() &&
-           tensor.getShape()[tensor.getMajor()] == extentOf(contract.getOver()) &&
+           (endsAtEdge || knownMultiple(extentOf(depth)) % kStep == 0) &&
            llvm::none_of(load.getSubscripts(), isLoadedAlongBox);
   }
 
@@ -183,8 +191,7 @@ private:
 
   /// A scale's buffer has an entry for each row or for each column, but not for each point.
   bool canBeScale(Value factor, alg::ContractOp contract) {
-    return llvm::none_of(sliceOf(factor), isReduction) &&
-           variation.grain(factor, contract.getOver()) == 0 &&
+    return variation.grain(factor, contract.getOver()) == 0 &&
            llvm::any_of(axesOf(contract), [&](Value axis) {
              return variation.grain(factor, axis) % hopper::kMmaDepth == 0;
            });

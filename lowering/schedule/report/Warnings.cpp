@@ -4,6 +4,7 @@
 
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
+#include "lowering/schedule/Registers.h"
 #include "lowering/support/Expressions.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -21,9 +22,9 @@ constexpr double kHugeBytes = 256 * kMebibyte;
 /// latency.
 constexpr double kSlowFactor = 8, kLatency = 4;
 
-bool areSizesKnown(alg::KernelOp kernel) {
-  return llvm::all_of(kernel.getOps<alg::SizeOp>(), [](alg::SizeOp size) {
-    return size.getFixed() || findHint(size, size.getName());
+int64_t countGuessedSizes(alg::KernelOp kernel) {
+  return llvm::count_if(kernel.getOps<alg::SizeOp>(), [](alg::SizeOp size) {
+    return !size.getFixed() && !findHint(size, size.getName());
   });
 }
 
@@ -75,6 +76,10 @@ std::string causeOf(const PlannedLaunch &slowest, const Options &options) {
   if (problem.isMatmul())
     return "its matmul is computed at " + work +
            ", in tiles that are too small or too short to keep the tensor cores busy";
+  if (registersNeeded(problem, slowest.candidate.schedule) >
+      registersAvailable(slowest.candidate.schedule))
+    return "its tiles need more registers than a thread has; the parts of a temporary share their "
+           "loads only if their sizes are fixed, and each size of block widens the tile";
   if (launch.getOps<alg::ReduceOp>().empty())
     return "its launch visits " + work + ", far more than the tensors have elements";
   return "its reduction visits " + work +
@@ -85,8 +90,10 @@ std::string causeOf(const PlannedLaunch &slowest, const Options &options) {
 } // namespace
 
 void warnOfSlowPlan(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan, const Options &options) {
-  // A guessed size may be far off, and then so is every figure.
-  if (!areSizesKnown(kernel))
+  // A guessed size may be far off. With just one, usually the rows, the workspace and the arguments
+  // grow together, so their ratio still holds.
+  int64_t guesses = countGuessedSizes(kernel);
+  if (guesses > 1)
     return;
   auto workspaces = llvm::filter_to_vector(kernel.getOps<alg::TensorOp>(),
                                            std::mem_fn(&alg::TensorOp::isWorkspace));
@@ -100,7 +107,7 @@ void warnOfSlowPlan(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan, const Op
 
   double time = totalMicroseconds(plan);
   double bound = roofline(kernel, plan, options);
-  if (time <= kSlowFactor * (bound + kLatency))
+  if (guesses > 0 || time <= kSlowFactor * (bound + kLatency))
     return;
   const PlannedLaunch &slowest = *std::ranges::max_element(
       plan, {}, [](const PlannedLaunch &launch) { return launch.candidate.estimate.time; });
