@@ -150,8 +150,12 @@ std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t place, con
     return Offer{Kind::Whole, length, &use};
 
   bool isNamedAsPart = std::ranges::count(axis.parts, subscript, &Part::index) != 0;
-  bool isOnlyUser = !use.isTarget && !fillsGap && axis.bareUsers == 1;
-  if (const Node *first = isOnlyUser ? shortestPart(axis, 1, length) : nullptr)
+  // A reduction runs along the whole axis, as a row's norm beside a slice of that row does.
+  bool isOnLeft = llvm::any_of(uses, [&](const Use &other) {
+    return other.isTarget && includes(indicesOf(other.subscripts), {subscript});
+  });
+  bool isFirst = isOnLeft && !use.isTarget && !fillsGap && axis.bareUsers == 1;
+  if (const Node *first = isFirst ? shortestPart(axis, 1, length) : nullptr)
     return Offer{Kind::Part, first, &use, /*isOpen=*/false, /*isMisleading=*/!isNamedAsPart};
   return Offer{Kind::Open, length, &use, /*isOpen=*/true, /*isMisleading=*/isNamedAsPart};
 }

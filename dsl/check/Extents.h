@@ -36,7 +36,8 @@ using NamedIndices = llvm::MapVector<llvm::StringRef, const Node *>;
 /// An index takes its extent from the first kind of axis that it has:
 ///  1. One that it runs along, as in `x[k]`. All such axes must be equal.
 ///  2. One that it writes up to the next part, or reads in parts, as in `x[n]` and `x[N + n]`. The
-///     kernel's shortest part counts. The only bare index on such an axis is its first part.
+///     kernel's shortest part counts. The only bare index on such an axis, unless it is reduced, is
+///     its first part.
 ///  3. One with an element for each block, as in `s[k/128]`. The shortest counts.
 /// An axis that other definitions read in parts is *open*. Any other bare index runs along all of
 /// it, unless another of its axes is shorter.

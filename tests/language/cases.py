@@ -171,6 +171,12 @@ CASES = {
         {"x": [1, 2], "p": [2**40, 0], "y": 0},
         {"y": [0, 0, 2, 0]},
     ),
+    "a-sum-covers-a-row-that-is-also-sliced": Case(
+        "kernel f(x: f32[8]) -> (y: f32[2]) { r[] = sum(x[i]); y[j] = x[6 + j] * r[] }",
+        {},
+        {"x": 1},
+        {"y": [8, 8]},
+    ),
     # A read of one part shortens an index that runs along all of them.
     "a-sum-covers-a-temporary-that-is-also-read-in-part": Case(
         """kernel f(x: f32[K]) -> (s: f32[], y: f32[K]) {

@@ -8,6 +8,7 @@ from language.functions import ARITIES
 from language.modules import Module
 from language.parser import CallStatement, Stage, Template, read_pipeline
 from language.syntax import (
+    CALLER,
     COMPARISONS,
     REDUCTIONS,
     Apply,
@@ -36,11 +37,18 @@ _MOST_DEPTH = 32
 
 @dataclass(frozen=True)
 class _Named:
-    """A parameter's value that is a name, with the file in which it was written."""
+    """A parameter's value that is a name, with where it was written: the file, and the caller."""
 
     name: str
     module: Module
+    caller: str = ""
     operands = ()
+
+
+def _passed_down(value):
+    if isinstance(value, _Named):
+        return _Named(value.name, value.module, CALLER + value.caller)
+    return for_callee(value)
 
 
 def parse(text, files=None):
@@ -69,11 +77,11 @@ def _spans(node):
 class _Names:
     """What the names mean in one kernel or one fn. `values` has its parameters."""
 
-    def __init__(self, module, values=None, depth=0):
+    def __init__(self, module, values=None, depth=0, caller=""):
         if depth > _MOST_DEPTH:
             raise SpecError("a kernel or a fn calls itself")
         self.module, self.values, self.depth = module, values or {}, depth
-        self.scalars = set()
+        self.scalars, self.caller = set(), caller
 
     # Expressions
 
@@ -81,7 +89,8 @@ class _Names:
         if isinstance(node, Index | Size):
             if node.name in self.scalars:
                 return Read(node.name, ())
-            return self.values.get(node.name, node)
+            own = Size(self.caller + node.name) if isinstance(node, Size) else node
+            return self.values.get(node.name, own)
         if isinstance(node, Number):
             return node
         operands = tuple(map(self.expression, node.operands))
@@ -93,7 +102,7 @@ class _Names:
 
     def named(self, name):
         value = self.values.get(name)
-        return value if isinstance(value, _Named) else _Named(name, self.module)
+        return value if isinstance(value, _Named) else _Named(name, self.module, self.caller)
 
     def apply(self, callee, operands):
         name = callee.name
@@ -102,7 +111,7 @@ class _Names:
             if len(operands) != len(function.parameters):
                 raise SpecError(f"{name} takes {len(function.parameters)} arguments")
             values = dict(zip(function.parameters, operands, strict=True))
-            return _Names(module, values, self.depth + 1).expression(function.body)
+            return _Names(module, values, self.depth + 1, callee.caller).expression(function.body)
         if name == "clamp" and len(operands) == 3:
             return Apply("minimum", (Apply("maximum", operands[:2]), operands[2]))
         if name in ("max", "min") and len(operands) == 2:
@@ -133,14 +142,16 @@ class _Names:
         inner = _Names(module, {}, self.depth + 1)
         for name, default in template.parameters.items():
             is_set = name in settings
-            inner.values[name] = for_callee(settings.pop(name)) if is_set else inner.value(default)
+            inner.values[name] = (
+                _passed_down(settings.pop(name)) if is_set else inner.value(default)
+            )
         kernel = inner.build(template)
         # A kernel that stands for another passes on the settings that are not for its own tensors.
         others = [
             key for key in settings if key[0].islower() and key.split(".")[0] not in kernel.declared
         ]
         if others and len(template.stages) == 1:
-            others = {key: for_callee(settings.pop(key)) for key in others}
+            others = {key: _passed_down(settings.pop(key)) for key in others}
             kernel = signatures.join(template.name, [inner.kernel(*template.stages, others)])
         return _apply_settings(kernel, settings)
 

@@ -364,7 +364,7 @@ class _Points:
         return result
 
     def is_i64(self, node):
-        tensor = self.kernel.declared.get(getattr(node, "tensor", None))
+        tensor = self.run.kernel.declared.get(getattr(node, "tensor", None))
         return tensor is not None and tensor.format == "i64"
 
     def real(self, node):

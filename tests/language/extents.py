@@ -300,6 +300,7 @@ class Extents:
                 offer = ALONG, extent
             elif (
                 not (is_left or fills_gap)
+                and subscript.name in indices(definition.left)
                 and (axis, 1) in self._parts
                 and self._bare[axis] == {(definition.left, definition.value)}
             ):
@@ -326,10 +327,11 @@ class Extents:
         for axis, subscript in enumerate(left.operands):
             part, start = self._as_part(subscript), self._start(left, axis)
             starts = [self._start(each, axis) for each in lefts if axis < len(each.operands)]
-            if part and part[0] == 1 and start is not None:
-                if later := [each - start for each in starts if each is not None and each > start]:
-                    (name,) = indices(subscript)
-                    gaps[name] = Extent(min(later))
+            if not part or part[0] != 1 or start is None:
+                continue
+            if later := [each - start for each in starts if each is not None and each > start]:
+                (name,) = indices(subscript)
+                gaps[name] = Extent(min(later))
         return gaps
 
     def _shortest_part(self, axis, stride, extent):
