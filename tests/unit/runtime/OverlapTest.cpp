@@ -56,9 +56,8 @@ TEST_F(OverlapTest, RefusesJustTheViewsThatShareAByte) {
     octile_tensor y = draw();
     std::multiset<int64_t> read = bytesOf(x);
     std::multiset<int64_t> written = bytesOf(y);
-    bool isShared = std::ranges::any_of(written, [&](int64_t byte) {
-      return read.contains(byte) || written.count(byte) > 1;
-    });
+    bool isShared = std::ranges::any_of(
+        written, [&](int64_t byte) { return read.contains(byte) || written.count(byte) > 1; });
     ASSERT_EQ(!refusal(x, y).empty(), isShared) << "in trial " << trial;
   }
 }
