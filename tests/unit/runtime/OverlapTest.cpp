@@ -47,7 +47,7 @@ struct OverlapTest : ::testing::Test {
   }
 
   Manifest manifest;
-  std::mt19937 dice{0};
+  std::mt19937 dice{0}; // NOLINT(bugprone-random-generator-seed): a failure must repeat
 };
 
 TEST_F(OverlapTest, RefusesJustTheViewsThatShareAByte) {

@@ -148,7 +148,9 @@ TEST_F(StoredKernelTest, TakesAManifestOfVersion2) {
   std::memcpy(&rows, parameters.at(0).data(), sizeof(rows));
   EXPECT_THAT(rows.extents, ElementsAre(256, 100, 0, 0, 0));
   EXPECT_EQ(rows.strides[0], 512);
-  EXPECT_EQ(std::memcmp(parameters.at(2).data(), &scale, sizeof(scale)), 0);
+  float passed = 0;
+  std::memcpy(&passed, parameters.at(2).data(), sizeof(passed));
+  EXPECT_EQ(passed, scale);
 }
 
 } // namespace
