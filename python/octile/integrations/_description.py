@@ -10,18 +10,15 @@ import torch
 
 from octile.integrations._experts import is_swiglu
 from octile.integrations._kinds import Kind, is_transposed
-from octile.integrations._products import DEPTH
 from octile.integrations._stored import SCALE_SUFFIX, Scaling, Stored, narrow
 from octile.integrations._survey import is_bypassed
-from octile.ops._tensor import WHOLE, Block
+from octile.ops._tensor import WHOLE
 
 _Tensors = dict[str, torch.Tensor]
 _MX_BLOCK = (1, 32)
 
 TO_QUANTIZE = "octile_quantize"
 """Octile's own setting: weights that are stored wide for others' sake, and that it quantises."""
-UNCUT_BLOCK = "octile_block_size"
-"""Octile's own setting: the block whose scales are stored repeated, for others' sake."""
 
 
 def describe(
@@ -36,7 +33,7 @@ def describe(
         entries: By the Hub's names.
         modules: The model's, by its own names.
         fp8: The names of those whose weights are among the FP8 entries.
-        portable: Cuts the block until no weight ends inside one.
+        portable: Refuses to write what transformers would misread.
     """
     weights = {name: x for name, x in entries.items() if isinstance(x, Stored)}
     tensors = {name: x for name, x in entries.items() if not isinstance(x, Stored)}
@@ -58,10 +55,15 @@ def describe(
         return _compressed(weights, tensors, others)
 
     rows, columns = (math.gcd(*steps) for steps in zip(*(x.block for x in scalings), strict=True))
-    block = _whole_block((rows, columns), weights.values()) if portable else (rows, columns)
-    scaling = scalings.pop()._replace(block=block)
+    scaling = scalings.pop()._replace(block=(rows, columns))
     for name, weight in weights.items():
-        scale = _stored_scale(weight.refined(scaling.block).scale, scaling)
+        refined = weight.refined(scaling.block)
+        if portable and is_misread(refined):
+            raise ValueError(
+                f"{name} ends inside a block of {scaling.block}, which other weights need, and "
+                "transformers would misread it; pass portable=False"
+            )
+        scale = _stored_scale(refined.scale, scaling)
         tensors[name], tensors[name + SCALE_SUFFIX] = weight.data, scale
     layers = {*fp8, *(name.rpartition(".")[0] for name in weights)}
     is_e5m2 = any(weight.data.dtype == torch.float8_e5m2 for weight in weights.values())
@@ -69,27 +71,27 @@ def describe(
         "quant_method": "fp8",
         "fmt": "e5m2" if is_e5m2 else "e4m3",
         "activation_scheme": "dynamic",
-        "weight_block_size": list(block),
+        "weight_block_size": [rows, columns],
         "modules_to_not_convert": _skip_list(others, swappable, layers),
     }
     if scaling.power_of_two:
         settings["scale_fmt"] = "ue8m0"
-    if is_cut := block != (rows, columns):
-        settings[UNCUT_BLOCK] = [rows, columns]
-    is_too_fine = is_cut and min(block) < DEPTH
-    if is_too_fine or not all(_runs_in_transformers(name, modules) for name in fp8):
+    if not all(_runs_in_transformers(name, modules) for name in fp8):
         settings["dequantize"] = True
     return tensors, settings
 
 
-def _whole_block(block: Block, weights: Collection[Stored]) -> Block:
-    """transformers dequantises by equal blocks, so it would misread a weight with a short one."""
-    steps = list(block)
-    for axis in (-2, -1):
-        for side in sorted({weight.data.shape[axis] for weight in weights}, reverse=True):
-            if side > steps[axis]:
-                steps[axis] = math.gcd(steps[axis], side)
-    return steps[0], steps[1]
+def is_misread(weight: Stored) -> bool:
+    """Whether transformers would dequantise it wrongly, and raise no error.
+
+    It takes all blocks to be equal, so 192 rows are two of 96. It refuses five blocks of 576 rows.
+    """
+    block, shape, counts = weight.scaling.block, weight.data.shape, weight.scale.shape
+    if weight.scaling.weights_only or WHOLE in block or weight.scale.unique().numel() == 1:
+        return False
+    sides = list(zip(shape, block, counts, strict=True))
+    is_refused = any(side % count for side, _, count in sides)
+    return not is_refused and any(count > 1 and side % step for side, step, count in sides)
 
 
 def _stored_scale(scale: torch.Tensor, scaling: Scaling) -> torch.Tensor:

@@ -15,7 +15,7 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 
 import octile
 import tiny
-from families import FAMILIES
+from families import FAMILIES, QWEN_VISION
 from octile.recipe import BlockScaling
 from reference import BF16, BLOCKS, E4M3, F32
 from tiny import assert_within_fp8_error, logits, read_tensors
@@ -110,28 +110,69 @@ def test_a_matrix_whose_scale_transformers_would_not_find_stays_wide(family, nam
 
 
 @pytest.mark.parametrize(
-    ("family", "sizes", "block"),
+    ("family", "sizes", "wide"),
     [
-        ("llama", {"intermediate_size": 192}, [64, 64]),
-        ("llama", {"intermediate_size": 320, "head_dim": 48}, [32, 32]),
-        ("gpt2", {"n_inner": 144}, [16, 16]),
-        ("qwen3_moe", {"moe_intermediate_size": 192}, [64, 64]),
+        ("llama", {"intermediate_size": 192}, ".mlp."),
+        ("gpt2", {"n_inner": 144}, ".mlp."),
+        ("qwen3_moe", {"moe_intermediate_size": 192}, ".experts"),
     ],
 )
-def test_a_weight_that_ends_inside_a_block_opens_in_transformers(family, sizes, block, tmp_path):
-    """transformers would take 192 rows for two blocks of 96, and refuse 320."""
+def test_only_a_weight_that_transformers_would_misread_stays_wide(family, sizes, wide, tmp_path):
+    """transformers would take 192 rows for two blocks of 96."""
     reference = tiny.publish(tiny.build(family, **sizes), tmp_path / "fp8")
     model = octile.load_fp8(tmp_path / "fp8", device="cpu")
-    with pytest.warns(UserWarning, match="portable=False keeps blocks of"):
+    with pytest.warns(UserWarning, match="are saved in high precision"):
         octile.export_fp8(model, tmp_path / "portable")
-    octile.export_fp8(model, tmp_path / "usual", portable=False)
     plain = tiny.plain_load(tmp_path / "portable")
     torch.testing.assert_close(plain.state_dict(), reference.state_dict(), rtol=2**-8, atol=0)
-    for name, size in (("portable", block), ("usual", [128, 128])):
-        assert tiny.read_config(tmp_path / name)["quantization_config"]["weight_block_size"] == size
-        again = octile.load_fp8(tmp_path / name, device="cpu")
-        torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
-        assert repr(again) == repr(model)
+    settings = tiny.read_config(tmp_path / "portable")["quantization_config"]
+    assert settings["weight_block_size"] == [128, 128]
+    for key, tensor in tiny.read_tensors(tmp_path / "portable").items():
+        assert (tensor.dtype == E4M3) == (tiny.is_matrix(tensor) and wide not in key), key
+    for name in model.fp8_report.converted:
+        is_listed = not should_convert_module(name, settings["modules_to_not_convert"])
+        assert is_listed == (wide in name), name
+    again = octile.load_fp8(tmp_path / "portable", device="cpu")
+    assert tiny.fp8_share(again) == 1
+    assert_within_fp8_error(again, reference)
+
+    octile.export_fp8(model, tmp_path / "small", portable=False)
+    saved, stored = (read_tensors(tmp_path / name) for name in ("small", "fp8"))
+    torch.testing.assert_close(saved, stored, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("error:.*high precision")
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("deepseek_v3", {"kv_lora_rank": 512}),
+        ("qwen3_5", {"vision_config": QWEN_VISION | {"intermediate_size": 4304}}),
+    ],
+)
+def test_a_short_last_block_is_saved_as_it_is_published(family, sizes, tmp_path):
+    """transformers raises an error where it has to dequantise these 576 or 4304 rows."""
+    original = tiny.build(family, **FAMILIES[family] | sizes)
+    tiny.publish(original, tmp_path / "fp8")
+    octile.load_fp8(tmp_path / "fp8", device="cpu").save_pretrained(tmp_path / "saved")
+    octile.export_fp8(octile.convert(original), tmp_path / "export")
+    stored, saved, export = (read_tensors(tmp_path / x) for x in ("fp8", "saved", "export"))
+    torch.testing.assert_close(saved, stored, rtol=0, atol=0)
+    assert {k: x.shape for k, x in export.items()} == {k: x.shape for k, x in stored.items()}
+    for name in ("saved", "export"):
+        settings = tiny.read_config(tmp_path / name)["quantization_config"]
+        assert settings["weight_block_size"] == [128, 128]
+        assert "dequantize" not in settings
+    with pytest.raises((ValueError, RuntimeError), match=r"not divisible|conversion"):
+        tiny.plain_load(tmp_path / "export")
+
+
+def test_smaller_blocks_that_transformers_would_misread_are_refused(tmp_path):
+    """The ups begin inside a block of their stack, so apart they need blocks of 64 rows."""
+    original = tiny.build("qwen3_moe", moe_intermediate_size=320, head_dim=48, hidden_size=256)
+    tiny.publish(original, tmp_path / "fp8", save_original_format=False)
+    model = octile.load_fp8(tmp_path / "fp8", device="cpu")
+    with pytest.raises(ValueError, match=r"_proj.weight ends inside a block .* portable=False"):
+        model.save_pretrained(tmp_path / "saved")
 
 
 @pytest.mark.parametrize("power_of_two", [False, True])

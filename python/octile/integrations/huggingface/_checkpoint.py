@@ -11,7 +11,7 @@ import torch
 
 from octile._core import _progress
 from octile.integrations import _sharding
-from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK, describe
+from octile.integrations._description import TO_QUANTIZE, describe, is_misread
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import is_transposed
 from octile.integrations._stored import BLOCK, SCALE_SUFFIX, Scaling, Stored, by_rows, coarsen
@@ -46,22 +46,18 @@ def checkpoint_of(
     fp8_layers = {key.rpartition(".")[0] for key in writer.kept}
     tensors, settings = describe(entries, writer.modules, fp8_layers, portable)
     if writer.widened:
+        # transformers' FP8 experts cannot have one of their stacks in high precision.
+        if settings["quant_method"] == "fp8" and fp8_layers & writer.wide_layers():
+            settings["dequantize"] = True
         first, *others = writer.widened
         warnings.warn(
-            f"{first} and {len(others)} more are saved in high precision, as transformers could "
-            "not read them back from FP8. portable=False keeps them in FP8",
+            f"{first} and {len(others)} more are saved in high precision, as transformers would "
+            "misread them in FP8. portable=False keeps them in FP8",
             stacklevel=3,
         )
         usual = Scaling(power_of_two="scale_fmt" in settings)
-        if settings.get(UNCUT_BLOCK, settings.get("weight_block_size")) == list(BLOCK):
+        if settings.get("weight_block_size") == list(BLOCK):
             settings[TO_QUANTIZE] = [name for name, x in writer.widened.items() if x == usual]
-    if UNCUT_BLOCK in settings:
-        warnings.warn(
-            f"scales are saved for blocks of {settings['weight_block_size']}, as transformers "
-            f"misreads a weight that ends inside one. portable=False keeps blocks of "
-            f"{settings[UNCUT_BLOCK]}, which servers expect",
-            stacklevel=3,
-        )
     return tensors, settings
 
 
@@ -175,13 +171,17 @@ class _Writer:
                 # A tensor that is joined to one of another kind cannot be stored as either.
                 if tensor.shape != shapes[name] or not self._can_store(name, tensor):
                     self.widened[name] = scaling if tensor.shape == shapes[name] else None
-                elif fine:
+                    continue
+                if fine:
                     scale, block = coarsen(scales[name], fine, scaling.block, tensor.shape)
                     weight = Stored(_to_cpu(tensor), scale.cpu(), scaling._replace(block=block))
-                    entries[name] = weight
                 else:
                     data, scale, _ = Stored.quantize(tensor, scaling)
-                    entries[name] = Stored(data.cpu(), scale.cpu(), scaling)
+                    weight = Stored(data.cpu(), scale.cpu(), scaling)
+                if self._portable and is_misread(weight):
+                    self.widened[name] = scaling
+                else:
+                    entries[name] = weight
 
         kept = {key for group in groups.values() for key in group}
         if len(self.widened) > already_widened:
@@ -189,6 +189,11 @@ class _Writer:
         self.kept |= kept
         rest = {k: self._values(k, tensors[k], loaded.get(k)) for k in keys if k not in kept}
         return entries | {name: _to_cpu(tensor) for name, tensor in self._hub_form(rest).items()}
+
+    def wide_layers(self) -> set[str]:
+        """The FP8 layers that have had a weight written in high precision."""
+        wide = (self._scalings.keys() & self.state.keys()) - self.kept
+        return {key.rpartition(".")[0] for key in wide}
 
     def _can_store(self, name: str, tensor: torch.Tensor) -> bool:
         return not self._portable or (tensor.dim() == 2 and self._dequantizes(name))

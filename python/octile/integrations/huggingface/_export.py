@@ -35,8 +35,8 @@ def export_fp8(
         model: From `convert` or `load_fp8`, with or without compile, checkpoint and DDP wrappers.
         folder: What a killed export left in it, or beside it, is cleared away.
         max_shard_size: The bytes in a file, unless one tensor has more.
-        portable: Avoids what transformers would misread. A weight whose scale it would not find
-            stays in high precision, and blocks are cut smaller if a weight ends inside one.
+        portable: A weight that transformers would misread in FP8, with no error, stays in high
+            precision, with a warning.
         progress: Draws a bar on standard error.
     """
     expect("model", model, (torch.nn.Module,))

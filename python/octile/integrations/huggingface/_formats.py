@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK
+from octile.integrations._description import TO_QUANTIZE
 from octile.integrations._stored import BLOCK, Scaling
 from octile.ops._tensor import PER_ROW, PER_TENSOR, WHOLE, Block, check_block
 
@@ -31,7 +31,6 @@ _FP8: _Known = {
     "modules_to_convert": _ANY,
     "ignored_layers": _ANY,
     TO_QUANTIZE: _ANY,
-    UNCUT_BLOCK: _ANY,
     "dequantize": _ANY,
 }
 _PACKINGS = ("float-quantized", "naive-quantized", "mxfp8-quantized", "mixed-precision", "dense")
@@ -93,12 +92,10 @@ class Scheme(NamedTuple):
     Attributes:
         scalings: Those that a layer may have. The shape of its scale says which.
         targets: Names of layers, patterns that begin with "re:", or names of classes.
-        uncut: The block that the scales had before they were repeated for smaller ones.
     """
 
     scalings: tuple[Scaling, ...]
     targets: tuple[str, ...] = ()
-    uncut: Block | None = None
 
 
 def read_schemes(settings: Mapping[str, Any]) -> list[Scheme]:
@@ -142,8 +139,7 @@ def _fp8(settings: Mapping[str, Any]) -> list[Scheme]:
     blocks = [check_block("weight_block_size", size)] if size else [PER_TENSOR, BLOCK]
     power_of_two = is_mx or settings.get("scale_fmt") == "ue8m0"
     scalings = tuple(Scaling(x, power_of_two=power_of_two) for x in (*blocks, PER_ROW))
-    uncut = settings.get(UNCUT_BLOCK)
-    return [Scheme(scalings, uncut=check_block(UNCUT_BLOCK, uncut) if uncut else None)]
+    return [Scheme(scalings)]
 
 
 def _compressed(settings: Mapping[str, Any]) -> list[Scheme]:

@@ -69,8 +69,6 @@ class ScaleRoute:
             # One scale cannot be merged or sharded. Its copies can, and share the usual kernels.
             self.scaling = self.scaling._replace(block=BLOCK)
         self._fine = by_rows(self.scaling.block)
-        if schemes[0].uncut and WHOLE not in self.scaling.block:
-            self.scaling = self.scaling._replace(block=schemes[0].uncut)
         is_bytes = all(self._headers[inventory.scales[k]].itemsize == 1 for k in self._weights)
         self.dtype = E8M0 if is_bytes and 1 in self.scaling.block else torch.float32
         self.scaling = self.scaling._replace(power_of_two=self.scaling.power_of_two or is_bytes)
