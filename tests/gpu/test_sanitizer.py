@@ -4,6 +4,7 @@ compute-sanitizer --tool memcheck python tests/gpu/test_sanitizer.py [KIND ...]
 """
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import octile
-from octile._core import _library, _program
+from octile._core import _compiler, _devices, _library, _program
 from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
 
 TOOLS = ("memcheck", "racecheck", "synccheck")
@@ -109,18 +110,51 @@ def test_is_clean(gpu, kind, tool):
         return
     assert "RACECHECK SUMMARY" in result.stdout
     reported = re.findall(r"Race reported between \w+ access at (\w+)", result.stdout)
-    names = {re.sub(r"^octile_|_\d+_\d+$", "", function) for function in reported}
-    assert names <= with_block_scales(kind), findings
+    assert set(reported) <= with_block_scales(kind, gpu), findings
 
 
-def with_block_scales(kind):
+def functions_of(kind, device):
+    """Each symbol that a kind may launch, its request, and the inputs that it is given."""
+    with _program.recording() as requests:
+        KINDS[kind]("meta")
+    for request in dict.fromkeys(requests):
+        planned = _program.for_device(request, _devices.resolve(device))
+        manifest = json.loads(_compiler.build(planned, "manifest")["manifest"])
+        for launch in (x for variant in manifest["variants"] for x in variant["launches"]):
+            given = {parameter.get("tensor") for parameter in launch["parameters"]}
+            tensors = [x for index, x in enumerate(manifest["tensors"]) if index in given]
+            yield launch["function"], planned, [x for x in tensors if x["access"] == "input"]
+
+
+def with_block_scales(kind, device):
     """The matmuls in which a warp hands scales over, in an order that racecheck cannot see.
 
     docs/python.md explains the reports. The simulator checks these kernels for races instead.
     """
-    with _program.recording() as requests:
-        KINDS[kind]("meta")
-    return {r.kernel for r in requests if re.search(r"sum\([^()]*n/128, k/128\]", r.source)}
+
+    def blocks(side):
+        return -(-side // 128) if isinstance(side, int) else ["ceildiv", side, 128]
+
+    symbols = set()
+    for symbol, _, inputs in functions_of(kind, device):
+        operands = [x["shape"] for x in inputs if x["format"] in ("e4m3", "e5m2")]
+        scales = [x["shape"] for x in inputs if x["format"] == "f32"]
+        grids = [[*shape[:-2], *map(blocks, shape[-2:])] for shape in operands]
+        if len(operands) > 1 and any(grid in scales for grid in grids):
+            symbols.add(symbol)
+    return symbols
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_races_are_allowed_only_in_matmuls_with_block_scales(kind):
+    allowed = with_block_scales(kind, "cpu")
+    requests = {symbol: request for symbol, request, _ in functions_of(kind, "cpu")}
+    assert bool(allowed) == (kind != "quantisers")
+    assert not [symbol for symbol in allowed if "wgrad" in symbol or "quantize" in symbol]
+    for symbol in sorted(allowed)[:1]:
+        ptx = _compiler.build(requests[symbol], "code")["ptx"]
+        assert f".entry {symbol}(" in ptx
+        assert "wgmma" in ptx
 
 
 if __name__ == "__main__":
