@@ -1,6 +1,7 @@
 """`Kernel.bench` and `Kernel.tune`. With no GPU, the simulator runs and the clock is made up."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -78,6 +79,12 @@ def test_a_saved_entry_joins_the_others_and_serves_later_calls(device, tmp_path)
     assert tuned.explain(device).startswith(entry["schedule"])
     with octile.configure(tuning=path):
         assert kernel.explain(device).startswith(entry["schedule"])
+
+
+def test_a_gpu_with_no_index_is_named_as_the_current_one(monkeypatch):
+    index = _devices.resolve("cuda").index
+    monkeypatch.setattr(_devices, "query", {index: SimpleNamespace(name=b"H100")}.__getitem__)
+    assert _devices.gpu_name(torch.device("cuda")) == "H100"
 
 
 @pytest.mark.usefixtures("second_wins")

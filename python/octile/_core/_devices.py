@@ -44,7 +44,7 @@ def resolve(device: Device) -> torch.device:
 
 def gpu_name(device: torch.device) -> str | None:
     """None for the simulator. Calls on meta tensors stand for those on the current GPU."""
-    device = resolve(None) if device.type == "meta" else device
+    device = resolve(None if device.type == "meta" else device)
     return query(device.index).name.decode() if device.type == "cuda" else None
 
 
