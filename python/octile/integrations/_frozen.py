@@ -11,8 +11,9 @@ import torch
 from octile.integrations import _products
 from octile.integrations._experts import Routing, feed_forward, is_swiglu
 from octile.integrations._kinds import Kind, graft, is_transposed, kind_of, weight_names
+from octile.integrations._merging import keep_base_across_merges
 from octile.integrations._stored import FP8_DTYPES, SCALE_SUFFIX, Scaling, Stored
-from octile.integrations._view import WeightView
+from octile.integrations._view import Fp8Data, WeightView, traceable
 from octile.ops._operation import BUCKETS, EXPERT_BUCKETS
 from octile.ops._tensor import Fp8Tensor
 
@@ -32,6 +33,10 @@ class _Parameters(dict[str, Any]):
                 value = torch.nn.Parameter(value.read(), requires_grad=False)
             else:
                 value, self.buffers[name + SCALE_SUFFIX], self.scalings[name] = value.stored
+                if not isinstance(value, torch.nn.Parameter):
+                    value = torch.nn.Parameter(value, requires_grad=False)
+        if type(value) is torch.nn.Parameter and value.dtype in FP8_DTYPES:
+            value.__class__ = Fp8Data  # In place, since tied layers share the object.
         super().__setitem__(name, value)
 
 
@@ -68,7 +73,7 @@ class Fp8Module(torch.nn.Module):
         data = self._parameters.get(name)
         if data is None or data.dtype not in FP8_DTYPES or name not in self.scalings:
             return None
-        return Stored(data, self._buffers[name + SCALE_SUFFIX], self.scalings[name])  # type: ignore[arg-type]
+        return Stored(traceable(data), self._buffers[name + SCALE_SUFFIX], self.scalings[name])  # type: ignore[arg-type]
 
     def frozen_names(self) -> list[str]:
         """The tensors that DistributedDataParallel need not copy between ranks."""
@@ -248,3 +253,14 @@ def freeze(module: Any, dtype: torch.dtype) -> Fp8Module:
         graft(module, _CLASSES[kind] if isinstance(kind, Kind) else Fp8Module)
         module._start(dtype)
     return module  # type: ignore[no-any-return]
+
+
+def _notice_adapter(parent: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
+    """peft tells a layer nothing as it wraps it, and no write says that it is a merge."""
+    if name != "base_layer" or child is None or not hasattr(parent, "unmerge"):
+        return
+    if any(isinstance(module, Fp8Module) for module in child.modules()):
+        keep_base_across_merges(parent)
+
+
+torch.nn.modules.module.register_module_module_registration_hook(_notice_adapter)

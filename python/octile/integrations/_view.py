@@ -6,12 +6,76 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils._pytree import tree_map_only
 
-from octile.integrations._stored import Stored
+from octile.integrations._stored import FP8_DTYPES, Stored
 
 _Step = Callable[[torch.Tensor], torch.Tensor]
 _aten = torch.ops.aten
+_DATA: Any = torch.Tensor.data
+
+
+class Fp8Data(torch.nn.Parameter):
+    """An FP8 weight's bytes, as `parameters()` and `state_dict()` give them.
+
+    Values that were copied here would be multiplied by the scales, so they are refused. Methods do
+    that, since a `__torch_function__` would slow every call of the layer.
+    """
+
+    def copy_(self, other: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+        self._check(other)
+        return super().copy_(other, non_blocking)
+
+    def __setitem__(self, index: Any, other: Any) -> None:
+        self._check(other)
+        super().__setitem__(index, other)
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return _guarded(super().__getitem__(index))
+
+    def detach(self) -> torch.Tensor:
+        return _guarded(super().detach())
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _guarded(_DATA.__get__(self))
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        _DATA.__set__(self, other)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """As a plain parameter, so that a state dict loads with `weights_only` and no Octile."""
+        return torch.nn.Parameter(_DATA.__get__(self), self.requires_grad).__reduce_ex__(protocol)
+
+    def _check(self, other: Any) -> None:
+        if self.dtype in FP8_DTYPES and getattr(other, "dtype", None) != self.dtype:
+            raise TypeError(
+                "this is an FP8 weight's data, without its scales; write values with "
+                "layer.weight.copy_() or load_state_dict()"
+            )
+
+
+def traceable(data: torch.Tensor) -> torch.Tensor:
+    """`make_fx` takes a subclass as one of its inputs, but not as a constant."""
+    if torch.compiler.is_compiling() or not is_in_torch_dispatch_mode():
+        return data
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, has_proxy_slot
+
+    mode = get_proxy_mode()
+    if type(data) is not Fp8Data or mode is None or has_proxy_slot(data, mode.tracer):
+        return data
+    return torch.Tensor._make_subclass(torch.nn.Parameter, data, data.requires_grad)
+
+
+def _guarded(tensor: torch.Tensor) -> torch.Tensor:
+    # PyTorch's tracers and modes take a subclass of Parameter only if its data is a plain tensor.
+    if torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
+        return tensor
+    if type(tensor) is torch.Tensor and tensor.dtype in FP8_DTYPES:
+        tensor.__class__ = Fp8Data
+    return tensor
 
 
 class WeightView(torch.Tensor):
@@ -49,14 +113,27 @@ class WeightView(torch.Tensor):
 
     @property
     def data(self) -> torch.Tensor:
-        return self
+        return self.detach()
 
     @data.setter
     def data(self, values: torch.Tensor) -> None:
+        """Gives the weight other memory, so that what `data` gave before keeps its values."""
         if values.shape != self.shape:
             raise ValueError(f"data has shape {list(values.shape)}; expected {list(self.shape)}")
-        if values is not self:
-            self.copy_(values.detach())
+        if self.steps:
+            raise ValueError("data is assigned to a view of an FP8 weight; expected copy_()")
+        data, scale, scaling = self.stored
+        if (
+            isinstance(values, WeightView)
+            and not values.steps
+            and _fits(values.stored, self.stored)
+        ):
+            new = values.stored
+        else:
+            with torch.inference_mode(data.is_inference()):
+                new = Stored(data.detach().clone(), scale.clone(), scaling)
+                WeightView(new, self.dtype).copy_(values.detach())
+        data.data, scale.data = new.data, new.scale
 
     def element_size(self) -> int:
         return self.stored.data.element_size()
@@ -107,9 +184,13 @@ class WeightView(torch.Tensor):
         return WeightView(Stored(moved, scale, scaling), self.dtype)
 
     def _viewed(self, step: Callable[[torch.Tensor], Any]) -> Any:
+        # A view shares the weight's memory, and keeps it if the weight is given other memory.
+        data, scale, scaling = self.stored
+        alias = Stored(data.data, scale.data, scaling)
+
         def after(*steps: _Step) -> WeightView:
             with torch.inference_mode(self.is_inference()):
-                return WeightView(self.stored, self.dtype, (*self.steps, *steps))
+                return WeightView(alias, self.dtype, (*self.steps, *steps))
 
         whole = torch.empty(self.stored.data.shape, dtype=self.dtype, device="meta")
         before = _follow(whole, self.steps)
@@ -118,6 +199,12 @@ class WeightView(torch.Tensor):
             return [after(lambda x, i=i: step(x)[i]) for i in range(len(result))]  # type: ignore[misc]
         is_same = result.shape == before.shape and result.stride() == before.stride()
         return after() if is_same else after(step)
+
+
+def _fits(one: Stored, other: Stored) -> bool:
+    """Whether one's tensors can stand in for the other's as they are."""
+    traits = [(x.scaling, x.data.dtype, x.data.stride(), x.scale.dtype) for x in (one, other)]
+    return traits[0] == traits[1]
 
 
 def _follow(tensor: torch.Tensor, steps: tuple[_Step, ...]) -> torch.Tensor:

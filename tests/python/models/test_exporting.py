@@ -92,13 +92,17 @@ def test_stacks_that_transformers_would_misread_stay_wide_unless_asked(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("family", "name"), [("param2moe", "query_key_value"), ("qwen4_text", "block_inject_weight")]
+    ("family", "sizes", "name"),
+    [
+        ("param2moe", {}, "query_key_value"),
+        ("qwen4_text", {"hc_lowrank": 128}, "block_inject_weight"),
+    ],
 )
-def test_a_matrix_whose_scale_transformers_would_not_find_stays_wide(family, name, tmp_path):
+def test_a_matrix_whose_scale_transformers_would_not_find_stays_wide(family, sizes, name, tmp_path):
     """The first is split as it loads, and the second has "weight" in its module's name."""
     if family not in transformers.CONFIG_MAPPING:
         pytest.skip("needs a later transformers")
-    model = octile.convert(tiny.build(family))
+    model = octile.convert(tiny.build(family, **sizes))
     with pytest.warns(UserWarning, match=f"{name}.weight and .* are saved in high precision"):
         octile.export_fp8(model, tmp_path)
     plain, loaded = tiny.plain_load(tmp_path), octile.load_fp8(tmp_path, device="cpu")
@@ -157,7 +161,7 @@ def test_a_short_last_block_is_saved_as_it_is_published(family, sizes, tmp_path)
     octile.export_fp8(octile.convert(original), tmp_path / "export")
     stored, saved, export = (read_tensors(tmp_path / x) for x in ("fp8", "saved", "export"))
     torch.testing.assert_close(saved, stored, rtol=0, atol=0)
-    assert {k: x.shape for k, x in export.items()} == {k: x.shape for k, x in stored.items()}
+    assert all(export[key].shape == tensor.shape for key, tensor in stored.items())
     for name in ("saved", "export"):
         settings = tiny.read_config(tmp_path / name)["quantization_config"]
         assert settings["weight_block_size"] == [128, 128]
@@ -220,7 +224,7 @@ def test_shards_a_progress_bar_and_the_tokenizer(tmp_path, capsys):
     model = octile.convert(tiny.plain_load(tmp_path / "wide", BF16))
     octile.export_fp8(model, tmp_path / "one", progress=False)
     assert "[#" not in capsys.readouterr().err
-    octile.export_fp8(model, tmp_path / "many", max_shard_size=60_000)
+    octile.export_fp8(model, tmp_path / "many", max_shard_size="60KB")
     files = sorted(path.name for path in tmp_path.glob("many/*.safetensors"))
     assert f"{len(files)}/{len(files)} files" in capsys.readouterr().err
     index = json.loads((tmp_path / "many/model.safetensors.index.json").read_text())

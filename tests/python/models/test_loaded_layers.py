@@ -7,6 +7,7 @@ import math
 import accelerate
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import octile
 import tiny
@@ -71,6 +72,45 @@ def test_writing_the_weight_keeps_it_in_fp8_and_keeps_small_changes(layers, devi
     assert dict(layer.named_parameters())["weight"].dtype == E4M3
 
 
+@pytest.mark.parametrize("keep", [lambda w: w.data, torch.Tensor.detach], ids=["data", "detach"])
+def test_a_weight_is_swapped_out_and_back(keep, layers, device):
+    layer, x = layers[0], torch.randn(3, 128, dtype=BF16, device=device)
+    expected, old = layer(x), keep(layer.weight)
+    layer.weight.data = torch.zeros(128, 128, device=device)
+    assert torch.equal(layer(x), layer.bias.expand(3, -1))
+    layer.weight.data = old
+    assert torch.equal(layer(x), expected)
+    with pytest.raises(ValueError, match="assigned to a view of an FP8 weight"):
+        layer.weight.T.data = old
+
+
+def test_two_layers_exchange_their_weights(device, tmp_path):
+    mlp = load("llama", tmp_path, device)[0].model.layers[0].mlp
+    a, b, x = mlp.up_proj, mlp.gate_proj, torch.randn(3, 128, dtype=BF16, device=device)
+    expected = b(x), a(x)
+    a.weight.data, b.weight.data = b.weight.data, a.weight.data
+    torch.testing.assert_close((a(x), b(x)), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("folder", ["fp8", "fp8-wide"])
+def test_values_are_not_written_over_the_fp8_data(folder, device, tmp_path):
+    reference = tiny.publish(tiny.build("llama"), tmp_path / "fp8")
+    model = octile.load_fp8(tmp_path / folder, device="cpu", dtype=F16).to(device)
+    key, expected = "model.layers.0.mlp.up_proj.weight", logits(model)
+    values = reference.get_parameter(key).detach()
+    for each in (model, copy.deepcopy(model)):
+        data = dict(each.named_parameters())[key]
+        for target in (data, data.data, data.detach(), data[:], each.state_dict()[key]):
+            with pytest.raises(TypeError, match=r"write values with layer.weight.copy_\(\)"):
+                target.copy_(values)
+            with pytest.raises(TypeError, match="without its scales"):
+                target[0] = values[0]
+    torch.save(model.state_dict(), tmp_path / "state.pt")
+    for assign in (False, True):
+        model.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True), assign=assign)
+        assert torch.equal(logits(model), expected)
+
+
 def test_a_wide_weight_in_its_place_makes_it_a_plain_layer(layers, device):
     layer, x = layers[0], torch.randn(3, 128, dtype=BF16, device=device)
     layer.weight = torch.nn.Parameter(torch.eye(128, dtype=BF16, device=device))
@@ -85,6 +125,11 @@ def test_its_input_and_its_bias_get_gradients(layers, device):
         y = layer(inputs[0])
         gradients.append(torch.autograd.grad(y, inputs, d.to(y)))
     assert all(distance(*pair) < 2**-7 for pair in zip(*gradients, strict=True))
+
+
+def test_make_fx_records_a_layer(layers, device):
+    layer, (x, y) = layers[0], torch.randn(2, 3, 128, dtype=BF16, device=device)
+    assert torch.equal(make_fx(layer)(x)(y), layer(y))
 
 
 def test_odd_calls(layers, device):
@@ -118,8 +163,10 @@ def test_a_choice_of_no_expert_adds_nothing(way, family, device, tmp_path):
     if way == "converted":
         model = octile.convert(copy.deepcopy(reference).to(device))
     choices = torch.tensor([[-1, 0], [1, -1], [-1, -1], [0, 1], [2, 1], [0, -7]])
+    # Each valid choice gives its weight's gradient one number, and a few would be mostly chance.
+    choices = choices.repeat(16, 1)
     is_valid = (choices >= 0) & (choices < 2)
-    x, weights, d = torch.randn(6, 128), torch.rand(6, 2), torch.randn(6, 128)
+    x, weights, d = torch.randn(96, 128), torch.rand(96, 2), torch.randn(96, 128)
 
     def run(model, place, choices, weights):
         inputs = x.to(place).requires_grad_(), weights.to(place).requires_grad_()
@@ -130,8 +177,8 @@ def test_a_choice_of_no_expert_adds_nothing(way, family, device, tmp_path):
     ours = run(model, device, choices, weights.where(is_valid, math.nan))
     exact = run(reference, "cpu", choices.clamp(0, 1), weights * is_valid)
     assert all(distance(*pair) < 0.1 for pair in zip(ours, exact, strict=True))
-    assert not ours[0][2].any()
-    assert not ours[1][2].any()
+    assert not ours[0][2::6].any()
+    assert not ours[1][2::6].any()
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt2"])

@@ -179,6 +179,21 @@ def test_modelopts_own_file_and_its_scales_for_the_cache(tmp_path):
     assert_within_fp8_error(octile.load_fp8(tmp_path / "fp8", device="cpu"), reference)
 
 
+def test_modelopts_older_spellings(tmp_path):
+    settings = {"quant_library": "modelopt", "quant_algo": "FP8", "kv_cache_scheme": "FP8"}
+    reference = tiny.publish(tiny.build("llama"), tmp_path / "fp8", settings, PER_TENSOR)
+    assert_within_fp8_error(octile.load_fp8(tmp_path / "fp8", device="cpu"), reference)
+    with_settings(settings | {"kv_cache_scheme": "NVFP4"})(tmp_path / "fp8")
+    with pytest.raises(ValueError, match="kv_cache_scheme is 'NVFP4'"):
+        octile.load_fp8(tmp_path / "fp8", device="cpu")
+
+
+def test_a_body_with_tied_embeddings_gets_its_head(tmp_path):
+    reference = tiny.publish(tiny.build("qwen3", tie_word_embeddings=True), tmp_path / "fp8")
+    tiny.edit_config(tmp_path / "fp8", architectures=["Qwen3Model"])
+    assert_within_fp8_error(octile.load_fp8(tmp_path / "fp8", device="cpu"), reference)
+
+
 def test_each_layer_follows_the_scheme_that_targets_it(tmp_path):
     settings = json.loads(json.dumps(CHANNELS))
     mx = FORMATS["compressed-mxfp8"][0]["config_groups"]["group_0"]
@@ -483,6 +498,24 @@ def test_quantising_on_load_spares_what_is_skipped(checkpoint):
         f"{name}.weight"
         for name in (Q_PROJ, "lm_head", "model.embed_tokens", "model.layers.0.mlp.gate")
     }
+
+
+def test_a_save_refuses_a_state_dict_that_is_not_the_models(checkpoint, tmp_path):
+    model = octile.load_fp8(checkpoint, device="cpu")
+    state = {key: x.clone() for key, x in model.state_dict().items()}
+    for own in (model.state_dict(), state):
+        model.save_pretrained(tmp_path / "own", state_dict=own)
+        assert torch.equal(logits(octile.load_fp8(tmp_path / "own", device="cpu")), logits(model))
+    head = state.pop("lm_head.weight")
+    for other in (state, state | {"lm_head.weight": 2 * head}):
+        with pytest.raises(ValueError, match=r"own at lm_head.weight; .* load_state_dict"):
+            model.save_pretrained(tmp_path / "other", True, other)
+    assert not (tmp_path / "other").exists()
+
+
+def test_dequantize_says_how_to_get_a_wide_model(checkpoint):
+    with pytest.raises(NotImplementedError, match=r"FineGrainedFP8Config\(dequantize=True\)"):
+        octile.load_fp8(checkpoint, device="cpu").dequantize()
 
 
 def test_a_skip_list_does_not_overrule_the_tensors(checkpoint):

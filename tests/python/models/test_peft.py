@@ -87,7 +87,49 @@ def test_a_safe_merge_and_an_unmerge(tmp_path):
     model.merge_adapter(safe_merge=True)
     assert distance(layer.weight.float(), before + change) < 0.04
     model.unmerge_adapter()
-    assert distance(layer.weight.float(), before) < 0.06
+    assert torch.equal(layer.weight.clone(), before.bfloat16())
+
+
+def snapshot(model):
+    return {name: x.clone() for name, x in model.state_dict().items()}
+
+
+@pytest.mark.parametrize("safe_merge", [False, True])
+@pytest.mark.parametrize("adapter", [*ADAPTERS, "ia3"])
+def test_unmerging_gives_back_the_base_exactly(adapter, safe_merge, device, tmp_path):
+    if adapter == "ia3":
+        family, config = "llama", peft.IA3Config(init_ia3_weights=False)
+    else:
+        family, options = ADAPTERS[adapter]
+        config = peft.LoraConfig(init_lora_weights=False, **options)
+    tiny.publish(tiny.build(family), tmp_path / "fp8")
+    model = copy.deepcopy(adapt(octile.load_fp8(tmp_path / "fp8", device=device), config))
+    before = snapshot(model)
+    for _ in range(3):
+        model.merge_adapter(safe_merge=safe_merge)
+        assert any(
+            not torch.equal(x.float(), before[k].float()) for k, x in snapshot(model).items()
+        )
+        model.unmerge_adapter()
+        torch.testing.assert_close(snapshot(model), before, rtol=0, atol=0)
+    assert not any(getattr(module, "_fp8_base", None) for module in model.modules())
+
+
+@pytest.mark.parametrize("use_dora", [False, True])
+def test_unmerging_two_adapters_and_a_write_between(use_dora, tmp_path):
+    tiny.publish(tiny.build("llama"), tmp_path / "fp8")
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False, use_dora=use_dora)
+    model = adapt(octile.load_fp8(tmp_path / "fp8", device="cpu"), config)
+    model.add_adapter("other", config)
+    before = snapshot(model)
+    for name in ("default", "other"):
+        model.merge_adapter([name])
+    model.unmerge_adapter()
+    torch.testing.assert_close(snapshot(model), before, rtol=0, atol=0)
+    model.merge_adapter()
+    model.base_model.model.model.layers[0].self_attn.q_proj.weight.mul_(2)
+    with pytest.raises(RuntimeError, match="written while an adapter was merged"):
+        model.unmerge_adapter()
 
 
 @pytest.mark.parametrize("family", ["llama", "mixtral"])

@@ -21,7 +21,7 @@ def export_fp8(
     model: torch.nn.Module,
     folder: str | os.PathLike[str],
     *,
-    max_shard_size: int = 5_000_000_000,
+    max_shard_size: int | str = 5_000_000_000,
     portable: bool = True,
     progress: bool = True,
 ) -> None:
@@ -34,21 +34,30 @@ def export_fp8(
     Args:
         model: From `convert` or `load_fp8`, with or without compile, checkpoint and DDP wrappers.
         folder: What a killed export left in it, or beside it, is cleared away.
-        max_shard_size: The bytes in a file, unless one tensor has more.
+        max_shard_size: The bytes in a file, unless one tensor has more. Or a size such as "5GB".
         portable: A weight that transformers would misread in FP8, with no error, stays in high
             precision, with a warning.
         progress: Draws a bar on standard error.
     """
     expect("model", model, (torch.nn.Module,))
     expect("folder", folder, (str, os.PathLike))
-    check_integer("max_shard_size", max_shard_size, 1)
+    limit = _in_bytes(max_shard_size)
+    check_integer("max_shard_size", limit, 1)
     model = unwrap(model)
     if any(hasattr(tensor, "to_local") for tensor in model.parameters()):
         raise ValueError("model is sharded; load its full state dict into a plain copy first")
     with draft_of(Path(folder).resolve()) as draft:
         tensors, settings = checkpoint_of(model, portable, progress)
-        _write_shards(tensors, draft, max_shard_size, progress)
+        _write_shards(tensors, draft, limit, progress)
         _write_configuration(model, settings, draft)
+
+
+def _in_bytes(size: int | str) -> int:
+    if not isinstance(size, str):
+        return size
+    from accelerate.utils import convert_file_size_to_int
+
+    return int(convert_file_size_to_int(size))
 
 
 def _write_shards(

@@ -75,6 +75,7 @@ _MODELOPT_ALGORITHMS = {
 }
 _MODELOPT: _Known = {
     "quant_method": _ANY,
+    "quant_library": ("modelopt",),
     "quant_algo": tuple(_MODELOPT_ALGORITHMS),
     "config_groups": _ANY,
     "group_size": (32, 128),
@@ -100,7 +101,7 @@ class Scheme(NamedTuple):
 
 def read_schemes(settings: Mapping[str, Any]) -> list[Scheme]:
     readers = {"fp8": _fp8, "mxfp8": _fp8, "compressed-tensors": _compressed, "modelopt": _modelopt}
-    method = settings.get("quant_method")
+    method = settings.get("quant_method", settings.get("quant_library"))
     if method not in readers:
         expected = " or ".join(map(repr, readers))
         raise ValueError(f"the checkpoint has quant_method {method!r}; expected {expected}")
@@ -172,7 +173,8 @@ def _modelopt(settings: Mapping[str, Any]) -> list[Scheme]:
     """Older releases keep the settings one level down, under `quantization`."""
     flat = {**settings, **settings.get("quantization", {}), "quantization": None}
     _check("quantization_config", flat, _MODELOPT)
-    _check("kv_cache_scheme", flat.get("kv_cache_scheme") or {}, _NUMBERS)
+    if flat.get("kv_cache_scheme") != "FP8":
+        _check("kv_cache_scheme", flat.get("kv_cache_scheme") or {}, _NUMBERS)
     groups = [_group(f"config_groups.{n}", g) for n, g in (flat.get("config_groups") or {}).items()]
     if flat.get("quant_algo") is None:
         return groups

@@ -157,7 +157,10 @@ class Inventory:
         hint = ". With strict=False, transformers only reports it" if strict else ""
         if strangers:
             names = _some(strangers)
-            raise ValueError(f"the checkpoint has {names}, which Octile does not understand{hint}")
+            raise ValueError(
+                f"the checkpoint has {names}, which Octile does not understand: "
+                f"{type(self.model).__name__} has no such tensor{hint}"
+            )
         if strict and report.missing_keys:
             raise ValueError(f"the checkpoint lacks {_some(sorted(report.missing_keys))}{hint}")
 

@@ -172,7 +172,8 @@ def _settle(module: Fp8Module, own: str, name: str) -> None:
     weight, is_flipped = module.stored(own), module.has_inputs_first()
     assert weight is not None
     data, scale, scaling = weight
-    data.requires_grad_(False)
+    # Some releases fill a place with a wider type, and the layer guards only FP8 data.
+    module.register_parameter(own, data.requires_grad_(False))  # type: ignore[arg-type]
     if _sharding.is_sharded(data):
         scaling = module.scalings[own] = _sharding.shard_scaling(name, data, scaling, is_flipped)
         scale = _sharding.shard_scale(weight, scaling)

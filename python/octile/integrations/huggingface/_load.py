@@ -69,4 +69,21 @@ def _model_class(checkpoint: str | os.PathLike[str], options: dict[str, Any]) ->
     # Some families borrow another's class, and only the auto class knows their configuration.
     is_own = writer is not None and writer.config_class.model_type == settings.get("model_type")
     is_remote = options.get("trust_remote_code") and "auto_map" in settings
-    return writer if is_own and not is_remote else transformers.AutoModelForCausalLM
+    if is_own and not is_remote and not _has_tied_head(writer, settings):
+        return writer
+    return transformers.AutoModelForCausalLM
+
+
+def _has_tied_head(writer: Any, settings: dict[str, Any]) -> bool:
+    """Whether this is the body of a causal model whose head needs no tensor of its own."""
+    import transformers
+
+    causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(writer.config_class, None)
+    if causal is None or transformers.MODEL_MAPPING.get(writer.config_class, None) is not writer:
+        return False
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(
+            writer.config_class.from_dict(settings)
+        )
+    head = {key for key in model.state_dict() if not key.startswith(f"{model.base_model_prefix}.")}
+    return type(model.base_model) is writer and head <= model.all_tied_weights_keys.keys()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -167,6 +168,12 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         model.float = functools.partial(torch.nn.Module.float, model)
         return model
 
+    def _dequantize(self, model: Any, *_: Any, **__: Any) -> None:
+        raise NotImplementedError(
+            "a model that Octile loaded stays in FP8; for one in high precision, save it and call "
+            "from_pretrained with quantization_config=FineGrainedFP8Config(dequantize=True)"
+        )
+
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Tensors | None, dict[str, str]]:
         if getattr(model, "_hf_peft_config_loaded", False):
             return None, {}  # Only the adapter is saved.
@@ -178,14 +185,38 @@ def _save_pretrained(
     model: Any, save_directory: Any, *arguments: Any, portable: bool = True, **options: Any
 ) -> None:
     """transformers' method, and then the tokenizer. `portable` is as for `octile.export_fp8`."""
-    if not options.get("save_original_format", True):
+    method = type(model).save_pretrained
+    given = inspect.signature(method).bind(model, save_directory, *arguments, **options).arguments
+    if given.get("state_dict") is not None:
+        _check_is_own(model, given["state_dict"])
+    if not given.get("save_original_format", True):
         raise ValueError(
             "save_original_format is False; FP8 weights are saved under the Hub's names"
         )
     model.hf_quantizer.is_portable = portable
-    type(model).save_pretrained(model, save_directory, *arguments, **options)
-    if model.should_save_on_this_rank(options.get("is_main_process", True)):
+    method(model, save_directory, *arguments, **options)
+    if model.should_save_on_this_rank(given.get("is_main_process", True)):
         copy_tokenizer(model, Path(save_directory))
+
+
+def _check_is_own(model: Any, state: Tensors) -> None:
+    """transformers saves what the quantiser gives, which is the model's own state."""
+    own = model.state_dict()
+    for key in own | state:
+        if key not in own or key not in state or not _is_same(own[key], state[key]):
+            raise ValueError(
+                f"state_dict differs from the model's own at {key}; an FP8 model saves only "
+                "itself, so call load_state_dict() first"
+            )
+
+
+def _is_same(own: Any, other: Any) -> bool:
+    own, other = (x.to_local() if hasattr(x, "to_local") else x for x in (own, other))
+    if (own.shape, own.dtype, own.is_meta) != (other.shape, other.dtype, other.is_meta):
+        return False
+    if own.is_meta or own.data_ptr() == other.data_ptr():
+        return True
+    return torch.equal(*(x.cpu().flatten().view(torch.uint8) for x in (own, other)))
 
 
 def _refuse_to_save_part(name: str, *_: Any, **__: Any) -> None:
