@@ -19,6 +19,8 @@ _MX_BLOCK = (1, 32)
 
 TO_QUANTIZE = "octile_quantize"
 """Octile's own setting: weights that are stored wide for others' sake, and that it quantises."""
+WIDE_SCALES = "octile.scales"
+"""The file with the scales that those had. Servers would load one that ended in .safetensors."""
 
 
 def describe(

@@ -62,6 +62,20 @@ class Stored(NamedTuple):
         stored.write(weight)
         return stored
 
+    @staticmethod
+    def recover(values: torch.Tensor, scale: torch.Tensor, scaling: Scaling) -> Stored | None:
+        """The weight that `read` gave these values, if it had these scales."""
+        if scale.shape != scaling.scale_shape(values.shape):
+            return None
+        data = values.new_empty(values.shape, dtype=torch.float8_e4m3fn)
+        stored = Stored(data, scale.to(values.device), scaling)
+        for (part, scales), matrix in zip(stored._matrices(), stored._split(values), strict=True):
+            scaled = matrix.float() / stored._per_element(scales, part.shape)
+            # BF16 rounds to eight bits, which is far less than the step between FP8 values.
+            if not torch.allclose(scaled, part.copy_(scaled).float(), rtol=2**-7, atol=0):
+                return None
+        return stored
+
     @property
     def mT(self) -> Stored:
         whole = self if self.scaling.parts == 1 else self.refined(self.joint_block())

@@ -137,8 +137,16 @@ def test_only_a_weight_that_transformers_would_misread_stays_wide(family, sizes,
         is_listed = not should_convert_module(name, settings["modules_to_not_convert"])
         assert is_listed == (wide in name), name
     again = octile.load_fp8(tmp_path / "portable", device="cpu")
-    assert tiny.fp8_share(again) == 1
-    assert_within_fp8_error(again, reference)
+    torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+    # Scales that no longer fit the values are not used.
+    tensors = read_tensors(tmp_path / "portable")
+    changed = {key: 1.3 * x for key, x in tensors.items() if wide in key and tiny.is_matrix(x)}
+    tiny.write_tensors(tmp_path / "portable", tensors | changed)
+    again = octile.load_fp8(tmp_path / "portable", device="cpu")
+    for name, weight in tiny.plain_load(tmp_path / "portable").named_parameters():
+        if tiny.is_matrix(weight):
+            assert tiny.distance(again.get_parameter(name).float(), weight) < 0.04, name
 
     octile.export_fp8(model, tmp_path / "small", portable=False)
     saved, stored = (read_tensors(tmp_path / name) for name in ("small", "fp8"))

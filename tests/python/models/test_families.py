@@ -10,8 +10,6 @@ from families import FAMILIES
 from reference import BF16
 from tiny import assert_within_fp8_error, distance, fp8_share, logits
 
-# transformers cannot read these families' experts from FP8, so a portable save widens them.
-STACKED = ("gpt_oss", "granitemoe", "granitemoehybrid", "jetmoe", "llama4_text", "qwen3_vl_moe")
 # The matrices that `convert` leaves, since the code around them multiplies by them itself.
 LEFT = {
     "falcon_mamba": {"dt_proj"},
@@ -42,10 +40,7 @@ def test_a_family_agrees_with_its_dequantised_self(family, device, tmp_path):
     loaded.save_pretrained(tmp_path / "saved")
     assert distance(logits(tiny.plain_load(tmp_path / "saved")), logits(reference)) < 0.02
     again = octile.load_fp8(tmp_path / "saved", device=device)
-    if family in (*STACKED, "gemma3"):
-        assert_within_fp8_error(again, reference)
-    else:
-        assert distance(logits(again), logits(loaded)) == 0
+    assert distance(logits(again), logits(loaded)) == 0
 
     converted = octile.convert(copy.deepcopy(reference).to(device, BF16))
     assert_within_fp8_error(converted, reference)

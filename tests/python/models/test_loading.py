@@ -251,11 +251,11 @@ def test_experts_in_one_tensor_or_apart(is_stacked, inner, device, tmp_path):
         distance(*(tiny.input_gradient(each) for each in (model, reference))) < tiny.GRADIENT_ERROR
     )
 
-    model.save_pretrained(tmp_path / "saved", portable=inner != 192)
+    model.save_pretrained(tmp_path / "saved")
     again = octile.load_fp8(tmp_path / "saved", device=device).model.layers[0].mlp.experts
     assert torch.equal(again.gate_up_proj.float(), ours.gate_up_proj.float())
     block = tiny.read_config(tmp_path / "saved")["quantization_config"]["weight_block_size"]
-    assert is_stacked or block == [128, 128]
+    assert block == [128, 128]
 
 
 @pytest.mark.parametrize("family", ["granitemoe", "llama4_text"])

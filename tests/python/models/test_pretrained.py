@@ -6,7 +6,7 @@ import transformers
 
 import octile
 import tiny
-from reference import BF16, E4M3
+from reference import BF16, E4M3, bits
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -29,11 +29,10 @@ def test_smollm2_predicts_as_its_bf16_self(tmp_path):
     print("Kullback-Leibler divergence at each token, in nats:", divergence.tolist())
     assert divergence.mean() < 0.05
 
-    with pytest.warns(UserWarning, match=r"scales are saved for blocks of \[64, 64\]"):
-        model.save_pretrained(tmp_path)
-    name = "model.layers.7.self_attn.k_proj"
-    weights = (x.get_submodule(name).weight for x in (tiny.plain_load(tmp_path, BF16), model))
-    assert torch.equal(*weights)
+    model.save_pretrained(tmp_path)
+    assert tiny.read_config(tmp_path)["quantization_config"]["weight_block_size"] == [128, 128]
+    again = octile.load_fp8(tmp_path, device="cpu").state_dict()
+    assert all(torch.equal(bits(again[key]), bits(x)) for key, x in model.state_dict().items())
     saved = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert saved.chat_template == tokenizer.chat_template
     assert saved.encode("The capital of France is") == tokens[0].tolist()

@@ -5,16 +5,25 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from octile._core import _progress
 from octile.integrations import _sharding
-from octile.integrations._description import TO_QUANTIZE, describe, is_misread
+from octile.integrations._description import TO_QUANTIZE, WIDE_SCALES, describe, is_misread
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import is_transposed
-from octile.integrations._stored import BLOCK, SCALE_SUFFIX, Scaling, Stored, by_rows, coarsen
+from octile.integrations._stored import (
+    BLOCK,
+    SCALE_SUFFIX,
+    Scaling,
+    Stored,
+    by_rows,
+    coarsen,
+    widen,
+)
 from octile.integrations._trainable import Experts, casters
 from octile.integrations._wrappers import adapters, plain_name
 from octile.nn._layers import GroupedLinear
@@ -30,8 +39,8 @@ def is_transformers(model: torch.nn.Module) -> bool:
 @torch.no_grad()
 def checkpoint_of(
     model: Any, portable: bool, progress: bool = False
-) -> tuple[_Tensors, dict[str, Any]]:
-    """The tensors, under the Hub's names, and their `quantization_config`."""
+) -> tuple[_Tensors, dict[str, Any], _Tensors]:
+    """The tensors under the Hub's names, their `quantization_config`, and `wide_scales`."""
     portable = portable and is_transformers(model)
     writer = _Writer(model, portable)
     layers: dict[str, list[str]] = {}
@@ -58,7 +67,15 @@ def checkpoint_of(
         usual = Scaling(power_of_two="scale_fmt" in settings)
         if settings.get("weight_block_size") == list(BLOCK):
             settings[TO_QUANTIZE] = [name for name, x in writer.widened.items() if x == usual]
-    return tensors, settings
+    return tensors, settings, writer.wide_scales if settings.get(TO_QUANTIZE) else {}
+
+
+def write_wide_scales(scales: _Tensors, folder: Path) -> None:
+    import safetensors.torch
+
+    (folder / WIDE_SCALES).unlink(missing_ok=True)
+    if scales:
+        safetensors.torch.save_file(scales, folder / WIDE_SCALES)
 
 
 def _layer_of(key: str) -> str:
@@ -74,6 +91,7 @@ class _Writer:
         state: The tensors to write, without scales, recipes' state and tied copies.
         kept: Those of them that have been written in FP8.
         widened: The Hub's names for FP8 weights that have not, with their scaling if they have one.
+        wide_scales: The scales of the loaded ones among those, under the model's own names.
     """
 
     def __init__(self, model: Any, portable: bool) -> None:
@@ -89,6 +107,7 @@ class _Writer:
         self._scales: _Tensors = {}
         self.kept: set[str] = set()
         self.widened: dict[str, Scaling | None] = {}
+        self.wide_scales: _Tensors = {}
         for name, module in self.modules.items():
             self._note(f"{name}." if name else "", module)
         if not self._scalings:
@@ -187,6 +206,7 @@ class _Writer:
         if len(self.widened) > already_widened:
             kept = {k for k in kept if self._hub_form({k: hollow[k]}).keys() <= entries.keys()}
         self.kept |= kept
+        self.wide_scales |= {k: _to_cpu(widen(x.scale)) for k, x in loaded.items() if k not in kept}
         rest = {k: self._values(k, tensors[k], loaded.get(k)) for k in keys if k not in kept}
         return entries | {name: _to_cpu(tensor) for name, tensor in self._hub_form(rest).items()}
 

@@ -13,7 +13,11 @@ import torch
 from octile._core import _progress
 from octile._core._checks import check_integer, expect
 from octile.integrations._wrappers import unwrap
-from octile.integrations.huggingface._checkpoint import checkpoint_of, is_transformers
+from octile.integrations.huggingface._checkpoint import (
+    checkpoint_of,
+    is_transformers,
+    write_wide_scales,
+)
 from octile.integrations.huggingface._draft import draft_of
 
 
@@ -47,8 +51,9 @@ def export_fp8(
     if any(hasattr(tensor, "to_local") for tensor in model.parameters()):
         raise ValueError("model is sharded; load its full state dict into a plain copy first")
     with draft_of(Path(folder).resolve()) as draft:
-        tensors, settings = checkpoint_of(model, portable, progress)
+        tensors, settings, scales = checkpoint_of(model, portable, progress)
         _write_shards(tensors, draft, limit, progress)
+        write_wide_scales(scales, draft)
         _write_configuration(model, settings, draft)
 
 

@@ -36,10 +36,12 @@ class Layers:
         self.routes: dict[str, ScaleRoute] = {}
         self.to_quantize: dict[str, Scaling] = {}
         self.triggers: set[str] = set()
+        self._wide_scales: Tensors = {}
         self._copies: dict[str, str] = {}
         self._dtypes = _intended_dtypes(self._model)
 
-    def prepare_stored(self, settings: dict[str, Any]) -> None:
+    def prepare_stored(self, settings: dict[str, Any], wide_scales: Tensors) -> None:
+        self._wide_scales = wide_scales
         schemes, listed = read_schemes(settings), set(settings.get(TO_QUANTIZE) or ())
         for delivery in self._inventory.deliveries:
             first = next(iter(delivery.sources))
@@ -85,12 +87,23 @@ class Layers:
             slot = module._parameters[own]
             if _sharding.is_sharded(slot):
                 scaling = _sharding.shard_scaling(name, slot, scaling, module.has_inputs_first())
-            results[name], scale, _ = Stored.quantize(results[name], scaling)
+                weight = Stored.quantize(results[name], scaling)
+            else:
+                weight = self._as_before(name, results[name], scaling)
+            results[name], scale, scaling = weight
             if _sharding.is_sharded(slot):
                 scale = _sharding.gather(scale, slot)
             expect_scale(module, own, scale, scaling)
             results[name + SCALE_SUFFIX] = scale
         return results
+
+    def _as_before(self, name: str, values: torch.Tensor, scaling: Scaling) -> Stored:
+        """A weight that was only saved wide gets its own bits back. Any other is quantised."""
+        if (scale := self._wide_scales.get(name)) is not None:
+            for parts in {scaling.parts, 1}:
+                if weight := Stored.recover(values, scale, scaling._replace(parts=parts)):
+                    return weight
+        return Stored.quantize(values, scaling)
 
     def finish(self) -> None:
         # Some releases leave a renamed tensor in its stored type, and widen FP8 that FP16 spares.

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from transformers import modeling_utils
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
@@ -17,11 +18,11 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from octile._core._checks import expect
-from octile.integrations._description import TO_QUANTIZE
+from octile.integrations._description import TO_QUANTIZE, WIDE_SCALES
 from octile.integrations._frozen import Fp8Experts, Fp8Module
 from octile.integrations._kinds import Kind
 from octile.integrations._stored import FP8_DTYPES
-from octile.integrations.huggingface._checkpoint import checkpoint_of
+from octile.integrations.huggingface._checkpoint import checkpoint_of, write_wide_scales
 from octile.integrations.huggingface._files import copy_tokenizer, source_folder
 from octile.integrations.huggingface._formats import read_schemes
 from octile.integrations.huggingface._inventory import Inventory, Tensors, read_headers
@@ -76,6 +77,7 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         self.chooses_experts = True
         self.is_portable = True
         self.folder = Path()
+        self.wide_scales: Tensors = {}
         self._pending: tuple[Any, list[str]] | None = None
         self._layers: Layers | None = None
 
@@ -108,7 +110,7 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         elif config.skip:
             raise ValueError("skip is given; expected none for a checkpoint that is in FP8 already")
         else:
-            layers.prepare_stored(config.stored)
+            layers.prepare_stored(config.stored, self._read_wide_scales(model))
         self.pre_quantized = not layers.to_quantize
 
         for module in model.modules():
@@ -121,6 +123,12 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*ignored, UNUSED}
         return [ScaleConverter(inventory, layers.routes), *conversions]
+
+    def _read_wide_scales(self, model: Any) -> Tensors:
+        if not self.quantization_config.stored.get(TO_QUANTIZE):
+            return {}
+        path = source_folder(model.name_or_path, self.folder, [WIDE_SCALES]) / WIDE_SCALES
+        return safetensors.torch.load(path.read_bytes()) if path.exists() else {}
 
     def _modelopt_settings(self, model: Any) -> dict[str, Any] | None:
         """ModelOpt used to write its settings to a file of their own."""
@@ -177,7 +185,8 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Tensors | None, dict[str, str]]:
         if getattr(model, "_hf_peft_config_loaded", False):
             return None, {}  # Only the adapter is saved.
-        tensors, self.quantization_config.stored = checkpoint_of(model, self.is_portable)
+        tensors, settings, self.wide_scales = checkpoint_of(model, self.is_portable)
+        self.quantization_config.stored = settings
         return tensors, {}
 
 
@@ -196,6 +205,8 @@ def _save_pretrained(
     model.hf_quantizer.is_portable = portable
     method(model, save_directory, *arguments, **options)
     if model.should_save_on_this_rank(given.get("is_main_process", True)):
+        if not getattr(model, "_hf_peft_config_loaded", False):
+            write_wide_scales(model.hf_quantizer.wide_scales, Path(save_directory))
         copy_tokenizer(model, Path(save_directory))
 
 
