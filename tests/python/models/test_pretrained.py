@@ -1,6 +1,5 @@
 """A real model, downloaded by name and quantised as it loads."""
 
-import pytest
 import torch
 import transformers
 
