@@ -168,7 +168,11 @@ def test_a_short_last_block_is_saved_as_it_is_published(family, sizes, tmp_path)
     octile.load_fp8(tmp_path / "fp8", device="cpu").save_pretrained(tmp_path / "saved")
     octile.export_fp8(octile.convert(original), tmp_path / "export")
     stored, saved, export = (read_tensors(tmp_path / x) for x in ("fp8", "saved", "export"))
-    torch.testing.assert_close(saved, stored, rtol=0, atol=0)
+    assert saved.keys() == stored.keys()
+    for key, tensor in stored.items():
+        # transformers may load a router's bias in FP32.
+        assert saved[key].dtype == tensor.dtype or key.endswith("correction_bias"), key
+        assert torch.equal(saved[key].float(), tensor.float()), key
     assert all(export[key].shape == tensor.shape for key, tensor in stored.items())
     for name in ("saved", "export"):
         settings = tiny.read_config(tmp_path / name)["quantization_config"]
