@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from octile.integrations._description import TO_QUANTIZE, UNCUT_BLOCK
+from octile.integrations._description import TO_QUANTIZE
 from octile.integrations._stored import BLOCK, Scaling
 from octile.ops._tensor import PER_ROW, PER_TENSOR, WHOLE, Block, check_block
 
@@ -31,7 +31,6 @@ _FP8: _Known = {
     "modules_to_convert": _ANY,
     "ignored_layers": _ANY,
     TO_QUANTIZE: _ANY,
-    UNCUT_BLOCK: _ANY,
     "dequantize": _ANY,
 }
 _PACKINGS = ("float-quantized", "naive-quantized", "mxfp8-quantized", "mixed-precision", "dense")
@@ -76,6 +75,7 @@ _MODELOPT_ALGORITHMS = {
 }
 _MODELOPT: _Known = {
     "quant_method": _ANY,
+    "quant_library": ("modelopt",),
     "quant_algo": tuple(_MODELOPT_ALGORITHMS),
     "config_groups": _ANY,
     "group_size": (32, 128),
@@ -93,17 +93,15 @@ class Scheme(NamedTuple):
     Attributes:
         scalings: Those that a layer may have. The shape of its scale says which.
         targets: Names of layers, patterns that begin with "re:", or names of classes.
-        uncut: The block that the scales had before they were repeated for smaller ones.
     """
 
     scalings: tuple[Scaling, ...]
     targets: tuple[str, ...] = ()
-    uncut: Block | None = None
 
 
 def read_schemes(settings: Mapping[str, Any]) -> list[Scheme]:
     readers = {"fp8": _fp8, "mxfp8": _fp8, "compressed-tensors": _compressed, "modelopt": _modelopt}
-    method = settings.get("quant_method")
+    method = settings.get("quant_method", settings.get("quant_library"))
     if method not in readers:
         expected = " or ".join(map(repr, readers))
         raise ValueError(f"the checkpoint has quant_method {method!r}; expected {expected}")
@@ -142,8 +140,7 @@ def _fp8(settings: Mapping[str, Any]) -> list[Scheme]:
     blocks = [check_block("weight_block_size", size)] if size else [PER_TENSOR, BLOCK]
     power_of_two = is_mx or settings.get("scale_fmt") == "ue8m0"
     scalings = tuple(Scaling(x, power_of_two=power_of_two) for x in (*blocks, PER_ROW))
-    uncut = settings.get(UNCUT_BLOCK)
-    return [Scheme(scalings, uncut=check_block(UNCUT_BLOCK, uncut) if uncut else None)]
+    return [Scheme(scalings)]
 
 
 def _compressed(settings: Mapping[str, Any]) -> list[Scheme]:
@@ -176,7 +173,8 @@ def _modelopt(settings: Mapping[str, Any]) -> list[Scheme]:
     """Older releases keep the settings one level down, under `quantization`."""
     flat = {**settings, **settings.get("quantization", {}), "quantization": None}
     _check("quantization_config", flat, _MODELOPT)
-    _check("kv_cache_scheme", flat.get("kv_cache_scheme") or {}, _NUMBERS)
+    if flat.get("kv_cache_scheme") != "FP8":
+        _check("kv_cache_scheme", flat.get("kv_cache_scheme") or {}, _NUMBERS)
     groups = [_group(f"config_groups.{n}", g) for n, g in (flat.get("config_groups") or {}).items()]
     if flat.get("quant_algo") is None:
         return groups

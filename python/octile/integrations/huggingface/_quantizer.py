@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from transformers import modeling_utils
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
@@ -16,11 +18,11 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from octile._core._checks import expect
-from octile.integrations._description import TO_QUANTIZE
+from octile.integrations._description import TO_QUANTIZE, WIDE_SCALES
 from octile.integrations._frozen import Fp8Experts, Fp8Module
 from octile.integrations._kinds import Kind
 from octile.integrations._stored import FP8_DTYPES
-from octile.integrations.huggingface._checkpoint import checkpoint_of
+from octile.integrations.huggingface._checkpoint import checkpoint_of, write_wide_scales
 from octile.integrations.huggingface._files import copy_tokenizer, source_folder
 from octile.integrations.huggingface._formats import read_schemes
 from octile.integrations.huggingface._inventory import Inventory, Tensors, read_headers
@@ -75,6 +77,7 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         self.chooses_experts = True
         self.is_portable = True
         self.folder = Path()
+        self.wide_scales: Tensors = {}
         self._pending: tuple[Any, list[str]] | None = None
         self._layers: Layers | None = None
 
@@ -107,7 +110,7 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         elif config.skip:
             raise ValueError("skip is given; expected none for a checkpoint that is in FP8 already")
         else:
-            layers.prepare_stored(config.stored)
+            layers.prepare_stored(config.stored, self._read_wide_scales(model))
         self.pre_quantized = not layers.to_quantize
 
         for module in model.modules():
@@ -120,6 +123,12 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*ignored, UNUSED}
         return [ScaleConverter(inventory, layers.routes), *conversions]
+
+    def _read_wide_scales(self, model: Any) -> Tensors:
+        if not self.quantization_config.stored.get(TO_QUANTIZE):
+            return {}
+        path = source_folder(model.name_or_path, self.folder, [WIDE_SCALES]) / WIDE_SCALES
+        return safetensors.torch.load(path.read_bytes()) if path.exists() else {}
 
     def _modelopt_settings(self, model: Any) -> dict[str, Any] | None:
         """ModelOpt used to write its settings to a file of their own."""
@@ -167,10 +176,17 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         model.float = functools.partial(torch.nn.Module.float, model)
         return model
 
+    def _dequantize(self, model: Any, *_: Any, **__: Any) -> None:
+        raise NotImplementedError(
+            "a model that Octile loaded stays in FP8; for one in high precision, save it and call "
+            "from_pretrained with quantization_config=FineGrainedFP8Config(dequantize=True)"
+        )
+
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Tensors | None, dict[str, str]]:
         if getattr(model, "_hf_peft_config_loaded", False):
             return None, {}  # Only the adapter is saved.
-        tensors, self.quantization_config.stored = checkpoint_of(model, self.is_portable)
+        tensors, settings, self.wide_scales = checkpoint_of(model, self.is_portable)
+        self.quantization_config.stored = settings
         return tensors, {}
 
 
@@ -178,14 +194,40 @@ def _save_pretrained(
     model: Any, save_directory: Any, *arguments: Any, portable: bool = True, **options: Any
 ) -> None:
     """transformers' method, and then the tokenizer. `portable` is as for `octile.export_fp8`."""
-    if not options.get("save_original_format", True):
+    method = type(model).save_pretrained
+    given = inspect.signature(method).bind(model, save_directory, *arguments, **options).arguments
+    if given.get("state_dict") is not None:
+        _check_is_own(model, given["state_dict"])
+    if not given.get("save_original_format", True):
         raise ValueError(
             "save_original_format is False; FP8 weights are saved under the Hub's names"
         )
     model.hf_quantizer.is_portable = portable
-    type(model).save_pretrained(model, save_directory, *arguments, **options)
-    if model.should_save_on_this_rank(options.get("is_main_process", True)):
+    method(model, save_directory, *arguments, **options)
+    if model.should_save_on_this_rank(given.get("is_main_process", True)):
+        if not getattr(model, "_hf_peft_config_loaded", False):
+            write_wide_scales(model.hf_quantizer.wide_scales, Path(save_directory))
         copy_tokenizer(model, Path(save_directory))
+
+
+def _check_is_own(model: Any, state: Tensors) -> None:
+    """transformers saves what the quantiser gives, which is the model's own state."""
+    own = model.state_dict()
+    for key in own | state:
+        if key not in own or key not in state or not _is_same(own[key], state[key]):
+            raise ValueError(
+                f"state_dict differs from the model's own at {key}; an FP8 model saves only "
+                "itself, so call load_state_dict() first"
+            )
+
+
+def _is_same(own: Any, other: Any) -> bool:
+    own, other = (x.to_local() if hasattr(x, "to_local") else x for x in (own, other))
+    if (own.shape, own.dtype, own.is_meta) != (other.shape, other.dtype, other.is_meta):
+        return False
+    if own.is_meta or own.data_ptr() == other.data_ptr():
+        return True
+    return torch.equal(*(x.cpu().flatten().view(torch.uint8) for x in (own, other)))
 
 
 def _refuse_to_save_part(name: str, *_: Any, **__: Any) -> None:
