@@ -23,7 +23,7 @@ using Lanes = std::array<T, kLanes>;
 struct Panel {
   std::array<Lanes<double>, kStep> values{};
   Lanes<double> peaks{};
-  /// The sum of what the values may be off by, where they could round to either of two neighbours.
+  /// The sum of what the values may be off by, where the kernel computes them.
   Lanes<double> slacks{};
   /// A bit for each place in the step.
   Lanes<uint32_t> nonzero{}, negative{};
@@ -162,15 +162,15 @@ private:
     for (auto [factor, divides] : factors) {
       const Block &block = inner(factor);
       double worst = 0;
-      bool isRounded = factor->op == Op::Round && !divides;
+      // A multiplier's error counts for its own element, and a divisor's for the whole matrix.
       for (Bounded x : block.values)
-        if (x.low < x.high && !isRounded)
+        if (x.low < x.high && divides)
           worst = std::max(worst, x.error() / std::fabs(x.value));
       uncertainty += worst + (kRoundoff * (divides ? 8 : 1));
       Broadcast values(block, axes, tile);
       for (size_t point = 0; point < products.size(); ++point) {
         double value = divides ? 1 / values[point].value : values[point].value;
-        double error = isRounded ? values[point].error() : 0;
+        double error = divides ? 0 : values[point].error();
         if (error > 0 || slacks[point] > 0)
           slacks[point] =
               (slacks[point] * (std::fabs(value) + error)) + (std::fabs(products[point]) * error);

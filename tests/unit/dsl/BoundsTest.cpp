@@ -163,8 +163,10 @@ TEST(Bounds, AreNarrowOnEveryExample) {
         for (double &value : values)
           value *= -2;
         doubled.setAll(output.name, values);
-        // The causal softmax is half zeros.
-        EXPECT_GT(before.check(doubled).outputs[position].wrong, output.written / 2) << output.name;
+        // Doubling leaves a zero right, and a ReLU or a causal softmax gives many.
+        int64_t changed =
+            std::min<int64_t>(output.written, std::ssize(values) - std::ranges::count(values, 0.0));
+        EXPECT_GT(before.check(doubled).outputs[position].wrong, changed / 2) << output.name;
       }
     }
   }
