@@ -158,13 +158,32 @@ void Plan::selectTile(const Nodes &indices, int64_t number, Tile &tile) const {
   }
 }
 
-double Plan::workOf(const Node *root) const {
-  double work = 0;
-  forEachNode({root}, [&](const Node *node) {
+std::vector<const Matmul *> Plan::matmulsIn(const Nodes &roots) const {
+  std::vector<const Matmul *> matmuls;
+  forEachNode(roots, [&](const Node *node) {
     if (isReduction(node->op))
       for (const Part &part : partsOf(node))
-        work += part.matmul ? part.matmul->work : 0;
+        if (part.matmul)
+          matmuls.push_back(&*part.matmul);
   });
+  return matmuls;
+}
+
+double Plan::workOf(const Node *root) const {
+  double work = 0;
+  // An operand that comes from another matmul is too large to cache, so each tile computes it.
+  auto repeat = [&](const std::vector<Factor> &factors, const Node *across) {
+    Nodes operand;
+    for (Factor factor : factors)
+      operand.push_back(factor.node);
+    for (const Matmul *inner : matmulsIn(operand))
+      work += inner->work * static_cast<double>(std::max<int64_t>(tileCount({across}) - 1, 0));
+  };
+  for (const Matmul *matmul : matmulsIn({root})) {
+    work += matmul->work;
+    repeat(matmul->left, matmul->column);
+    repeat(matmul->right, matmul->row);
+  }
   return work;
 }
 

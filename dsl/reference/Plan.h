@@ -42,6 +42,7 @@ public:
   double workOf(const Node *node) const;
 
 private:
+  std::vector<const Matmul *> matmulsIn(const Nodes &roots) const;
   void visit(const Node *node);
   std::optional<Matmul> recognize(const Node *sum, const std::vector<Factor> &factors);
   void keepConstant(const Node *node, const Nodes &indices);

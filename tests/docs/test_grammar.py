@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from babi.highlight import Grammars, highlight_line
+
+highlight = pytest.importorskip("babi.highlight")
 
 ROOT = Path(__file__).resolve().parents[2]
 EXTENSION = ROOT / "editors/vscode"
@@ -32,12 +33,14 @@ def tokenise(tmp_path_factory):
     """Gives a function from a text to its tokens that have a scope, as (text, scope)."""
     folder = tmp_path_factory.mktemp("grammars")
     shutil.copy(GRAMMAR, folder / "source.oct.json")
-    compiler = Grammars(str(folder)).compiler_for_scope("source.oct")
+    compiler = highlight.Grammars(str(folder)).compiler_for_scope("source.oct")
 
     def tokenise(text):
         state, tokens = compiler.root_state, []
         for number, line in enumerate(text.splitlines()):
-            state, regions = highlight_line(compiler, state, line + "\n", first_line=number == 0)
+            state, regions = highlight.highlight_line(
+                compiler, state, line + "\n", first_line=number == 0
+            )
             tokens += [(line[r.start : r.end], r.scope[-1]) for r in regions if r.scope[1:]]
         assert len(state.entries) == 1, "the text ends inside a block"
         return tokens
