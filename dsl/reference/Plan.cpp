@@ -114,7 +114,8 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
 /// Shortens the tiles of `indices` until `node` is constant along them in each tile.
 void Plan::keepConstant(const Node *root, const Nodes &indices) {
   auto shorten = [&](const Node *index, int64_t period) {
-    if (index->op == Op::Index && llvm::is_contained(indices, index))
+    // A reduction inside `root` may run along an index that `root` itself does not depend on.
+    if (index->op == Op::Index && llvm::is_contained(indices, index) && root->dependsOn(index))
       lengths[index] = std::gcd(lengths[index], period);
   };
   shorten(root, 1);

@@ -32,10 +32,21 @@ struct Term {
 
 bool hasContract(Value value) { return !findInSlice<alg::ContractOp>(value).empty(); }
 
+/// Takes a product apart, since TMA can bring a scale only if it is one tensor's element.
+void appendFactors(Value value, SmallVectorImpl<Value> &factors) {
+  // Repeated squaring would double the list at each level.
+  constexpr size_t kMostFactors = 8;
+  auto product = value.getDefiningOp<arith::MulFOp>();
+  if (!product || factors.size() >= kMostFactors)
+    return factors.push_back(value);
+  for (Value operand : product->getOperands())
+    appendFactors(operand, factors);
+}
+
 /// Fails unless `value` is such a product, and nothing else needs the contraction.
 LogicalResult matchTerm(Value value, Term &term) {
   if (!hasContract(value)) {
-    term.factors.push_back(value);
+    appendFactors(value, term.factors);
     return success();
   }
   Operation *op = value.getDefiningOp();

@@ -1,10 +1,11 @@
 // RUN: octile-opt %s --merge-sums | FileCheck %s
 
-// Four heads of 128 are one K loop of 512, and each head's factor is a scale of its k-block.
+// Four heads of 128 are one K loop of 512, and each of a head's factors is a scale of its own.
 // CHECK-LABEL: alg.kernel "heads"
 // CHECK:       %[[K:.*]] = alg.index "d" to %c512_i32
-// CHECK:       %[[SCALE:.*]] = alg.load %s[%m,
-// CHECK:       %[[TOTAL:.*]] = alg.contract %{{.*}} over %[[K]] scales(%[[SCALE]])
+// CHECK:       %[[ROW:.*]] = alg.load %s[%m,
+// CHECK:       %[[COLUMN:.*]] = alg.load %s[%n,
+// CHECK:       %[[TOTAL:.*]] = alg.contract %{{.*}} over %[[K]] scales(%[[ROW]], %[[COLUMN]])
 // CHECK-NEXT:  alg.store %[[TOTAL]]
 alg.kernel "heads" {
   %M = alg.size "M"
@@ -21,7 +22,9 @@ alg.kernel "heads" {
   %lhs = alg.load %a[%m, %h, %d] : <e4m3, 3> -> f32
   %rhs = alg.load %b[%n, %h, %d] : <e4m3, 3> -> f32
   %head = alg.contract %lhs, %rhs over %d
-  %scale = alg.load %s[%m, %h] : <f32, 2> -> f32
+  %row = alg.load %s[%m, %h] : <f32, 2> -> f32
+  %column = alg.load %s[%n, %h] : <f32, 2> -> f32
+  %scale = arith.mulf %row, %column : f32
   %term = arith.mulf %head, %scale : f32
   %total = alg.reduce sum %term over(%h)
   alg.store %total, %y[%m, %n] : f32, <f32, 2>
