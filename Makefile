@@ -1,6 +1,6 @@
 # A thin front for CMake. Each target first installs what the machine lacks.
 #
-#   make         build the command, as build/bin/octile, and its libraries
+#   make         build the command, as build/bin/octile, its libraries and Python's extension
 #   make demo    compile examples/dense.oct, run it and check the result
 #   make wheel   pack the build and the Python package into dist/
 #   make test    run every test; those that need a GPU are skipped without one
@@ -13,14 +13,14 @@ JOBS ?= $(shell nproc)
 export PATH := $(CURDIR)/.toolchain/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
 
-CXX_SOURCES = $(shell find codegen dsl examples lowering runtime tests tools \
+CXX_SOURCES = $(shell find codegen dsl examples lowering python runtime tests tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
 
 .PHONY: octile demo wheel test lint format clean configure everything
 .NOTPARALLEL:
 
 octile: configure
-	cmake --build build --parallel $(JOBS) --target octile_cli
+	cmake --build build --parallel $(JOBS) --target octile_cli octile_python
 
 demo: octile
 	build/bin/octile compile examples/dense.oct --size N=4096,K=7168 -o build/demo/

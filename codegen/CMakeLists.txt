@@ -30,10 +30,19 @@ add_custom_command(OUTPUT Version.c
   VERBATIM)
 add_library(octile_version OBJECT Version.c)
 
-octile_mlir_library(octile_c_api api/CApi.cpp api/Compilation.cpp api/Explanation.cpp api/HostRun.cpp
+octile_mlir_library(octile_c_api
+  api/CApi.cpp
+  api/Compilation.cpp
+  api/Explanation.cpp
+  api/HostRun.cpp
+  api/Job.cpp
+  api/Products.cpp
   api/Recovery.cpp
+  api/Tuned.cpp
+  store/Cache.cpp
+  store/Tuning.cpp
   LINK octile_back_end octile_frontend octile_lowering octile_manifest_builder octile_reference
-       octile_sim)
+       octile_sim octile_system)
 target_include_directories(octile_c_api PRIVATE include)
 
 # liboctile.so holds its own copy of LLVM and shows none of it, so it can share a process with
@@ -43,7 +52,7 @@ target_include_directories(octile_compiler INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(octile_compiler PRIVATE octile_c_api)
+target_link_libraries(octile_compiler PRIVATE octile_c_api PUBLIC octile_runtime)
 target_link_options(octile_compiler PRIVATE
   "LINKER:--undefined-glob=octile_compilation_*"
   LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map
@@ -51,4 +60,6 @@ target_link_options(octile_compiler PRIVATE
 set_target_properties(octile_compiler PROPERTIES
   OUTPUT_NAME octile
   EXPORT_NAME compiler
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH $ORIGIN
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map)

@@ -36,7 +36,13 @@ static std::string fingerprint(std::string_view bytes) {
   return text.data();
 }
 
+void requireCode(const Artifact &artifact, const std::string &kernel) {
+  if (artifact.ptx.empty() && artifact.cubin.empty())
+    fail(OCTILE_BAD_FILE, "kernel '", kernel, "' has no code; expected PTX or a cubin");
+}
+
 void saveArtifact(const Artifact &artifact, const std::string &path) {
+  requireCode(artifact, parseManifest(artifact.manifest).kernel);
   Json json = parseJson(artifact.manifest);
   json["code"] = Json::object();
   std::vector<FileContents> files;
@@ -63,12 +69,13 @@ Artifact loadArtifact(const std::string &path) {
   Artifact artifact;
   artifact.manifest = readFile(path, kLargestManifest);
   naming(path, [&] {
-    parseManifest(artifact.manifest);
+    std::string kernel = parseManifest(artifact.manifest).kernel;
     Json json = parseJson(artifact.manifest);
     Field root(json);
     for (auto [kind, member] : kCodeKinds)
       if (std::optional<Field> entry = root["code"].find(kind))
         artifact.*member = loadCode(*entry, codePath(path, kind));
+    requireCode(artifact, kernel);
   });
   return artifact;
 }

@@ -6,12 +6,15 @@
 
 namespace octile::runtime {
 
-/// Either kind of code may be empty, but not both.
+/// Either kind of code may be empty. Without both, a kernel can only check calls.
 struct Artifact {
   std::string manifest;
   std::string ptx;
   std::string cubin;
 };
+
+/// Throws an Error unless there is PTX or a cubin.
+void requireCode(const Artifact &artifact, const std::string &kernel);
 
 /// Writes the manifest at `path` with the checksums of the code, and the code beside it.
 void saveArtifact(const Artifact &artifact, const std::string &path);

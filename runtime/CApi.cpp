@@ -71,6 +71,23 @@ octile_status octile_kernel_create(const char *manifest, const char *ptx, const 
   });
 }
 
+octile_status octile_kernel_create_lazy(const char *outline, const octile_variant_source *source,
+                                        octile_kernel **kernel) {
+  return guard([&] {
+    std::shared_ptr<void> context(required(source, "source")->context,
+                                  required(source->release, "source.release"));
+    auto make = [context, make = required(source->make, "source.make")](size_t index) {
+      const char *reason = "its source gave no reason";
+      octile_kernel *variant = make(context.get(), index, &reason);
+      if (!variant)
+        fail(OCTILE_BAD_SPEC, reason);
+      return std::shared_ptr<const Kernel>(variant);
+    };
+    *required(kernel, "kernel") = nullptr;
+    *kernel = new octile_kernel(required(outline, "outline"), make);
+  });
+}
+
 octile_status octile_kernel_load(const char *path, octile_kernel **kernel) {
   return guard([&] {
     *required(kernel, "kernel") = nullptr;
@@ -88,10 +105,44 @@ const char *octile_kernel_manifest(const octile_kernel *kernel) {
   return kernel ? kernel->artifact.manifest.c_str() : nullptr;
 }
 
+size_t octile_kernel_variant_count(const octile_kernel *kernel) {
+  return kernel ? kernel->manifest.variants.size() : 0;
+}
+
+static const Kernel &resolve(const octile_kernel *kernel, const octile_tensor *tensors,
+                             size_t count, const octile_launch_options *options) {
+  return required(kernel, "kernel")->resolve(spanOf(tensors, count), readOptions(options).sizes);
+}
+
+octile_status octile_kernel_choose(const octile_kernel *kernel, const octile_tensor *tensors,
+                                   size_t count, const octile_launch_options *options,
+                                   size_t *variant, int64_t *sizes) {
+  return guard([&] {
+    const Manifest &manifest = required(kernel, "kernel")->manifest;
+    Sizes found(manifest, spanOf(tensors, count), readOptions(options).sizes);
+    if (variant)
+      *variant = chooseVariant(manifest, found);
+    if (sizes)
+      std::ranges::copy(found.values(), sizes);
+  });
+}
+
+octile_status octile_kernel_accepts(const octile_kernel *kernel, const octile_tensor *tensors,
+                                    size_t count, const octile_launch_options *options,
+                                    bool *accepted) {
+  return guard([&] {
+    const Manifest &manifest = resolve(kernel, tensors, count, options).manifest;
+    Sizes checked(manifest, spanOf(tensors, count), readOptions(options).sizes);
+    for (size_t i = 0; i < count; ++i)
+      required(accepted, "accepted")[i] =
+          tensors[i].rank != kUnknown && acceptsLayout(manifest.tensors[i], tensors[i]);
+  });
+}
+
 octile_status octile_kernel_describe(const octile_kernel *kernel, octile_tensor *tensors,
                                      size_t count, const octile_launch_options *options) {
   return guard([&] {
-    const Manifest &manifest = required(kernel, "kernel")->manifest;
+    const Manifest &manifest = resolve(kernel, tensors, count, options).manifest;
     Sizes sizes(manifest, spanOf(tensors, count), readOptions(options).sizes);
     for (size_t i = 0; i < count; ++i) {
       if (tensors[i].rank != kUnknown)
@@ -111,7 +162,7 @@ octile_status octile_kernel_workspace(const octile_kernel *kernel, const octile_
                                       size_t count, const octile_launch_options *options,
                                       size_t *bytes) {
   return guard([&] {
-    Plan plan(required(kernel, "kernel")->manifest, spanOf(tensors, count),
+    Plan plan(resolve(kernel, tensors, count, options).manifest, spanOf(tensors, count),
               readOptions(options).sizes);
     *required(bytes, "bytes") = plan.workspaceBytes();
   });
@@ -119,8 +170,9 @@ octile_status octile_kernel_workspace(const octile_kernel *kernel, const octile_
 
 octile_status octile_kernel_launch(const octile_kernel *kernel, const octile_tensor *tensors,
                                    size_t count, const octile_launch_options *options) {
-  return guard(
-      [&] { required(kernel, "kernel")->launch(spanOf(tensors, count), readOptions(options)); });
+  return guard([&] {
+    resolve(kernel, tensors, count, options).launch(spanOf(tensors, count), readOptions(options));
+  });
 }
 
 octile_status octile_kernel_prepare(const octile_kernel *kernel, int32_t device) {

@@ -39,9 +39,23 @@ static int findDevice(const Plan &plan) {
 }
 
 Kernel::Kernel(Artifact compiled)
-    : artifact(std::move(compiled)), manifest(parseManifest(artifact.manifest)) {
-  if (artifact.ptx.empty() && artifact.cubin.empty())
-    fail(OCTILE_BAD_FILE, "kernel '", manifest.kernel, "' has no code; expected PTX or a cubin");
+    : artifact(std::move(compiled)), manifest(parseManifest(artifact.manifest)) {}
+
+Kernel::Kernel(std::string outline, VariantSource source)
+    : artifact{std::move(outline), "", ""}, manifest(parseManifest(artifact.manifest)),
+      source(std::move(source)), lazyVariants(manifest.variants.size()) {}
+
+const Kernel &Kernel::variant(size_t index) const {
+  LazyVariant &lazy = lazyVariants[index];
+  std::scoped_lock lock(lazy.mutex);
+  if (!lazy.kernel)
+    lazy.kernel = source(index);
+  return *lazy.kernel;
+}
+
+const Kernel &Kernel::resolve(std::span<const octile_tensor> arguments,
+                              const int64_t *sizes) const {
+  return source ? variant(chooseVariant(manifest, Sizes(manifest, arguments, sizes))) : *this;
 }
 
 const Module &Kernel::moduleIn(const DeviceScope &scope, int device) const {
@@ -50,10 +64,17 @@ const Module &Kernel::moduleIn(const DeviceScope &scope, int device) const {
   for (const Module &module : modules)
     if (module.isIn(context))
       return module;
+  requireCode(artifact, manifest.kernel);
   return modules.emplace_back(artifact, manifest, device, context);
 }
 
-void Kernel::prepare(int device) const { moduleIn(DeviceScope(device), device); }
+void Kernel::prepare(int device) const {
+  DeviceScope scope(device);
+  for (size_t index = 0; index < lazyVariants.size(); ++index)
+    variant(index).prepare(device);
+  if (!source)
+    moduleIn(scope, device);
+}
 
 void Kernel::launch(std::span<const octile_tensor> arguments,
                     const octile_launch_options &options) const {

@@ -19,51 +19,92 @@ static int64_t addressOf(const octile_tensor &view) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(view.data));
 }
 
-static void checkStride(const Tensor &tensor, const octile_tensor &view, int axis, int alignment) {
-  int64_t stride = view.strides[axis];
-  auto refuse = [&](const auto &...expected) {
-    fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' has a stride of ", stride,
-         " bytes along axis ", axis, "; expected ", expected...);
-  };
-  if (axis == tensor.major) {
-    if (tensor.format != Format::E5M6 && stride != elementBytes(tensor.format))
-      refuse(elementBytes(tensor.format), ", as the kernel needs that axis contiguous");
-    return;
+static int alignmentOf(const Tensor &tensor) {
+  return std::max(tensor.alignment, elementBytes(tensor.format));
+}
+
+namespace {
+
+/// What is wrong with an argument's address or strides.
+struct Misfit {
+  enum class Kind : uint8_t { Null, Address, Major, Range, Pitch, Overlap };
+  Kind kind;
+  int axis = 0;
+};
+
+} // namespace
+
+static std::optional<Misfit> findMisfit(const Tensor &tensor, const octile_tensor &view) {
+  using enum Misfit::Kind;
+  if (isEmpty(view))
+    return std::nullopt;
+  int alignment = alignmentOf(tensor);
+  if (!view.data || (addressOf(view) & (alignment - 1)) != 0)
+    return Misfit{view.data ? Address : Null};
+  for (int axis = 0; axis < view.rank; ++axis) {
+    int64_t stride = view.strides[axis];
+    if (view.shape[axis] == 1)
+      continue;
+    if (axis == tensor.major) {
+      if (tensor.format != Format::E5M6 && stride != elementBytes(tensor.format))
+        return Misfit{Major, axis};
+    } else if (stride < 0 || stride >= kStrideLimit) {
+      return Misfit{Range, axis};
+    } else if ((stride & (alignment - 1)) != 0) {
+      return Misfit{Pitch, axis};
+    } else if (tensor.access != Access::Input &&
+               stride < rowBytes(tensor.format, view.shape[tensor.major])) {
+      return Misfit{Overlap, axis};
+    }
   }
-  if (stride < 0 || stride >= kStrideLimit)
-    refuse("0 to 2^40 - 1");
-  if (stride % alignment != 0)
-    refuse("a multiple of ", alignment, ", so pad it to ", roundUp(stride, alignment));
-  int64_t row = rowBytes(tensor.format, view.shape[tensor.major]);
-  if (tensor.access != Access::Input && stride < row)
-    refuse("at least ", row, ", or the output's rows would overlap");
+  return std::nullopt;
+}
+
+[[noreturn]] static void refuse(const Tensor &tensor, const octile_tensor &view, Misfit misfit) {
+  using enum Misfit::Kind;
+  int alignment = alignmentOf(tensor);
+  if (misfit.kind == Null)
+    fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' has a null address");
+  if (misfit.kind == Address)
+    fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' starts ",
+         addressOf(view) % alignment, " bytes past a multiple of ", alignment,
+         "; expected an address aligned to ", alignment, " bytes");
+  int64_t stride = view.strides[misfit.axis];
+  std::string expected = "0 to 2^40 - 1";
+  if (misfit.kind == Major)
+    expected = concat(elementBytes(tensor.format), ", as the kernel needs that axis contiguous");
+  else if (misfit.kind == Pitch)
+    expected = concat("a multiple of ", alignment, ", so pad it to ", roundUp(stride, alignment));
+  else if (misfit.kind == Overlap)
+    expected = concat("at least ", rowBytes(tensor.format, view.shape[tensor.major]),
+                      ", or the output's rows would overlap");
+  fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' has a stride of ", stride,
+       " bytes along axis ", misfit.axis, "; expected ", expected);
+}
+
+bool acceptsLayout(const Tensor &tensor, const octile_tensor &view) {
+  return !findMisfit(tensor, view);
 }
 
 /// Checks an argument's address and strides. A stride that no element depends on is replaced, since
 /// frameworks leave any value there and a tensor map refuses most.
 static void checkLayout(const Tensor &tensor, octile_tensor &view) {
-  int alignment = std::max(tensor.alignment, elementBytes(tensor.format));
-  bool empty = isEmpty(view);
-  if (!empty && !view.data)
-    fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' has a null address");
-  if (!empty && addressOf(view) % alignment != 0)
-    fail(OCTILE_INVALID_ARGUMENT, "argument '", tensor.name, "' starts ",
-         addressOf(view) % alignment, " bytes past a multiple of ", alignment,
-         "; expected an address aligned to ", alignment, " bytes");
+  if (std::optional<Misfit> misfit = findMisfit(tensor, view))
+    refuse(tensor, view, *misfit);
   if (view.rank == 0)
     return;
-
-  int64_t pitch = roundUp(rowBytes(tensor.format, view.shape[tensor.major]), alignment);
-  for (int axis = 0; axis < view.rank; ++axis) {
-    if (!empty && view.shape[axis] > 1)
-      checkStride(tensor, view, axis, alignment);
-    else
-      view.strides[axis] = pitch;
-  }
+  bool empty = isEmpty(view);
+  for (int axis = 0; axis < view.rank; ++axis)
+    if (empty || view.shape[axis] == 1)
+      view.strides[axis] =
+          roundUp(rowBytes(tensor.format, view.shape[tensor.major]), alignmentOf(tensor));
   view.strides[tensor.major] = elementBytes(tensor.format);
 }
 
-[[noreturn]] static void failVariant(const Manifest &manifest, const Sizes &sizes) {
+size_t chooseVariant(const Manifest &manifest, const Sizes &sizes) {
+  for (size_t i = 0; i < manifest.variants.size(); ++i)
+    if (const auto &when = manifest.variants[i].when; !when || sizes.evaluate(*when) != 0)
+      return i;
   fail(OCTILE_INVALID_ARGUMENT, "no schedule of kernel '", manifest.kernel, "' applies to ",
        printSizes(manifest, sizes.values()));
 }
@@ -84,11 +125,8 @@ int64_t workspaceBytesOf(const octile_tensor &view) {
 
 Plan::Plan(const Manifest &manifest, std::span<const octile_tensor> arguments,
            const int64_t *givenSizes)
-    : manifest(manifest), sizeValues(manifest, arguments, givenSizes) {
-  auto applies = [&](const Variant &v) { return !v.when || sizeValues.evaluate(*v.when) != 0; };
-  chosen = std::ranges::find_if(manifest.variants, applies) - manifest.variants.begin();
-  if (chosen == manifest.variants.size())
-    failVariant(manifest, sizeValues);
+    : manifest(manifest), sizeValues(manifest, arguments, givenSizes),
+      chosen(chooseVariant(manifest, sizeValues)) {
   if (arguments.size() + variant().workspace.size() > kMaxTensors)
     fail(OCTILE_INVALID_ARGUMENT, "a kernel may have at most ", kMaxTensors, " tensors");
 

@@ -69,11 +69,17 @@ private:
 
   const Manifest &manifest;
   Sizes sizeValues;
-  size_t chosen = 0;
+  size_t chosen;
   size_t count = 0;
   size_t workspaceSize = 0;
   std::array<octile_tensor, kMaxTensors> views;
 };
+
+/// The first variant whose condition holds. Throws an Error if there is none.
+size_t chooseVariant(const Manifest &manifest, const Sizes &sizes);
+
+/// Whether a kernel can use the address and the strides of an argument that has the right shape.
+bool acceptsLayout(const Tensor &tensor, const octile_tensor &view);
 
 /// The room that a tensor takes in the workspace.
 int64_t workspaceBytesOf(const octile_tensor &view);

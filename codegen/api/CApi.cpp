@@ -4,18 +4,34 @@
 
 #include "codegen/api/HostRun.h"
 #include "codegen/api/Recovery.h"
+#include "codegen/api/Tuned.h"
 #include "runtime/ManifestJson.h"
 
 #include <climits>
+#include <cmath>
+#include <cstring>
 #include <set>
 
 using namespace octile;
 using codegen::Compilation;
 using lowering::Level;
 
+/// How much of its peak bandwidth a GPU's memory delivers: 3100 of an H100's 3350 GB/s.
+constexpr double kSustainedShare = 0.925;
+
 struct octile_options : codegen::Settings {};
 
+struct octile_tuning {
+  std::shared_ptr<codegen::TuningFile> file;
+  std::string error;
+  std::string unmatched;
+};
+
 struct octile_compilation {
+  explicit octile_compilation(codegen::Job job) {
+    guard([&] { state = std::make_unique<Compilation>(std::move(job), diagnostics); });
+  }
+
   /// Returns `step(compilation)`, or a zero of its type after a fault in the compiler.
   template <typename Step>
   auto run(Step step) {
@@ -103,19 +119,54 @@ void octile_options_set_schedule(octile_options *options, const char *text) {
   options->selection.schedule = orNone(text);
 }
 void octile_options_set_ptxas(octile_options *options, const char *path) {
-  options->ptxas = orNone(path);
+  options->ptxas.chosen = orNone(path);
+}
+void octile_options_set_python_path(octile_options *options, const char *folders) {
+  options->ptxas.pythonPath = orEmpty(folders);
+}
+void octile_options_set_sweep(octile_options *options, const char *name) {
+  options->sweep = orEmpty(name);
+}
+void octile_options_set_device(octile_options *options, const octile_device_info *device) {
+  options->device.assign(device->name, strnlen(device->name, sizeof(device->name)));
+  if (device->sm_count > 0)
+    options->lowering.smCount = device->sm_count;
+  // Rounding gives cards of one kind the same schedules, whatever their clocks.
+  if (device->bandwidth > 0)
+    options->lowering.bandwidth = std::lround(device->bandwidth * kSustainedShare / 100) * 100;
+}
+void octile_options_set_cache(octile_options *options, bool enable) { options->cache = enable; }
+void octile_options_set_tuning(octile_options *options, const octile_tuning *tuning) {
+  options->tuning = tuning ? tuning->file : nullptr;
+}
+
+octile_tuning *octile_tuning_load(const char *path) {
+  auto *tuning = new octile_tuning();
+  try {
+    tuning->file = std::make_shared<codegen::TuningFile>(orEmpty(path));
+  } catch (const std::exception &error) {
+    tuning->error = error.what();
+  }
+  return tuning;
+}
+
+void octile_tuning_destroy(octile_tuning *tuning) { delete tuning; }
+
+const char *octile_tuning_error(const octile_tuning *tuning) {
+  return tuning->file ? nullptr : tuning->error.c_str();
+}
+
+const char *octile_tuning_unmatched(octile_tuning *tuning) {
+  tuning->unmatched = tuning->file ? tuning->file->describeUnmatched() : "";
+  return tuning->unmatched.c_str();
 }
 
 octile_compilation *octile_compilation_create(const char *source, size_t length,
                                               const char *file_name,
                                               const octile_options *options) {
-  auto *compilation = new octile_compilation();
-  compilation->guard([&] {
-    compilation->state = std::make_unique<Compilation>(
-        llvm::StringRef(source, source ? length : 0), file_name ? file_name : "<spec>",
-        options ? *options : octile_options(), compilation->diagnostics);
-  });
-  return compilation;
+  return new octile_compilation({source ? std::string(source, length) : "",
+                                 file_name ? file_name : "<spec>",
+                                 options ? *options : octile_options()});
 }
 
 void octile_compilation_destroy(octile_compilation *compilation) { delete compilation; }
@@ -186,7 +237,100 @@ const char *octile_compilation_emit(octile_compilation *compilation, octile_stag
 }
 
 const char *octile_compilation_manifest(octile_compilation *compilation) {
-  return compilation->run([&](Compilation &state) { return compilation->keep(state.manifest()); });
+  return compilation->run([&](Compilation &state) { return orNull(state.manifestText()); });
+}
+
+const char *octile_compilation_outline(octile_compilation *compilation) {
+  return compilation->run([](Compilation &state) { return orNull(state.outline()); });
+}
+
+octile_compilation *octile_compilation_variant(octile_compilation *compilation, size_t index) {
+  auto job = compilation->run([&](Compilation &state) { return state.variant(index); });
+  return job ? new octile_compilation(std::move(*job)) : nullptr;
+}
+
+octile_kernel *octile_compilation_kernel(octile_compilation *compilation) {
+  return compilation->run([](Compilation &state) {
+    const runtime::Artifact *code = state.code();
+    octile_kernel *kernel = nullptr;
+    if (code && octile_kernel_create(code->manifest.c_str(), code->ptx.c_str(), code->cubin.data(),
+                                     code->cubin.size(), &kernel) != OCTILE_OK)
+      state.error() << octile_last_error();
+    return kernel;
+  });
+}
+
+namespace {
+
+/// What a lazy kernel makes its variants from.
+struct Recipes {
+  static octile_kernel *make(void *context, size_t variant, const char **reason) {
+    const auto &recipes = *static_cast<Recipes *>(context);
+    octile_compilation compilation(recipes.jobs[variant]);
+    octile_kernel *kernel = octile_compilation_kernel(&compilation);
+    static thread_local std::string diagnostics;
+    diagnostics = compilation.diagnostics;
+    *reason = diagnostics.c_str();
+    if (kernel && recipes.warn && !diagnostics.empty())
+      recipes.warn(recipes.warnContext, diagnostics.c_str());
+    return kernel;
+  }
+
+  static void release(void *context) { delete static_cast<Recipes *>(context); }
+
+  octile_warn warn;
+  void *warnContext;
+  std::vector<codegen::Job> jobs = {};
+};
+
+} // namespace
+
+octile_kernel *octile_compilation_lazy_kernel(octile_compilation *compilation, octile_warn warn,
+                                              void *context) {
+  return compilation->run([&](Compilation &state) -> octile_kernel * {
+    if (!state.outline())
+      return nullptr;
+    auto recipes = std::make_unique<Recipes>(Recipes{warn, context});
+    for (size_t index : llvm::seq(runtime::parseManifest(*state.outline()).variants.size()))
+      recipes->jobs.push_back(*state.variant(index));
+    octile_variant_source source = {recipes.release(), Recipes::make, Recipes::release};
+    octile_kernel *kernel = nullptr;
+    if (octile_kernel_create_lazy(state.outline()->c_str(), &source, &kernel) != OCTILE_OK)
+      state.error() << octile_last_error();
+    return kernel;
+  });
+}
+
+/// Runs `work`, and turns an Error into a diagnostic.
+static bool reportingErrors(Compilation &state, llvm::function_ref<void()> work) {
+  try {
+    work();
+    return true;
+  } catch (const runtime::Error &error) {
+    state.error() << error.what();
+    return false;
+  }
+}
+
+bool octile_compilation_can_save_tuning(octile_compilation *compilation, const char *path) {
+  return compilation->run([&](Compilation &state) {
+    return reportingErrors(state, [&] { codegen::requireTuningFile(orEmpty(path)); });
+  });
+}
+
+bool octile_compilation_save_tuning(octile_compilation *compilation, const char *path,
+                                    const int64_t *sizes, const char *schedule,
+                                    double microseconds) {
+  return compilation->run([&](Compilation &state) {
+    const runtime::Manifest *signature = state.signature();
+    return signature && reportingErrors(state, [&] {
+             codegen::TuningEntry entry =
+                 describeRun(state.getSettings(), *signature, {sizes, signature->sizes.size()});
+             entry.schedule = orEmpty(schedule);
+             entry.microseconds = microseconds;
+             addToTuningFile(orEmpty(path), entry);
+           });
+  });
 }
 
 const char *octile_compilation_signature(octile_compilation *compilation) {

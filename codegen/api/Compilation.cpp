@@ -2,13 +2,13 @@
 
 #include "codegen/api/Compilation.h"
 
-#include "codegen/api/Explanation.h"
 #include "codegen/manifest/ManifestBuilder.h"
 #include "codegen/nvvm/Ptx.h"
 #include "codegen/ptxas/Spills.h"
 #include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/passes/alg/SweepSize.h"
+#include "lowering/support/Expressions.h"
 #include "octile/compiler.h"
-#include "runtime/Error.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -22,22 +22,37 @@ constexpr int64_t kGuessedSize = 256;
 constexpr int64_t kMaxSmCount = 4096;
 constexpr int64_t kMaxBandwidth = 1'000'000;
 
-Compilation::Compilation(StringRef source, StringRef fileName, Settings chosen,
-                         std::string &diagnostics)
-    : settings(std::move(chosen)), context(MLIRContext::Threading::DISABLED) {
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(source, fileName), {});
+Compilation::Compilation(Job given, std::string &diagnostics)
+    : job(std::move(given)), settings(job.settings), context(MLIRContext::Threading::DISABLED), diagnostics(diagnostics) {
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(job.source, job.fileName), {});
 
   DialectRegistry registry;
   lowering::registerDialects(registry);
   registerBackEnd(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
-  context.getDiagEngine().registerHandler([this, &diagnostics](Diagnostic &diagnostic) {
-    // Variants and levels are lowered one by one, so the same diagnostic may come several times.
-    std::string text = dsl::renderDiagnostic(diagnostic, sources);
-    if (reported.insert(text).second)
-      diagnostics += text;
+  context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
+    report(dsl::renderDiagnostic(diagnostic, sources),
+           diagnostic.getSeverity() == DiagnosticSeverity::Warning);
   });
+}
+
+void Compilation::report(const std::string &text, bool isWarning) {
+  // Variants and levels are lowered one by one, so the same diagnostic may come several times.
+  if (!reported.insert(text).second)
+    return;
+  diagnostics += text;
+  if (isWarning)
+    warnings.push_back(text);
+}
+
+void Compilation::adopt(const Part &part) {
+  std::string others = part.diagnostics;
+  for (const std::string &warning : part.compilation.warnings) {
+    report(warning, /*isWarning=*/true);
+    others.erase(others.find(warning), warning.size());
+  }
+  report(others, /*isWarning=*/false);
 }
 
 dsl::Spec *Compilation::spec() {
@@ -104,11 +119,57 @@ bool Compilation::checkSettings() {
          isWithin("the bandwidth in GB/s", settings.lowering.bandwidth, kMaxBandwidth);
 }
 
+ModuleOp Compilation::asWritten() {
+  return written
+      .get([&]() -> Module {
+        if (!kernel() || !checkSettings())
+          return nullptr;
+        return dsl::buildAlg(*kernel(), settings.sizes, settings.hints, context);
+      })
+      ->get();
+}
+
+Compilation::Module Compilation::buildUnder(const std::optional<std::string> &schedule) {
+  if (!schedule)
+    return asWritten() ? asWritten().clone() : nullptr;
+  dsl::Selection selection = settings.selection;
+  selection.schedule = schedule;
+  std::optional<dsl::Spec> again = dsl::readSpec(sources, selection, context);
+  const dsl::Kernel *chosen = again ? dsl::selectKernel(*again, selection, context) : nullptr;
+  return chosen ? dsl::buildAlg(*chosen, settings.sizes, settings.hints, context) : nullptr;
+}
+
 Compilation::Module Compilation::buildAlg() {
-  const dsl::Kernel *chosen = kernel();
-  if (!chosen || !checkSettings())
+  if (!variants())
     return nullptr;
-  return dsl::buildAlg(*chosen, settings.sizes, settings.hints, context);
+  const auto &[sweep, rungs] = *variants();
+  Module module = buildUnder(sweep ? std::nullopt : rungs.front().schedule);
+  if (module && sweep) {
+    defaultVariant(*module).erase();
+    for (const auto &[ranges, schedule] : rungs) {
+      Module rung = buildUnder(schedule);
+      if (!rung)
+        return nullptr;
+      defaultVariant(*rung)->moveBefore(module->getBody(), module->getBody()->end());
+      lowering::dedicate(defaultVariant(*module), {*sweep, ranges});
+    }
+    if (!job.only)
+      lowering::addConditions(*module, *sweep);
+  }
+  if (!module)
+    return nullptr;
+
+  if (job.only) {
+    for (auto [index, variant] : llvm::enumerate(lowering::collect<alg::KernelOp>(*module)))
+      if (index != *job.only)
+        variant.erase();
+    for (alg::WhenOp when : lowering::collect<alg::WhenOp>(*module))
+      when.erase();
+  }
+  for (auto [index, variant] : llvm::enumerate(module->getOps<alg::KernelOp>()))
+    if (job.spills.contains(index))
+      lowering::noteSpills(variant, job.spills.at(index));
+  return module;
 }
 
 Compilation::Module Compilation::lower(Module module, Level level) {
@@ -195,7 +256,7 @@ void Compilation::warnAbout(const FunctionReport &function) {
 
 const runtime::Manifest *Compilation::signature() {
   return signatureOnly.get([&] {
-    ModuleOp module = moduleAt(Level::Alg);
+    ModuleOp module = asWritten();
     std::optional<runtime::Manifest> result = module ? buildSignature(module) : std::nullopt;
     if (result)
       result->compiler = octile_compiler_version();
@@ -214,38 +275,6 @@ const runtime::Manifest *Compilation::manifest() {
     }
     return result;
   });
-}
-
-std::optional<std::string> Compilation::describe(std::string (*print)(ModuleOp,
-                                                                      const runtime::Manifest &)) {
-  try {
-    return manifest() ? std::optional(print(moduleAt(Level::Sm90), *manifest())) : std::nullopt;
-  } catch (const runtime::Error &refusal) {
-    error() << "at the typical sizes, " << refusal.what();
-    return std::nullopt;
-  }
-}
-
-const std::string *Compilation::explanation() {
-  return explained.get([&] { return describe(explainPlan); });
-}
-
-const std::string *Compilation::plan() {
-  return planned.get([&] {
-    return describe([](ModuleOp module, const runtime::Manifest &manifest) {
-      return runtime::printJson(describePlan(module, manifest));
-    });
-  });
-}
-
-std::optional<std::vector<std::string>> Compilation::candidates(unsigned limit) {
-  ModuleOp top = moduleAt(Level::Alg);
-  if (!top)
-    return std::nullopt;
-  // The last variant is the one without a condition. It is cloned, since passes change it.
-  Module module = top.clone();
-  auto variant = cast<alg::KernelOp>(module->getBody()->back());
-  return lowering::candidateSchedules(variant, settings.lowering, limit);
 }
 
 } // namespace octile::codegen

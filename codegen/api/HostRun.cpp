@@ -4,8 +4,7 @@
 
 #include "dsl/reference/Reference.h"
 #include "runtime/Error.h"
-#include "runtime/Layout.h"
-#include "runtime/Sizes.h"
+#include "runtime/Plan.h"
 
 using namespace mlir;
 
@@ -42,13 +41,17 @@ std::optional<Arguments> bind(Compilation &compilation, HostTensors tensors) {
   }
 }
 
-/// How many products the tensor cores add up on their own, in the variant that runs at these sizes.
-int64_t promotionInterval(Compilation &compilation, const runtime::Sizes &sizes) {
-  auto kernels = compilation.moduleAt(Level::Sm90).getOps<alg::KernelOp>();
-  for (auto [variant, kernel] : llvm::zip(compilation.manifest()->variants, kernels))
-    if (!variant.when || sizes.evaluate(*variant.when) != 0)
-      return lowering::promotionInterval(kernel);
-  return dsl::CheckOptions().promoteEvery;
+/// How many products the tensor cores add up on their own, in the variant that runs on `tensors`.
+std::optional<int64_t> promotionInterval(Compilation &compilation, HostTensors tensors) {
+  const runtime::Manifest &manifest = *compilation.manifest();
+  try {
+    size_t variant = chooseVariant(manifest, runtime::Sizes(manifest, tensors));
+    auto kernels = compilation.moduleAt(Level::Sm90).getOps<alg::KernelOp>();
+    return lowering::promotionInterval(*std::next(kernels.begin(), static_cast<int>(variant)));
+  } catch (const runtime::Error &error) {
+    compilation.error() << error.what();
+    return std::nullopt;
+  }
 }
 
 ArrayRef<octile_tensor> asArray(HostTensors tensors) { return {tensors.data(), tensors.size()}; }
@@ -85,8 +88,11 @@ std::optional<std::string> checkOutputs(Compilation &compilation, HostTensors be
     return std::nullopt;
   }
 
+  std::optional<int64_t> interval = promotionInterval(compilation, after);
+  if (!interval)
+    return std::nullopt;
   dsl::CheckOptions options;
-  options.promoteEvery = promotionInterval(compilation, now->sizes);
+  options.promoteEvery = *interval;
   options.truncates = device == Device::Gpu;
   dsl::Report report =
       dsl::check(*compilation.kernel(), now->sizes.values(), old->views, now->views, options);

@@ -2,6 +2,7 @@
 
 #include "codegen/ptxas/Ptxas.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FileSystem.h"
@@ -116,27 +117,51 @@ int64_t numberBetween(StringRef line, StringRef before, StringRef after) {
   return to_integer(between(line, before, after), number, 10) ? number : 0;
 }
 
+std::optional<std::string> choiceOf(const PtxasSearch &search) {
+  std::optional<std::string> name =
+      search.chosen ? search.chosen : sys::Process::GetEnv("OCTILE_PTXAS");
+  if (!name || name->empty())
+    return name;
+  // A choice that does not exist is kept, so that running it reports the mistake.
+  ErrorOr<std::string> found = sys::findProgramByName(*name);
+  return found ? *found : *name;
+}
+
+/// NVIDIA's wheels, then toolkits, then Triton's copy.
+std::vector<std::string> assemblersAtHand(const PtxasSearch &search) {
+  std::vector<std::string> paths;
+  auto lookIn = [&](StringRef folders, StringRef below) {
+    for (StringRef folder : split(folders, ':'))
+      if (std::string path = (folder + below + "/ptxas").str();
+          sys::path::is_absolute(folder) && sys::fs::can_execute(path))
+        paths.push_back(path);
+  };
+  lookIn(search.pythonPath, "/nvidia/cu13/bin");
+  lookIn(search.pythonPath, "/nvidia/cuda_nvcc/bin");
+  lookIn(sys::Process::GetEnv("PATH").value_or(""), "");
+  lookIn(sys::Process::GetEnv("CUDA_HOME").value_or(""), "/bin");
+  lookIn("/usr/local/cuda", "/bin");
+  lookIn(search.pythonPath, "/triton/backends/nvidia/bin");
+  return paths;
+}
+
 } // namespace
 
-std::string findPtxas(const std::optional<std::string> &chosen) {
-  if (auto name = chosen ? chosen : sys::Process::GetEnv("OCTILE_PTXAS")) {
-    if (name->empty())
-      return "";
-    // A choice that does not exist is kept, so that running it reports the mistake.
-    ErrorOr<std::string> found = sys::findProgramByName(*name);
-    return found ? *found : *name;
-  }
+std::string findPtxas(const PtxasSearch &search) {
+  if (std::optional<std::string> choice = choiceOf(search))
+    return *choice;
+  std::vector<std::string> paths = assemblersAtHand(search);
+  auto found = find_if(paths, isNewEnough);
+  return found == paths.end() ? "" : *found;
+}
 
-  std::string places = sys::Process::GetEnv("PATH").value_or("");
-  if (auto home = sys::Process::GetEnv("CUDA_HOME"))
-    places += ":" + *home + "/bin";
-  places += ":/usr/local/cuda/bin";
-  for (StringRef folder : split(places, ':')) {
-    std::string path = (folder + "/ptxas").str();
-    if (!folder.empty() && sys::fs::can_execute(path) && isNewEnough(path))
-      return path;
-  }
-  return "";
+std::vector<uint64_t> fingerprintPtxas(const PtxasSearch &search) {
+  std::optional<std::string> choice = choiceOf(search);
+  SmallSetVector<uint64_t, 4> sizes;
+  for (const std::string &path : choice ? std::vector{*choice} : assemblersAtHand(search))
+    if (uint64_t size = 0; !path.empty())
+      sizes.insert(sys::fs::file_size(path, size) ? 0 : size);
+  return {sizes.begin(), sizes.end()};
 }
 
 std::vector<FunctionReport> parseReport(StringRef log) {

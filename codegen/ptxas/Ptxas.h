@@ -11,9 +11,20 @@
 
 namespace octile::codegen {
 
-/// The ptxas to use: `chosen`, or else $OCTILE_PTXAS, or else the first in the usual places that is
-/// new enough. Empty if there is none, or if the user's choice is empty.
-std::string findPtxas(const std::optional<std::string> &chosen);
+/// Where to look for ptxas, beside the environment's usual places.
+struct PtxasSearch {
+  /// The user's choice, which comes before $OCTILE_PTXAS. Empty for no assembler.
+  std::optional<std::string> chosen;
+  /// The folders of Python's packages, between colons.
+  std::string pythonPath;
+};
+
+/// The user's choice, or else the first in the usual places that is new enough. Empty if none.
+std::string findPtxas(const PtxasSearch &search);
+
+/// Changes when findPtxas would give another release, and survives a copy to another host. It runs
+/// no program.
+std::vector<uint64_t> fingerprintPtxas(const PtxasSearch &search);
 
 /// What ptxas says of one function.
 struct FunctionReport {

@@ -25,16 +25,30 @@ static bool makeRoom(sm90::LaunchOp launch) {
   return true;
 }
 
+static bool spills(sm90::LaunchOp launch, const Assembly &assembly) {
+  return llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
+    return function.name == launch.getName() && function.spillBytes != 0;
+  });
+}
+
+static bool isMatmul(sm90::LaunchOp launch) { return !collect<sm90::WgmmaOp>(launch).empty(); }
+
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
-  for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(module)) {
-    bool spills = llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
-      return function.name == launch.getName() && function.spillBytes != 0;
-    });
-    if (spills && collect<sm90::WgmmaOp>(launch).empty())
+  for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(module))
+    if (spills(launch, assembly) && !isMatmul(launch))
       relieved |= makeRoom(launch);
-  }
   return relieved;
+}
+
+std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const Assembly &assembly) {
+  std::vector<std::pair<size_t, int64_t>> found;
+  for (auto [variant, kernel] : llvm::enumerate(module.getOps<alg::KernelOp>()))
+    for (auto [matmul, launch] :
+         llvm::enumerate(llvm::filter_to_vector(collect<sm90::LaunchOp>(kernel), isMatmul)))
+      if (spills(launch, assembly))
+        found.emplace_back(variant, matmul);
+  return found;
 }
 
 llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, ModuleOp module) {

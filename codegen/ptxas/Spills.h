@@ -1,4 +1,4 @@
-// Assembles again, with more registers for each thread, a kernel that spills.
+// What is done about a kernel that spills registers.
 
 #pragma once
 
@@ -13,5 +13,9 @@ namespace octile::codegen {
 /// manifest's occupancy stays true, as an upper bound.
 llvm::Expected<Assembly> assembleWithRoom(llvm::StringRef ptxas, llvm::StringRef ptx,
                                           mlir::ModuleOp module);
+
+/// The matmuls that spill: the number of each one's variant, and its own among that one's matmuls.
+std::vector<std::pair<size_t, int64_t>> spillingMatmuls(mlir::ModuleOp module,
+                                                        const Assembly &assembly);
 
 } // namespace octile::codegen

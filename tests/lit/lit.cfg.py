@@ -28,6 +28,8 @@ for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "OCTILE_PTXAS"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 
+config.environment["OCTILE_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
+
 # The mock driver runs no code. $OCTILE_MOCK_CAPABILITY sets the compute capability of its GPU.
 mock = "env LD_LIBRARY_PATH=" + os.path.join(config.build_dir, "tests", "mock")
 

@@ -5,7 +5,8 @@ set -euo pipefail
 
 packages=(
   clang-22 cmake g++ git libgmock-dev libgtest-dev libmlir-22-dev libzstd-dev lld-22 llvm-22-dev
-  llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3-venv zlib1g-dev "$@"
+  llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+  "$@"
 )
 
 install_packages() {
@@ -26,6 +27,11 @@ install_packages() {
     apt-get install --yes --quiet --no-install-recommends "${missing[@]}"
 }
 
+unpack_wheel() {
+  [[ -x .toolchain/venv/bin/pip ]] || python3 -m venv .toolchain/venv
+  .toolchain/venv/bin/pip install --quiet --no-deps --upgrade --target .toolchain/wheels "$1"
+}
+
 # CUDA 12.8 is the first release that reads the compiler's PTX.
 is_recent_ptxas() {
   [[ $("$1" --version 2>/dev/null) =~ release\ ([0-9]+)\.([0-9]+) ]] &&
@@ -43,11 +49,10 @@ link_ptxas() {
     fi
   done
   echo "installing ptxas into .toolchain"
-  python3 -m venv .toolchain/venv
-  .toolchain/venv/bin/pip install --quiet --no-deps --upgrade --target .toolchain/wheels \
-    'nvidia-cuda-nvcc==13.0.*'
+  unpack_wheel 'nvidia-cuda-nvcc==13.0.*'
   ln -sf ../wheels/nvidia/cu13/bin/ptxas .toolchain/bin/ptxas
 }
 
 install_packages
 link_ptxas
+[[ -d .toolchain/wheels/nanobind ]] || unpack_wheel 'nanobind==3.*'

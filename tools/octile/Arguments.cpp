@@ -66,7 +66,8 @@ struct Value {
 
 constexpr unsigned bit(Command command) { return 1U << static_cast<unsigned>(command); }
 constexpr unsigned kCompile = bit(Command::Compile), kRun = bit(Command::Run),
-                   kBench = bit(Command::Bench), kTune = bit(Command::Tune), kAll = ~0U;
+                   kBench = bit(Command::Bench), kTune = bit(Command::Tune),
+                   kExplain = bit(Command::Explain), kAll = ~0U;
 constexpr std::string_view kSizeList = "NAME=N,...";
 
 struct Option {
@@ -78,7 +79,7 @@ struct Option {
   void (*apply)(Arguments &, const Value &);
 };
 
-constexpr std::array<Option, 18> kOptions = {{
+constexpr std::array<Option, 21> kOptions = {{
     {"--kernel", "NAME", kAll, "The kernel, if the file has several, or a pipeline: 'a | b'",
      [](Arguments &a, const Value &v) { a.kernel = v.text; }},
     {"--set", "NAME=VALUE,...", kAll, "Set the kernel's parameters, or its tensors' types",
@@ -87,6 +88,12 @@ constexpr std::array<Option, 18> kOptions = {{
      [](Arguments &a, const Value &v) { v.addTo(a.sizes); }},
     {"--hint", kSizeList, kAll, "Typical values of sizes that stay run-time values",
      [](Arguments &a, const Value &v) { v.addTo(a.hints); }},
+    {"--sweep", "NAME", kCompile | kExplain, "Make a ladder of variants for a run-time size",
+     [](Arguments &a, const Value &v) { a.sweep = v.text; }},
+    {"--tuning", "FILE", kCompile | kExplain | kRun | kBench, "Take schedules from a tuning file",
+     [](Arguments &a, const Value &v) { a.tuning = v.text; }},
+    {"--gpu", "NAME", kCompile | kExplain, "The GPU whose tuning entries count: 'NVIDIA H200'",
+     [](Arguments &a, const Value &v) { a.gpu = v.text; }},
     {"--schedule", "TEXT", kAll & ~kTune, "Replace the spec's schedules: 'stages 4; cluster m 2'",
      [](Arguments &a, const Value &v) { a.schedule = v.text; }},
     {"--sms", "N", kAll, "Plan for, and run on, at most N SMs",
@@ -109,11 +116,11 @@ constexpr std::array<Option, 18> kOptions = {{
      [](Arguments &a, const Value &v) { a.seed = v.integer(0, INT64_MAX); }},
     {"--no-check", "", kRun, "Skip the comparison with the reference",
      [](Arguments &a, const Value &) { a.check = false; }},
-    {"--json", "", kBench | bit(Command::Explain), "Print the result as JSON",
+    {"--json", "", kBench | kExplain, "Print the result as JSON",
      [](Arguments &a, const Value &) { a.json = true; }},
     {"--candidates", "N", kTune, "Time at most N schedules (16)",
      [](Arguments &a, const Value &v) { a.candidates = v.integer(1, 256); }},
-    {"--save", "FILE", kTune, "Add the winner to a tuning file for the Python package",
+    {"--save", "FILE", kTune, "Add the winner to a tuning file",
      [](Arguments &a, const Value &v) { a.save = v.text; }},
 }};
 

@@ -28,6 +28,9 @@ struct Arguments {
   std::map<std::string, std::string> parameters;
   SizeValues sizes;
   SizeValues hints;
+  std::string sweep;
+  std::string tuning;
+  std::string gpu;
   std::optional<std::string> schedule;
   std::optional<int> sms;
   bool batchInvariant = false;

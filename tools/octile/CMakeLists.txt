@@ -16,7 +16,6 @@ add_executable(octile_cli
   Gpu.cpp
   Main.cpp
   Output.cpp
-  Reports.cpp
   Run.cpp
   Timing.cpp
   Tune.cpp)

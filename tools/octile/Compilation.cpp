@@ -15,17 +15,26 @@ namespace octile::cli {
 
 /// Only keeps a wrong path from filling memory; the compiler states the real limit.
 constexpr size_t kLargestSpec = size_t{64} << 20;
-/// The share of its peak bandwidth that a GPU sustains: 3100 of an H100's 3350 GB/s.
-constexpr double kSustainedBandwidth = 0.925;
 
 CompileJob::CompileJob(const Arguments &given)
     : arguments(given), source(given.file == "-" ? runtime::readStandardInput(kLargestSpec)
-                                                 : runtime::readFile(given.file, kLargestSpec)) {}
+                                                 : runtime::readFile(given.file, kLargestSpec)) {
+  given.gpu.copy(device.name, sizeof(device.name) - 1);
+  if (given.tuning.empty())
+    return;
+  tuning.reset(octile_tuning_load(given.tuning.c_str()), octile_tuning_destroy);
+  if (const char *error = octile_tuning_error(tuning.get()))
+    runtime::fail(OCTILE_BAD_FILE, error);
+}
 
-void CompileJob::target(const octile_device_info &device) {
-  arguments.sms = std::min(arguments.sms.value_or(device.sm_count), device.sm_count);
-  if (device.bandwidth > 0)
-    bandwidth = static_cast<int>(device.bandwidth * kSustainedBandwidth);
+void CompileJob::target(const octile_device_info &gpu) {
+  arguments.sms = std::min(arguments.sms.value_or(gpu.sm_count), gpu.sm_count);
+  device = gpu;
+}
+
+void CompileJob::printUnmatched() const {
+  if (tuning)
+    std::fputs(octile_tuning_unmatched(tuning.get()), stderr);
 }
 
 static octile_compilation *start(const CompileJob &job) {
@@ -41,10 +50,14 @@ static octile_compilation *start(const CompileJob &job) {
     octile_options_set_hint(options, name.c_str(), value);
   if (arguments.schedule)
     octile_options_set_schedule(options, arguments.schedule->c_str());
+  octile_options_set_sweep(options, arguments.sweep.c_str());
+  octile_options_set_device(options, &job.device);
   if (arguments.sms)
     octile_options_set_sm_count(options, *arguments.sms);
-  if (job.bandwidth)
-    octile_options_set_bandwidth(options, *job.bandwidth);
+  octile_options_set_tuning(options, job.tuning.get());
+  octile_options_set_cache(options, true);
+  // The wheel's launcher sets this.
+  octile_options_set_python_path(options, std::getenv("OCTILE_PYTHON_PATH"));
   octile_options_set_batch_invariant(options, arguments.batchInvariant);
   octile_options_set_dependent_launch(options, arguments.dependentLaunch);
   octile_compilation *compilation = octile_compilation_create(
@@ -100,10 +113,16 @@ std::vector<std::string> Compilation::candidates(size_t limit) {
 
 bool Compilation::hasAssembler() { return octile_compilation_ptxas(handle.get()) != nullptr; }
 
-Kernel Compilation::kernel() {
-  std::string ptx(emit(OCTILE_STAGE_PTX));
-  std::string_view cubin = hasAssembler() ? emit(OCTILE_STAGE_CUBIN) : std::string_view();
-  return Kernel::create(require(octile_compilation_manifest(handle.get())), ptx, cubin);
+Kernel Compilation::kernel() { return Kernel(require(octile_compilation_kernel(handle.get()))); }
+
+void Compilation::requireTuningFile(const std::string &path) {
+  require(octile_compilation_can_save_tuning(handle.get(), path.c_str()));
+}
+
+void Compilation::saveTuning(const std::string &path, std::span<const int64_t> sizes,
+                             const std::string &schedule, double microseconds) {
+  require(octile_compilation_save_tuning(handle.get(), path.c_str(), sizes.data(), schedule.c_str(),
+                                         microseconds));
 }
 
 void Compilation::fill(std::span<const octile_tensor> tensors, uint64_t seed) {

@@ -15,15 +15,19 @@ struct Diagnostics : std::runtime_error {
 
 /// A spec's text and how to compile it.
 struct CompileJob {
-  /// Reads the file.
+  /// Reads the spec, and any tuning file.
   explicit CompileJob(const Arguments &arguments);
 
   /// Plans for this GPU, within the cap of --sms.
   void target(const octile_device_info &device);
 
+  /// Prints the entries of the tuning file that no compilation has matched.
+  void printUnmatched() const;
+
   Arguments arguments;
   std::string source;
-  std::optional<int> bandwidth;
+  octile_device_info device = {};
+  std::shared_ptr<octile_tuning> tuning;
 };
 
 /// Each method throws Diagnostics when the compiler fails.
@@ -41,6 +45,10 @@ public:
   bool hasAssembler();
   /// With a cubin if there is an assembler, and always with PTX.
   Kernel kernel();
+
+  void requireTuningFile(const std::string &path);
+  void saveTuning(const std::string &path, std::span<const int64_t> sizes,
+                  const std::string &schedule, double microseconds);
 
   void fill(std::span<const octile_tensor> tensors, uint64_t seed);
   /// Refuses an experiment past the simulator's limits, without touching the tensors' elements.

@@ -69,17 +69,21 @@ static void storeKernel(Compilation &compilation, const Arguments &arguments) {
 }
 
 void compile(const Arguments &arguments) {
-  Compilation compilation{CompileJob(arguments)};
+  CompileJob job(arguments);
+  Compilation compilation(job);
   if (arguments.emit)
     emitStage(compilation, arguments);
   else
     storeKernel(compilation, arguments);
+  job.printUnmatched();
 }
 
 void explain(const Arguments &arguments) {
-  Compilation compilation{CompileJob(arguments)};
+  CompileJob job(arguments);
+  Compilation compilation(job);
   std::string text = arguments.json ? compilation.plan() : compilation.explain();
   compilation.printWarnings();
+  job.printUnmatched();
   printLine(text);
 }
 

@@ -1,6 +1,7 @@
 // `octile run`: runs a kernel once, on the GPU or in the simulator, and checks what it wrote.
 
 #include "runtime/Error.h"
+#include "runtime/ManifestJson.h"
 #include "tools/octile/Commands.h"
 #include "tools/octile/Experiment.h"
 #include "tools/octile/Gpu.h"
@@ -42,13 +43,15 @@ void run(const Arguments &arguments) {
     experiment.job.target(*place.gpu);
 
   Compilation compilation(experiment.job);
-  Workload before(compilation.manifest(), experiment.sizes);
   std::optional<Kernel> kernel;
   if (place.gpu)
     kernel = compilation.kernel();
-  else
+  Workload before(kernel ? runtime::parseManifest(kernel->manifest()) : compilation.manifest(),
+                  experiment.sizes);
+  if (!kernel)
     compilation.requireSimulable(before.views());
   compilation.printWarnings();
+  experiment.job.printUnmatched();
   experiment.fill(before, compilation);
 
   printLine(concat("running ", experiment.title(), " on ", place.description));

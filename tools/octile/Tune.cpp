@@ -3,8 +3,9 @@
 
 #include "runtime/Error.h"
 #include "tools/octile/Commands.h"
+#include "tools/octile/Experiment.h"
 #include "tools/octile/Output.h"
-#include "tools/octile/Reports.h"
+#include "tools/octile/Timing.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -94,7 +95,7 @@ static std::string summarize(const std::string &schedule) {
 void tune(const Arguments &arguments) {
   Experiment experiment(arguments);
   if (!arguments.save.empty())
-    requireTuningFile(arguments.save);
+    Compilation(experiment.job).requireTuningFile(arguments.save);
   octile_device_info device = queryDevice(kGpu);
   experiment.job.target(device);
 
@@ -134,7 +135,8 @@ void tune(const Arguments &arguments) {
   size_t winner = std::ranges::min_element(timings, {}, &Timing::median) - timings.begin();
   printLine(schedules[winner]);
   if (!arguments.save.empty()) {
-    addToTuningFile(arguments.save, {experiment, device, schedules[winner], timings[winner]});
+    compilation.saveTuning(arguments.save, experiment.sizes, schedules[winner],
+                           timings[winner].median);
     std::fprintf(stderr, "saved to %s\n", arguments.save.c_str());
   }
   if (kernels.size() < candidates.size())

@@ -43,6 +43,11 @@ void octile_options_set_size(octile_options *options, const char *name, int64_t 
 /// Gives the typical value of a run-time size, or the typical number of points that a `where`
 /// leaves of an index. Hints steer the default schedule only.
 void octile_options_set_hint(octile_options *options, const char *name, int64_t value);
+/// Gives the kernel a ladder of up to 16 variants, among which each launch chooses by this run-time
+/// size. An index, such as an expert's rows, becomes a last size that each launch must be given.
+void octile_options_set_sweep(octile_options *options, const char *name);
+/// Plans for this GPU's SMs and bandwidth, unless they are 0, and takes only its tuning entries.
+void octile_options_set_device(octile_options *options, const octile_device_info *device);
 /// The SMs that the default schedule plans for: 132 unless set.
 void octile_options_set_sm_count(octile_options *options, int64_t count);
 /// The memory bandwidth that it plans for, in gigabytes a second: 3100 unless set.
@@ -56,6 +61,26 @@ void octile_options_set_schedule(octile_options *options, const char *text);
 /// The assembler to run, or "" for none. Unless set, it is $OCTILE_PTXAS, or else the first ptxas
 /// in $PATH, $CUDA_HOME/bin and /usr/local/cuda/bin.
 void octile_options_set_ptxas(octile_options *options, const char *path);
+/// The folders of Python's packages, between colons. NVIDIA's wheels there are searched for ptxas
+/// before those places, and Triton's after them.
+void octile_options_set_python_path(octile_options *options, const char *folders);
+/// Keeps results in the disk cache, and looks there first. Off unless set.
+void octile_options_set_cache(octile_options *options, bool enable);
+
+/// The entries of a tuning file. Any number of compilations may share them.
+typedef struct octile_tuning octile_tuning;
+
+/// Never returns NULL. A file that cannot be read has an error, and no entries.
+octile_tuning *octile_tuning_load(const char *path);
+void octile_tuning_destroy(octile_tuning *tuning);
+const char *octile_tuning_error(const octile_tuning *tuning);
+/// A line of warning for each entry that no compilation has matched so far. Valid until the next
+/// call on `tuning`.
+const char *octile_tuning_unmatched(octile_tuning *tuning);
+
+/// Takes schedules from the entries for this kernel and GPU, unless a schedule is set. `tuning` may
+/// be destroyed afterwards.
+void octile_options_set_tuning(octile_options *options, const octile_tuning *tuning);
 
 //===----------------------------------------------------------------------===//
 // Compiling. Each step runs when its result is first asked for, and its result is kept.
@@ -103,6 +128,24 @@ const char *octile_compilation_emit(octile_compilation *compilation, octile_stag
 /// The JSON manifest that the runtime loads beside the PTX or the cubin, or NULL.
 const char *octile_compilation_manifest(octile_compilation *compilation);
 
+/// The kernel with all its variants, ready to launch or to save, or NULL. The caller destroys it.
+/// A matmul that spills registers gets the next best schedule, so its manifest can differ from the
+/// one above.
+octile_kernel *octile_compilation_kernel(octile_compilation *compilation);
+
+typedef void (*octile_warn)(void *context, const char *warnings);
+
+/// The same, but each variant is compiled when a call first needs it, on that call's thread. Its
+/// warnings then go to `warn`, unless that is NULL. The kernel may outlive the compilation.
+octile_kernel *octile_compilation_lazy_kernel(octile_compilation *compilation, octile_warn warn,
+                                              void *context);
+
+/// A manifest whose variants have their conditions and no launches, or NULL. It lowers nothing.
+const char *octile_compilation_outline(octile_compilation *compilation);
+
+/// A new compilation of just one of the outline's variants, or NULL. The caller destroys it.
+octile_compilation *octile_compilation_variant(octile_compilation *compilation, size_t index);
+
 /// A manifest with the kernel's sizes and tensors but no variants, or NULL. It needs no schedule,
 /// so it is quick; its alignments are all 1.
 const char *octile_compilation_signature(octile_compilation *compilation);
@@ -116,6 +159,15 @@ const char *octile_compilation_plan(octile_compilation *compilation);
 /// At most `limit` schedules that are worth timing, the likeliest first, ending in NULL; or NULL.
 /// Each suits octile_options_set_schedule().
 const char *const *octile_compilation_candidates(octile_compilation *compilation, size_t limit);
+
+/// Whether `path` is a tuning file that can be added to, or could be made.
+bool octile_compilation_can_save_tuning(octile_compilation *compilation, const char *path);
+
+/// Adds an entry to a tuning file, for this kernel on the options' device, in place of any for the
+/// same case. `sizes` has the value that each of the signature's sizes was timed at.
+bool octile_compilation_save_tuning(octile_compilation *compilation, const char *path,
+                                    const int64_t *sizes, const char *schedule,
+                                    double microseconds);
 
 /// The path of the ptxas that would make the cubin, or NULL if there is none. The driver can
 /// assemble the PTX instead.

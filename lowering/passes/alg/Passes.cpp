@@ -18,4 +18,12 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createKeepOldValues());
 }
 
+mlir::OwningOpRef<alg::KernelOp> withLaunches(alg::KernelOp kernel, const Options &options) {
+  mlir::OwningOpRef<alg::KernelOp> copy = kernel.clone();
+  mlir::PassManager manager(kernel.getContext(), alg::KernelOp::getOperationName());
+  manager.enableVerifier(false);
+  addLaunchPasses(manager, options);
+  return succeeded(manager.run(*copy)) ? std::move(copy) : nullptr;
+}
+
 } // namespace octile::lowering

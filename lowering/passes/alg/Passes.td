@@ -4,6 +4,35 @@
 
 include "lowering/passes/KernelPass.td"
 
+def SweepSize : Pass<"sweep-size", "::mlir::ModuleOp"> {
+  let summary = "Replace the default variant by up to 16, among which a run-time value chooses";
+  let description = [{
+    The cost model times the likely schedules at values all over the range, and the pass keeps the
+    few that between them lose least. It chooses no schedule itself: `serves` tells
+    resolve-schedule which values to judge each variant on.
+
+    ```mlir
+    alg.kernel "dense" { %M = alg.size "M" ... }
+    ```
+    becomes
+    ```mlir
+    alg.kernel "dense" hints {M = 4} attributes {serves = {sweep = "M", ranges = [0, 16]}} {
+      %M = alg.size "M"
+      %few = arith.cmpi sge, %c16, %M : i32
+      alg.when %few
+      ...
+    }
+    alg.kernel "dense" hints {M = 32} attributes {serves = {sweep = "M", ranges = [17, 64]}} { ... }
+    ```
+  }];
+  let dependentDialects = ["::octile::pipe::PipeDialect", "::octile::sm90::Sm90Dialect"];
+  let options = [
+    Option<"swept", "name", "std::string", "\"M\"", "The size or the index to sweep">,
+    Option<"smCount", "sms", "int64_t", "132", "The SMs of the device">,
+    Option<"bandwidth", "bandwidth", "int64_t", "3100", "Its memory's gigabytes a second">,
+    Option<"batchInvariant", "batch-invariant", "bool", "false", "Never reorder a sum">];
+}
+
 def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as one share their loads"> {
   let description = [{
     Where a read selects among equal parts of a tensor, the index is split into a part and a place

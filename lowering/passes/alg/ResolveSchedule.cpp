@@ -5,7 +5,7 @@
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/schedule/Directives.h"
 #include "lowering/schedule/report/Warnings.h"
-#include "lowering/schedule/search/Search.h"
+#include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
 
@@ -24,20 +24,37 @@ namespace {
 constexpr StringLiteral kSource = "schedule";
 constexpr StringLiteral kPromotion = "promotion";
 
-/// The launch that directives speak of: the first matmul, or else the first launch.
-alg::LaunchOp findMainLaunch(alg::KernelOp kernel) {
-  alg::LaunchOp main;
-  for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
-    if (!launch.getOps<alg::ContractOp>().empty())
-      return launch;
-    main = main ? main : launch;
-  }
-  return main;
-}
+// What the driver tells of earlier tries.
+constexpr StringLiteral kSpills = "spills";
 
 std::string printSource(alg::KernelOp kernel, const Problem &problem, const Schedule &schedule) {
-  return formatv("schedule {0} {{\n  {1}\n}\n", kernel.getName(),
+  std::optional<Service> service = Service::of(kernel);
+  bool isConditional = service && !kernel.getOps<alg::WhenOp>().empty();
+  return formatv("schedule {0}{1} {{\n  {2}\n}\n", kernel.getName(),
+                 isConditional ? " when " + service->printCondition() : "",
                  llvm::join(printDirectives(schedule, orient(problem, schedule)), "\n  "));
+}
+
+FailureOr<std::vector<Candidate>> rank(const Problem &problem, const Options &options) {
+  std::optional<Service> service = Service::of(problem.launch->getParentOfType<alg::KernelOp>());
+  FailureOr<std::vector<Case>> cases =
+      service ? service->cases(problem.launch) : std::vector<Case>();
+  if (failed(cases))
+    return failure();
+  return rankSchedules(problem, directivesOf(problem.launch), options, *cases);
+}
+
+/// Drops the best candidate and all that hold the same in registers, unless no other is left.
+void passOverSpill(std::vector<Candidate> &ranked) {
+  auto footprint = [](const Schedule &s) {
+    return std::tuple(s.swap, s.rows, s.columns, s.consumers, s.chunk, s.partials, s.spread,
+                      s.occupancy, s.split > 1, s.stream);
+  };
+  auto spills = [&, spilled = footprint(ranked.front().schedule)](const Candidate &candidate) {
+    return footprint(candidate.schedule) == spilled;
+  };
+  if (!llvm::all_of(ranked, spills))
+    llvm::erase_if(ranked, spills);
 }
 
 LogicalResult checkOrderIsFixed(alg::KernelOp kernel) {
@@ -61,7 +78,8 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
     Options options = {smCount, bandwidth, batchInvariant, dependentLaunch};
     if (batchInvariant && failed(checkOrderIsFixed(kernel)))
       return signalPassFailure();
-    auto directives = llvm::to_vector(kernel.getOps<alg::DirectiveOp>());
+    auto spills = kernel->getAttrOfType<DenseI64ArrayAttr>(kSpills);
+    int64_t matmuls = 0;
     auto launches = llvm::to_vector(kernel.getOps<alg::LaunchOp>());
     alg::LaunchOp main = findMainLaunch(kernel);
     OpBuilder builder(kernel);
@@ -70,10 +88,15 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
       FailureOr<Problem> problem = Problem::analyse(launch);
       if (failed(problem))
         return signalPassFailure();
-      auto ranked = rankSchedules(
-          *problem, launch == main ? directives : ArrayRef<alg::DirectiveOp>(), options);
+      FailureOr<std::vector<Candidate>> ranked = rank(*problem, options);
       if (failed(ranked))
         return signalPassFailure();
+      if (problem->isMatmul()) {
+        for (int64_t spilled : spills ? spills.asArrayRef() : ArrayRef<int64_t>())
+          if (spilled == matmuls)
+            passOverSpill(*ranked);
+        ++matmuls;
+      }
       const Schedule &schedule = ranked->front().schedule;
       schedule.attachTo(launch);
 
@@ -86,7 +109,7 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
     }
     warnOfSlowPlan(kernel, plan, options);
     recordPlan(kernel, plan, options);
-    for (alg::DirectiveOp directive : directives)
+    for (alg::DirectiveOp directive : collect<alg::DirectiveOp>(kernel))
       directive.erase();
   }
 };
@@ -103,17 +126,19 @@ int64_t promotionInterval(alg::KernelOp kernel) {
   return interval ? interval.getInt() : hopper::kStep;
 }
 
+void noteSpills(alg::KernelOp kernel, ArrayRef<int64_t> matmuls) {
+  kernel->setAttr(kSpills, DenseI64ArrayAttr::get(kernel.getContext(), matmuls));
+}
+
 std::vector<std::string> candidateSchedules(alg::KernelOp kernel, const Options &options,
                                             unsigned limit) {
-  OwningOpRef<alg::KernelOp> copy = kernel.clone();
-  PassManager manager(kernel.getContext(), alg::KernelOp::getOperationName());
-  addLaunchPasses(manager, options);
-  if (failed(manager.run(*copy)))
+  OwningOpRef<alg::KernelOp> copy = withLaunches(kernel, options);
+  if (!copy)
     return {};
   FailureOr<Problem> problem = Problem::analyse(findMainLaunch(*copy));
   if (failed(problem))
     return {};
-  auto ranked = rankSchedules(*problem, llvm::to_vector(copy->getOps<alg::DirectiveOp>()), options);
+  FailureOr<std::vector<Candidate>> ranked = rank(*problem, options);
   if (failed(ranked))
     return {};
   std::vector<std::string> sources;

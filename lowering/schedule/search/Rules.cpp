@@ -56,6 +56,13 @@ public:
     }
   }
 
+  /// The order of the tiles matters only where there are many, and costs nothing where there are
+  /// few.
+  void widen(Schedule &schedule) const {
+    if (problem.isMatmul())
+      decideOrder(schedule);
+  }
+
 private:
   void decide(Schedule &schedule, Field field, int64_t value) const {
     schedule.*field = overrides.get(field).value_or(value);
@@ -191,6 +198,11 @@ private:
 void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
               const Options &options) {
   Rules(problem, overrides, options).apply(schedule);
+}
+
+void widen(Schedule &schedule, const Problem &largest, const Overrides &overrides,
+           const Options &options) {
+  Rules(largest, overrides, options).widen(schedule);
 }
 
 void deriveResources(const Problem &problem, Schedule &schedule) {

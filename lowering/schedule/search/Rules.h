@@ -11,6 +11,10 @@ namespace octile::lowering {
 void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
               const Options &options);
 
+/// Makes a complete schedule suit the largest of the problems that it serves.
+void widen(Schedule &schedule, const Problem &largest, const Overrides &overrides,
+           const Options &options);
+
 /// Fills in the fields that no directive sets, for a schedule that has no fault.
 void deriveResources(const Problem &problem, Schedule &schedule);
 

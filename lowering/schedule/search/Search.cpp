@@ -203,16 +203,61 @@ void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Overrides> 
                            : "leave the schedule out, and 'octile explain' prints one that works");
 }
 
+/// Reorders the candidates by their loss over all the cases, and makes each suit the last.
+void judgeOver(ArrayRef<Case> cases, std::vector<Candidate> &candidates,
+               ArrayRef<Overrides> orientedOverrides, const Options &options) {
+  std::array<Problem, 2> problems;
+  std::vector<double> losses(candidates.size());
+  for (const auto &[problem, weight] : cases) {
+    problems = {problem, problem.swapped()};
+    auto times = llvm::map_to_vector(candidates, [&](const Candidate &candidate) {
+      return estimate(problems[candidate.schedule.swap], candidate.schedule, options).time;
+    });
+    double best = *llvm::min_element(times);
+    for (auto [loss, time] : llvm::zip_equal(losses, times))
+      loss += weight * lossOf(time, best);
+  }
+  auto order = llvm::to_vector(llvm::seq(candidates.size()));
+  llvm::stable_sort(order, [&](size_t lhs, size_t rhs) { return losses[lhs] < losses[rhs]; });
+  std::vector<Candidate> ranked;
+  for (size_t place : order) {
+    Schedule &schedule = ranked.emplace_back(candidates[place]).schedule;
+    widen(schedule, problems[schedule.swap], orientedOverrides[schedule.swap], options);
+  }
+  candidates = std::move(ranked);
+}
+
 } // namespace
+
+alg::LaunchOp findMainLaunch(alg::KernelOp kernel) {
+  alg::LaunchOp main;
+  for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
+    if (!launch.getOps<alg::ContractOp>().empty())
+      return launch;
+    main = main ? main : launch;
+  }
+  return main;
+}
+
+SmallVector<alg::DirectiveOp> directivesOf(alg::LaunchOp launch) {
+  auto kernel = launch->getParentOfType<alg::KernelOp>();
+  return launch == findMainLaunch(kernel) ? collect<alg::DirectiveOp>(kernel)
+                                          : SmallVector<alg::DirectiveOp>();
+}
+
+bool ignoresHints(alg::LaunchOp launch, const Options &options) {
+  return options.batchInvariant && addsInTile(launch);
+}
 
 FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
                                                 ArrayRef<alg::DirectiveOp> directives,
-                                                const Options &options) {
+                                                const Options &options, ArrayRef<Case> cases) {
   SmallVector<Problem, 2> problems = {problem};
-  // The layout orders the additions of a `sum` in a tile, so hints must not steer it.
-  if (options.batchInvariant && addsInTile(problem.launch))
+  if (ignoresHints(problem.launch, options)) {
     for (Axis &axis : problems.front().axes)
       axis.typical = std::max<int64_t>(1, axis.fixed.value_or(kTypicalSize));
+    cases = {};
+  }
   if (problem.isMatmul())
     problems.push_back(problems.front().swapped());
   SmallVector<Overrides, 2> orientedOverrides;
@@ -238,11 +283,14 @@ FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
   }
 
   Outcome outcome(problems, orientedOverrides, options);
-  if (!outcome.legal.empty())
-    return std::move(outcome.legal);
-  if (outcome.nearest)
-    report(*outcome.nearest, problems, orientedOverrides, directives, options);
-  return failure();
+  if (outcome.legal.empty()) {
+    if (outcome.nearest)
+      report(*outcome.nearest, problems, orientedOverrides, directives, options);
+    return failure();
+  }
+  if (!cases.empty())
+    judgeOver(cases, outcome.legal, orientedOverrides, options);
+  return std::move(outcome.legal);
 }
 
 } // namespace octile::lowering

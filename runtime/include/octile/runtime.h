@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -78,11 +79,28 @@ typedef struct octile_launch_options {
 
 typedef struct octile_kernel octile_kernel;
 
-/* Makes a kernel from what the compiler gives, and copies all of it. One of `ptx` and `cubin` may
- * be NULL. The driver assembles the PTX if there is no cubin, or none that it can load. */
+/* Makes a kernel from what the compiler gives, and copies all of it. The driver assembles the PTX
+ * if `cubin` is NULL or it cannot load that. With neither, the kernel can check a call but not run. */
 OCTILE_API octile_status octile_kernel_create(const char *manifest, const char *ptx,
                                               const void *cubin, size_t cubin_bytes,
                                               octile_kernel **kernel);
+
+/* Where a lazy kernel gets its variants. */
+typedef struct octile_variant_source {
+  void *context;
+  /* Gives one variant as a kernel of its own, which the lazy kernel then owns. Or gives NULL, and
+   * sets `*reason` to text that lasts until this thread calls it again. Threads may call it at once,
+   * for different variants. */
+  octile_kernel *(*make)(void *context, size_t variant, const char **reason);
+  /* Called when the lazy kernel is destroyed, or could not be made. */
+  void (*release)(void *context);
+} octile_variant_source;
+
+/* Makes a kernel whose variants are made when a call first needs them. `outline` is a manifest that
+ * has their conditions. octile_compilation_kernel is built on this. */
+OCTILE_API octile_status octile_kernel_create_lazy(const char *outline,
+                                                   const octile_variant_source *source,
+                                                   octile_kernel **kernel);
 
 /* Loads a stored kernel, given the path of its JSON manifest. */
 OCTILE_API octile_status octile_kernel_load(const char *path, octile_kernel **kernel);
@@ -97,7 +115,23 @@ OCTILE_API void octile_kernel_destroy(octile_kernel *kernel);
 /* The manifest's JSON, which lives as long as the kernel. */
 OCTILE_API const char *octile_kernel_manifest(const octile_kernel *kernel);
 
-/* In the next three functions, `tensors` holds the spec's inputs and then its outputs. */
+OCTILE_API size_t octile_kernel_variant_count(const octile_kernel *kernel);
+
+/* In the next functions, `tensors` holds the spec's inputs and then its outputs. */
+
+/* Checks the shapes. Gives the variant that a launch would run, and the value of each of the
+ * manifest's sizes. Either result may be NULL. A tensor whose rank is -1 is passed over. */
+OCTILE_API octile_status octile_kernel_choose(const octile_kernel *kernel,
+                                              const octile_tensor *tensors, size_t count,
+                                              const octile_launch_options *options, size_t *variant,
+                                              int64_t *sizes);
+
+/* Sets `accepted[i]` to whether a launch can use the address and the strides of `tensors[i]`. A
+ * caller that copies the others into fresh memory, aligned to 16 bytes, can run on any layout. */
+OCTILE_API octile_status octile_kernel_accepts(const octile_kernel *kernel,
+                                               const octile_tensor *tensors, size_t count,
+                                               const octile_launch_options *options,
+                                               bool *accepted);
 
 /* Fills in the format, rank, shape and strides of each tensor whose rank is -1, from the sizes
  * that the others and the options give. Such a tensor needs octile_tensor_bytes of memory. */
@@ -117,7 +151,7 @@ OCTILE_API octile_status octile_kernel_launch(const octile_kernel *kernel,
                                               const octile_tensor *tensors, size_t count,
                                               const octile_launch_options *options);
 
-/* Loads the code on a GPU now, which the first launch there would otherwise do. Here and below,
+/* Loads every variant on a GPU now, which the first launch there would otherwise do. Here and below,
  * device -1 is the thread's current GPU, or the first one if it has none. */
 OCTILE_API octile_status octile_kernel_prepare(const octile_kernel *kernel, int32_t device);
 

@@ -47,9 +47,18 @@ public:
     return Kernel(kernel);
   }
 
+  /// Takes over a kernel of the C API.
+  explicit Kernel(octile_kernel *kernel) : handle(kernel, octile_kernel_destroy) {}
+
   void save(const std::string &path) const { check(octile_kernel_save(get(), path.c_str())); }
 
   const char *manifest() const { return octile_kernel_manifest(get()); }
+
+  size_t choose(std::span<const octile_tensor> tensors, const LaunchOptions &options = {}) const {
+    size_t variant = 0;
+    check(octile_kernel_choose(get(), tensors.data(), tensors.size(), &options, &variant, nullptr));
+    return variant;
+  }
 
   void describe(std::span<octile_tensor> tensors, const LaunchOptions &options = {}) const {
     check(octile_kernel_describe(get(), tensors.data(), tensors.size(), &options));
@@ -71,8 +80,6 @@ public:
   octile_kernel *get() const { return handle.get(); }
 
 private:
-  explicit Kernel(octile_kernel *kernel) : handle(kernel, octile_kernel_destroy) {}
-
   std::unique_ptr<octile_kernel, void (*)(octile_kernel *)> handle;
 };
 

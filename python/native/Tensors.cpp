@@ -1,0 +1,130 @@
+#include "python/native/Tensors.h"
+
+#include "python/native/DLPack.h"
+#include "runtime/Error.h"
+#include "runtime/Layout.h"
+
+#include <algorithm>
+
+namespace octile::python {
+namespace {
+
+/// What the package hands over once it has imported PyTorch.
+struct Torch {
+  nb::tuple plainTypes;
+  /// Null before PyTorch 2.10.
+  const dlpack::Exchange *exchange;
+  /// These two are for what DLPack cannot tell.
+  nb::callable describe, currentStream;
+  nb::callable allocate;
+};
+
+/// Never freed, as that would need an interpreter that is gone by then.
+const Torch *torch = nullptr;
+
+int32_t formatOf(const dlpack::Tensor &tensor) {
+  using enum dlpack::TypeCode;
+  // In the order of octile_format.
+  constexpr std::array<std::pair<dlpack::TypeCode, int>, runtime::kFormatNames.size()> kTypes = {
+      {{E4M3, 8}, {E5M2, 8}, {BFloat, 16}, {Float, 16}, {Float, 32}, {Int, 32}, {E8M0, 8}, {UInt, 8}, {Int, 64}}};
+  const auto *found = std::ranges::find(kTypes, std::pair<dlpack::TypeCode, int>(tensor.code, tensor.bits));
+  return found == kTypes.end() ? -1 : static_cast<int32_t>(found - kTypes.begin());
+}
+
+std::optional<Argument> borrow(nb::handle object) {
+  dlpack::Tensor tensor{};
+  if (torch->exchange->borrow(object.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  if (tensor.rank > OCTILE_MAX_RANK)
+    return std::nullopt;
+  Argument argument;
+  argument.view.data = static_cast<std::byte *>(tensor.data) + tensor.byteOffset;
+  argument.view.format = formatOf(tensor);
+  argument.view.rank = tensor.rank;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    argument.view.shape[axis] = tensor.shape[axis];
+    argument.view.strides[axis] = tensor.strides[axis] * (tensor.bits / 8);
+  }
+  if (tensor.deviceType == dlpack::DeviceType::Cuda)
+    argument.device = tensor.deviceId;
+  else if (tensor.deviceType == dlpack::DeviceType::Cpu)
+    argument.device = kCpu;
+  return argument;
+}
+
+const dlpack::Exchange *openCapsule(nb::handle capsule) {
+  if (!PyCapsule_IsValid(capsule.ptr(), dlpack::kCapsuleName))
+    return nullptr;
+  const auto *exchange =
+      static_cast<dlpack::Exchange *>(PyCapsule_GetPointer(capsule.ptr(), dlpack::kCapsuleName));
+  while (exchange && exchange->majorVersion != dlpack::kMajorVersion)
+    exchange = exchange->previous;
+  return exchange && exchange->borrow ? exchange : nullptr;
+}
+
+} // namespace
+
+bool isPlainTensor(nb::handle object) {
+  for (nb::handle type : torch->plainTypes)
+    if (object.type().is(type))
+      return true;
+  return false;
+}
+
+Argument read(nb::handle tensor) {
+  if (torch->exchange && isPlainTensor(tensor))
+    if (std::optional<Argument> argument = borrow(tensor))
+      return *argument;
+  auto [tuple, device] = nb::cast<std::pair<ViewTuple, int>>(torch->describe(tensor));
+  return {fromTuple(tuple), device};
+}
+
+void *currentStream(int device) {
+  if (!torch->exchange)
+    return PyLong_AsVoidPtr(torch->currentStream(device).ptr());
+  void *stream = nullptr;
+  if (torch->exchange->currentStream(dlpack::DeviceType::Cuda, device, &stream) != 0)
+    nb::raise_python_error();
+  return stream;
+}
+
+nb::object allocate(size_t bytes, int device) { return torch->allocate(bytes, device); }
+
+octile_tensor fromTuple(const ViewTuple &tuple) {
+  const auto &[address, format, shape, strides] = tuple;
+  if (shape.size() > OCTILE_MAX_RANK || strides.size() != shape.size())
+    runtime::fail(OCTILE_INVALID_ARGUMENT, "a tensor has ", shape.size(),
+                  " dimensions, which no kernel takes");
+  octile_tensor view = {std::bit_cast<void *>(address), format, static_cast<int32_t>(shape.size()), {}, {}};
+  std::ranges::copy(shape, view.shape);
+  std::ranges::copy(strides, view.strides);
+  return view;
+}
+
+std::vector<ViewTuple> toTuples(std::span<const octile_tensor> views) {
+  std::vector<ViewTuple> tuples;
+  for (const octile_tensor &view : views)
+    tuples.emplace_back(std::bit_cast<uintptr_t>(view.data), view.format,
+                        std::vector(view.shape, view.shape + view.rank),
+                        std::vector(view.strides, view.strides + view.rank));
+  return tuples;
+}
+
+void bindTensors(nb::module_ &module) {
+  module.attr("FORMATS") = std::vector<std::string>(runtime::kFormatNames.begin(), runtime::kFormatNames.end());
+  module.attr("CPU") = kCpu;
+  module.attr("ELSEWHERE") = kElsewhere;
+  module.def(
+      "use_torch",
+      [](nb::tuple plainTypes, nb::handle capsule, nb::callable describe, nb::callable stream,
+         nb::callable allocate) {
+        torch = new Torch{std::move(plainTypes), openCapsule(capsule), std::move(describe),
+                          std::move(stream), std::move(allocate)};
+        return torch->exchange != nullptr;
+      },
+      nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+}
+
+} // namespace octile::python
