@@ -25,6 +25,7 @@ from octile._core import (
 )
 from octile._core._checks import INT32_MAX, check_integer, expect
 from octile._core._compilation import Request
+from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._devices import CPU, Device
 from octile._core._launch import Launch, Launchers
 from octile._core._tracing import mark_written, needs_dispatcher
@@ -257,10 +258,12 @@ class Kernel:
             arguments[index] = _scalars.on_host(self._declarations[index], arguments[index])
         if any(argument is None for argument in arguments):
             views = self._signature.describe(arguments, sizes)
-            self._allocate(arguments, [view.shape[: view.rank] for view in views])
+            self._allocate(arguments, [view.shape[: view.rank] for view in views], clears=True)
         return arguments
 
-    def _allocate(self, arguments: list[Any], shapes: Sequence[Sequence[int]]) -> None:
+    def _allocate(
+        self, arguments: list[Any], shapes: Sequence[Sequence[int]], *, clears: bool
+    ) -> None:
         pairs = zip(self._declarations, arguments, strict=True)
         given = [x for declared, x in pairs if x is not None and not declared.by_value]
         device = given[0].device if given else CPU
@@ -272,8 +275,7 @@ class Kernel:
             last = declared.major == len(shape) - 1
             alignment = declared.alignment if last else _layout.ALIGNMENT
             arguments[index] = _layout.empty(shape, dtype, device, declared.major, alignment)
-            # No kernel writes the padding at the end of a packed row.
-            if not declared.whole or declared.format == "e5m6":
+            if clears and declared.has_gaps:
                 arguments[index].zero_()
 
     def _device(self, tensors: Sequence[torch.Tensor]) -> torch.device:
@@ -309,15 +311,19 @@ class Kernel:
         return tensors, {name: sizes[name] for name in self.sizes}, device
 
     def _dispatch(self, arguments: list[Any], given: Mapping[str, int]) -> list[torch.Tensor]:
-        """Shows a tracer the allocations, and then the launch as a custom op."""
+        """Shows a tracer the launch as a custom op, which is functional unless `out` is given."""
+        count = len(self.inputs)
+        is_fresh = all(output is None for output in arguments[count:])
         if any(argument is None for argument in arguments):
             known = {**self._signature.fixed_sizes, **given}
             sizes = _symbolic.sizes(self._declarations, arguments, known)
-            self._allocate(arguments, [_symbolic.shape(d, sizes) for d in self._declarations])
-        count = len(self.inputs)
+            shapes = [_symbolic.shape(declared, sizes) for declared in self._declarations]
+            self._allocate(arguments, shapes, clears=not is_fresh)
         inputs, floats, integers = _scalars.split(self._declarations[:count], arguments[:count])
-        named = [given.get(name, -1) for name in self.sizes]
-        torch.ops.octile.kernel(self._encoded, inputs, arguments[count:], floats, integers, named)
+        options = (self._encoded, floats, integers, [given.get(name, -1) for name in self.sizes])
+        if is_fresh:
+            return _FUNCTIONAL_OP(inputs, arguments[count:], *options)
+        _MUTATING_OP(inputs, arguments[count:], *options)
         return arguments[count:]
 
 
@@ -327,9 +333,9 @@ def _decode(request: str) -> Kernel:
 
 
 def _run_op(
-    request: str,
     inputs: list[torch.Tensor | None],
     outputs: list[torch.Tensor],
+    request: str,
     floats: list[float],
     integers: list[int],
     sizes: list[int],
@@ -340,10 +346,17 @@ def _run_op(
     kernel._launch(kernel._tensors([*arguments, *outputs], given), given)
 
 
-torch.library.define(
-    "octile::kernel",
-    "(str request, Tensor?[] inputs, Tensor(a!)[] outputs, float[] floats, SymInt[] integers, "
-    "SymInt[] sizes) -> ()",
-)
-torch.library.impl("octile::kernel", ("cpu", "cuda"), _run_op)
-torch.library.register_fake("octile::kernel", lambda *arguments: None)
+def _clear_and_run_op(
+    inputs: list[torch.Tensor | None], outputs: list[torch.Tensor], request: str, *options: Any
+) -> None:
+    for declared, output in zip(
+        _decode(request)._declarations[len(inputs) :], outputs, strict=True
+    ):
+        if declared.has_gaps:
+            output.zero_()
+    _run_op(inputs, outputs, request, *options)
+
+
+_OPTIONS = "str request, float[] floats, SymInt[] integers, SymInt[] sizes_by_name"
+_MUTATING_OP = mutating_op("kernel", _OPTIONS, _run_op, "Tensor?[]")
+_FUNCTIONAL_OP = FunctionalOp("kernel_functional", _OPTIONS, _clear_and_run_op, "Tensor?[]")

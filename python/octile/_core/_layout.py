@@ -59,15 +59,22 @@ def empty(
     alignment: int = ALIGNMENT,
 ) -> torch.Tensor:
     """A tensor whose axis `major` is contiguous, with its other strides aligned."""
+    step = alignment // dtype.itemsize or 1
+    if len(shape) == 2:  # Nearly every call comes here, and the loop below is slower.
+        rows, columns = shape
+        pitch = (shape[major] + step - 1) // step * step
+        strides = [pitch, 1] if major % 2 else [1, pitch]
+        return torch.empty_strided([rows, columns], strides, dtype=dtype, device=device)
     strides = [1] * len(shape)
     if shape:
         major %= len(shape)
-        stride = align(shape[major], max(alignment // dtype.itemsize, 1))
+        stride = align(shape[major], step)
         for axis in reversed(range(len(shape))):
             if axis != major:
                 strides[axis] = stride
                 stride = stride * shape[axis]
-    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    # vLLM's compiler crashes on a traced torch.Size that is passed whole.
+    return torch.empty_strided([*shape], strides, dtype=dtype, device=device)
 
 
 def clone(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -102,6 +109,11 @@ class Declaration(NamedTuple):
     @classmethod
     def read(cls, entry: dict[str, Any]) -> Declaration:
         return cls(**{field: entry[field] for field in cls._fields if field in entry})
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the kernel may leave some of it unwritten, as it does a packed row's padding."""
+        return not self.whole or self.format == "e5m6"
 
     def accepts(self, tensor: torch.Tensor) -> bool:
         """Whether the kernel can use these strides as they are."""

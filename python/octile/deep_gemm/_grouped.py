@@ -29,15 +29,8 @@ from octile.deep_gemm.utils.layout import (
 )
 from octile.ops import _fusion
 from octile.ops._binding import ACCUMULATE, OVERLAPPED
-from octile.ops._functions import (
-    DENSE,
-    MASKED,
-    PADDED,
-    RAGGED,
-    as_int32,
-    clear_unowned,
-    typical_share,
-)
+from octile.ops._clearing import clear_unowned
+from octile.ops._functions import DENSE, MASKED, PADDED, RAGGED, as_int32, typical_share
 from octile.ops._fusion import link
 from octile.ops._tensor import WHOLE, Block
 

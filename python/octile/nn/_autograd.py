@@ -17,7 +17,7 @@ from octile.nn import _ddp, _sources
 from octile.nn._casters import Caster
 from octile.nn._groups import Groups
 from octile.nn._main_grad import has_main_grad
-from octile.nn._projection import Needs, Projection, Saved, clear_spare_rows
+from octile.nn._projection import Needs, Projection, Saved
 from octile.nn._sources import Norm
 
 _Optional = torch.Tensor | None
@@ -67,23 +67,27 @@ class _Layer(torch.autograd.Function):
         second_bias: _Optional,
     ) -> torch.Tensor:
         first, second = plan.first, plan.second
-        groups = None if counts is None else Groups.from_counts(counts, x.shape[0])
+        rows, dtype = x.shape[0], plan.dtype
+        groups = None if counts is None else Groups.from_counts(counts, rows)
         again: _sources.Source | None = None
         source = _sources.stored(x)
         if plan.norm is not None and gain is not None:
             source, again = plan.norm.source(x, gain, shift)
         elif first.needs.weight:
             source, again = first.caster.plan_input(source, groups is not None)
-        y = x.new_empty(x.shape[0], first.shape[-2], dtype=plan.dtype)
-        saved = [first.forward(source, again, weight, bias, groups, y)]
+        y, kept = first.forward(
+            source, again, weight, bias, groups, rows, dtype, clears=second is None
+        )
+        saved = [kept]
 
         if second is not None and second_weight is not None:
             source, again = _sources.activated(plan.activation, y, probs), None
             if second.needs.input or second.needs.weight:
                 source, again = second.caster.plan_input(source, groups is not None)
-            y = x.new_empty(x.shape[0], second.shape[-2], dtype=plan.dtype)
-            saved.append(second.forward(source, again, second_weight, second_bias, groups, y))
-        clear_spare_rows(y, groups)
+            y, kept = second.forward(
+                source, again, second_weight, second_bias, groups, rows, dtype, clears=True
+            )
+            saved.append(kept)
 
         ctx.plan = plan
         _save(ctx, saved, groups)
@@ -100,7 +104,7 @@ class _Layer(torch.autograd.Function):
         dprobs = dsecond_weight = dsecond_bias = None
         if plan.second is not None:
             dinner, dsecond_weight, dsecond_bias = plan.second.backward(
-                source, saved[1], groups, rows, device, plan.dtype
+                source, saved[1], groups, rows, device, plan.dtype, clears=False
             )
             if dinner is not None and plan.probs_needs and groups is not None:
                 dprobs = _sources.probs_gradient(plan.activation, saved[1].again(), dinner, groups)
@@ -108,12 +112,13 @@ class _Layer(torch.autograd.Function):
                 source = _sources.activation_gradient(plan.activation, saved[1].again(), dinner)
 
         dtype = plan.input_dtype if plan.norm is None else plan.dtype
-        dx, dweight, dbias = plan.first.backward(source, saved[0], groups, rows, device, dtype)
-        clear_spare_rows(dx, groups)
+        dx, dweight, dbias = plan.first.backward(
+            source, saved[0], groups, rows, device, dtype, clears=True
+        )
         dgain = dshift = None
         if plan.norm is not None and dx is not None:
             gradients = plan.norm.backward(saved[0].again(), dx, plan.norm_needs)
-            dx, dgain, dshift = (gradients.get(name) for name in ("input", "gain", "shift"))
+            dx, dgain, dshift = (gradients.get(name) for name in ("dinput", "dgain", "dshift"))
         return None, None, dx, dgain, dshift, dweight, dbias, dprobs, dsecond_weight, dsecond_bias
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,10 +16,11 @@ from octile.nn._job import GRADIENT, WEIGHT, Job
 from octile.nn._recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
 from octile.nn._sources import Source
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors, link
+from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._tensor import PER_TENSOR, Block, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
+_CasterT = TypeVar("_CasterT", bound="Caster")
 
 
 class Caster(torch.nn.Module):
@@ -82,7 +83,9 @@ class Caster(torch.nn.Module):
             self.cache.put(weight, cast)
         return cast
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+    def _apply(
+        self: _CasterT, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
+    ) -> _CasterT:
         """State follows the layer to another device, but not to a narrower type."""
 
         def move(tensor: torch.Tensor) -> torch.Tensor:
@@ -105,8 +108,7 @@ class BlockCaster(Caster):
             fp8 = Fp8Tensor.empty(job.shape_of(way), self.block(job.role), _E4M3, job.device)
             outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
         kernel = job.choose("quantize_both", "cast_expert_tiles", "cast_stack_blocks")
-        job.run(link(kernel, scale=self._rule()), {}, outputs)
-        return outputs
+        return job.fill(link(kernel, scale=self._rule()), {}, outputs)
 
     def block(self, role: int) -> Block:
         return (128, 128) if role == WEIGHT else (1, 128)
@@ -142,18 +144,24 @@ class _TensorCaster(Caster):
         for way in job.ways:
             outputs[way] = _layout.empty(job.shape_of(way), self._dtype(job.role), job.device)
         outputs.update(job.by_products())
-        self._run(job, {"multiplier": multiplier}, outputs)
-        scale = torch.empty_like(multiplier)
-        _fusion.run(link("scale_from_multiplier"), {"multiplier": multiplier}, {"scale": scale})
-        return {**outputs, "multiplier": multiplier, "scale": scale}
+        inputs = {"multiplier": multiplier}
+        outputs = self._fill(job, inputs, outputs)
+        scale = {"scale": torch.empty_like(multiplier)}
+        return {**outputs, **inputs, **_fusion.fill(link("scale_from_multiplier"), inputs, scale)}
 
     @staticmethod
-    def _run(job: Job, inputs: Tensors, outputs: Tensors) -> None:
+    def _fill(job: Job, inputs: Tensors, outputs: Tensors) -> Tensors:
         kernel = job.choose("cast_scaled", "cast_expert_scaled", "cast_stack_scaled")
-        job.run(link(kernel), inputs, outputs)
+        outputs = job.fill(link(kernel), inputs, outputs)
         if "amax" in outputs:
             amax = outputs["amax"]
             outputs["amax"] = amax[0] if len(job.source.parts) == 1 else amax.amax()
+        return outputs
+
+    @staticmethod
+    def _choose_multiplier(job: Job, chain: Chain, inputs: Tensors) -> torch.Tensor:
+        multiplier = torch.empty((), dtype=torch.float32, device=job.device)
+        return _fusion.fill(chain, inputs, {"multiplier": multiplier})["multiplier"]
 
     @staticmethod
     def _new_amax(job: Job) -> Tensors:
@@ -166,13 +174,10 @@ class CurrentCaster(_TensorCaster):
     def cast(self, job: Job) -> Tensors:
         multiplier = job.multiplier
         if multiplier is None:
-            amax = self._new_amax(job)
-            self._run(job, {}, amax)
-            multiplier = torch.empty((), dtype=torch.float32, device=job.device)
+            amax = self._fill(job, {}, self._new_amax(job))
             largest = torch.finfo(self._dtype(job.role)).max
-            _fusion.run(
-                link("choose_multiplier", largest=largest), amax, {"multiplier": multiplier}
-            )
+            chain = link("choose_multiplier", largest=largest)
+            multiplier = self._choose_multiplier(job, chain, amax)
         return self._cast_with(job, multiplier, {})
 
 
@@ -212,17 +217,16 @@ class DelayedCaster(_TensorCaster):
         state = {"latest": self.amax_history[job.role, -1], "kept": self.multipliers[job.role]}
         rows = {"rows": torch.empty((), dtype=torch.int32, device=job.device)}
         if job.groups is None:
-            _fusion.run(link("rows_to_measure", owned=INT32_MAX), state, rows)
+            rows = _fusion.fill(link("rows_to_measure", owned=INT32_MAX), state, rows)
         else:
-            _fusion.run(link("rows_to_measure"), {**state, **job.groups.tensors()}, rows)
+            rows = _fusion.fill(link("rows_to_measure"), {**state, **job.groups.tensors()}, rows)
         amax = _layout.empty((len(job.source.parts), *job.shape[:-1]), torch.float32, job.device)
         kernel = "stack_row_amax" if job.role == WEIGHT else "row_amax"
-        Job(job.role, job.source, job.shape, job.device, "").run(link(kernel), rows, {"amax": amax})
-        multiplier = torch.empty((), dtype=torch.float32, device=job.device)
+        measure = Job(job.role, job.source, job.shape, job.device, "")
+        amax = measure.fill(link(kernel), rows, {"amax": amax})["amax"]
         largest = torch.finfo(self._dtype(job.role)).max * 2.0**-self.recipe.margin
         inputs = {**state, **rows, "amax": amax.flatten(0, -2)}
-        _fusion.run(link("delayed_multiplier", largest=largest), inputs, {"multiplier": multiplier})
-        return multiplier
+        return self._choose_multiplier(job, link("delayed_multiplier", largest=largest), inputs)
 
     def record(self, input: Tensors, weight: Tensors, gradient: Tensors) -> None:
         latest = torch.stack([input["amax"], weight["amax"], gradient["amax"]])

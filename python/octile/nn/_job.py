@@ -18,14 +18,15 @@ import torch
 
 from octile.nn._groups import Groups
 from octile.nn._sources import Source
-from octile.ops import _fusion
+from octile.ops import _passes
 from octile.ops._fusion import Chain, Tensors, link
+from octile.ops._passes import STACKED, Pass
 
 # A tensor's role.
 INPUT, WEIGHT, GRADIENT = range(3)
 
 # For each output, the axis along which the source's parts lie side by side.
-_COLUMN_AXES = {"q": -1, "sq": -1, "t": 0, "st": 0, "sums": -1}
+_COLUMN_AXES = {"q": -1, "sq": -1, "t": -2, "st": -2, "sums": -1, "amax": STACKED}
 # These cross the tiles that an expert's cast has, so each takes a pass of its own.
 _EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "amax": "expert_amax"}
 
@@ -59,23 +60,27 @@ class Job(NamedTuple):
         """The one of three kernels that suits this kind of tensor."""
         return stack if self.role == WEIGHT else matrix if self.groups is None else experts
 
-    def run(self, cast: Chain, inputs: Tensors, outputs: Tensors) -> None:
-        """Runs a cast on each part of the source. "amax" has an element for each."""
+    def fill(self, cast: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """Runs a cast on each part of the source, as `_fusion.fill` does.
+
+        "amax" has an element for each part.
+        """
         inputs = {**self.source.inputs, **inputs}
         if self.groups is None:
-            passes = [(cast + link("column_sums") if "sums" in outputs else cast, outputs)]
+            endings = [(cast + link("column_sums") if "sums" in outputs else cast, [*outputs])]
         else:
             inputs.update(self.groups.tensors())
-            passes = [(cast, {n: x for n, x in outputs.items() if n not in _EXPERT_REDUCTIONS})]
-            for name, tensor in outputs.items():
+            endings = [(cast, [name for name in outputs if name not in _EXPERT_REDUCTIONS])]
+            for name in outputs:
                 if name in _EXPERT_REDUCTIONS:
-                    passes.append((link(_EXPERT_REDUCTIONS[name]), {name: tensor}))
-        count = len(self.source.parts)
-        for index, chain in enumerate(self.source.parts):
-            for last, wanted in passes:
-                part = {name: _part_of(name, whole, index, count) for name, whole in wanted.items()}
-                if part:
-                    _fusion.run(chain + last, inputs, part)
+                    endings.append((link(_EXPERT_REDUCTIONS[name]), [name]))
+        passes = [
+            Pass(chain + last, names, index)
+            for index, chain in enumerate(self.source.parts)
+            for last, names in endings
+            if names
+        ]
+        return _passes.fill(passes, inputs, outputs, _COLUMN_AXES)
 
     def by_products(self) -> Tensors:
         """The outputs other than the FP8 data and its scales."""
@@ -84,13 +89,3 @@ class Job(NamedTuple):
         experts = () if self.groups is None else self.groups.begin.shape
         sums = torch.empty((*experts, self.shape[-1]), dtype=self.sums, device=self.device)
         return {**self.source.outputs, "sums": sums}
-
-
-def _part_of(name: str, whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
-    """What one of a source's `count` parts writes of an output."""
-    if name == "amax":
-        return whole[index]
-    if count == 1:
-        return whole
-    width = whole.shape[_COLUMN_AXES[name]] // count
-    return whole.narrow(_COLUMN_AXES[name], index * width, width)

@@ -43,14 +43,14 @@ def demand_for(weight: torch.Tensor) -> Demand:
     return Demand.RETURN
 
 
-def multiply(
-    d: Fp8Tensor, x: Fp8Tensor, columns: Columns, share: int, out: torch.Tensor, adds: bool
-) -> None:
-    """A weight's gradient, from the transposed output gradient and input."""
+def multiply(d: Fp8Tensor, x: Fp8Tensor, columns: Columns, share: int, **output: Any) -> Any:
+    """A weight's gradient, from the transposed output gradient and input.
+
+    `output` has a matmul's `out` and `accumulate`, or its `out_dtype`.
+    """
     if columns is None:
-        _functions.matmul(d, x, out=out, accumulate=adds, varying="K")
-    else:
-        _functions.grouped_wgrad(d, x, columns, out=out, accumulate=adds, expected_tokens=share)
+        return _functions.matmul(d, x, varying="K", **output)
+    return _functions.grouped_wgrad(d, x, columns, expected_tokens=share, **output)
 
 
 def accumulate(
@@ -64,7 +64,7 @@ def accumulate(
         tensors = [d.data, d.scale, x.data, x.scale, *(columns or ())]
         torch.ops.octile.main_grad(weight.detach(), tensors, [*d.block, *x.block], share, out, adds)
     else:
-        multiply(d, x, columns, share, out, adds)
+        multiply(d, x, columns, share, out=out, accumulate=adds)
     if not hasattr(weight, "grad_added_to_main_grad"):
         return None
     # Megatron's hooks run only if there is a gradient, which they then discard.
@@ -91,7 +91,8 @@ def _run_op(
     if demand is Demand.ACCUMULATE:
         d = unchecked(tensors[0], tensors[1], (steps[0], steps[1]))
         x = unchecked(tensors[2], tensors[3], (steps[2], steps[3]))
-        multiply(d, x, (tensors[4], tensors[5]) if tensors[4:] else None, share, out, adds)
+        columns = (tensors[4], tensors[5]) if tensors[4:] else None
+        multiply(d, x, columns, share, out=out, accumulate=adds)
 
 
 torch.library.define(

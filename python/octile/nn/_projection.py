@@ -14,11 +14,12 @@ from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
 from octile.nn._main_grad import Demand
 from octile.nn._sources import Source
 from octile.ops import _functions, _fusion
+from octile.ops._binding import FRESH
+from octile.ops._clearing import Cleared
 from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._operation import Operation
 from octile.ops._tensor import Fp8Tensor
 
-_RAGGED_BIAS = Operation("ragged_bias")
 _SCALARS = ("scale", "multiplier", "amax")
 
 
@@ -70,23 +71,28 @@ class Projection(NamedTuple):
         weight: torch.Tensor,
         bias: torch.Tensor | None,
         groups: Groups | None,
-        out: torch.Tensor,
-    ) -> Saved:
+        rows: int,
+        dtype: torch.dtype,
+        *,
+        clears: bool,
+    ) -> tuple[torch.Tensor, Saved]:
+        """The output, in `dtype`. With `clears`, its rows that no expert owns are zero."""
         caster = self.caster
         x_ways = "qt" if self.needs.weight and again is None else "q"
         w_ways = "qt" if self.needs.input and not caster.is_sharded else "q"
-        shape = (out.shape[0], self.shape[-1])
-        x = caster.cast(Job(INPUT, source, shape, out.device, x_ways, groups))
+        x = caster.cast(Job(INPUT, source, (rows, self.shape[-1]), weight.device, x_ways, groups))
         w = caster.cast_weight(weight, w_ways, is_kept=self.keeps_cast)
-        _multiply(caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q"), bias, groups, out)
+        a, b = caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q")
+        y = _multiply(a, b, bias, groups, dtype, clears)
 
         # The cache may hold more than was asked for, but recomputation must save the same tensors.
         kept_x, kept_w = _for_backward(x, x_ways), _for_backward(w, w_ways)
         if caster.is_sharded:
             kept_w["weight"] = weight
         if again is None:
-            return Saved(kept_x, kept_w, {}, ())
-        return Saved(kept_x, kept_w, again.inputs, again.parts[0])
+            return y, Saved(kept_x, kept_w, {}, ())
+        operands = {**again.inputs, **{name: x[name] for name in source.outputs}}
+        return y, Saved(kept_x, kept_w, operands, again.parts[0])
 
     def backward(
         self,
@@ -96,8 +102,13 @@ class Projection(NamedTuple):
         rows: int,
         device: torch.device,
         dtype: torch.dtype,
+        *,
+        clears: bool,
     ) -> tuple[torch.Tensor | None, ...]:
-        """From the output's gradient: the input's, in `dtype`, the weight's and the bias's."""
+        """From the output's gradient: the input's, the weight's and the bias's.
+
+        `dtype` and `clears` apply to the input's, as they do to the output in `forward`.
+        """
         caster, needs, owner = self.caster, self.needs, self.owner
         if needs.weight and owner is not None and not is_dynamo_tracing():
             demand = _main_grad.demand_for(owner)
@@ -115,9 +126,8 @@ class Projection(NamedTuple):
             w = saved.weight
             if "t" not in w:
                 w = caster.cast_weight(w["weight"], "t", w.get("multiplier"))
-            dinput = torch.empty(shape, dtype=dtype, device=device)
             a, b = caster.operand(d, GRADIENT, "q"), caster.operand(w, WEIGHT, "t")
-            _multiply(a, b, None, groups, dinput)
+            dinput = _multiply(a, b, None, groups, dtype, clears)
         if needs.weight:
             x = saved.input
             if "t" not in x:
@@ -139,9 +149,10 @@ class Projection(NamedTuple):
             share = _functions.typical_share("tokens", None, rows, self.shape[0])
         if owner is not None:
             return _main_grad.accumulate(owner, d, x, columns, share, self.gradient_dtype)
-        out = torch.empty(self.shape, dtype=self.gradient_dtype, device=d.data.device)
-        _main_grad.multiply(d, x, columns, share, out, False)
-        return out
+        gradient: torch.Tensor = _main_grad.multiply(
+            d, x, columns, share, out_dtype=self.gradient_dtype
+        )
+        return gradient
 
 
 def _for_backward(cast: Tensors, ways: str) -> Tensors:
@@ -151,19 +162,33 @@ def _for_backward(cast: Tensors, ways: str) -> Tensors:
 
 
 def _multiply(
-    a: Fp8Tensor, b: Fp8Tensor, bias: torch.Tensor | None, groups: Groups | None, out: torch.Tensor
-) -> None:
+    a: Fp8Tensor,
+    b: Fp8Tensor,
+    bias: torch.Tensor | None,
+    groups: Groups | None,
+    dtype: torch.dtype,
+    clears: bool,
+) -> Any:
     if groups is None:
-        _functions.matmul(a, b, bias, out=out)
-    elif bias is None:
-        _functions.grouped_matmul(a, b, (groups.begin, groups.end), out=out)
-    else:
-        share = _functions.typical_share("tokens", None, out.shape[0], bias.shape[0])
-        tensors = (a.data, a.scale, b.data, b.scale, groups.begin, groups.end, bias, out)
-        _RAGGED_BIAS(tensors, (a.block, b.block), 0, "M", share)
+        return _functions.matmul(a, b, bias, out_dtype=dtype)
+    rows, (experts, columns, _) = a.shape[0], b.shape
+    share = _functions.typical_share("tokens", None, rows, experts)
+    inputs = (a.data, a.scale, b.data, b.scale, groups.begin, groups.end)
+    out = a.data.new_empty(rows, columns, dtype=dtype)
+    tensors = (*inputs, out) if bias is None else (*inputs, bias, out)
+    if clears:
+        cleared = _RAGGED_CLEARED if bias is None else _RAGGED_BIAS_CLEARED
+        return cleared.run(tensors, (a.block, b.block), 0, "M", share)[-1]
+    operation = _functions.RAGGED if bias is None else _RAGGED_BIAS
+    return operation.run(tensors, (a.block, b.block), FRESH, "M", share)[-1]
 
 
-def clear_spare_rows(matrix: torch.Tensor | None, groups: Groups | None) -> None:
-    """Writes zeros into the rows that no expert owns."""
-    if matrix is not None and groups is not None:
-        _fusion.run(link("clear_rows"), groups.tensors(), {"d": matrix})
+def _clear_spare_rows(*tensors: torch.Tensor) -> None:
+    """A layer's experts lie end to end, so only the rows after the last have no owner."""
+    end, out = tensors[5], tensors[-1]
+    _fusion.run(link("clear_rows"), {"owned": end[-1]}, {"d": out})
+
+
+_RAGGED_BIAS = Operation("ragged_bias")
+_RAGGED_CLEARED = Cleared("ragged_tail_cleared", _functions.RAGGED, _clear_spare_rows)
+_RAGGED_BIAS_CLEARED = Cleared("ragged_bias_tail_cleared", _RAGGED_BIAS, _clear_spare_rows)

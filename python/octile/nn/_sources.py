@@ -8,8 +8,9 @@ import torch
 
 from octile._core import _layout
 from octile.nn._groups import Groups
-from octile.ops import _fusion
+from octile.ops import _fusion, _passes
 from octile.ops._fusion import Chain, Tensors, link
+from octile.ops._passes import Pass
 
 ACTIVATIONS = {
     "swiglu": ("silu", "silu_derivative"),
@@ -27,7 +28,7 @@ class Source(NamedTuple):
     Attributes:
         parts: The matrix is cut into equal ranges of columns. For each, the chain that defines x.
         inputs: What the chains read.
-        outputs: What they write along the way.
+        outputs: Fresh tensors for what they write along the way, which the cast then gives.
     """
 
     parts: tuple[Chain, ...]
@@ -94,16 +95,15 @@ class Norm(NamedTuple):
         )
 
     def backward(self, again: Source, d: torch.Tensor, wanted: tuple[str, ...]) -> Tensors:
-        """Some of the gradients of "input", "gain" and "shift", given that of the result."""
-        gradients = {
-            name: again.inputs[name].new_empty(again.inputs[name].shape) for name in wanted
-        }
+        """Some of "dinput", "dgain" and "dshift", given the gradient of the result."""
+        gradients: Tensors = {}
         chain = link("normalize_backward", **({} if self.centred else {"mean": 0, "centred": 0}))
         # Sums along rows and sums along columns want tiles of opposite shapes, so they run apart.
         for names in (("input",), ("gain", "shift")):
-            outputs = {f"d{name}": gradients[name] for name in names if name in wanted}
-            if outputs:
-                _fusion.run(chain, {**again.inputs, "d": d}, outputs)
+            like = {f"d{name}": again.inputs[name] for name in names if name in wanted}
+            if like:
+                outputs = {name: tensor.new_empty([*tensor.shape]) for name, tensor in like.items()}
+                gradients.update(_fusion.fill(chain, {**again.inputs, "d": d}, outputs))
         return gradients
 
 
@@ -131,19 +131,17 @@ def activation_gradient(activation: str, again: Source, d: torch.Tensor) -> Sour
         return Source(parts, inputs, {})
     # A block of scales would straddle the parts, so they have to meet in memory.
     x = d.new_empty(rows, len(parts) * columns, dtype=torch.float32)
-    for index, chain in enumerate(parts):
-        _fusion.run(chain, inputs, {"x": x.narrow(1, index * columns, columns)})
-    return stored(x)
+    passes = [Pass(chain, ["x"], index) for index, chain in enumerate(parts)]
+    return stored(_passes.fill(passes, inputs, {"x": x}, {})["x"])
 
 
 def probs_gradient(activation: str, again: Source, d: torch.Tensor, groups: Groups) -> torch.Tensor:
     probs = again.inputs["probs"]
-    gradient = probs.new_empty(probs.shape)
+    gradient = probs.new_empty(probs.shape[0])
     ones = _ones(activation, again.inputs)
     last = link("probs_backward", activation=ACTIVATIONS[activation][0], **ones)
     inputs = {**again.inputs, **groups.tensors(), "d": d}
-    _fusion.run(again.parts[0][:-1] + last, inputs, {"dprobs": gradient})
-    return gradient
+    return _fusion.fill(again.parts[0][:-1] + last, inputs, {"dprobs": gradient})["dprobs"]
 
 
 def _ones(activation: str, inputs: Tensors) -> dict[str, int]:

@@ -16,6 +16,7 @@ ACCUMULATE = 1
 POWER_OF_TWO = 2
 NEVER_PROMOTE = 4
 OVERLAPPED = 8
+FRESH = 16  # The outputs were allocated for this call, and nothing else refers to them.
 
 # A tensor may have any format of the same kind as its parameter's.
 _KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",))

@@ -10,7 +10,8 @@ import torch
 from octile._core import _layout
 from octile._core._checks import expect
 from octile.ops import _fusion
-from octile.ops._binding import ACCUMULATE, NEVER_PROMOTE, POWER_OF_TWO
+from octile.ops._binding import ACCUMULATE, FRESH, NEVER_PROMOTE, POWER_OF_TWO
+from octile.ops._clearing import Cleared, clear_unowned
 from octile.ops._fusion import link
 from octile.ops._operation import Operation
 from octile.ops._tensor import WHOLE, Block, Fp8Tensor, check_block, check_matrix
@@ -30,6 +31,26 @@ PADDED = Operation("padded")
 GROUPED_WGRAD = Operation("grouped_wgrad")
 SWIGLU = Operation("swiglu", outputs=2)
 RAGGED_SWIGLU = Operation("ragged_swiglu", outputs=2)
+
+
+def _clear_slabs(*tensors: torch.Tensor) -> None:
+    *_, rows, d = tensors
+    _fusion.run(link("clear_slabs"), {"rows": rows}, {"d": d})
+
+
+def _clear_rows(*tensors: torch.Tensor) -> None:
+    *_, begin, end, d = tensors
+    clear_unowned(begin, end, {"d": d})
+
+
+def _clear_fp8_rows(*tensors: torch.Tensor) -> None:
+    *_, begin, end, d, sd = tensors
+    clear_unowned(begin, end, {"d": d, "sd": sd})
+
+
+_MASKED_CLEARED = Cleared("masked_cleared", MASKED, _clear_slabs)
+_RAGGED_CLEARED = Cleared("ragged_cleared", RAGGED, _clear_rows)
+_RAGGED_SWIGLU_CLEARED = Cleared("ragged_swiglu_cleared", RAGGED_SWIGLU, _clear_fp8_rows)
 
 Offsets: TypeAlias = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 """Where each expert's share begins and ends: E + 1 boundaries, or E begins and E ends."""
@@ -59,7 +80,8 @@ def quantize(
     check_matrix("x", x)
     q = _new_fp8(x.shape, block, dtype, x.device)
     operation = QUANTIZE if x.dim() == 2 else QUANTIZE_STACK
-    operation((x, q.data, q.scale), (q.block,), POWER_OF_TWO if power_of_two else 0)
+    flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
+    _, q.data, q.scale = operation.run((x, q.data, q.scale), (q.block,), flags)
     return q
 
 
@@ -75,7 +97,8 @@ def quantize_both(
     q = _new_fp8(x.shape, block, dtype, x.device)
     t = _new_fp8((x.shape[-1], x.shape[-2]), block, dtype, x.device)
     tensors = (x, q.data, q.scale, t.data, t.scale)
-    QUANTIZE_BOTH(tensors, (q.block, t.block), POWER_OF_TWO if power_of_two else 0)
+    flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
+    _, q.data, q.scale, t.data, t.scale = QUANTIZE_BOTH.run(tensors, (q.block, t.block), flags)
     return q, t
 
 
@@ -83,10 +106,9 @@ def dequantize(q: Fp8Tensor, dtype: torch.dtype = torch.bfloat16) -> torch.Tenso
     """Multiplies the data by its scales, giving BF16, FP16 or FP32."""
     expect("q", q, (Fp8Tensor,))
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
-    x = torch.empty(q.shape, dtype=dtype, device=q.device)
+    x = torch.empty([*q.shape], dtype=dtype, device=q.device)
     operation = DEQUANTIZE if x.dim() == 2 else DEQUANTIZE_STACK
-    operation((q.data, q.scale, x), (q.block,))
-    return x
+    return operation.run((q.data, q.scale, x), (q.block,), FRESH)[-1]
 
 
 def matmul(
@@ -121,16 +143,18 @@ def matmul(
     if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
         raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
     shape = (a.data.shape[0], b.data.shape[0])
-    flags = (ACCUMULATE if accumulate else 0) | (_fast_flag(a, b) if fast_accumulation else 0)
+    flags = FRESH if out is None else ACCUMULATE if accumulate else 0
+    if fast_accumulation:
+        flags |= _fast_flag(a, b)
     if out_dtype in _FP8 and out is None and not accumulate:
         q = Fp8Tensor.empty(shape, (1, 128), out_dtype, a.data.device)
         operation = DENSE_FP8 if bias is None else DENSE_BIAS_FP8
-        operation((*inputs, q.data, q.scale), (a.block, b.block, q.block), flags, varying)
+        tensors, blocks = (*inputs, q.data, q.scale), (a.block, b.block, q.block)
+        q.data, q.scale = operation.run(tensors, blocks, flags, varying)[-2:]
         return q
     out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     operation = DENSE if bias is None else DENSE_BIAS
-    operation.run((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)
-    return out
+    return operation.run((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)[-1]
 
 
 def grouped_matmul(
@@ -153,11 +177,9 @@ def grouped_matmul(
     rows = a.data.shape[0]
     d = _output(out, (rows, b.data.shape[-2]), out_dtype, torch.bfloat16, accumulate, a)
     expected = typical_share("expected_rows", expected_rows, rows, b.data.shape[0])
-    flags = ACCUMULATE * accumulate
-    RAGGED((*operands, *ranges, d), (a.block, b.block), flags, "M", expected, _NAMES)
-    if out is None:
-        clear_unowned(*ranges, {"d": d})
-    return d
+    operation = _RAGGED_CLEARED if out is None else RAGGED
+    tensors, flags = (*operands, *ranges, d), ACCUMULATE * accumulate
+    return operation.run(tensors, (a.block, b.block), flags, "M", expected, _NAMES)[-1]
 
 
 def masked_matmul(
@@ -180,10 +202,9 @@ def masked_matmul(
     shape = (*a.data.shape[:-1], b.data.shape[-2])
     d = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     expected = typical_share("expected_rows", expected_rows, a.data.shape[-2], 1)
-    MASKED((*inputs, d), (a.block, b.block), ACCUMULATE * accumulate, "M", expected, _NAMES)
-    if out is None:
-        _fusion.run(link("clear_slabs"), {"rows": rows}, {"d": d})
-    return d
+    operation = _MASKED_CLEARED if out is None else MASKED
+    flags = ACCUMULATE * accumulate
+    return operation.run((*inputs, d), (a.block, b.block), flags, "M", expected, _NAMES)[-1]
 
 
 def grouped_wgrad(
@@ -204,11 +225,10 @@ def grouped_wgrad(
     begin, end = _ranges(offsets)
     inputs = (*_operands(a, b), begin, end)
     shape = (begin.numel(), a.data.shape[0], b.data.shape[0])
-    out = _output(out, shape, out_dtype, torch.float32, accumulate, a)
+    d = _output(out, shape, out_dtype, torch.float32, accumulate, a)
     expected = typical_share("expected_tokens", expected_tokens, a.data.shape[-1], shape[0])
-    flags = ACCUMULATE * accumulate
-    GROUPED_WGRAD((*inputs, out), (a.block, b.block), flags, "K", expected, _NAMES)
-    return out
+    flags = FRESH if out is None else ACCUMULATE * accumulate
+    return GROUPED_WGRAD.run((*inputs, d), (a.block, b.block), flags, "K", expected, _NAMES)[-1]
 
 
 def swiglu(
@@ -233,20 +253,13 @@ def swiglu(
     blocks = (a.block, gate.block, up.block, q.block)
     flags = POWER_OF_TWO if power_of_two else 0
     if offsets is None:
-        SWIGLU((*inputs, q.data, q.scale), blocks, flags)
+        tensors = SWIGLU.run((*inputs, q.data, q.scale), blocks, flags | FRESH)
     else:
         expected = typical_share("expected_rows", expected_rows, rows, gate.data.shape[0])
-        ranges = _ranges(offsets)
-        RAGGED_SWIGLU((*inputs, *ranges, q.data, q.scale), blocks, flags, "M", expected, _NAMES)
-        clear_unowned(*ranges, {"d": q.data, "sd": q.scale})
+        tensors = (*inputs, *_ranges(offsets), q.data, q.scale)
+        tensors = _RAGGED_SWIGLU_CLEARED.run(tensors, blocks, flags, "M", expected, _NAMES)
+    q.data, q.scale = tensors[-2:]
     return q
-
-
-def clear_unowned(begin: torch.Tensor, end: torch.Tensor, outputs: _fusion.Tensors) -> None:
-    """In the rows that lie in no range, writes zeros into "d", and ones into any scales "sd"."""
-    owners = begin.new_empty(outputs["d"].shape[0], dtype=torch.float32)
-    _fusion.run(link("count_owners"), {"begin": begin, "end": end}, {"owners": owners})
-    _fusion.run(link("clear_unowned"), {"owners": owners}, outputs)
 
 
 def as_int32(positions: torch.Tensor) -> torch.Tensor:

@@ -15,8 +15,9 @@ import torch
 
 from octile._core import _devices, _layout, _library, _program, _settings
 from octile._core._compilation import Request
+from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._launch import Launch, Launcher, Launchers, launch_nothing
-from octile._core._tracing import needs_dispatcher
+from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
 from octile.ops._operation import bucket, tables
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
@@ -42,6 +43,12 @@ def link(name: str, /, **settings: str | float) -> Chain:
     return (Link(name, tuple(settings.items())),)
 
 
+def pipeline(chain: Chain) -> str:
+    """A chain as the compiler takes it."""
+    # Dynamo warns of a cache, so it gets the plain function.
+    return _pipeline(chain) if is_dynamo_tracing() else _cached_pipeline(chain)
+
+
 def _pipeline(chain: Chain) -> str:
     links = []
     for name, settings in chain:
@@ -50,21 +57,33 @@ def _pipeline(chain: Chain) -> str:
     return " | ".join(links)
 
 
-# Dynamo warns of a cache, so tracers get the plain function.
 _cached_pipeline = functools.cache(_pipeline)
 _launchers = Launchers()
 tables.append(_launchers)
 
 
 def run(chain: Chain, inputs: Tensors, outputs: Tensors) -> None:
-    """Runs a chain as one kernel. Inputs that it does not read are ignored."""
-    tensors = [*inputs.values(), *outputs.values()]
-    if needs_dispatcher(tensors):
-        names = " ".join([*inputs, *outputs])
+    """Runs a chain as one kernel, into the caller's tensors. Unread inputs are ignored."""
+    if needs_dispatcher([*inputs.values(), *outputs.values()]):
         detached = [tensor.detach() for tensor in inputs.values()]
-        torch.ops.octile.fused(_pipeline(chain), names, detached, [*outputs.values()])
+        _MUTATING_OP(detached, [*outputs.values()], pipeline(chain), " ".join([*inputs, *outputs]))
     else:
-        _launch(_cached_pipeline(chain), (*inputs, *outputs), tensors, len(inputs))
+        launch(_cached_pipeline(chain), inputs, outputs)
+
+
+def fill(chain: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
+    """Like `run`, for fresh outputs. Use those that it returns, since a tracer gets other ones."""
+    if not needs_dispatcher([*inputs.values(), *outputs.values()]):
+        launch(_cached_pipeline(chain), inputs, outputs)
+        return outputs
+    names = " ".join([*inputs, *outputs])
+    filled = _FUNCTIONAL_OP([*inputs.values()], [*outputs.values()], pipeline(chain), names)
+    return dict(zip(outputs, filled, strict=True))
+
+
+def launch(pipeline: str, inputs: Tensors, outputs: Tensors) -> None:
+    """Runs a pipeline now, whatever is tracing."""
+    _launch(pipeline, (*inputs, *outputs), [*inputs.values(), *outputs.values()], len(inputs))
 
 
 def _launch(pipeline: str, names: tuple[str, ...], tensors: list[torch.Tensor], count: int) -> None:
@@ -133,14 +152,20 @@ def _with_sizes(
     )
 
 
+def named(
+    names: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+) -> tuple[Tensors, Tensors]:
+    """A custom op's inputs and outputs, given all their names with spaces between."""
+    pairs = list(zip(names.split(), inputs + outputs, strict=True))
+    return dict(pairs[: len(inputs)]), dict(pairs[len(inputs) :])
+
+
 def _run_op(
-    pipeline: str, names: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+    inputs: list[torch.Tensor], outputs: list[torch.Tensor], pipeline: str, names: str
 ) -> None:
-    _launch(pipeline, tuple(names.split()), [*inputs, *outputs], len(inputs))
+    launch(pipeline, *named(names, inputs, outputs))
 
 
-torch.library.define(
-    "octile::fused", "(str pipeline, str names, Tensor[] inputs, Tensor(a!)[] outputs) -> ()"
-)
-torch.library.impl("octile::fused", ("cpu", "cuda"), _run_op)
-torch.library.register_fake("octile::fused", lambda *arguments: None)
+_OPTIONS = "str pipeline, str names"
+_MUTATING_OP = mutating_op("fused", _OPTIONS, _run_op)
+_FUNCTIONAL_OP = FunctionalOp("fused_functional", _OPTIONS, _run_op)

@@ -9,6 +9,7 @@ import torch
 
 from octile._core import _devices, _layout, _library, _program, _settings
 from octile._core._compilation import Request
+from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
 from octile._core._settings import Settings
 from octile._core._tracing import (
@@ -18,7 +19,7 @@ from octile._core._tracing import (
     mark_written,
     needs_dispatcher,
 )
-from octile.ops._binding import NEVER_PROMOTE, OVERLAPPED, Binding
+from octile.ops._binding import FRESH, NEVER_PROMOTE, OVERLAPPED, Binding
 from octile.ops._tensor import Block
 
 BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
@@ -29,6 +30,9 @@ reads the weights twice, so the first few of these lie well below a tile's rows.
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
+
+OPTIONS = "SymInt[] blocks, int flags, str varying, SymInt expected"
+"""What an operation's custom ops take after the tensors."""
 
 tables: list[dict[Hashable, Any]] = []
 """All that remembers a launcher of the library's kernels."""
@@ -45,8 +49,17 @@ def bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
     return next((edge for edge in edges if value <= edge), edges[-1])
 
 
+def to_steps(blocks: Sequence[Block]) -> list[int]:
+    """A custom op takes no nested list."""
+    return [step for block in blocks for step in block]
+
+
+def from_steps(steps: Sequence[int]) -> tuple[Block, ...]:
+    return tuple(zip(steps[::2], steps[1::2], strict=True))
+
+
 class Operation:
-    """A library kernel, which is also the custom op `octile::NAME`.
+    """A library kernel, which is also the custom ops `octile::NAME` and `octile::NAME_functional`.
 
     Each tensor may have any format of the same kind as its parameter's. The parameter `sX` holds
     the scales of the parameter `X`, and may have any block, which the kernel takes as its
@@ -61,15 +74,8 @@ class Operation:
         # The latest call on each pair of sizes, which nearly always is like the next one.
         self._latest: dict[Hashable, tuple[Settings, Callable[..., bool], Launcher]] = {}
         tables.extend((self._launchers, self._latest))
-        qualified = f"octile::{name}"
-        torch.library.define(
-            qualified,
-            "(Tensor[] inputs, Tensor(a!)[] outputs, SymInt[] blocks, int flags, str varying, "
-            "SymInt expected) -> ()",
-        )
-        torch.library.impl(qualified, ("cpu", "cuda"), self._run_op)
-        torch.library.register_fake(qualified, lambda *arguments: None)
-        self._op = getattr(torch.ops.octile, name).default
+        self._mutating_op = mutating_op(name, OPTIONS, self._run_op)
+        self._functional_op = FunctionalOp(f"{name}_functional", OPTIONS, self._run_op)
 
     def run(
         self,
@@ -80,7 +86,7 @@ class Operation:
         expected: int = 0,
         names: Mapping[str, str] | None = None,
         initial: torch.Tensor | None = None,
-    ) -> None:
+    ) -> Sequence[torch.Tensor]:
         """Runs the kernel. Only a tracer's call goes through PyTorch's dispatcher, which is slow.
 
         Args:
@@ -91,6 +97,9 @@ class Operation:
             expected: The typical share that an expert has of `varying`, if there are experts.
             names: What errors call the spec's parameters, where the caller has other names.
             initial: Copied into the last output, once the arguments are known to be good.
+
+        Returns:
+            `tensors`, but with the flag FRESH a tracer gets other tensors in the outputs' places.
         """
         out = tensors[-1]
         settings = None
@@ -104,8 +113,7 @@ class Operation:
         # The guard also fails on a subclass, and under the tracers that are not modes.
         if settings is not _settings.current or not is_alike(*tensors):
             if needs_dispatcher(tensors) and all(isinstance(t, torch.Tensor) for t in tensors):
-                self._dispatch(tensors, blocks, flags, varying, expected, initial)
-                return
+                return self._dispatch(tensors, blocks, flags, varying, expected, initial)
             last = launcher
             launcher = self._find(tensors, (blocks, flags, varying, expected), names)
             if not out.is_meta and (launcher is not last or settings is not _settings.current):
@@ -116,8 +124,26 @@ class Operation:
             out.detach().copy_(initial.detach())
         launcher(tensors)
         mark_written(out)  # An operation with several outputs allocates them itself.
+        return tensors
 
     __call__ = run  # A bound method is quicker to call than an object.
+
+    def launch(
+        self,
+        tensors: Sequence[torch.Tensor],
+        blocks: tuple[Block, ...],
+        flags: int,
+        varying: str,
+        expected: int,
+    ) -> None:
+        """Runs the kernel now, whatever is tracing."""
+        self._find(tensors, (blocks, flags, varying, expected), None)(tensors)
+
+    def split(
+        self, tensors: Sequence[torch.Tensor]
+    ) -> tuple[Sequence[torch.Tensor], Sequence[torch.Tensor]]:
+        """The inputs, and the outputs."""
+        return tensors[: -self._outputs], tensors[-self._outputs :]
 
     def _dispatch(
         self,
@@ -127,12 +153,15 @@ class Operation:
         varying: str,
         expected: int,
         initial: torch.Tensor | None,
-    ) -> None:
+    ) -> Sequence[torch.Tensor]:
+        inputs, outputs = self.split(tensors)
+        options = (to_steps(blocks), flags, varying, expected)
+        if flags & FRESH:
+            return (*inputs, *self._functional_op(inputs, outputs, *options))
         if initial is not None:
             tensors[-1].copy_(initial)
-        inputs = [tensor.detach() for tensor in tensors[: -self._outputs]]
-        steps = [step for block in blocks for step in block]
-        self._op(inputs, list(tensors[-self._outputs :]), steps, flags, varying, expected)
+        self._mutating_op([tensor.detach() for tensor in inputs], [*outputs], *options)
+        return tensors
 
     def _run_op(
         self,
@@ -143,9 +172,7 @@ class Operation:
         varying: str,
         expected: int,
     ) -> None:
-        tensors = [*inputs, *outputs]
-        blocks = tuple(zip(steps[::2], steps[1::2], strict=True))
-        self._find(tensors, (blocks, flags, varying, expected), None)(tensors)
+        self.launch([*inputs, *outputs], from_steps(steps), flags, varying, expected)
         mark_written(outputs)
 
     def _find(

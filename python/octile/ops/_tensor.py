@@ -31,11 +31,13 @@ def check_block(name: str, block: Sequence[int]) -> Block:
 
 
 def scale_shape(shape: Sequence[int], block: Block) -> tuple[int, ...]:
-    rows, columns = (
-        1 if step == WHOLE else _layout.ceil_div(extent, step)
-        for extent, step in zip(shape[-2:], block, strict=True)
+    *stack, rows, columns = shape
+    height, width = block
+    return (
+        *stack,
+        1 if height == WHOLE else (rows + height - 1) // height,
+        1 if width == WHOLE else (columns + width - 1) // width,
     )
-    return (*shape[:-2], rows, columns)
 
 
 def check_matrix(name: str, tensor: torch.Tensor) -> None:

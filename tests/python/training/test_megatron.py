@@ -166,10 +166,10 @@ def test_a_step_casts_each_weight_once():
     optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-2, bf16=True), [model])
     for _ in range(2):
         model.zero_grad_buffer()
-        with mock.patch.object(_fusion, "run", wraps=_fusion.run) as run:
+        with mock.patch.object(_fusion, "launch", wraps=_fusion.launch) as launch:
             for _ in range(3):
                 loss_of(model).backward()
-        assert sum("cast_stack" in call.args[0][-1].name for call in run.call_args_list) == 4
+        assert sum("cast_stack" in call.args[0] for call in launch.call_args_list) == 4
         optimizer.step()
     with torch.no_grad():
         expected = loss_of(model)

@@ -30,14 +30,14 @@ def x(device):
 
 @pytest.fixture
 def weight_casts(monkeypatch):
-    casts, run = [], _fusion.run
+    casts, launch = [], _fusion.launch
 
-    def counting(chain, inputs, outputs):
-        if "cast_stack" in chain[-1].name:
-            casts.append(chain)
-        run(chain, inputs, outputs)
+    def counting(pipeline, inputs, outputs):
+        if "cast_stack" in pipeline:
+            casts.append(pipeline)
+        launch(pipeline, inputs, outputs)
 
-    monkeypatch.setattr(_fusion, "run", counting)
+    monkeypatch.setattr(_fusion, "launch", counting)
     return casts
 
 
