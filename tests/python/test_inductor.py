@@ -16,6 +16,8 @@ from reference import BF16, BLOCKS, ROOT, int32, random_fp8
 
 # Neither is a multiple of 16, and nor are the rows, so every layout has padding.
 N, K = 136, 264
+# PyTorch guards on whether a transpose has padding, and on whether it has one block of scales.
+LATER_ROWS = 77
 MUTATING_OPS = re.compile(r"torch\.ops\.octile\.(?!\w+_(?:functional|cleared)\b|passes\b)(\w+)")
 
 
@@ -69,9 +71,9 @@ def test_the_ready_functions_need_no_other_kernel(device, dynamic):
     assert MUTATING_OPS.findall(code) == []
     assert "empty_strided_" not in code.partition("def call(")[2]
     if dynamic:
+        later = arguments(LATER_ROWS)
         with torch.compiler.set_stance("fail_on_recompile"):
-            for later in map(arguments, (16, 130)):
-                assert_same(compiled(*later), calls(*later))
+            assert_same(compiled(*later), calls(*later))
 
 
 def test_a_loaded_layer_needs_no_other_kernel(device):
@@ -135,22 +137,25 @@ LAYERS = {
 )
 def test_a_training_step_has_no_copy(device, kind, dynamic):
     layer = LAYERS[kind](device)
-    x = torch.randn(21, K, dtype=BF16, device=device, requires_grad=True)
-    routing = ()
-    if kind == "experts":
-        routing = torch.tensor([3, 9], device=device), torch.rand(21, device=device)
 
-    def step(module):
+    def step(module, rows):
+        torch.manual_seed(0)
+        x, routing = torch.randn(rows, K, dtype=BF16, device=device, requires_grad=True), ()
+        if kind == "experts":
+            routing = torch.tensor([3, 9], device=device), torch.rand(rows, device=device)
         y = module(x, *routing)
         return [y.detach(), *torch.autograd.grad(y, [x, *module.parameters()], y.detach())]
 
     compiled = torch.compile(copy.deepcopy(layer), fullgraph=True, dynamic=dynamic)
-    results, codes = run_and_get_code(step, compiled)
-    assert_same(results, step(layer))
+    results, codes = run_and_get_code(step, compiled, 21)
+    assert_same(results, step(layer, 21))
+    if dynamic:
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_same(step(compiled, LATER_ROWS), step(layer, LATER_ROWS))
     assert len(codes) == 2
     for code in codes:
         assert MUTATING_OPS.findall(code) == []
-        if routing:  # Inductor works out where each expert's tokens lie, in integers.
+        if kind == "experts":  # Inductor works out where each expert's tokens lie, in integers.
             assert not re.search(r"empty_strided_\w+\(.*torch\.b?float", code)
         else:
             assert generated_kernels(code) == []
