@@ -30,12 +30,12 @@ class FunctionalOp:
         self, name: str, options: str, launch: Callable[..., None], inputs: str = "Tensor[]"
     ) -> None:
         def run(inputs: list[Any], *arguments: Any, device: torch.device) -> list[torch.Tensor]:
-            outputs = _allocate(*arguments[:4], device)
+            outputs = _allocate(device, *arguments[:4])
             launch(inputs, outputs, *arguments[4:])
             return outputs
 
         def fake(inputs: list[Any], *arguments: Any, device: torch.device) -> list[torch.Tensor]:
-            return _allocate(*arguments[:4], device)
+            return _allocate(device, *arguments[:4])
 
         layouts = "str[] dtypes, int[] ranks, SymInt[] sizes, SymInt[] strides"
         schema = f"({inputs} inputs, {layouts}, {options}, *, Device device) -> Tensor[]"
@@ -58,7 +58,7 @@ class FunctionalOp:
 
 
 def _allocate(
-    dtypes: list[str], ranks: list[int], sizes: list[int], strides: list[int], device: torch.device
+    device: torch.device, dtypes: list[str], ranks: list[int], sizes: list[int], strides: list[int]
 ) -> list[torch.Tensor]:
     tensors, end = [], 0
     for dtype, rank in zip(dtypes, ranks, strict=True):

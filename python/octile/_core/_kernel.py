@@ -349,9 +349,8 @@ def _run_op(
 def _clear_and_run_op(
     inputs: list[torch.Tensor | None], outputs: list[torch.Tensor], request: str, *options: Any
 ) -> None:
-    for declared, output in zip(
-        _decode(request)._declarations[len(inputs) :], outputs, strict=True
-    ):
+    declarations = _decode(request)._declarations[len(inputs) :]
+    for declared, output in zip(declarations, outputs, strict=True):
         if declared.has_gaps:
             output.zero_()
     _run_op(inputs, outputs, request, *options)

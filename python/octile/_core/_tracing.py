@@ -18,7 +18,7 @@ def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
     """Whether a tracer, a mode or a subclass has to see a call, as a custom op."""
     if is_dynamo_tracing():
         return True
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise RuntimeError(
             "torch.jit.trace drops Octile's kernels from its graph; expected torch.export or "
             "torch.compile"
