@@ -106,7 +106,7 @@ def dequantize(q: Fp8Tensor, dtype: torch.dtype = torch.bfloat16) -> torch.Tenso
     """Multiplies the data by its scales, giving BF16, FP16 or FP32."""
     expect("q", q, (Fp8Tensor,))
     _layout.check_dtype("dtype", dtype, _layout.WIDE_FORMATS)
-    x = torch.empty([*q.shape], dtype=dtype, device=q.device)
+    x = torch.empty(*q.shape, dtype=dtype, device=q.device)
     operation = DEQUANTIZE if x.dim() == 2 else DEQUANTIZE_STACK
     return operation.run((q.data, q.scale, x), (q.block,), FRESH)[-1]
 
@@ -333,4 +333,5 @@ def _output(
         raise ValueError("accumulate is set, and out is None; expected a tensor to add into")
     if dtype is not None:
         _layout.check_dtype("out_dtype", dtype, _layout.WIDE_FORMATS)
-    return like.data.new_empty(shape, dtype=dtype or default)
+    # PyTorch parses separate sizes faster than a tuple of them.
+    return like.data.new_empty(*shape, dtype=dtype or default)

@@ -95,7 +95,7 @@ class Fp8Tensor:
         if block[0] == 1:
             scale = _layout.empty(blocks, scale_dtype, device, major=-2)
         else:
-            scale = torch.empty(blocks, dtype=scale_dtype, device=device)
+            scale = torch.empty(*blocks, dtype=scale_dtype, device=device)
         return unchecked(_layout.empty(shape, dtype, device), scale, block)
 
     @property
