@@ -8,6 +8,10 @@ install(TARGETS octile_cli octile_compiler octile_runtime EXPORT octile
   LIBRARY COMPONENT binaries
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
+if(OCTILE_BUILD_PYTHON)
+  install(TARGETS octile_python LIBRARY COMPONENT python EXCLUDE_FROM_ALL)
+endif()
+
 install(DIRECTORY codegen/include/ runtime/include/ TYPE INCLUDE COMPONENT development)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/octile)

@@ -1,7 +1,6 @@
 """Scaled-FP8 matmul kernels for PyTorch, compiled on demand. docs/python.md is the manual.
 
-Names are imported when first used, so the `octile` command and the compiler's child processes run
-without PyTorch.
+Names are imported when first used, so the `octile` command runs without PyTorch.
 """
 
 import importlib

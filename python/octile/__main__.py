@@ -4,14 +4,13 @@ import os
 import signal
 import sys
 
-from octile._core import _native, _ptxas
+from octile._core import library_dir
 
 
 def main() -> None:
-    # The command knows nothing of the assemblers that Python packages install.
-    if assembler := _ptxas.find():
-        os.environ["OCTILE_PTXAS"] = assembler
-    program = _native.library_dir().parent / "bin" / "octile"
+    # The command looks among these packages for an assembler.
+    os.environ["OCTILE_PYTHON_PATH"] = os.pathsep.join(sys.path)
+    program = library_dir().parent / "bin" / "octile"
     # Python ignores this signal, and the command would inherit that and complain under `| head`.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:

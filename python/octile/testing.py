@@ -21,10 +21,10 @@ def empty_arguments(
     A scalar that goes by value is a CPU tensor of no dimensions, whatever the device.
     """
     expect("kernel", kernel, (Kernel,))
-    program, sizes = kernel._signature, dict(check_sizes("sizes", sizes))
-    if unknown := sizes.keys() - set(program.size_names):
-        raise ValueError(f"sizes has {sorted(unknown)}; expected some of {program.size_names}")
-    return _reference.empty_arguments(program, sizes, _devices.resolve(device))
+    signature, sizes = kernel._signature, dict(check_sizes("sizes", sizes))
+    if unknown := sizes.keys() - set(signature.size_names):
+        raise ValueError(f"sizes has {sorted(unknown)}; expected some of {signature.size_names}")
+    return _reference.empty_arguments(signature, sizes, _devices.resolve(device))
 
 
 def check(
@@ -37,12 +37,12 @@ def check(
     """
     check_integer("seed", seed, 0, 2**64 - 1)
     before = empty_arguments(kernel, sizes, device=CPU)
-    program, sizes = kernel._signature, dict(sizes or {})
+    signature, sizes = kernel._signature, dict(sizes or {})
     for tensor in before:
         _reference.poison(tensor)
-    reference = _reference.Reference(program, sizes)
+    reference = _reference.Reference(kernel._written, sizes)
     reference.fill(before, seed)
     where = _devices.resolve(device)
-    tensors = _reference.copies(program, before, where)
+    tensors = _reference.copies(signature, before, where)
     kernel(*tensors[: len(kernel.inputs)], out=tensors[len(kernel.inputs) :], **sizes)
-    return reference.check(before, _reference.copies(program, tensors, CPU), where)
+    return reference.check(before, _reference.copies(signature, tensors, CPU), where)

@@ -56,11 +56,12 @@ public:
     }
   }
 
-  /// The order of the tiles matters only where there are many, and costs nothing where there are
-  /// few.
+  /// These matter only where there are many tiles, and cost nothing where there are few.
   void widen(Schedule &schedule) const {
     if (problem.isMatmul())
       decideOrder(schedule);
+    else
+      decidePrefetch(schedule);
   }
 
 private:

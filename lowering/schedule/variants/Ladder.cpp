@@ -12,8 +12,8 @@ using namespace mlir;
 namespace octile::lowering {
 namespace {
 
-/// A further variant must remove this much of the mean loss, which is about 0.1% of the time.
-constexpr double kLeastGain = 0.004;
+/// A further variant must remove this much of the mean loss, which is 0.04% of the time.
+constexpr double kLeastGain = 0.0016;
 /// Every this many cells, the best few schedules become plans.
 constexpr size_t kScoutingStep = 3;
 constexpr size_t kPlansOfCell = 6;
@@ -62,15 +62,19 @@ public:
         options(options) {}
 
   /// The loss in each cell of each plan, which is a schedule for every launch.
-  FailureOr<std::vector<Profile>> run() {
+  std::vector<Profile> run() {
+    ScopedDiagnosticHandler quiet(original->getContext(), [](Diagnostic &) {});
     std::vector<Profile> times;
     std::vector<std::pair<size_t, size_t>> spans;
+    std::vector<Profile> refused;
     for (size_t begin = 0; begin < cells.size();) {
-      FailureOr<Stretch> stretch = findStretch(begin);
-      if (failed(stretch) || failed(timePlans(*stretch, times)))
-        return failure();
-      spans.resize(times.size(), {begin, stretch->end});
-      begin = stretch->end;
+      Stretch stretch = findStretch(begin);
+      // Directives may not suit these launches. A variant of their own reports that, if a call
+      // ever needs it.
+      if (!stretch.kernel || failed(timePlans(stretch, times)))
+        std::fill_n(&refused.emplace_back(cells.size(), kNever)[begin], stretch.end - begin, 0);
+      spans.resize(times.size(), {begin, stretch.end});
+      begin = stretch.end;
     }
     Profile best(cells.size(), kNever);
     for (const Profile &plan : times)
@@ -90,6 +94,7 @@ public:
           loss[given] += likelihoods[truth] * lossOf(plan[truth], best[truth]);
       }
     }
+    llvm::append_range(losses, refused);
     return losses;
   }
 
@@ -100,15 +105,14 @@ private:
   }
 
   /// Few tiles may call for other launches than many, but the first ones never come back.
-  FailureOr<Stretch> findStretch(size_t begin) {
+  Stretch findStretch(size_t begin) {
     Stretch stretch{formAt(begin), begin, cells.size()};
-    if (!stretch.kernel)
-      return failure();
     auto isAlike = [&](size_t cell) {
       OwningOpRef<alg::KernelOp> other = formAt(cell);
-      return other && OperationEquivalence::isRegionEquivalentTo(
-                          &stretch.kernel->getRegion(), &other->getRegion(),
-                          OperationEquivalence::IgnoreLocations);
+      if (!other || !stretch.kernel)
+        return !other && !stretch.kernel;
+      return OperationEquivalence::isRegionEquivalentTo(
+          &stretch.kernel->getRegion(), &other->getRegion(), OperationEquivalence::IgnoreLocations);
     };
     if (!isAlike(cells.size() - 1)) {
       auto later = llvm::seq(begin + 1, cells.size());
@@ -241,10 +245,8 @@ FailureOr<Ladder> planLadder(alg::KernelOp kernel, StringRef name, FormLaunches 
   FailureOr<Sweep> sweep = Sweep::find(*formed, name);
   if (failed(sweep))
     return failure();
-  FailureOr<std::vector<Profile>> losses = Survey(kernel, *sweep, formLaunches, options).run();
-  if (failed(losses))
-    return failure();
-  Selection selection(*losses, llvm::sum_of(sweep->likelihoods(Range{0, INT32_MAX})));
+  std::vector<Profile> losses = Survey(kernel, *sweep, formLaunches, options).run();
+  Selection selection(losses, llvm::sum_of(sweep->likelihoods(Range{0, INT32_MAX})));
 
   llvm::MapVector<size_t, Ranges> rungs;
   for (auto [place, cell] : llvm::enumerate(sweep->cells())) {

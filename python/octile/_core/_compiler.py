@@ -1,25 +1,15 @@
-"""Gets a compiler's product from the cache, or else from a child process.
+"""Asks the compiler for a product, and turns its diagnostics into exceptions and warnings."""
 
-A child keeps a crash in the compiler from ending this process, and lets threads compile at once.
-"""
+from __future__ import annotations
 
-import json
 import os
-import signal
-import subprocess
 import sys
 import warnings
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from octile._core import _cache, _native, _ptxas
-from octile._core._compilation import Request
+from octile._core import _native
 
-Product = Literal["plan", "manifest", "code", "candidates"]
-
-_CHILD = (
-    "import sys; sys.path.append(sys.argv[1]); from octile._core._compilation import serve; serve()"
-)
+Product = Literal["outline", "manifest", "kernel", "explain", "plan", "candidates", "ptx"]
 
 
 class CompileError(ValueError):
@@ -27,45 +17,56 @@ class CompileError(ValueError):
 
 
 class CompileWarning(UserWarning):
-    """A kernel compiled, but will be slower than it should be."""
+    """A kernel compiled, but it or the next compilation will be slower than it should be."""
 
 
-def _key(request: Request, product: Product, limit: int) -> str:
-    version = _native.compiler().octile_compiler_version().decode()
-    # A size tells releases of ptxas apart without running it, and survives a copy to another host.
-    assemblers = _ptxas.candidates() if product == "code" else []
-    sizes = [os.path.getsize(path) if os.path.exists(path) else None for path in assemblers]
-    return json.dumps([version, "sm_90a", sizes, product, limit, request])
+class Request(NamedTuple):
+    """Everything that decides what the compiler makes."""
+
+    source: str
+    file_name: str
+    kernel: str | None = None
+    sizes: tuple[tuple[str, int], ...] = ()
+    hints: tuple[tuple[str, int], ...] = ()
+    schedule: str | None = None
+    batch_invariant: bool = False
+    parameters: tuple[tuple[str, str], ...] = ()
+    # The path and text of each file that imports can see. With None, they read the file system.
+    files: tuple[tuple[str, str], ...] | None = None
+    sweep: str | None = None
+    # Its name, SMs and bandwidth. With None, and so for the simulator, the plan is an H100's.
+    gpu: tuple[str, int, int] | None = None
+    tuning: _native.Tuning | None = None
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> Request:
+        """JSON has turned each tuple of pairs into lists, which cannot be hashed."""
+        return Request._make(tuple(map(tuple, x)) if isinstance(x, list) else x for x in fields)
 
 
-def _run_child(request: Request, product: Product, limit: int) -> bytes:
-    job = {"request": request, "product": product, "limit": limit, "path": sys.path}
-    child = subprocess.run(
-        [sys.executable, "-I", "-S", "-c", _CHILD, str(Path(__file__).parents[2])],
-        input=json.dumps(job, default=str).encode(),
-        capture_output=True,
-        check=False,
-    )
-    if child.returncode:
-        code = child.returncode
-        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        raise RuntimeError(
-            f"the compiler crashed on {request.kernel or request.file_name} ({cause}). "
-            "This is a bug in Octile.\n" + child.stderr.decode(errors="replace")[-2000:]
-        )
-    return child.stdout
+def start(request: Request, variant: int | None = None, cache: bool = True) -> _native.Compilation:
+    """A compilation of the whole kernel, or of one of its variants."""
+    # A package may have installed an assembler.
+    whole = _native.Compilation(request, os.pathsep.join(map(str, sys.path)), cache)
+    if variant is None:
+        return whole
+    if (part := whole.variant(variant)) is None:
+        raise refusal(whole)
+    return part
 
 
-def build(request: Request, product: Product, limit: int = 0) -> dict[str, Any]:
-    """The parts of a product, by name. `limit` caps the number of candidates."""
-    key = _key(request, product, limit)
-    cached = _cache.read(key)
-    contents = cached or _run_child(request, product, limit)
-    parts: dict[str, Any] = json.loads(contents)
-    if not parts["ok"]:
-        raise CompileError(parts["diagnostics"].rstrip())
-    if cached is None:
-        _cache.write(key, contents)
-    if parts["diagnostics"]:
-        warnings.warn(parts["diagnostics"].rstrip(), CompileWarning, stacklevel=1)
-    return parts
+def refusal(compilation: _native.Compilation) -> Exception:
+    diagnostics = compilation.diagnostics().rstrip()
+    is_fault = diagnostics.rpartition("\n")[2].startswith("error: internal fault in Octile")
+    return RuntimeError(diagnostics) if is_fault else CompileError(diagnostics)
+
+
+def build(request: Request, product: Product, *arguments: int, variant: int | None = None) -> Any:
+    """From the disk cache, if it is there. Other threads run while the compiler does."""
+    compilation = start(request, variant)
+    result = getattr(compilation, product)(*arguments)
+    if result is None:
+        raise refusal(compilation)
+    if diagnostics := compilation.diagnostics():
+        warnings.warn(diagnostics.rstrip(), CompileWarning, stacklevel=1)
+    return result

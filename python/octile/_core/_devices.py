@@ -1,6 +1,5 @@
 """Which device a call runs on, and what that device is."""
 
-import ctypes
 import functools
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -19,11 +18,16 @@ _KINDS = ("cuda", "cpu", "meta")
 
 
 @functools.cache
-def query(index: int) -> _native.DeviceInfo:
-    """Describes a GPU. Raises a RuntimeError if there is none, or if it is not Hopper."""
-    info = _native.DeviceInfo(ctypes.sizeof(_native.DeviceInfo))
-    _native.check(_native.runtime().octile_device_query(index, ctypes.byref(info)))
-    return info
+def query(index: int) -> tuple[str, int, int]:
+    """A GPU's name, SMs and bandwidth. Raises a RuntimeError if there is no such Hopper GPU."""
+    return _native.query_device(index)
+
+
+def number(device: torch.device) -> int:
+    """As the extension counts devices."""
+    if device.type == "cuda":
+        return device.index
+    return _native.CPU if device.type == "cpu" else _native.ELSEWHERE
 
 
 def resolve(device: Device) -> torch.device:
@@ -40,12 +44,6 @@ def resolve(device: Device) -> torch.device:
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device() if torch.cuda.is_available() else 0)
     return device
-
-
-def gpu_name(device: torch.device) -> str | None:
-    """None for the simulator. Calls on meta tensors stand for those on the current GPU."""
-    device = resolve(None if device.type == "meta" else device)
-    return query(device.index).name.decode() if device.type == "cuda" else None
 
 
 def common(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> torch.device:

@@ -21,13 +21,13 @@ from octile._core import (
     _symbolic,
     _timing,
     _tuner,
-    _tuning,
 )
 from octile._core._checks import INT32_MAX, check_integer, expect
-from octile._core._compilation import Request
+from octile._core._compiler import Request
 from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._devices import CPU, Device
-from octile._core._launch import Launch, Launchers
+from octile._core._launch import Launch
+from octile._core._signature import planned_signature
 from octile._core._tracing import mark_written, needs_dispatcher
 
 Input: TypeAlias = torch.Tensor | float
@@ -42,6 +42,7 @@ def compile(
     sizes: Mapping[str, int] | None = None,
     hints: Mapping[str, int] | None = None,
     schedule: str | None = None,
+    sweep: str | None = None,
 ) -> Kernel:
     """Compiles a spec, or raises a CompileError that says what is wrong with it.
 
@@ -54,7 +55,10 @@ def compile(
         hints: Typical values of the other sizes. They steer only the default schedule.
         schedule: Replaces those of the spec: `schedule` blocks, or directives such as
             "tile m 64, n 128; stages 4".
+        sweep: The run-time size that gets a ladder of variants. Without `schedule`, the default is
+            the one size that is neither fixed nor hinted, if there is just one.
     """
+    expect("sweep", sweep, (str, type(None)))
     expect("kernel", kernel, (str, type(None)))
     expect("schedule", schedule, (str, type(None)))
     request = _source.read(source)._replace(
@@ -63,6 +67,7 @@ def compile(
         sizes=_source.check_sizes("sizes", sizes),
         hints=_source.check_sizes("hints", hints),
         schedule=schedule,
+        sweep=sweep,
     )
     return Kernel(_source.with_imports(request))
 
@@ -79,12 +84,15 @@ class Kernel:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._signature = _program.load(request, CPU)
-        self._launchers = Launchers()
+        self._written = request._replace(sweep=None)
+        self._signature = planned_signature(self._written)
+        self._launches: dict[tuple[_settings.Settings, torch.device], Launch] = {}
         tensors = self._signature.tensors
         self.name = self._signature.name
-        _tuning.user_kernels.add(self.name)
         self.sizes = tuple(self._signature.size_names)
+        self._open_sizes = [name for name in self.sizes if name not in self._signature.fixed_sizes]
+        if request.sweep not in (None, *self._open_sizes):
+            raise ValueError(f"sweep is {request.sweep!r}; expected one of {self._open_sizes}")
         self.inputs = tuple(tensor.name for tensor in tensors if tensor.access == "input")
         self.outputs = tuple(tensor.name for tensor in tensors if tensor.access != "input")
         self._declarations = tuple(tensors)
@@ -94,7 +102,7 @@ class Kernel:
 
     def __getstate__(self) -> tuple[Request, Request]:
         """A copy shares the loaded code, and another process loads its own."""
-        return self._signature.request, self._request
+        return self._written, self._request
 
     def __setstate__(self, state: tuple[Request, Request]) -> None:
         Kernel.__init__(self, state[0])
@@ -122,8 +130,7 @@ class Kernel:
     def bench(self, *inputs: Input, out: Outputs = None, **named: Input) -> float:
         """The median microseconds of this call on the GPU. It runs on copies of the tensors."""
         tensors, sizes, device = self._experiment(inputs, out, named)
-        program = _program.load(self._current_request(device), device)
-        launcher = Launch(program, tensors, _settings.current, sizes)
+        launcher = _tuner.launcher(self._current_request(), sizes, device)
         return _timing.microseconds([launcher], tensors, device)[0]
 
     def tune(
@@ -144,50 +151,46 @@ class Kernel:
         """
         check_integer("candidates", candidates, 1, INT32_MAX)
         if save is not None:
-            _tuning.check_destination(save)
+            expect("save", save, (str, os.PathLike))
+            _tuner.check_destination(self._written, save)
         tensors, sizes, device = self._experiment(inputs, out, named)
         settings, fixed = _settings.current, self._signature.fixed_sizes
         hints = {name: size for name, size in sizes.items() if size and name not in fixed}
         request = self._request._replace(
             hints=tuple(sorted((hints | dict(self._request.hints)).items())),
             batch_invariant=settings.batch_invariant,
+            sweep=None,
         )
         planned = _program.for_device(request, device)
-        schedules = _compiler.build(planned, "candidates", candidates)["candidates"]
+        schedules = _compiler.build(planned, "candidates", candidates)
         requests = [request._replace(schedule=schedule) for schedule in schedules]
         winner, microseconds = _tuner.fastest(requests, self._signature, tensors, sizes, device)
         if save is not None:
-            case = {
-                "kernel": self.name,
-                "formats": [declared.format for declared in self._declarations],
-                "sizes": sizes,
-                "device": _devices.gpu_name(device),
-                "sm_count": settings.max_sms or planned.sm_count,
-                "batch_invariant": settings.batch_invariant,
-            }
-            _tuning.save(save, case, str(winner.schedule), microseconds)
+            timed = _program.for_device(winner, device)
+            if timed.gpu and settings.max_sms:
+                timed = timed._replace(gpu=(timed.gpu[0], settings.max_sms, timed.gpu[2]))
+            _tuner.save(timed, save, list(sizes.values()), microseconds)
         return self._with_request(winner)
 
     def prepare(self, device: Device = None) -> None:
-        """Generates and loads the code for a device now. The default is the current GPU."""
+        """Generates and loads every variant for a device now. The default is the current GPU."""
         device = _devices.resolve(device)
-        _program.prepare(self._current_request(device), device)
+        program = _program.load(self._current_request(), device)
+        _program.prepare([(program, i, device) for i in range(program.outline.variant_count)])
 
     def explain(self, device: Device = None) -> str:
-        """The schedule in source syntax, with its costs as comments."""
-        return str(_compiler.build(self._request_for(device), "manifest")["explain"])
+        """The schedule of each variant in source syntax, with its costs as comments."""
+        return str(_compiler.build(self._request_for(device), "explain"))
 
     def plan(self, device: Device = None) -> dict[str, Any]:
         """What each launch computes and should cost, as `octile explain --json` gives it."""
-        plan: dict[str, Any] = json.loads(
-            _compiler.build(self._request_for(device), "plan")["plan"]
-        )
+        plan: dict[str, Any] = json.loads(_compiler.build(self._request_for(device), "plan"))
         return plan
 
     def candidates(self, limit: int = 8, device: Device = None) -> list[str]:
         """Schedules that are worth timing, the likeliest first. Each suits `octile.compile`."""
         check_integer("limit", limit, 0, INT32_MAX)
-        return list(_compiler.build(self._request_for(device), "candidates", limit)["candidates"])
+        return list(_compiler.build(self._request_for(device), "candidates", limit))
 
     def with_schedule(self, schedule: str | None) -> Kernel:
         """The same kernel under another schedule, which is not checked until its first use."""
@@ -196,27 +199,18 @@ class Kernel:
 
     def _with_request(self, request: Request) -> Kernel:
         other = object.__new__(Kernel)
-        other.__setstate__((self._signature.request, request))
+        other.__setstate__((self._written, request))
         return other
 
     def _request_for(self, device: Device) -> Request:
-        device = _devices.resolve(device)
-        return _program.for_device(self._current_request(device), device)
+        return _program.for_device(self._current_request(), _devices.resolve(device))
 
-    def _current_request(self, device: torch.device) -> Request:
-        settings = _settings.current
-        request = self._request._replace(batch_invariant=settings.batch_invariant)
-        if settings.tuning is None or request.schedule is not None:
-            return request
-        known = [item for item in request.sizes + request.hints if item[0] in self.sizes]
-        return settings.tuning.apply(
-            request,
-            self.name,
-            [tensor.format for tensor in self._signature.tensors],
-            self.sizes,
-            lambda tuned: all(item in tuned.items() for item in known),
-            _devices.gpu_name(device),
-        )
+    def _current_request(self) -> Request:
+        settings, request = _settings.current, self._request
+        unhinted = [name for name in self._open_sizes if name not in dict(request.hints)]
+        if request.sweep is None and request.schedule is None and len(unhinted) == 1:
+            request = request._replace(sweep=unhinted[0])
+        return request._replace(batch_invariant=settings.batch_invariant, tuning=settings.tuning)
 
     def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         remaining = self.inputs[len(positional) :]
@@ -258,7 +252,7 @@ class Kernel:
             arguments[index] = _scalars.on_host(self._declarations[index], arguments[index])
         if any(argument is None for argument in arguments):
             views = self._signature.describe(arguments, sizes)
-            self._allocate(arguments, [view.shape[: view.rank] for view in views], clears=True)
+            self._allocate(arguments, [shape for _, _, shape, _ in views], clears=True)
         return arguments
 
     def _allocate(
@@ -284,18 +278,14 @@ class Kernel:
         return _devices.common(names, [tensors[index] for index in places])
 
     def _launch(self, tensors: list[torch.Tensor], given: Mapping[str, int]) -> None:
-        settings = _settings.current
-        key = (settings, *given.items(), *[(t.shape, t.stride(), t.device) for t in tensors])
-        launcher = self._launchers.get(key)
-        if launcher is None:
-            device = self._device(tensors)
-            if device.type == "meta":
-                _program.record(self._current_request(device))
-            else:
-                program = _program.load(self._current_request(device), device)
-                launcher = self._launchers.add(key, Launch(program, tensors, settings, given))
-        if launcher is not None:
-            launcher(tensors)
+        key = settings, device = _settings.current, self._device(tensors)
+        if device.type == "meta":
+            _program.record(self._current_request(), self._signature.infer_sizes(tensors, given))
+        else:
+            if key not in self._launches:
+                program = _program.load(self._current_request(), device)
+                self._launches[key] = Launch(program, device, settings)
+            self._launches[key](tensors, self._signature.in_order(given))
         mark_written(tensors[len(self.inputs) :])
 
     def _experiment(
@@ -306,9 +296,7 @@ class Kernel:
         tensors = self._tensors(arguments, given)
         device = self._device(tensors)
         _timing.require_gpu(device)
-        self._signature.describe(tensors, given)
-        sizes = _symbolic.sizes(self._declarations, tensors, self._signature.fixed_sizes | given)
-        return tensors, {name: sizes[name] for name in self.sizes}, device
+        return tensors, self._signature.infer_sizes(tensors, given), device
 
     def _dispatch(self, arguments: list[Any], given: Mapping[str, int]) -> list[torch.Tensor]:
         """Shows a tracer the launch as a custom op, which is functional unless `out` is given."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from octile._core import _native
-from octile._core._tracing import PLAIN_TENSORS
+View: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+"""An octile_tensor: the address, the format's number, the shape, and the strides in bytes."""
 
 ALIGNMENT = 16
 """The bytes that TMA needs addresses and pitches to be a multiple of."""
@@ -111,34 +111,23 @@ class Declaration(NamedTuple):
         return cls(**{field: entry[field] for field in cls._fields if field in entry})
 
     @property
+    def is_output(self) -> bool:
+        return self.access != "input"
+
+    @property
     def has_gaps(self) -> bool:
         """Whether the kernel may leave some of it unwritten, as it does a packed row's padding."""
         return not self.whole or self.format == "e5m6"
 
-    def accepts(self, tensor: torch.Tensor) -> bool:
-        """Whether the kernel can use these strides as they are."""
-        size = tensor.element_size()
-        axes = enumerate(zip(tensor.shape, tensor.stride(), strict=True))
-        return not tensor.numel() or (
-            not repeats_elements(tensor)
-            and all(
-                stride == 1 if axis == self.major else stride * size % self.alignment == 0
-                for axis, (extent, stride) in axes
-                if extent > 1
-            )
-        )
+    def axes_that_depend_on(self, sizes: Collection[str]) -> int:
+        """A bit for each."""
 
-    def describe(self, tensor: torch.Tensor, packed_extent: int | None = None) -> _native.Tensor:
-        """The runtime's view of a tensor. For e5m6, `packed_extent` is the elements in a row."""
-        if tensor.dim() > _native.MAX_RANK:
-            raise ValueError(f"{self.name} has {tensor.dim()} dimensions, which no kernel takes")
-        address = tensor.data_ptr() if type(tensor) in PLAIN_TENSORS else 0
-        view = _native.Tensor(address, _native.FORMATS.index(self.format), tensor.dim())
-        for axis, (extent, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
-            view.shape[axis], view.strides[axis] = int(extent), int(stride) * tensor.element_size()
-        if packed_extent is not None:
-            view.shape[self.major] = packed_extent
-        return view
+        def depends(expression: Any) -> bool:
+            if isinstance(expression, list):
+                return any(map(depends, expression[1:]))
+            return isinstance(expression, str) and expression in sizes
+
+        return sum(depends(extent) << axis for axis, extent in enumerate(self.shape))
 
     def storage_shape(self, extents: Sequence[int]) -> list[int]:
         """The shape of the torch tensor that holds these extents: e5m6 rows are held as bytes."""

@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 import functools
-import json
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from octile._core._compilation import Compilation, Request
-from octile._core._compiler import CompileError
+from octile._core import _compiler
+from octile._core._compiler import Request
 
 _PACKAGE = Path(__file__).absolute().parents[1]
 FOLDER = _PACKAGE / "library"
-
-
-class Parameter(NamedTuple):
-    """An input or output. Each axis is a size's name, or else the manifest's expression."""
-
-    name: str
-    format: str
-    axes: tuple[Any, ...]
-    is_output: bool
 
 
 def examples_dir() -> Path:
@@ -41,22 +30,10 @@ def request(kernel: str, parameters: tuple[tuple[str, str], ...] = ()) -> Reques
 
 
 @functools.cache
-def signature(kernel: str, parameters: tuple[tuple[str, str], ...] = ()) -> tuple[Parameter, ...]:
-    """The inputs and then the outputs. This needs no schedule, so it runs in this process."""
-    compilation = Compilation(request(kernel, parameters))
-    if (manifest := compilation.signature()) is None:
-        raise CompileError(compilation.diagnostics().rstrip())
-    return tuple(
-        Parameter(entry["name"], entry["format"], tuple(entry["shape"]), entry["access"] != "input")
-        for entry in json.loads(manifest)["tensors"]
-    )
-
-
-@functools.cache
 def kernels() -> dict[str, Path]:
     """The file of each of the library's kernels."""
-    return {
-        name: path
-        for path in sorted(FOLDER.glob("*.oct"))
-        for name in Compilation(_root()._replace(source=path.read_text("utf-8"))).kernels() or ()
-    }
+    files: dict[str, Path] = {}
+    for path in sorted(FOLDER.glob("*.oct")):
+        compilation = _compiler.start(_root()._replace(source=path.read_text("utf-8")))
+        files |= dict.fromkeys(compilation.kernels() or (), path)
+    return files

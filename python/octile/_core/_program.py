@@ -1,149 +1,112 @@
-"""A compiled kernel, loaded for a GPU or for the simulator."""
+"""A kernel for a GPU or for the simulator, whose variants compile as calls come to need them."""
 
-import base64
 import contextlib
 import contextvars
-import ctypes
 import functools
-import json
+import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import NamedTuple
 
 import torch
 
-from octile._core import _compiler, _devices, _native
-from octile._core._compilation import Compilation, Request
-from octile._core._layout import Declaration
+from octile._core import _compiler, _devices, _native, _progress
+from octile._core._compiler import Request
+from octile._core._layout import View
+from octile._core._signature import Signature
 
-Views = ctypes.Array[_native.Tensor]
 
-# How much of its peak bandwidth a GPU's memory delivers.
-_SUSTAINED_SHARE = 0.925
+class Call(NamedTuple):
+    """What a call on meta tensors stands for."""
 
-_recorded: contextvars.ContextVar[list[Request] | None] = contextvars.ContextVar(
+    request: Request
+    sizes: Mapping[str, int]
+
+
+_recorded: contextvars.ContextVar[list[Call] | None] = contextvars.ContextVar(
     "recorded", default=None
 )
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[list[Request]]:
-    """Lists the kernels that calls on meta tensors stand for."""
-    requests: list[Request] = []
-    token = _recorded.set(requests)
+def recording() -> Iterator[list[Call]]:
+    calls: list[Call] = []
+    token = _recorded.set(calls)
     try:
-        yield requests
+        yield calls
     finally:
         _recorded.reset(token)
 
 
-def record(request: Request) -> None:
-    if (requests := _recorded.get()) is not None:
-        requests.append(request)
+def record(request: Request, sizes: Mapping[str, int]) -> None:
+    if (calls := _recorded.get()) is not None:
+        calls.append(Call(request, sizes))
 
 
 def for_device(request: Request, device: torch.device) -> Request:
-    """The request, planned for a device. The simulator runs an H100's schedules."""
-    if device.type != "cuda":
-        return request
-    info = _devices.query(device.index)
-    bandwidth = int(round(info.bandwidth * _SUSTAINED_SHARE, -2))
-    return request._replace(sm_count=info.sm_count, bandwidth=bandwidth)
+    return request._replace(gpu=_devices.query(device.index)) if device.type == "cuda" else request
 
 
 class Program:
-    """Programs live as long as the process, since a CUDA graph may hold their code."""
-
-    def __init__(self, request: Request, on_gpu: bool) -> None:
-        parts = _compiler.build(request, "code" if on_gpu else "manifest")
-        manifest = json.loads(parts["manifest"])
+    def __init__(self, request: Request) -> None:
         self.request = request
-        self.name: str = manifest["kernel"]
-        self.size_names: list[str] = [size["name"] for size in manifest["sizes"]]
-        self.fixed_sizes: dict[str, int] = {
-            size["name"]: size["fixed"] for size in manifest["sizes"] if "fixed" in size
-        }
-        self.tensors = [Declaration.read(entry) for entry in manifest["tensors"]]
-        self._lock = threading.Lock()
-        self.handle = ctypes.c_void_p()
-        cubin = base64.b64decode(parts.get("cubin", ""))
-        _native.check(
-            _native.runtime().octile_kernel_create(
-                parts["manifest"].encode(),
-                # The runtime only checks a simulated kernel's arguments, and never loads its code.
-                parts.get("ptx", "// simulated").encode(),
-                cubin or None,
-                len(cubin),
-                ctypes.byref(self.handle),
-            )
-        )
+        self.outline = Signature(_compiler.build(request, "outline"))
+        self._kernels: dict[int, _native.Kernel] = {}
+        self._simulators: dict[int, _native.Compilation] = {}
+        self._locks = [threading.Lock() for _ in range(self.outline.variant_count)]
 
-    @functools.cached_property
-    def _compilation(self) -> Compilation:
-        """For the simulator. Hold the lock while using it."""
-        return Compilation(self.request)
+    def variant(self, index: int) -> tuple[_native.Kernel, Callable[[Sequence[View], int], None]]:
+        """Its kernel, which has code only for a GPU, and a function that simulates it."""
+        with self._locks[index]:
+            if index not in self._kernels:
+                self._kernels[index] = (
+                    _compiler.build(self.request, "kernel", variant=index)
+                    if self.request.gpu
+                    else _native.Kernel(_compiler.build(self.request, "manifest", variant=index))
+                )
+        return self._kernels[index], functools.partial(self._simulate, index)
 
-    def options(self, sizes: Mapping[str, int]) -> _native.LaunchOptions:
-        options = _native.LaunchOptions(ctypes.sizeof(_native.LaunchOptions), device=-1)
-        if sizes:
-            values = [sizes.get(name, -1) for name in self.size_names]
-            options.sizes = (ctypes.c_int64 * len(values))(*values)
-        return options
+    def prepare(self, index: int, device: torch.device) -> None:
+        """Does all that a variant's first launch on the device would have to."""
+        kernel, _ = self.variant(index)
+        if device.type == "cuda":
+            kernel.prepare(device.index)
 
-    def describe(self, tensors: Sequence[torch.Tensor | None], sizes: Mapping[str, int]) -> Views:
-        """Checks the tensors' shapes, and gives a view of each. None gets its natural layout."""
-        views = (_native.Tensor * len(self.tensors))()
-        for index, (declared, tensor) in enumerate(zip(self.tensors, tensors, strict=True)):
-            # The bytes of an e5m6 row do not tell its length, so the runtime works that out too.
-            unknown = tensor is None or declared.format == "e5m6"
-            views[index] = _native.Tensor(rank=-1) if unknown else declared.describe(tensor)  # type: ignore[arg-type]
-        options = ctypes.byref(self.options(sizes))
-        _native.check(
-            _native.runtime().octile_kernel_describe(self.handle, views, len(views), options)
-        )
-        for index, (declared, tensor) in enumerate(zip(self.tensors, tensors, strict=True)):
-            if tensor is not None and declared.format == "e5m6":
-                shape = declared.storage_shape(views[index].shape[: views[index].rank])
-                if list(tensor.shape) != shape:
-                    raise ValueError(
-                        f"{declared.name} has shape {list(tensor.shape)}; expected {shape} bytes"
-                    )
-                views[index] = declared.describe(tensor, views[index].shape[declared.major])
-        return views
-
-    def workspace_bytes(self, views: Views, options: _native.LaunchOptions) -> int:
-        """Checks the layouts too."""
-        size = ctypes.c_size_t()
-        _native.check(
-            _native.runtime().octile_kernel_workspace(
-                self.handle, views, len(views), ctypes.byref(options), ctypes.byref(size)
-            )
-        )
-        return size.value
-
-    def simulate(self, views: bytes, sm_count: int) -> None:
-        with self._lock:
-            compilation = self._compilation
-            run = compilation.api.octile_compilation_simulate
-            if not run(compilation.handle, views, len(self.tensors), 0, sm_count):
-                del self._compilation  # Its diagnostics would repeat in the next failure's.
+    def _simulate(self, index: int, views: Sequence[View], sm_count: int) -> None:
+        with self._locks[index]:
+            # One that fails is not put back, as its diagnostics would repeat in the next failure's.
+            compilation = self._simulators.pop(index, None) or _compiler.start(self.request, index)
+            if not compilation.simulate(views, 0, sm_count):
                 raise RuntimeError(compilation.diagnostics().rstrip())
+            self._simulators[index] = compilation
 
 
-@functools.cache
-def _load(request: Request, on_gpu: bool) -> Program:
-    return Program(request, on_gpu)
-
-
+_load = functools.cache(Program)
 forget_programs = _load.cache_clear
 
 
 def load(request: Request, device: torch.device) -> Program:
-    """The program for a device, compiled if no cache has it."""
-    return _load(for_device(request, device), device.type == "cuda")
+    return _load(for_device(request, device))
 
 
-def prepare(request: Request, device: torch.device) -> None:
-    """Does all that a first launch on the device would have to."""
-    program = load(request, device)
-    if device.type == "cuda":
-        _native.check(_native.runtime().octile_kernel_prepare(program.handle, device.index))
+def pool(jobs: int | None = None) -> ThreadPoolExecutor:
+    """The compiler lets go of Python's lock, so threads are enough."""
+    return ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
+
+
+def prepare(
+    variants: Collection[tuple[Program, int, torch.device]],
+    jobs: int | None = None,
+    progress: bool = False,
+) -> None:
+    """Compiles and loads them in parallel."""
+    with pool(jobs) as threads:
+        futures = [threads.submit(Program.prepare, *variant) for variant in variants]
+        try:
+            for done, future in enumerate(as_completed(futures), start=1):
+                future.result()
+                if progress:
+                    _progress.draw(done, len(futures), "kernels")
+        finally:
+            threads.shutdown(cancel_futures=True)

@@ -1,10 +1,12 @@
 """The process-wide settings that steer compiling and launching."""
 
+import atexit
 import os
+import warnings
 from typing import Any, NamedTuple
 
 from octile._core._checks import INT32_MAX, check_integer, expect
-from octile._core._tuning import Tuning
+from octile._core._native import Tuning
 
 
 class Settings(NamedTuple):
@@ -15,12 +17,33 @@ class Settings(NamedTuple):
     tuning: Tuning | None = None
 
 
+def _load_tuning(path: str | os.PathLike[str]) -> Tuning:
+    os.stat(path)  # A missing file gets Python's usual error.
+    return Tuning(os.fspath(path))
+
+
+@atexit.register
+def _report_unmatched_entries() -> None:
+    """Only once a tuning file is done with is it known that no kernel will match an entry."""
+    if current.tuning is not None and (unmatched := current.tuning.unmatched()):
+        warnings.warn(unmatched.rstrip(), stacklevel=1)
+
+
+def _restore(settings: Settings) -> None:
+    global current
+    try:
+        if settings.tuning is not current.tuning:
+            _report_unmatched_entries()
+    finally:
+        current = settings
+
+
 def _from_environment() -> Settings:
     tuning = os.environ.get("OCTILE_TUNING")
     return Settings(
         batch_invariant=os.environ.get("OCTILE_BATCH_INVARIANT", "") not in ("", "0"),
         dependent_launch=os.environ.get("OCTILE_DEPENDENT_LAUNCH") != "0",
-        tuning=Tuning(tuning) if tuning else None,
+        tuning=_load_tuning(tuning) if tuning else None,
     )
 
 
@@ -54,7 +77,7 @@ class configure:
             expect(name, value, self._TYPES[name])
         check_integer("max_sms", changes.get("max_sms", 0), 0, INT32_MAX)
         if changes.get("tuning") is not None:
-            changes["tuning"] = Tuning(changes["tuning"])
+            changes["tuning"] = _load_tuning(changes["tuning"])
         self._previous = current
         current = current._replace(**changes)
 
@@ -62,5 +85,4 @@ class configure:
         pass
 
     def __exit__(self, *exception: object) -> None:
-        global current
-        current = self._previous
+        _restore(self._previous)

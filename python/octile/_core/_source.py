@@ -9,10 +9,9 @@ from typing import TypeAlias
 
 import torch
 
-from octile._core import _layout
+from octile._core import _compiler, _layout
 from octile._core._checks import INT32_MAX, check_integer, expect
-from octile._core._compilation import Compilation, Request
-from octile._core._compiler import CompileError
+from octile._core._compiler import CompileError, Request
 
 Setting: TypeAlias = str | int | float | torch.dtype
 
@@ -28,10 +27,10 @@ def read(source: str | os.PathLike[str]) -> Request:
 
 def with_imports(request: Request) -> Request:
     """Reads the imported files now, so that they are in the cache's key and in any copy."""
-    compilation = Compilation(request)
+    compilation = _compiler.start(request)
     paths = compilation.imports()
     if paths is None:
-        raise CompileError(compilation.diagnostics().rstrip())
+        raise _compiler.refusal(compilation)
     files = tuple((path, _text_of(path)) for path in paths)
     for path, text in files:
         if "\0" in text:  # The compiler would take it for the end of the file.

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from octile._core import _layout
-from octile._core._launch import Launcher
+
+Launcher = Callable[[Sequence[torch.Tensor]], None]
 
 # Twelve times an H100's L2.
 _ROTATION_BYTES = 600_000_000

@@ -9,13 +9,12 @@ PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 is_dynamo_tracing = torch.compiler.is_dynamo_compiling
-count_modes = torch._C._len_torch_dispatch_stack
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
-def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether a tracer, a mode or a subclass has to see a call, as a custom op."""
+def is_traced() -> bool:
+    """Whether a tracer or a mode has to see this thread's calls, as custom ops."""
     if is_dynamo_tracing():
         return True
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
@@ -23,12 +22,21 @@ def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
             "torch.jit.trace drops Octile's kernels from its graph; expected torch.export or "
             "torch.compile"
         )
+    # PyTorch has no public way to ask any of these.
     return (
-        any(type(tensor) not in PLAIN_TENSORS for tensor in tensors)
-        or count_modes() > 0
-        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
+        # A tracer above the dispatcher comes with a function mode, which is quicker to ask for.
+        or (
+            torch._C._len_torch_function_stack() > 0
+            and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        )
     )
+
+
+def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether a tracer, a mode or a subclass has to see a call."""
+    return is_traced() or any(type(tensor) not in PLAIN_TENSORS for tensor in tensors)
 
 
 mark_written = torch.autograd.graph.increment_version

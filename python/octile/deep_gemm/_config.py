@@ -1,16 +1,16 @@
 """DeepGEMM's global switches, as views of Octile's settings."""
 
-from octile._core import _devices, _program, _settings
+from octile._core import _devices, _settings
 from octile._core._checks import check_integer
-from octile._core._compilation import Request
 from octile._core._settings import configure
 
+_SIMULATED_SMS = 132
 _tensor_core_share = 100
 
 
 def _device_sms() -> int:
     device = _devices.resolve(None)
-    return _program.for_device(Request("", ""), device).sm_count
+    return _devices.query(device.index)[1] if device.type == "cuda" else _SIMULATED_SMS
 
 
 def get_num_sms() -> int:

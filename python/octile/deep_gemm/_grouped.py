@@ -6,7 +6,6 @@ has no effect here.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -81,7 +80,7 @@ def m_grouped_fp8_gemm_nt_contiguous(
     rows, groups = (data.shape[0] if data.dim() else 0 for data in operands[::2])
     expected = typical_share("expected_m_for_psum_layout", expected_m_for_psum_layout, rows, groups)
     if not use_psum_layout:
-        PADDED((*operands, layout, d), scale_blocks, 0, "M", expected, _NAMES)
+        PADDED((*operands, layout, d), scale_blocks, names=_NAMES)
         _fusion.run(link("clear_padding"), {"expert": layout}, {"d": d})
         return
     expect("grouped_layout", layout, (torch.Tensor,))
@@ -158,13 +157,11 @@ def k_grouped_fp8_gemm_nt_contiguous(
     rights = _split("b", b, d.shape[2], lengths, scale_blocks[1])
     addend = None if c is None else separate_addend(c, d)
     flags = OVERLAPPED | (0 if c is None else ACCUMULATE)
-    # One kernel serves all the groups. It is planned for the power of two nearest to their mean.
-    typical = 2 ** round(math.log2(typical_share("ks_cpu", None, sum(lengths), len(lengths))))
 
     def launch(group: int) -> None:
         initial = None if addend is None else addend[group]
         tensors = (*lefts[group], *rights[group], d[group])
-        DENSE.run(tensors, scale_blocks, flags, "K", typical, initial=initial)
+        DENSE.run(tensors, scale_blocks, flags, "K", initial=initial)
 
     overlap(launch, len(lengths), d.device)
 

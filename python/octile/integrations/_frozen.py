@@ -14,7 +14,6 @@ from octile.integrations._kinds import Kind, graft, is_transposed, kind_of, weig
 from octile.integrations._merging import keep_base_across_merges
 from octile.integrations._stored import FP8_DTYPES, SCALE_SUFFIX, Scaling, Stored
 from octile.integrations._view import Fp8Data, WeightView, traceable
-from octile.ops._operation import BUCKETS, EXPERT_BUCKETS
 from octile.ops._tensor import Fp8Tensor
 
 
@@ -134,11 +133,9 @@ class Fp8Module(torch.nn.Module):
         blocks = (f"{name}=FP8{scaling.block}" for name, scaling in self.scalings.items())
         return ", ".join(filter(None, (super().extra_repr(), *blocks)))
 
-    def _example_rows(self, name: str, counts: tuple[int, ...]) -> Iterator[torch.Tensor]:
+    def _example_rows(self, name: str, count: int) -> Iterator[torch.Tensor]:
         if (weight := self._operand(name)) is not None:
-            for count in counts:
-                shape = (count, weight.data.shape[-1])
-                yield torch.empty(shape, dtype=self.compute_dtype, device="meta")
+            yield torch.empty(count, weight.data.shape[-1], dtype=self.compute_dtype, device="meta")
 
 
 class _Dense(Fp8Module):
@@ -149,7 +146,7 @@ class _Dense(Fp8Module):
         return _products.linear(input, weight, self._parameters.get("bias"))
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:
-        return ((rows,) for rows in self._example_rows("weight", BUCKETS))
+        return ((rows,) for rows in self._example_rows("weight", 2))
 
 
 class Fp8Linear(_Dense, torch.nn.Linear):
@@ -224,8 +221,7 @@ class Fp8Experts(Fp8Module):
         return y.where(is_owned, 0)  # type: ignore[no-any-return]
 
     def _example_tokens(self) -> Iterator[torch.Tensor]:
-        counts = (*BUCKETS, *(share * self._count() for share in EXPERT_BUCKETS))
-        return self._example_rows(weight_names(self, Kind.EXPERTS)[0], counts)
+        return self._example_rows(weight_names(self, Kind.EXPERTS)[0], 2 * self._count())
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:
         for x in self._example_tokens():

@@ -8,7 +8,7 @@ import torch
 
 from octile._core import _devices, _layout
 from octile._core._checks import expect
-from octile._core._library import Parameter
+from octile._core._layout import Declaration
 from octile.ops._tensor import WHOLE, Block, scale_shape
 
 # Flags of a call. They are plain integers, since an enumeration's operators are slow.
@@ -29,12 +29,13 @@ class Binding:
     Attributes:
         device: The tensors' device.
         sizes: The value of each of the spec's sizes.
-        views: Each tensor as the kernel sees it, without the axes that one block spans.
+        dropped_axes: For each tensor, a bit for each axis that one block spans, and so the kernel
+            does not have.
     """
 
     def __init__(
         self,
-        signature: Sequence[Parameter],
+        signature: Sequence[Declaration],
         tensors: Sequence[torch.Tensor],
         blocks: Sequence[Block],
         names: Mapping[str, str],
@@ -53,7 +54,7 @@ class Binding:
             )
         self.device = _devices.common(list(self._labels.values()), tensors)
         self.sizes = self._infer_sizes()
-        self.views = [self._view(parameter, tensor) for parameter, tensor in self._arguments]
+        self.dropped_axes = [self._check_scale(*argument) for argument in self._arguments]
 
     def parameters(self, flags: int) -> tuple[tuple[str, str], ...]:
         """The settings that give the kernel these arguments' formats, blocks and orders."""
@@ -68,7 +69,7 @@ class Binding:
                 # Scales of single rows are copied into the fast order, so one kernel serves any
                 # order. Those of larger blocks are a weight's, and are read as they lie.
                 transposed = tensor.stride(-2) == 1 and min(tensor.shape[-2:]) > 1
-                axes = self._data_of(parameter)[0].axes
+                axes = self._data_of(parameter)[0].shape
                 settings[f"{name}.major"] = axes[-2 if block[0] == 1 or transposed else -1]
             if parameter.is_output and flags & ACCUMULATE:
                 settings[f"{name}.accumulate"] = "1"
@@ -77,10 +78,10 @@ class Binding:
                 settings["scale"] = f"{format}_{rule}"
         return tuple(settings.items())
 
-    def _data_of(self, scale: Parameter) -> tuple[Parameter, torch.Tensor]:
+    def _data_of(self, scale: Declaration) -> tuple[Declaration, torch.Tensor]:
         return next(pair for pair in self._arguments if pair[0].name == scale.name[1:])
 
-    def _formats(self, parameter: Parameter) -> Sequence[str]:
+    def _formats(self, parameter: Declaration) -> Sequence[str]:
         if parameter.name in self._blocks:
             return _layout.SCALE_FORMATS
         return next(kind for kind in _KINDS if parameter.format in kind)
@@ -91,7 +92,7 @@ class Binding:
         for parameter, tensor in self._arguments:
             if parameter.name in self._blocks:
                 continue
-            label, axes = self._labels[parameter.name], parameter.axes
+            label, axes = self._labels[parameter.name], parameter.shape
             problem = f"{label} has shape {list(tensor.shape)}; expected [{', '.join(axes)}]"
             if tensor.dim() != len(axes):
                 raise ValueError(problem)
@@ -101,10 +102,10 @@ class Binding:
                 origins.setdefault(axis, label)
         return sizes
 
-    def _view(self, parameter: Parameter, tensor: torch.Tensor) -> torch.Tensor:
+    def _check_scale(self, parameter: Declaration, tensor: torch.Tensor) -> int:
         block = self._blocks.get(parameter.name)
         if block is None:
-            return tensor
+            return 0
         label = self._labels[parameter.name]
         _, data = self._data_of(parameter)
         if tensor.shape != (shape := scale_shape(data.shape, block)):
@@ -119,4 +120,4 @@ class Binding:
                 f"{label} has blocks of {block}; expected a multiple of {_WGMMA_DEPTH} along the "
                 "last axis, which is the one that is summed over"
             )
-        return tensor.detach().squeeze([axis for axis in (-2, -1) if block[axis] == WHOLE])
+        return sum(1 << tensor.dim() + axis for axis in (-2, -1) if block[axis] == WHOLE)

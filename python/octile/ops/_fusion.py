@@ -14,18 +14,15 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from octile._core import _devices, _layout, _library, _program, _settings
-from octile._core._compilation import Request
 from octile._core._custom_ops import FunctionalOp, mutating_op
-from octile._core._launch import Launch, Launcher, Launchers, launch_nothing
+from octile._core._launch import Launch, Source, tables
+from octile._core._signature import signature
 from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
-from octile.ops._operation import bucket, tables
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
 _VARYING = ("M", "P")
 """The sizes that count tokens, and so stay run-time values."""
-_BUCKETS = (256, 4096, 2**20)
-"""M gets the kernel planned for the first of these to hold it, or for the last."""
 
 
 class Link(NamedTuple):
@@ -58,8 +55,6 @@ def _pipeline(chain: Chain) -> str:
 
 
 _cached_pipeline = functools.cache(_pipeline)
-_launchers = Launchers()
-tables.append(_launchers)
 
 
 def run(chain: Chain, inputs: Tensors, outputs: Tensors) -> None:
@@ -83,40 +78,29 @@ def fill(chain: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
 
 def launch(pipeline: str, inputs: Tensors, outputs: Tensors) -> None:
     """Runs a pipeline now, whatever is tracing."""
-    _launch(pipeline, (*inputs, *outputs), [*inputs.values(), *outputs.values()], len(inputs))
-
-
-def _launch(pipeline: str, names: tuple[str, ...], tensors: list[torch.Tensor], count: int) -> None:
-    layouts = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
-    key = (_settings.current, pipeline, names, count, *layouts)
-    launcher = _launchers.get(key)
-    if launcher is None:
-        launcher = _plan(pipeline, dict(zip(names, tensors, strict=True)), count)
-        if not tensors[-1].is_meta:
-            _launchers.add(key, launcher)
-    launcher(tensors)
-
-
-def _plan(pipeline: str, tensors: Tensors, input_count: int) -> Launcher:
-    names = list(tensors)
-    if not any(tensors[name].numel() for name in names[input_count:]):
-        return launch_nothing
-    parameters = _parameters(pipeline, tensors, names[input_count:])
-    signature = _library.signature(pipeline, parameters)
-    used = {parameter.name: tensors[parameter.name] for parameter in signature}
-    device = _devices.common(list(used), list(used.values()))
-    request = _with_sizes(_library.request(pipeline, parameters), signature, used)
+    tensors = (*inputs.values(), *outputs.values())
+    table = tables[(pipeline, _settings.current, len(inputs), *inputs, *outputs)]
+    if table.launch(tensors, (), None) or not any(tensor.numel() for tensor in outputs.values()):
+        return
+    by_name = {**inputs, **outputs}
+    request = _library.request(pipeline, _parameters(pipeline, by_name, [*outputs]))
+    declared = signature(request)
+    used = {tensor.name: by_name[tensor.name] for tensor in declared.tensors}
+    device = _devices.common([*used], [*used.values()])
+    sizes = declared.infer_sizes([*used.values()], {})
+    request = request._replace(
+        sizes=tuple(sorted(item for item in sizes.items() if item[1] and item[0] not in _VARYING)),
+        sweep="M" if "M" in sizes else None,
+        batch_invariant=_settings.current.batch_invariant,
+    )
     if device.type == "meta":
-        _program.record(request)
-        return launch_nothing
-
-    launch = Launch(_program.load(request, device), list(used.values()), _settings.current, {})
-    places = [names.index(name) for name in used]
-
-    def launcher(arguments: Sequence[torch.Tensor]) -> None:
-        launch([arguments[place] for place in places])
-
-    return launcher
+        _program.record(request, sizes)
+        return
+    sources = [Source([*inputs, *outputs].index(name)) for name in used]
+    first = Launch(_program.load(request, device), device, _settings.current, sources)
+    free_axes = [tensor.axes_that_depend_on(_VARYING) for tensor in declared.tensors]
+    table.add(tensors, free_axes, first.native)
+    first(tensors)
 
 
 def _parameters(
@@ -127,29 +111,12 @@ def _parameters(
         if tensor.dtype not in _layout.FORMATS:  # It is a parameter, such as a norm's.
             _layout.check_dtype(name, tensor.dtype, _layout.WIDE_FORMATS)
     settings = {name: _layout.FORMATS[tensors[name].dtype] for name in outputs}
-    for name, _, _, is_output in _library.signature(pipeline):
-        if is_output:
-            settings.setdefault(name, "none")
-        elif name in tensors:
-            settings[name] = _layout.FORMATS[tensors[name].dtype]
+    for declared in signature(_library.request(pipeline)).tensors:
+        if declared.is_output:
+            settings.setdefault(declared.name, "none")
+        elif declared.name in tensors:
+            settings[declared.name] = _layout.FORMATS[tensors[declared.name].dtype]
     return tuple(sorted(settings.items()))
-
-
-def _with_sizes(
-    request: Request, signature: Sequence[_library.Parameter], tensors: Tensors
-) -> Request:
-    sizes = {
-        axis: extent
-        for parameter in signature
-        if parameter.format != "e5m6"  # Its tensor's shape counts bytes.
-        for axis, extent in zip(parameter.axes, tensors[parameter.name].shape, strict=True)
-        if isinstance(axis, str)
-    }
-    fixed = sorted((name, size) for name, size in sizes.items() if size and name not in _VARYING)
-    hints = [("M", bucket(sizes["M"], _BUCKETS))] if "M" in sizes else []
-    return request._replace(
-        sizes=tuple(fixed), hints=tuple(hints), batch_invariant=_settings.current.batch_invariant
-    )
 
 
 def named(

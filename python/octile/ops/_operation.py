@@ -1,52 +1,26 @@
-"""Runs a kernel of the library: picks its variant for the arguments, and makes it a custom op."""
+"""Runs a kernel of the library: specialises it for the arguments, and makes it a custom op."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
 
 import torch
 
-from octile._core import _devices, _layout, _library, _program, _settings
-from octile._core._compilation import Request
+from octile._core import _library, _program, _settings
+from octile._core._compiler import Request
 from octile._core._custom_ops import FunctionalOp, mutating_op
-from octile._core._launch import Launch, Launcher, Launchers, guard_for, launch_nothing
-from octile._core._settings import Settings
-from octile._core._tracing import (
-    PLAIN_TENSORS,
-    count_modes,
-    is_dynamo_tracing,
-    mark_written,
-    needs_dispatcher,
-)
+from octile._core._launch import Launch, Source, tables
+from octile._core._signature import signature
+from octile._core._tracing import is_traced, mark_written, needs_dispatcher
 from octile.ops._binding import FRESH, NEVER_PROMOTE, OVERLAPPED, Binding
 from octile.ops._tensor import Block
-
-BUCKETS = (16, 64, 128, 256, 512, 1024, 2048, 4096)
-"""A run-time size gets the kernel planned for the first of these to hold it, or for the last."""
-EXPERT_BUCKETS = (24, 48, 96, 144, 192, 256, 512, 4096)
-"""The same for an expert's typical share of that size. Shares vary, and one that overflows its tile
-reads the weights twice, so the first few of these lie well below a tile's rows."""
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
 
 OPTIONS = "SymInt[] blocks, int flags, str varying, SymInt expected"
 """What an operation's custom ops take after the tensors."""
-
-tables: list[dict[Hashable, Any]] = []
-"""All that remembers a launcher of the library's kernels."""
-
-
-def forget_kernels() -> None:
-    """Makes each next call go to the disk cache, as a new process's would."""
-    _program.forget_programs()
-    for table in tables:
-        table.clear()
-
-
-def bucket(value: int, edges: Sequence[int] = BUCKETS) -> int:
-    return next((edge for edge in edges if value <= edge), edges[-1])
 
 
 def to_steps(blocks: Sequence[Block]) -> list[int]:
@@ -70,10 +44,6 @@ class Operation:
         self._name = name
         # The signature tells this too, but neither an import nor a tracer can ask the compiler.
         self._outputs = outputs
-        self._launchers = Launchers()
-        # The latest call on each pair of sizes, which nearly always is like the next one.
-        self._latest: dict[Hashable, tuple[Settings, Callable[..., bool], Launcher]] = {}
-        tables.extend((self._launchers, self._latest))
         self._mutating_op = mutating_op(name, OPTIONS, self._run_op)
         self._functional_op = FunctionalOp(f"{name}_functional", OPTIONS, self._run_op)
 
@@ -94,36 +64,26 @@ class Operation:
             blocks: The block of each scale tensor, in the same order.
             flags: A union of the flags in `_binding`.
             varying: The sizes, one letter each, that stay run-time values. The rest are fixed.
-            expected: The typical share that an expert has of `varying`, if there are experts.
+                The first of M, K and N among them chooses the variant.
+            expected: If each expert has a range of `varying`, its typical length. That then chooses
+                the variant.
             names: What errors call the spec's parameters, where the caller has other names.
             initial: Copied into the last output, once the arguments are known to be good.
 
         Returns:
             `tensors`, but with the flag FRESH a tracer gets other tensors in the outputs' places.
         """
-        out = tensors[-1]
-        settings = None
-        launcher: Launcher = launch_nothing
-        if not is_dynamo_tracing() and type(out) in PLAIN_TENSORS and not count_modes():
-            try:
-                key = (blocks, flags, varying, expected, tensors[0].numel(), out.numel())
-                settings, is_alike, launcher = self._latest[key]
-            except (KeyError, AttributeError):
-                pass
-        # The guard also fails on a subclass, and under the tracers that are not modes.
-        if settings is not _settings.current or not is_alike(*tensors):
+        is_done = False
+        if not is_traced():
+            prepare = None if initial is None else functools.partial(_copy, initial, tensors[-1])
+            table = tables[self, _settings.current, blocks, flags, varying]
+            is_done = table.launch(tensors, (expected,) if expected else (), prepare)
+        if not is_done:
             if needs_dispatcher(tensors) and all(isinstance(t, torch.Tensor) for t in tensors):
                 return self._dispatch(tensors, blocks, flags, varying, expected, initial)
-            last = launcher
-            launcher = self._find(tensors, (blocks, flags, varying, expected), names)
-            if not out.is_meta and (launcher is not last or settings is not _settings.current):
-                if len(self._latest) >= Launchers.LIMIT:
-                    self._latest.clear()
-                self._latest[key] = _settings.current, guard_for(tensors), launcher
-        if initial is not None:
-            out.detach().copy_(initial.detach())
-        launcher(tensors)
-        mark_written(out)  # An operation with several outputs allocates them itself.
+            self._launch_first(tensors, blocks, flags, varying, expected, names, initial)
+        if not flags & FRESH:
+            mark_written(tensors[-1])  # An operation with several outputs allocates them itself.
         return tensors
 
     __call__ = run  # A bound method is quicker to call than an object.
@@ -137,7 +97,9 @@ class Operation:
         expected: int,
     ) -> None:
         """Runs the kernel now, whatever is tracing."""
-        self._find(tensors, (blocks, flags, varying, expected), None)(tensors)
+        table = tables[self, _settings.current, blocks, flags, varying]
+        if not table.launch(tensors, (expected,) if expected else (), None):
+            self._launch_first(tensors, blocks, flags, varying, expected)
 
     def split(
         self, tensors: Sequence[torch.Tensor]
@@ -175,74 +137,51 @@ class Operation:
         self.launch([*inputs, *outputs], from_steps(steps), flags, varying, expected)
         mark_written(outputs)
 
-    def _find(
+    def _launch_first(
         self,
         tensors: Sequence[torch.Tensor],
-        options: tuple[tuple[Block, ...], int, str, int],
-        names: Mapping[str, str] | None,
-    ) -> Launcher:
-        """Arguments are checked only when their metadata is new."""
-        try:
-            key = (
-                _settings.current,
-                options,
-                *[(t.shape, t.stride(), t.dtype, t.device) for t in tensors],
-            )
-        except AttributeError:
-            key = None  # Binding names the argument that is not a tensor.
-        launcher = self._launchers.get(key)
-        if launcher is None:
-            blocks, flags, varying, expected = options
-            binding = Binding(_library.signature(self._name), tensors, blocks, names or {})
-            launcher = self._plan(binding, flags, varying, expected)
-            if binding.device.type != "meta":
-                self._launchers.add(key, launcher)
-        return launcher
-
-    def _plan(self, binding: Binding, flags: int, varying: str, expected: int) -> Launcher:
-        if not any(tensor.numel() for tensor in binding.views[-self._outputs :]):
-            return launch_nothing
+        blocks: tuple[Block, ...],
+        flags: int,
+        varying: str,
+        expected: int,
+        names: Mapping[str, str] | None = None,
+        initial: torch.Tensor | None = None,
+    ) -> None:
+        """Checks a call that is like no earlier one, and leaves a launcher for those like it."""
         settings = _settings.current
-        hints = self._hints(binding.sizes, varying, expected)
+        declarations = signature(_library.request(self._name)).tensors
+        binding = Binding(declarations, tensors, blocks, names or {})
+        if not any(tensor.numel() for tensor in tensors[-self._outputs :]):
+            return
+        request = self._request(binding, flags, varying, expected)
+        if binding.device.type == "meta":
+            _program.record(request, {**binding.sizes, varying.lower(): expected})
+            return
+        sources = [Source(*pair) for pair in enumerate(binding.dropped_axes)]
+        launch = Launch(_program.load(request, binding.device), binding.device, settings, sources)
+        free_axes = [
+            declared.axes_that_depend_on(varying) & ~dropped
+            for declared, dropped in zip(declarations, binding.dropped_axes, strict=True)
+        ]
+        tables[self, settings, blocks, flags, varying].add(tensors, free_axes, launch.native)
+        if initial is not None:
+            _copy(initial, tensors[-1])
+        launch(tensors, (expected,) if expected else ())
+
+    def _request(self, binding: Binding, flags: int, varying: str, expected: int) -> Request:
+        settings = _settings.current
         # A size of zero is left to run time, where every kernel has to cope with it anyway.
         fixed = {name: size for name, size in binding.sizes.items() if size and name not in varying}
-        request = _library.request(self._name, binding.parameters(flags))._replace(
+        sweep = next((name for name in "MKN" if name in varying), None)
+        asked = (directive for flag, directive in _DIRECTIVES.items() if flags & flag)
+        return _library.request(self._name, binding.parameters(flags))._replace(
             sizes=tuple(sorted(fixed.items())),
-            hints=tuple(sorted(hints.items())),
+            sweep=varying.lower() if expected else sweep,
+            schedule=settings.schedule or "; ".join(asked) or None,
             batch_invariant=settings.batch_invariant,
+            tuning=settings.tuning,
         )
-        request = _with_schedule(request, self._name, binding, flags)
-        if binding.device.type != "meta":
-            return Launch(_program.load(request, binding.device), binding.views, settings, {}).run
-        _program.record(request)
-        return launch_nothing
-
-    def _hints(self, sizes: Mapping[str, int], varying: str, expected: int) -> dict[str, int]:
-        if not expected or "E" not in sizes:
-            return {name: bucket(expected or sizes[name]) for name in varying}
-        share = bucket(expected, EXPERT_BUCKETS)
-        signature = _library.signature(self._name)
-        has_slabs = "E" in signature[0].axes
-        hints = {varying: share if has_slabs else share * sizes["E"]}
-        if any(parameter.axes == ("E",) for parameter in signature):
-            hints[varying.lower()] = share  # What the `where` leaves of the axis, for each expert.
-        return hints
 
 
-def _with_schedule(request: Request, name: str, binding: Binding, flags: int) -> Request:
-    """The schedule that the settings or the flags ask for, if any."""
-    settings = _settings.current
-    asked = (directive for flag, directive in _DIRECTIVES.items() if flags & flag)
-    text = settings.schedule or "; ".join(asked) or None
-    if text is not None:
-        return request._replace(schedule=text)
-    if settings.tuning is None:
-        return request
-
-    def key(values: Mapping[str, int]) -> dict[str, int]:
-        fixed = dict(request.sizes)
-        return {size: x if size in fixed else bucket(x) for size, x in values.items()}
-
-    formats = [_layout.FORMATS[view.dtype] for view in binding.views]
-    sizes, gpu = binding.sizes, _devices.gpu_name(binding.device)
-    return settings.tuning.apply(request, name, formats, sizes, lambda x: key(x) == key(sizes), gpu)
+def _copy(source: torch.Tensor, destination: torch.Tensor) -> None:
+    destination.detach().copy_(source.detach())

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import copy
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from octile._core import _devices, _program, _progress
+from octile._core import _devices, _program
 from octile._core._checks import check_integer
-from octile._core._compilation import Request
 from octile._core._devices import META, Device
 from octile.ops._functions import matmul
-from octile.ops._operation import BUCKETS
 from octile.ops._tensor import Fp8Tensor
+
+
+class _Example(NamedTuple):
+    """A function that makes calls on meta tensors."""
+
+    run: Callable[[], object]
+    # Whether those calls stand for every number of rows.
+    is_general: bool
+    device: torch.device | None = None
 
 
 def precompile(
@@ -39,46 +44,45 @@ def precompile(
         progress: Draws a bar on standard error.
     """
     if isinstance(target, torch.nn.Module):
-        calls = _model_calls(target)
+        examples = _model_examples(target)
     elif isinstance(target, Iterable) and not isinstance(target, str):
-        calls = ((None, call) for item in target for call in _item_calls(item))
+        examples = map(_item_example, target)
     else:
         raise TypeError(f"target is of type {type(target).__name__}; expected a model or a list")
     if jobs is not None:
         check_integer("jobs", jobs, 1)
 
-    needed: dict[tuple[Request, torch.device], None] = {}
-    for home, call in calls:
-        with _program.recording() as requests:
-            call()
+    calls = []
+    for run, is_general, home in examples:
+        with _program.recording() as recorded:
+            run()
         where = _devices.resolve(home if device is None else device)
-        needed.update(dict.fromkeys((request, where) for request in requests))
+        calls += [(request, where, None if is_general else sizes) for request, sizes in recorded]
+    with _program.pool(jobs) as threads:
+        keys = dict.fromkeys((request, where) for request, where, _ in calls)
+        programs = dict(zip(keys, threads.map(lambda key: _program.load(*key), keys), strict=True))
 
-    # Each compiler runs in a child process, so threads are enough.
-    with ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0))) as pool:
-        futures = [pool.submit(_program.prepare, *kernel) for kernel in needed]
-        try:
-            for done, future in enumerate(as_completed(futures), start=1):
-                future.result()
-                if progress:
-                    _progress.draw(done, len(futures), "kernels")
-        finally:
-            pool.shutdown(cancel_futures=True)
+    needed: dict[tuple[_program.Program, int, torch.device], None] = {}
+    for request, where, sizes in calls:
+        outline = (program := programs[request, where]).outline
+        indices = range(outline.variant_count) if sizes is None else [outline.choose(sizes)]
+        needed.update(dict.fromkeys((program, index, where) for index in indices))
+    _program.prepare(needed, jobs, progress)
     return len(needed)
 
 
-def _item_calls(item: Any) -> list[Callable[[], object]]:
+def _item_example(item: Any) -> _Example:
     if callable(item):
-        return [item]
+        return _Example(item, is_general=False)
     is_pair = isinstance(item, tuple | list) and len(item) == 2
     if not is_pair or not all(isinstance(size, int) and size > 0 for size in item):
         raise ValueError(f"target holds {item!r}; expected (N, K) or a function")
     operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=META)
-    weight = operand(item, (128, 128))
-    return [functools.partial(matmul, operand((m, item[1]), (1, 128)), weight) for m in BUCKETS]
+    operands = operand((1, item[1]), (1, 128)), operand(item, (128, 128))
+    return _Example(functools.partial(matmul, *operands), is_general=True)
 
 
-def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], object]]]:
+def _model_examples(model: torch.nn.Module) -> Iterator[_Example]:
     """A layer takes part by having `example_inputs()`: argument tuples of meta tensors."""
     seen = set()
     for layer in model.modules():
@@ -94,7 +98,7 @@ def _model_calls(model: torch.nn.Module) -> Iterator[tuple[Any, Callable[[], obj
         hollow = _hollow(layer)
         for inputs in hollow.example_inputs():
             # The class's own method, since hooks would move the inputs or wait for other ranks.
-            yield home, functools.partial(type(layer).forward, hollow, *inputs)
+            yield _Example(functools.partial(type(layer).forward, hollow, *inputs), True, home)
 
 
 def _hollow(layer: torch.nn.Module) -> Any:
