@@ -68,7 +68,8 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
 } // namespace
 
 Estimate estimate(const Problem &problem, const Schedule &schedule, const Options &options) {
-  return problem.isMatmul() ? estimateMatmul(problem, schedule, options)
+  static constexpr MatmulConstants kConstants;
+  return problem.isMatmul() ? estimateMatmul(problem, schedule, options, kConstants)
                             : estimateStream(problem, schedule, options);
 }
 

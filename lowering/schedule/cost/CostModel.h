@@ -4,6 +4,7 @@
 
 #include "lowering/schedule/Problem.h"
 #include "lowering/schedule/Schedule.h"
+#include "lowering/schedule/cost/MatmulConstants.h"
 #include "lowering/target/Options.h"
 
 namespace octile::lowering {
@@ -23,7 +24,8 @@ Estimate estimate(const Problem &problem, const Schedule &schedule, const Option
 
 // The parts of the model.
 
-Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options);
+Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options,
+                        const MatmulConstants &constants);
 
 /// The tiles along an axis. Ranges that the device decides are taken to vary by 30%.
 double tilesAlong(const Axis &axis, int64_t extent);
