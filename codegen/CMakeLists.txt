@@ -19,7 +19,7 @@ octile_mlir_library(octile_back_end nvvm/Ptx.cpp ptxas/Ptxas.cpp ptxas/Spills.cp
 
 # The version holds a digest of all that can change generated code, so that no cache goes stale.
 set(patterns dsl/*.cpp dsl/*.h dsl/*.td lowering/*.cpp lowering/*.h lowering/*.td codegen/*.cpp
-             codegen/*.h runtime/Manifest* dsl/*.oct python/octile/library/*.oct)
+             codegen/*.h runtime/Manifest* dsl/*.oct python/octile/library/*.oct lowering/*.def)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB_RECURSE digested CONFIGURE_DEPENDS ${patterns})
 add_custom_command(OUTPUT Version.c
