@@ -8,19 +8,22 @@ add_library(octile_cli_support STATIC
 target_include_directories(octile_cli_support PUBLIC ${PROJECT_SOURCE_DIR}/codegen/include)
 target_link_libraries(octile_cli_support PUBLIC octile_formats octile_manifest octile_system)
 
+# Device memory and timing, which octile-gather uses too.
+add_library(octile_cli_gpu STATIC Gpu.cpp Stopwatch.cpp)
+target_link_libraries(octile_cli_gpu PUBLIC octile_cli_support octile_runtime)
+
 add_executable(octile_cli
   Bench.cpp
   Compilation.cpp
   Compile.cpp
   Experiment.cpp
-  Gpu.cpp
   Main.cpp
   Output.cpp
   Reports.cpp
   Run.cpp
   Timing.cpp
   Tune.cpp)
-target_link_libraries(octile_cli PRIVATE octile_cli_support octile_compiler octile_runtime)
+target_link_libraries(octile_cli PRIVATE octile_cli_gpu octile_compiler)
 
 # The libraries are found in the library folder of the same tree, built or installed.
 set_target_properties(octile_cli PROPERTIES

@@ -4,6 +4,7 @@
 
 #include "runtime/Layout.h"
 #include "tools/octile/Progress.h"
+#include "tools/octile/Stopwatch.h"
 
 #include <algorithm>
 
@@ -22,55 +23,10 @@ constexpr int kFewestCalls = 32;
 constexpr int kWarmUps = 2;
 constexpr int kSamples = 15;
 
-template <typename Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cuda::Result (*)(Handle)>;
-
-template <typename Handle, typename Create>
-Owned<Handle> own(const Create &create, cuda::Result (*destroy)(Handle), const char *action) {
-  Handle handle = nullptr;
-  cuda::check(create(&handle), action);
-  return {handle, destroy};
+/// The graph runs twice. The first keeps the GPU busy while the host queues the timed one.
+double timeOnce(Stopwatch &stopwatch, Stopwatch::Graph graph) {
+  return stopwatch.replay(std::array{graph, graph}).back();
 }
-
-class Stopwatch {
-public:
-  cuda::Stream getStream() const { return stream.get(); }
-
-  /// Records what `enqueue` puts on the stream.
-  template <typename Enqueue>
-  Owned<cuda::GraphExec> capture(const Enqueue &enqueue) const {
-    cuda::check(driver().beginCapture(stream.get(), cuda::CaptureMode::Global), "capture a graph");
-    enqueue();
-    auto graph = own([&](cuda::Graph *made) { return driver().endCapture(stream.get(), made); },
-                     driver().destroyGraph, "capture a graph");
-    return own(
-        [&](cuda::GraphExec *made) { return driver().instantiateGraph(made, graph.get(), 0); },
-        driver().destroyGraphExec, "instantiate a graph");
-  }
-
-  /// The graph runs twice. The first keeps the GPU busy while the host queues the timed one.
-  double microseconds(cuda::GraphExec graph) const {
-    for (cuda::Event event : {start.get(), stop.get()}) {
-      cuda::check(driver().launchGraph(graph, stream.get()), "launch a graph");
-      cuda::check(driver().recordEvent(event, stream.get()), "record an event");
-    }
-    cuda::check(driver().synchronize(stream.get()), "finish the kernel");
-    float milliseconds = 0;
-    cuda::check(driver().elapsedTime(&milliseconds, start.get(), stop.get()), "read the clock");
-    return 1000.0 * milliseconds;
-  }
-
-private:
-  static Owned<cuda::Event> makeEvent() {
-    return own([](cuda::Event *made) { return driver().createEvent(made, 0); },
-               driver().destroyEvent, "create an event");
-  }
-
-  Owned<cuda::Stream> stream =
-      own([](cuda::Stream *made) { return driver().createStream(made, cuda::kNonBlockingStream); },
-          driver().destroyStream, "create a stream");
-  Owned<cuda::Event> start = makeEvent(), stop = makeEvent();
-};
 
 } // namespace
 
@@ -98,7 +54,7 @@ std::vector<Timing> timeKernels(std::span<const Kernel> kernels, const Workload 
   options.stream = stopwatch.getStream();
   options.workspace = workspace.at(0);
   options.workspace_bytes = workspace.size;
-  std::vector<Owned<cuda::GraphExec>> graphs;
+  std::vector<Owned<Stopwatch::Graph>> graphs;
   for (const Kernel &kernel : kernels)
     graphs.push_back(stopwatch.capture([&] {
       for (int call = 0; call < calls; ++call)
@@ -109,7 +65,7 @@ std::vector<Timing> timeKernels(std::span<const Kernel> kernels, const Workload 
   std::vector<std::vector<double>> samples(kernels.size());
   for (int round = 0; round < kWarmUps + kSamples; ++round) {
     for (size_t i = 0; i < kernels.size(); ++i)
-      if (double time = stopwatch.microseconds(graphs[i].get()); round >= kWarmUps)
+      if (double time = timeOnce(stopwatch, graphs[i].get()); round >= kWarmUps)
         samples[i].push_back(time / calls);
     progress.report((round + 1.0) / (kWarmUps + kSamples));
   }
