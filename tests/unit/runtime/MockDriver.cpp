@@ -106,7 +106,8 @@ Result use(const void *handle) { return handle == &state() ? kSuccess : kInvalid
 Result copy(void *to, const void *from, size_t size, bool valid) {
   if (!current() || !valid)
     return current() ? kInvalidValue : kInvalidContext;
-  std::memcpy(to, from, size);
+  if (state().movesData)
+    std::memcpy(to, from, size);
   return kSuccess;
 }
 
@@ -122,6 +123,7 @@ OCTILE_DRIVER_FUNCTIONS(OCTILE_DECLARE)
 Result cuInit(unsigned) {
   if (const char *capability = std::getenv("OCTILE_MOCK_CAPABILITY"))
     state().capabilities = {std::stoi(capability)};
+  state().movesData = !std::getenv("OCTILE_MOCK_NO_DATA");
   return state().capabilities[0] == 0 ? kNoDevice : kSuccess;
 }
 
@@ -336,7 +338,8 @@ Result cuMemFree_v2(Address address) {
 Result cuMemsetD8Async(Address address, unsigned char value, size_t size, Stream) {
   if (!allocationOf(address, size))
     return kInvalidValue;
-  std::memset(pointerTo(address), value, size);
+  if (state().movesData)
+    std::memset(pointerTo(address), value, size);
   return kSuccess;
 }
 

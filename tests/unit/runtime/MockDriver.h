@@ -51,6 +51,8 @@ struct State {
 
   /// Each device's compute capability. $OCTILE_MOCK_CAPABILITY sets the first.
   std::vector<int> capabilities = {90, 90};
+  /// With $OCTILE_MOCK_NO_DATA set, copies and fills are only checked, so gigabytes cost nothing.
+  bool movesData = true;
   bool refuseCubins = false;
   bool recordLaunches = true;
   std::vector<size_t> parameterBytes;
