@@ -90,13 +90,14 @@ Vector minimise(const std::function<Vector(const Vector &)> &residuals, Vector p
   for (int iteration = 0; iteration < kMostIterations; ++iteration) {
     double loss = dot(here, here);
     Linearisation local(residuals, point, here);
-    for (; damping < kMostDamping; damping *= 4) {
+    while (damping < kMostDamping) {
       Vector next = local.step(damping);
       if (Vector there = residuals(next); dot(there, there) < loss) {
         point = std::move(next);
         here = std::move(there);
         break;
       }
+      damping *= 4;
     }
     if (dot(here, here) >= loss * (1 - kLeastGain))
       break;
