@@ -9,7 +9,8 @@ install(TARGETS octile_cli octile_compiler octile_runtime EXPORT octile
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(OCTILE_BUILD_PYTHON)
-  install(TARGETS octile_python LIBRARY COMPONENT python EXCLUDE_FROM_ALL)
+  install(TARGETS octile_python LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT python
+    EXCLUDE_FROM_ALL)
 endif()
 
 install(DIRECTORY codegen/include/ runtime/include/ TYPE INCLUDE COMPONENT development)
