@@ -1,6 +1,7 @@
 """Test inputs, FP64 references, and a bound on the error of each element."""
 
 import itertools
+import json
 import os
 import re
 import subprocess
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 import octile
+from octile._core import _compiler, _devices, _program
 
 ROOT = Path(__file__).parents[1]
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -182,3 +184,12 @@ def example_kernels():
         for path in sorted((ROOT / "examples").rglob("*.oct"))
         for name in re.findall(r"(?m)^kernel (\w+)", path.read_text())
     ]
+
+
+def schedule_of(call, device="cpu"):
+    """The schedule that a call on meta tensors would run under."""
+    program = _program.load(call.request, _devices.resolve(device))
+    manifest = _compiler.build(
+        program.request, "manifest", variant=program.outline.choose(call.sizes)
+    )
+    return json.loads(manifest)["variants"][0]["schedule"]

@@ -5,19 +5,16 @@
 #include "codegen/api/HostRun.h"
 #include "codegen/api/Recovery.h"
 #include "codegen/api/Tuned.h"
+#include "lowering/target/Bandwidth.h"
 #include "runtime/ManifestJson.h"
 
 #include <climits>
-#include <cmath>
 #include <cstring>
 #include <set>
 
 using namespace octile;
 using codegen::Compilation;
 using lowering::Level;
-
-/// How much of its peak bandwidth a GPU's memory delivers: 3100 of an H100's 3350 GB/s.
-constexpr double kSustainedShare = 0.925;
 
 struct octile_options : codegen::Settings {};
 
@@ -131,9 +128,8 @@ void octile_options_set_device(octile_options *options, const octile_device_info
   options->device.assign(device->name, strnlen(device->name, sizeof(device->name)));
   if (device->sm_count > 0)
     options->lowering.smCount = device->sm_count;
-  // Rounding gives cards of one kind the same schedules, whatever their clocks.
   if (device->bandwidth > 0)
-    options->lowering.bandwidth = std::lround(device->bandwidth * kSustainedShare / 100) * 100;
+    options->lowering.bandwidth = lowering::sustainedBandwidth(device->bandwidth);
 }
 void octile_options_set_cache(octile_options *options, bool enable) { options->cache = enable; }
 void octile_options_set_tuning(octile_options *options, const octile_tuning *tuning) {

@@ -23,7 +23,8 @@ constexpr int64_t kMaxSmCount = 4096;
 constexpr int64_t kMaxBandwidth = 1'000'000;
 
 Compilation::Compilation(Job given, std::string &diagnostics)
-    : job(std::move(given)), settings(job.settings), context(MLIRContext::Threading::DISABLED), diagnostics(diagnostics) {
+    : job(std::move(given)), settings(job.settings), context(MLIRContext::Threading::DISABLED),
+      diagnostics(diagnostics) {
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(job.source, job.fileName), {});
 
   DialectRegistry registry;

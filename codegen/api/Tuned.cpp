@@ -52,8 +52,8 @@ private:
   bool hasTheseSizes(const TuningEntry &entry) {
     auto isGiven = [&](const runtime::Size &size) { return entry.sizes.contains(size.name); };
     if (entry.sizes.size() != signature.sizes.size() || !llvm::all_of(signature.sizes, isGiven)) {
-      passOver(entry,
-               "the kernel's sizes are " + runtime::join(signature.sizes, ", ", &runtime::Size::name));
+      passOver(entry, "the kernel's sizes are " +
+                          runtime::join(signature.sizes, ", ", &runtime::Size::name));
       return false;
     }
     for (const auto &[name, value] : settings.sizes)

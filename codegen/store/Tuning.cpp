@@ -56,16 +56,12 @@ TuningEntry readEntry(const Field &field) {
 }
 
 Json writeEntry(const TuningEntry &entry) {
-  return {{"kernel", entry.kernel},
-          {"formats", entry.formats},
-          {"shapes", entry.shapes},
-          {"sizes", entry.sizes},
-          {"hints", entry.hints},
-          {"device", entry.device.empty() ? Json() : Json(entry.device)},
-          {"sm_count", entry.smCount},
-          {"batch_invariant", entry.batchInvariant},
-          {"schedule", entry.schedule},
-          {"microseconds", std::round(entry.microseconds * 1000) / 1000}};
+  return {
+      {"kernel", entry.kernel},     {"formats", entry.formats},
+      {"shapes", entry.shapes},     {"sizes", entry.sizes},
+      {"hints", entry.hints},       {"device", entry.device.empty() ? Json() : Json(entry.device)},
+      {"sm_count", entry.smCount},  {"batch_invariant", entry.batchInvariant},
+      {"schedule", entry.schedule}, {"microseconds", std::round(entry.microseconds * 1000) / 1000}};
 }
 
 bool timedTheSame(const TuningEntry &old, const TuningEntry &now) {

@@ -17,7 +17,8 @@ namespace nb = nanobind;
 
 /// Paths and specs may hold bytes that are not UTF-8, which Python keeps as lone surrogates.
 inline std::string encode(nb::handle text) {
-  auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!bytes.is_valid())
     nb::raise_python_error();
   return {bytes.c_str(), bytes.size()};

@@ -152,8 +152,10 @@ void bindCompiler(nb::module_ &module) {
 
   nb::class_<Compilation> compilation(module, "Compilation");
   compilation
-      .def("__init__", [](Compilation *self, nb::handle request, nb::handle pythonPath,
-                          bool cache) { new (self) Compilation(start(request, pythonPath, cache)); })
+      .def("__init__",
+           [](Compilation *self, nb::handle request, nb::handle pythonPath, bool cache) {
+             new (self) Compilation(start(request, pythonPath, cache));
+           })
       .def("diagnostics", &Compilation::getDiagnostics)
       .def("kernels", ask<octile_compilation_kernels>)
       .def("imports", ask<octile_compilation_imports>)
@@ -162,9 +164,10 @@ void bindCompiler(nb::module_ &module) {
       .def("manifest", ask<octile_compilation_manifest>)
       .def("explain", ask<octile_compilation_explain>)
       .def("plan", ask<octile_compilation_plan>)
-      .def("ptx",
-           [](Compilation &self) {
-             return orNone(self.call(octile_compilation_emit, OCTILE_STAGE_PTX, nullptr));
+      .def("emit",
+           [](Compilation &self, int stage) {
+             return orNone(
+                 self.call(octile_compilation_emit, static_cast<octile_stage>(stage), nullptr));
            })
       .def("candidates",
            [](Compilation &self, size_t limit) {

@@ -26,8 +26,17 @@ int32_t formatOf(const dlpack::Tensor &tensor) {
   using enum dlpack::TypeCode;
   // In the order of octile_format.
   constexpr std::array<std::pair<dlpack::TypeCode, int>, runtime::kFormatNames.size()> kTypes = {
-      {{E4M3, 8}, {E5M2, 8}, {BFloat, 16}, {Float, 16}, {Float, 32}, {Int, 32}, {E8M0, 8}, {UInt, 8}, {Int, 64}}};
-  const auto *found = std::ranges::find(kTypes, std::pair<dlpack::TypeCode, int>(tensor.code, tensor.bits));
+      {{E4M3, 8},
+       {E5M2, 8},
+       {BFloat, 16},
+       {Float, 16},
+       {Float, 32},
+       {Int, 32},
+       {E8M0, 8},
+       {UInt, 8},
+       {Int, 64}}};
+  const auto *found =
+      std::ranges::find(kTypes, std::pair<dlpack::TypeCode, int>(tensor.code, tensor.bits));
   return found == kTypes.end() ? -1 : static_cast<int32_t>(found - kTypes.begin());
 }
 
@@ -97,7 +106,8 @@ octile_tensor fromTuple(const ViewTuple &tuple) {
   if (shape.size() > OCTILE_MAX_RANK || strides.size() != shape.size())
     runtime::fail(OCTILE_INVALID_ARGUMENT, "a tensor has ", shape.size(),
                   " dimensions, which no kernel takes");
-  octile_tensor view = {std::bit_cast<void *>(address), format, static_cast<int32_t>(shape.size()), {}, {}};
+  octile_tensor view = {
+      std::bit_cast<void *>(address), format, static_cast<int32_t>(shape.size()), {}, {}};
   std::ranges::copy(shape, view.shape);
   std::ranges::copy(strides, view.strides);
   return view;
@@ -113,7 +123,8 @@ std::vector<ViewTuple> toTuples(std::span<const octile_tensor> views) {
 }
 
 void bindTensors(nb::module_ &module) {
-  module.attr("FORMATS") = std::vector<std::string>(runtime::kFormatNames.begin(), runtime::kFormatNames.end());
+  module.attr("FORMATS") =
+      std::vector<std::string>(runtime::kFormatNames.begin(), runtime::kFormatNames.end());
   module.attr("CPU") = kCpu;
   module.attr("ELSEWHERE") = kElsewhere;
   module.def(

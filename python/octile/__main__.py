@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 
-from octile._core import library_dir
-
 
 def main() -> None:
+    try:
+        from octile._core import library_dir
+    except ImportError as error:
+        sys.exit(f"octile: error: {error}")
     # The command looks among these packages for an assembler.
     os.environ["OCTILE_PYTHON_PATH"] = os.pathsep.join(sys.path)
     program = library_dir().parent / "bin" / "octile"

@@ -4,10 +4,10 @@ import functools
 import json
 
 import torch
+from octile._core._compilation import Compilation, Request
 
 import octile
 from octile._core import _settings
-from octile._core._compilation import Compilation, Request
 from problems import Problem, deep_gemm_peers, expect_products, gaussian, poison, scaled_mm, whole
 from reference import BF16, BLOCKS, E4M3, ROWS, example_kernels, gated, product, wide
 from timing import nbytes

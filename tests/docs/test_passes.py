@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-DECLARATION = re.compile(r'KernelPass<"([\w-]+)".*?let description = \[\{(.*?)\}\];', re.DOTALL)
+DECLARATION = re.compile(
+    r'(?:Kernel|: )Pass<"([\w-]+)".*?let description = \[\{(.*?)\}\];', re.DOTALL
+)
 DESCRIPTIONS = {
     name: description
     for path in ROOT.glob("lowering/passes/*/Passes.td")

@@ -29,10 +29,10 @@ from shutil import which
 import pytest
 
 import octile
-from octile._core import _native
+from octile._core import library_dir
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = _native.library_dir().parent
+BUILD = library_dir().parent
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 RUNNABLE = {"sh", "python", "oct", "c", "cpp"}

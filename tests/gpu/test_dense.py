@@ -20,6 +20,7 @@ from reference import (
     fit,
     operands,
     product,
+    schedule_of,
 )
 
 SPEC = ROOT / "examples" / "dense.oct"
@@ -115,8 +116,8 @@ def test_the_package_takes_what_the_tuner_saves(cuda, tmp_path):
     subprocess.run([sys.executable, "-m", "octile", *command], check=True)
     (entry,) = json.loads(path.read_text())["entries"]
     with octile.configure(tuning=path):
-        with _program.recording() as requests:
-            octile.matmul(*(q.to("meta") for q in operands(9, 576, 1152, "cpu")))
-        assert [request.schedule for request in requests] == [entry["schedule"]]
-        a, b = operands(9, 576, 1152, cuda)
+        with _program.recording() as calls:
+            octile.matmul(*(q.to("meta") for q in operands(15, 576, 1152, "cpu")))
+        assert schedule_of(*calls, cuda) == entry["schedule"]
+        a, b = operands(15, 576, 1152, cuda)
         assert_close(octile.matmul(a, b), product(a, b))

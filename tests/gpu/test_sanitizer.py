@@ -21,6 +21,7 @@ import octile
 from octile._core import _compiler, _devices, _library, _program
 from reference import BF16, BLOCKS, E4M3, ROWS, int32, random_fp8
 
+PTX = 5
 TOOLS = ("memcheck", "racecheck", "synccheck")
 
 
@@ -68,11 +69,11 @@ def quantisers(device):
 
 def the_rest(device):
     """Each kernel that the functions above leave out, as it is written."""
-    with _program.recording() as requests:
+    with _program.recording() as calls:
         for run in (dense, grouped, quantisers):
             run("meta")
     values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640}
-    for name in sorted(_library.kernels().keys() - {request.kernel for request in requests}):
+    for name in sorted(_library.kernels().keys() - {call.request.kernel for call in calls}):
         kernel = octile.compile(_library.kernels()[name], name)
         sizes = {size: values[size] for size in kernel.sizes}
         if device != "meta":
@@ -114,12 +115,13 @@ def test_is_clean(gpu, kind, tool):
 
 
 def functions_of(kind, device):
-    """Each symbol that a kind may launch, its request, and the inputs that it is given."""
-    with _program.recording() as requests:
+    """Each symbol that a kind may launch, its variant, and the inputs that it is given."""
+    with _program.recording() as calls:
         KINDS[kind]("meta")
-    for request in dict.fromkeys(requests):
-        planned = _program.for_device(request, _devices.resolve(device))
-        manifest = json.loads(_compiler.build(planned, "manifest")["manifest"])
+    for request, sizes in calls:
+        program = _program.load(request, _devices.resolve(device))
+        planned = program.request, program.outline.choose(sizes)
+        manifest = json.loads(program.variant(planned[1])[0].manifest)
         for launch in (x for variant in manifest["variants"] for x in variant["launches"]):
             given = {parameter.get("tensor") for parameter in launch["parameters"]}
             tensors = [x for index, x in enumerate(manifest["tensors"]) if index in given]
@@ -148,11 +150,11 @@ def with_block_scales(kind, device):
 @pytest.mark.parametrize("kind", KINDS)
 def test_races_are_allowed_only_in_matmuls_with_block_scales(kind):
     allowed = with_block_scales(kind, "cpu")
-    requests = {symbol: request for symbol, request, _ in functions_of(kind, "cpu")}
+    variants = {symbol: variant for symbol, variant, _ in functions_of(kind, "cpu")}
     assert bool(allowed) == (kind != "quantisers")
     assert not [symbol for symbol in allowed if "wgrad" in symbol or "quantize" in symbol]
     for symbol in sorted(allowed)[:1]:
-        ptx = _compiler.build(requests[symbol], "code")["ptx"]
+        ptx = _compiler.start(*variants[symbol]).emit(PTX)
         assert f".entry {symbol}(" in ptx
         assert "wgmma" in ptx
 

@@ -1,6 +1,5 @@
 """Compiles and simulates through the C API, in this process and without PyTorch."""
 
-import ctypes
 import json
 import math
 import subprocess
@@ -11,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from language import formats
-from octile._core import _native
-from octile._core._compilation import Compilation, Request
+from octile._core import _compiler, library_dir
+from octile._core._compiler import Request
 
 _ALIGNMENT = 16
 # Every floating-point format reads these bytes as NaN.
@@ -44,10 +43,8 @@ class Buffer:
         self.memory = memory[-memory.ctypes.data % _ALIGNMENT :][: size + _ALIGNMENT]
         self.bits = np.ndarray(values.shape, dtype, self.memory, strides=strides)
         self.bits[...] = formats.encode(tensor.format, values)
-        self.view = _native.Tensor(
-            self.memory.ctypes.data, formats.FORMATS.index(tensor.format), values.ndim
-        )
-        self.view.shape[: values.ndim], self.view.strides[: values.ndim] = values.shape, strides
+        code = formats.FORMATS.index(tensor.format)
+        self.view = self.memory.ctypes.data, code, values.shape, strides
 
     def values(self):
         return formats.decode(self.format, self.bits.copy())
@@ -84,12 +81,12 @@ def written(files):
 
 def command(*arguments):
     """Runs the `octile` command itself, as the package's entry point would first import PyTorch."""
-    program = _native.library_dir().parent / "bin" / "octile"
+    program = library_dir().parent / "bin" / "octile"
     return subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
 
 
 def _views(buffers):
-    return (_native.Tensor * len(buffers))(*(buffer.view for buffer in buffers.values()))
+    return [buffer.view for buffer in buffers.values()]
 
 
 class Compiled:
@@ -98,7 +95,9 @@ class Compiled:
     def __init__(self, text, fixed_sizes, name=None, path="spec.oct", hints=None):
         """Imports are looked for beside `path`."""
         sizes, hints = (tuple(sorted(each.items())) for each in (fixed_sizes, hints or {}))
-        self._compilation = Compilation(Request(text, str(path), name, sizes, hints))
+        self._compilation = _compiler.start(
+            Request(text, str(path), name, sizes, hints), cache=False
+        )
         manifest = self._compilation.manifest()
         if manifest is None:
             raise CompilerError(self._compilation.diagnostics())
@@ -109,20 +108,18 @@ class Compiled:
     def _call(self, function, *arguments):
         compilation = self._compilation
         earlier = len(compilation.diagnostics())
-        call = getattr(compilation.api, f"octile_compilation_{function}")
-        if not call(compilation.handle, *arguments):
+        if getattr(compilation, function)(*arguments) in (None, False):
             raise RunError(compilation.diagnostics()[earlier:].strip())
 
     def fill(self, buffers, seed):
         """Draws inputs as `octile run` does."""
-        self._call("fill", _views(buffers), len(buffers), seed)
+        self._call("fill", _views(buffers), seed)
 
     def simulate(self, buffers, seed):
         # A few SMs send even a small problem round the persistent loop.
         sm_count = (0, 2, 4)[seed % 3]
-        self._call("simulate", _views(buffers), len(buffers), ctypes.c_uint64(seed), sm_count)
+        self._call("simulate", _views(buffers), seed, sm_count)
 
     def check(self, before, after, simulated):
         """Compares with the compiler's own reference, as `octile run` does."""
-        function = "check_simulated" if simulated else "check"
-        self._call(function, _views(before), _views(after), len(before))
+        self._call("check", _views(before), _views(after), simulated)

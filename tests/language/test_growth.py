@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import octile
-from octile._core._compilation import Compilation, Request
+from octile._core import _compiler
+
+ALG, TILE = range(2)
 
 
 def chain(count):
@@ -31,16 +33,14 @@ def normalisations(rounds, reduction="sum", operator="/", own_names=False):
 
 
 def measure(source):
-    # This compiles in a child process first, where a timeout can end it.
-    octile.compile(source)
-    compilation = Compilation(Request(source, "growth.oct"))
+    compilation = _compiler.start(_compiler.Request(source, "growth.oct"))
     (variant,) = json.loads(compilation.manifest())["variants"]
-    tiles = compilation.emit("tile").decode()
+    tiles = compilation.emit(TILE)
     return {
         "launches": len(variant["launches"]),
         "workspaces": len(variant["workspace"]),
         "matmuls": tiles.count("tile.issue"),
-        "lines of alg": compilation.emit("alg").count(b"\n"),
+        "lines of alg": compilation.emit(ALG).count("\n"),
         "lines of tile": tiles.count("\n"),
     }
 

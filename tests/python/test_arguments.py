@@ -47,7 +47,7 @@ def test_a_new_number_needs_no_new_launcher(device):
     kernel, x = octile.compile(SHIFT), torch.randn(9, 50, device=device)
     for gain, rows in [(0.1, 3), (-2, 9), (math.inf, numpy.int64(1)), (torch.tensor(3.0), 0)]:
         assert torch.equal(kernel(gain, x, rows=rows), shifted(gain, x, rows))
-    assert len(kernel._launchers) == 1
+    assert len(kernel._launches) == 1
 
 
 @pytest.mark.parametrize(

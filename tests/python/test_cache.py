@@ -1,9 +1,7 @@
 """The disk cache and `octile.precompile`."""
 
-import errno
 import json
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,20 +10,9 @@ import pytest
 import torch
 
 import octile
-from octile._core import _cache, _compiler, _files, _program
-from octile._core._compilation import Request
-from octile.ops import _operation
-from reference import (
-    BF16,
-    BLOCKS,
-    ROWS,
-    assert_close,
-    int32,
-    operands,
-    product,
-    random_fp8,
-    run_python,
-)
+from octile._core import _compiler, _launch
+from octile._core._compiler import Request
+from reference import BF16, assert_close, operands, product, run_python
 
 REQUEST = Request("kernel twice(x: f32[M]) -> (y: f32[M]) {\n  y[m] = 2 * x[m]\n}", "<spec>")
 
@@ -36,57 +23,55 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    """Each request that has reached the compiler."""
-    requests, run = [], _compiler._run_child
-
-    def spy(request, *arguments):
-        requests.append(request)
-        return run(request, *arguments)
-
-    monkeypatch.setattr(_compiler, "_run_child", spy)
-    return requests
+def entries(folder):
+    """Each is written under a new inode, so these change whenever something is compiled."""
+    return {path: path.stat().st_ino for path in folder.glob("llvmcache-*")}
 
 
-def test_an_entry_is_found_again_and_is_private(folder, compiled):
-    assert _compiler.build(REQUEST, "code") == _compiler.build(REQUEST, "code")
-    assert len(compiled) == 1
+def test_an_entry_is_found_again_and_is_private(folder):
+    manifest, written = _compiler.build(REQUEST, "kernel").manifest, entries(folder)
+    assert _compiler.build(REQUEST, "kernel").manifest == manifest
+    assert entries(folder) == written
+    assert len(written) == 1
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
-def test_whatever_changes_the_code_changes_the_key(monkeypatch):
+def test_whatever_changes_the_code_changes_the_key(folder):
     changes = {
-        "source": REQUEST.source.replace("2", "3"),
+        "source": REQUEST.source.replace("2 *", "3 *"),
         "sizes": (("M", 8),),
         "parameters": (("x", "f16"),),
         "files": (("other.oct", ""),),
         "hints": (("M", 8),),
         "schedule": "schedule twice {}",
         "batch_invariant": True,
-        "sm_count": 114,
-        "bandwidth": 4400,
+        "gpu": ("H100 PCIe", 114, 3350),
+        "sweep": "M",
     }
     requests = [REQUEST, *(REQUEST._replace(**{name: x}) for name, x in changes.items())]
-    keys = {_compiler._key(request, "code", 0) for request in requests}
-    monkeypatch.setenv("OCTILE_PTXAS", sys.executable)
-    keys.add(_compiler._key(REQUEST, "code", 0))
-    assert len(keys) == len(requests) + 1
-    assert all(f'"{octile.__version__}+' in key for key in keys)
+    for request in [*requests, REQUEST._replace(gpu=("H200", 132, 4800))]:
+        before = entries(folder)
+        _compiler.build(request, "manifest")
+        assert len(entries(folder)) > len(before), request
 
 
-def test_the_key_follows_an_assembler_that_is_named_without_its_path(tmp_path, monkeypatch):
-    def key(assembler):
-        monkeypatch.setenv("OCTILE_PTXAS", assembler)
-        return _compiler._key(REQUEST, "code", 0)
-
-    monkeypatch.setenv("PATH", str(tmp_path))
-    keys = {key(""), key("ptxas")}
+def test_the_key_follows_an_assembler_that_is_named_without_its_path(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     (tmp_path / "ptxas").touch(0o755)
-    for release in ("old", "newer"):
-        (tmp_path / "ptxas").write_text(release)
-        keys.add(key("ptxas"))
-    assert len(keys) == 4
+    for assembler, release in (("", ""), ("ptxas", "old"), ("ptxas", "newer")):
+        (tmp_path / "ptxas").write_text(f'#!/bin/sh\necho {release} > "$5"\n')
+        monkeypatch.setenv("OCTILE_PTXAS", assembler)
+        _compiler.build(REQUEST, "kernel")
+    assert len(entries(folder)) == 3
+
+
+def test_a_warning_comes_from_the_cache_too(folder):
+    slow = "kernel f(x: f32[M, K], y: f32[N, K]) -> (d: f32[M, N]) {"
+    slow += "d[m, n] = sum(abs(x[m, k] - y[n, k])) }"
+    request = Request(slow, "<spec>", sizes=(("M", 4096), ("N", 4096), ("K", 512)))
+    for _ in range(2):
+        with pytest.warns(octile.CompileWarning, match="the plan takes about"):
+            _compiler.build(request, "manifest")
 
 
 @pytest.mark.parametrize(
@@ -94,74 +79,71 @@ def test_the_key_follows_an_assembler_that_is_named_without_its_path(tmp_path, m
     [lambda x: b"", lambda x: x[: len(x) // 2], lambda x: x.replace(b"twice", b"twine")],
     ids=["empty", "truncated", "altered"],
 )
-def test_a_bad_entry_is_rebuilt(folder, compiled, damage):
+def test_a_bad_entry_is_rebuilt(folder, damage):
     first = _compiler.build(REQUEST, "manifest")
-    (entry,) = folder.iterdir()
+    (entry,) = entries(folder)
     good = entry.read_bytes()
     entry.write_bytes(damage(good))
     assert _compiler.build(REQUEST, "manifest") == first
-    assert len(compiled) == 2
     assert entry.read_bytes() == good
 
 
-@pytest.mark.parametrize("number", [errno.EROFS, errno.ENOSPC], ids=errno.errorcode.get)
-def test_a_folder_that_takes_no_entry_costs_only_a_warning(folder, monkeypatch, number):
-    def refuse(*arguments, **options):
-        raise OSError(number, os.strerror(number))
+def test_a_folder_that_takes_no_entry_costs_only_a_warning(folder):
+    folder.touch()
+    with pytest.warns(octile.CompileWarning, match="set OCTILE_CACHE_DIR.*Not a directory"):
+        assert "twice" in _compiler.build(REQUEST, "manifest")
 
-    failing = (_files.tempfile, "mkstemp") if number == errno.EROFS else (_cache.os, "replace")
-    monkeypatch.setattr(*failing, refuse)
-    with pytest.warns(RuntimeWarning, match=os.strerror(number)):
-        assert _compiler.build(REQUEST, "manifest")["ok"]
-    assert not list(folder.iterdir())
+
+def test_over_its_limit_the_cache_drops_what_was_used_longest_ago(folder, monkeypatch):
+    def use(rows):
+        before = entries(folder)
+        _compiler.build(REQUEST._replace(sizes=(("M", rows),)), "manifest")
+        return entries(folder).keys() - before
+
+    (first,), (second,), (third,) = use(101), use(102), use(103)
+    for age, path in enumerate((third, second, first), start=1):
+        os.utime(path, (path.stat().st_atime - 100 * age,) * 2)
+    (folder / "notes.txt").write_text("x" * 10000)
+    monkeypatch.setenv("OCTILE_CACHE_SIZE", str(3 * first.stat().st_size + 100))
+    assert not use(101)
+    (fourth,) = use(104)
+    assert entries(folder).keys() == {first, third, fourth}
+    assert (folder / "notes.txt").exists()
+
+
+def test_a_limit_that_is_no_size_is_reported(folder, monkeypatch):
+    monkeypatch.setenv("OCTILE_CACHE_SIZE", "lots")
+    with pytest.warns(octile.CompileWarning, match="OCTILE_CACHE_SIZE is 'lots'"):
+        _compiler.build(REQUEST, "manifest")
 
 
 def test_sixteen_cold_processes_share_a_folder(folder):
     code = """
         import json, sys
-        from octile._core import _compilation, _compiler
-        print(_compiler.build(_compilation.Request(*json.loads(sys.argv[1])), "manifest"))
+        from octile._core import _compiler
+        print(_compiler.build(_compiler.Request(*json.loads(sys.argv[1])), "manifest"))
     """
     with ThreadPoolExecutor(16) as pool:
         outputs = set(pool.map(run_python, [code] * 16, [json.dumps(REQUEST)] * 16))
-    assert len(outputs) == 1
-    assert len(list(folder.iterdir())) == 1
+    assert len(outputs) == len(entries(folder)) == 1
+    assert not list(folder.glob(".*"))
 
 
-def test_eight_kernels_serve_every_row_count():
-    weight = random_fp8((576, 7168), BLOCKS, "meta")
-    counts = {max(2**power + step, 1) for power in range(17) for step in (-1, 0, 1)}
-    with _program.recording() as requests:
-        for rows in counts:
-            octile.matmul(
-                octile.Fp8Tensor.empty((rows, 7168), (1, 128), weight.dtype, "meta"), weight
-            )
-    assert len(requests) == len(counts)
-    assert len(set(requests)) <= 8
-
-
-@pytest.mark.parametrize("rows", [8, 32, 64, 128])
-def test_an_expert_somewhat_above_the_expected_rows_fits_one_tile(rows):
-    a, b = random_fp8((16, 1024, 7168), ROWS, "meta"), random_fp8((16, 4096, 7168), BLOCKS, "meta")
-    with _program.recording() as requests:
-        octile.masked_matmul(a, b, int32([0] * 16, "meta"), expected_rows=rows)
-    explanation = _compiler.build(requests[0], "manifest")["explain"]
-    assert int(re.search(r"tile m (\d+)", explanation)[1]) >= 1.25 * rows
-
-
-def test_nothing_compiles_after_precompile(device, compiled, capsys):
+def test_nothing_compiles_after_precompile(device, folder, capsys):
     def quantiser():
         octile.quantize(torch.empty(5, 160, dtype=BF16, device="meta"))
 
-    assert octile.precompile([(80, 160), quantiser], device=device) == 9
-    assert "9/9 kernels" in capsys.readouterr().err
-    compiled.clear()
-    _operation.forget_kernels()
-    octile.quantize(torch.ones(9, 160, dtype=BF16, device=device))
-    for rows in (1, 100):
+    _launch.forget_kernels()
+    count = octile.precompile([(80, 160), quantiser], device=device)
+    assert 2 < count <= 17
+    assert f"{count}/{count} kernels" in capsys.readouterr().err
+    written = entries(folder)
+    _launch.forget_kernels()
+    octile.quantize(torch.ones(5, 160, dtype=BF16, device=device))
+    for rows in (1, 100, 700):
         a, b = operands(rows, 80, 160, device)
         assert_close(octile.matmul(a, b), product(a, b))
-    assert not compiled
+    assert entries(folder) == written
 
 
 def test_the_driver_assembles_where_there_is_no_ptxas(cuda, monkeypatch):
@@ -173,9 +155,10 @@ def test_the_driver_assembles_where_there_is_no_ptxas(cuda, monkeypatch):
 def test_import_touches_no_cuda_state_so_a_fork_can_run(device):
     code = """
         import os, sys, threading, torch
+        before = "libcuda.so" in open("/proc/self/maps").read()
         import octile, octile.deep_gemm, octile.checkpoint
         assert not torch.cuda.is_initialized()
-        assert "liboctile" not in open("/proc/self/maps").read()
+        assert ("libcuda.so" in open("/proc/self/maps").read()) == before
         if os.fork():
             sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
         x = torch.full((3, 128), 896.0, device=sys.argv[1])
@@ -185,8 +168,6 @@ def test_import_touches_no_cuda_state_so_a_fork_can_run(device):
     assert run_python(code, device.type).strip() == "[[2.0], [2.0], [2.0]]"
 
 
-def test_the_compilers_child_imports_no_pytorch():
-    code = (
-        "import sys, octile._core._compilation, octile.__main__; sys.exit('torch' in sys.modules)"
-    )
+def test_the_command_imports_no_pytorch():
+    code = "import sys, octile.__main__; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

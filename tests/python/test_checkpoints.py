@@ -12,7 +12,6 @@ import octile
 from octile import Fp8Tensor
 from octile._core import _compiler
 from octile.checkpoint import Fp8Experts, Fp8Linear
-from octile.ops import _operation
 from reference import BF16, BLOCKS, E4M3, F16, F32, block_amax, random_fp8, spread, wide
 
 transformers = pytest.importorskip("transformers")
@@ -147,8 +146,7 @@ def test_experts_that_do_not_fuse(tmp_path, options):
 def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
     model = octile.load_fp8(STORED, device=gpu)
     assert octile.precompile(model, progress=False) > 0
-    _operation.forget_kernels()
-    monkeypatch.setattr(_compiler, "_run_child", lambda *arguments: pytest.fail("compiled"))
+    monkeypatch.setattr(_compiler, "build", lambda *_, **__: pytest.fail("compiled"))
     prompt = torch.randint(32, (3, 30), device=gpu)
     assert model.generate(prompt, min_new_tokens=2, max_new_tokens=2).shape == (3, 32)
 
@@ -156,7 +154,7 @@ def test_a_precompiled_model_generates_without_compiling(gpu, monkeypatch):
 def test_precompile_follows_a_cast_of_the_model(monkeypatch):
     linear = Fp8Linear(random_fp8((32, 32), BLOCKS, "cpu")).half()
     octile.precompile(linear, progress=False)
-    monkeypatch.setattr(_compiler, "build", lambda *arguments: pytest.fail("compiled"))
+    monkeypatch.setattr(_compiler, "build", lambda *_, **__: pytest.fail("compiled"))
     assert linear(torch.ones(3, 32, dtype=F16)).dtype == F16
 
 

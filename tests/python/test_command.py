@@ -18,8 +18,8 @@ def test_a_closed_pipe_ends_the_command_quietly():
     assert (child.returncode, child.stderr) == (-signal.SIGPIPE, b"")
 
 
-def test_a_missing_command_is_named(tmp_path, monkeypatch):
+def test_a_missing_build_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("OCTILE_LIBRARY_DIR", str(tmp_path / "lib"))
     child = subprocess.run(COMMAND, capture_output=True, text=True, check=False)
     assert child.returncode == 1
-    assert child.stderr.startswith(f"octile: error: cannot run {tmp_path}/bin/octile")
+    assert child.stderr.startswith(f"octile: error: {tmp_path}/lib has no")

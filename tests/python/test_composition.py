@@ -10,6 +10,7 @@ import torch
 
 import octile
 from octile._core import _library
+from octile._core._signature import signature
 from reference import (
     BF16,
     E5M2,
@@ -49,7 +50,7 @@ def test_each_file_of_the_library_passes_the_command_as_shipped(path):
 def test_the_package_can_name_every_kernel_of_the_library():
     assert {"dense", "adamw", "quantize_both"} <= _library.kernels().keys()
     for name in _library.kernels():
-        assert _library.signature(name)[-1].is_output
+        assert signature(_library.request(name)).tensors[-1].is_output
 
 
 def test_files_in_the_working_folder_do_not_replace_the_librarys(tmp_path):

@@ -8,7 +8,7 @@ import torch
 import octile
 import octile.deep_gemm as deep_gemm
 from octile import Fp8Tensor
-from octile._core import _compiler, _native
+from octile._core import library_dir
 from reference import BF16, BLOCKS, F16, F32, ROOT, ROWS, int32, operands, random_fp8, run_python
 
 DENSE = ROOT / "examples" / "dense.oct"
@@ -113,12 +113,6 @@ def test_a_missing_file_is_named():
         octile.compile("nowhere.oct")
 
 
-def test_a_crash_of_the_compiler_leaves_the_process_running(monkeypatch):
-    monkeypatch.setattr(_compiler, "_CHILD", "import os; os.abort()")
-    with pytest.raises(RuntimeError, match=r"the compiler crashed on <spec> \(Aborted\)"):
-        octile.compile("kernel never_cached(x: f32[M]) -> (y: f32[M]) {\n  y[m] = x[m]\n}")
-
-
 def test_no_driver():
     if torch.cuda.is_available():
         pytest.skip("needs a machine with no GPU")
@@ -127,15 +121,13 @@ def test_no_driver():
 
 
 def test_a_gpu_that_is_not_hopper():
-    mock = _native.library_dir().parent / "tests" / "mock"
+    mock = library_dir().parent / "tests" / "mock"
     if not (mock / "libcuda.so.1").exists():
         pytest.skip("needs the mock driver of a full build")
     code = """
-        import ctypes
         from octile._core import _native
-        info = _native.DeviceInfo(ctypes.sizeof(_native.DeviceInfo))
         try:
-            _native.check(_native.runtime().octile_device_query(0, ctypes.byref(info)))
+            _native.query_device(0)
         except RuntimeError as error:
             print(error)
     """

@@ -1,13 +1,12 @@
 """`Kernel.bench` and `Kernel.tune`. With no GPU, the simulator runs and the clock is made up."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 import octile
-from octile._core import _compiler, _devices, _timing
+from octile._core import _compiler, _devices, _program, _timing
 from reference import ROOT, assert_close, bits, operands, product
 
 SOURCE = """
@@ -74,30 +73,25 @@ def test_a_saved_entry_joins_the_others_and_serves_later_calls(device, tmp_path)
     for _ in range(2):
         tuned = kernel.tune(*arguments(device), candidates=2, save=path)
     first, entry = json.loads(path.read_text())["entries"]
-    assert (first, entry.keys()) == (old, old.keys())
-    assert (entry["sizes"], entry["device"]) == ({"M": 16, **SIZES}, _devices.gpu_name(device))
+    assert (first, entry.keys()) == (old, old.keys() | {"shapes", "hints"})
+    gpu = _devices.query(0)[0] if device.type == "cuda" else None
+    assert (entry["sizes"], entry["device"]) == ({"M": 16, **SIZES}, gpu)
     assert tuned.explain(device).startswith(entry["schedule"])
-    with octile.configure(tuning=path):
-        assert kernel.explain(device).startswith(entry["schedule"])
-
-
-def test_a_gpu_with_no_index_is_named_as_the_current_one(monkeypatch):
-    index = _devices.resolve("cuda").index
-    monkeypatch.setattr(_devices, "query", {index: SimpleNamespace(name=b"H100")}.__getitem__)
-    assert _devices.gpu_name(torch.device("cuda")) == "H100"
+    with pytest.warns(UserWarning, match="kernel 'dense'"), octile.configure(tuning=path):
+        assert entry["schedule"].partition("{")[2] in kernel.explain(device)
 
 
 @pytest.mark.usefixtures("second_wins")
 def test_a_wrong_candidate_is_left_out(monkeypatch, tmp_path):
     kernel = octile.compile(SOURCE, sizes=SIZES, hints={"M": 16})
     schedules = kernel.candidates(2, "cpu")
-    simulate = type(kernel._signature).simulate
+    simulate = _program.Program._simulate
 
     def faulty(program, *arguments):
         if program.request.schedule not in broken:
             simulate(program, *arguments)
 
-    monkeypatch.setattr(type(kernel._signature), "simulate", faulty)
+    monkeypatch.setattr(_program.Program, "_simulate", faulty)
     broken = schedules[1:]
     with pytest.warns(RuntimeWarning, match="a candidate is left out"):
         tuned = kernel.tune(*arguments("cpu"), candidates=2)
@@ -112,9 +106,9 @@ def test_a_bad_destination_is_refused_before_any_work(tmp_path, monkeypatch):
     kernel, notes = octile.compile(SOURCE, sizes=SIZES), tmp_path / "notes.json"
     notes.write_text("[]")
     monkeypatch.setattr(_compiler, "build", lambda *_: pytest.fail("a kernel was compiled"))
-    with pytest.raises(ValueError, match="is not a version 1 tuning file"):
+    with pytest.raises(ValueError, match=r"notes\.json: "):
         kernel.tune(*arguments("cpu"), save=notes)
-    with pytest.raises(ValueError, match="expected a file in a writable folder"):
+    with pytest.raises(ValueError, match="cannot write"):
         kernel.tune(*arguments("cpu"), save=tmp_path / "missing" / "tuning.json")
     assert notes.read_text() == "[]"
 

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "lowering/target/Bandwidth.h"
 #include "tools/fit/Shape.h"
 
 #include <filesystem>
@@ -16,8 +17,7 @@ struct Card {
 
   bool operator==(const Card &) const = default;
 
-  /// The bandwidth that the compiler plans for: 3100 of an H100's 3350.
-  int64_t bandwidth() const { return static_cast<int64_t>(peakBandwidth * 0.925); }
+  int64_t bandwidth() const { return lowering::sustainedBandwidth(peakBandwidth); }
   /// Such as "nvidia-h200.csv".
   std::string fileName() const;
 };

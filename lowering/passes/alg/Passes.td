@@ -18,7 +18,7 @@ def SweepSize : Pass<"sweep-size", "::mlir::ModuleOp"> {
     ```mlir
     alg.kernel "dense" hints {M = 4} attributes {serves = {sweep = "M", ranges = [0, 16]}} {
       %M = alg.size "M"
-      %few = arith.cmpi sge, %c16, %M : i32
+      %few = arith.cmpi sle, %M, %c16 : i32
       alg.when %few
       ...
     }

@@ -18,13 +18,15 @@ struct Case {
 };
 
 /// The legal schedules, the fastest first; or with `cases`, those that lose least over them. The
-/// largest case comes last. If there is no schedule, reports why and what would work. Each goes with orient(problem, schedule).
+/// largest case comes last. If there is no schedule, reports why and what would work. Each goes
+/// with orient(problem, schedule).
 mlir::FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
                                                       llvm::ArrayRef<alg::DirectiveOp> directives,
                                                       const Options &options,
                                                       llvm::ArrayRef<Case> cases = {});
 
-/// How bad it is to take `time` where `best` would do. One large loss is worse than many small ones.
+/// How bad it is to take `time` where `best` would do. One large loss is worse than many small
+/// ones.
 inline double lossOf(double time, double best) {
   double square = (time / best) * (time / best);
   return square * square - 1;

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from octile._core import _native
 
-Product = Literal["outline", "manifest", "kernel", "explain", "plan", "candidates", "ptx"]
+Product = Literal["outline", "manifest", "kernel", "explain", "plan", "candidates"]
 
 
 class CompileError(ValueError):

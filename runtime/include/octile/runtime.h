@@ -80,7 +80,8 @@ typedef struct octile_launch_options {
 typedef struct octile_kernel octile_kernel;
 
 /* Makes a kernel from what the compiler gives, and copies all of it. The driver assembles the PTX
- * if `cubin` is NULL or it cannot load that. With neither, the kernel can check a call but not run. */
+ * if `cubin` is NULL or it cannot load that. With neither, the kernel can check a call but not run.
+ */
 OCTILE_API octile_status octile_kernel_create(const char *manifest, const char *ptx,
                                               const void *cubin, size_t cubin_bytes,
                                               octile_kernel **kernel);
@@ -89,8 +90,8 @@ OCTILE_API octile_status octile_kernel_create(const char *manifest, const char *
 typedef struct octile_variant_source {
   void *context;
   /* Gives one variant as a kernel of its own, which the lazy kernel then owns. Or gives NULL, and
-   * sets `*reason` to text that lasts until this thread calls it again. Threads may call it at once,
-   * for different variants. */
+   * sets `*reason` to text that lasts until this thread calls it again. Threads may call it at
+   * once, for different variants. */
   octile_kernel *(*make)(void *context, size_t variant, const char **reason);
   /* Called when the lazy kernel is destroyed, or could not be made. */
   void (*release)(void *context);
@@ -151,8 +152,8 @@ OCTILE_API octile_status octile_kernel_launch(const octile_kernel *kernel,
                                               const octile_tensor *tensors, size_t count,
                                               const octile_launch_options *options);
 
-/* Loads every variant on a GPU now, which the first launch there would otherwise do. Here and below,
- * device -1 is the thread's current GPU, or the first one if it has none. */
+/* Loads every variant on a GPU now, which the first launch there would otherwise do. Here and
+ * below, device -1 is the thread's current GPU, or the first one if it has none. */
 OCTILE_API octile_status octile_kernel_prepare(const octile_kernel *kernel, int32_t device);
 
 /* The bytes from a tensor's first element to the end of its last row, that row's padding included.

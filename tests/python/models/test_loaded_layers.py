@@ -12,8 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import octile
 import tiny
 from families import FAMILIES
-from octile._core import _program
-from octile.ops import _operation
+from octile._core import _launch, _program
 from reference import BF16, E4M3, F16, F32, bits
 from tiny import assert_within_fp8_error, distance, logits
 
@@ -224,10 +223,10 @@ def test_precompile_finds_the_kernels_of_other_experts(family, tmp_path, monkeyp
     model, _ = load(family, tmp_path)
     prepared, used, load_kernel = [], [], _program.load
     with monkeypatch.context() as patch:
-        patch.setattr(_program, "prepare", lambda request, _: prepared.append(request))
+        patch.setattr(_program, "prepare", lambda needed, *_: prepared.extend(needed))
         octile.precompile(model, progress=False)
-    _operation.forget_kernels()
+    _launch.forget_kernels()
     monkeypatch.setattr(_program, "load", lambda *call: used.append(call[0]) or load_kernel(*call))
     logits(model)
     assert used
-    assert set(used) <= set(prepared)
+    assert set(used) <= {program.request for program, _, _ in prepared}

@@ -136,6 +136,19 @@ TEST_F(Ptxas, PassesOverOneThatIsTooOld) {
   EXPECT_EQ(installed(), recent);
 }
 
+TEST_F(Ptxas, NvidiasWheelComesBeforeTheToolkit) {
+  const char *banner = "echo 'Cuda compilation tools, release 13.0, V13.0.88'";
+  fs::create_directories(folder / "site/nvidia/cu13");
+  std::string wheel = script("site/nvidia/cu13/bin", banner);
+  script("toolkit", banner);
+  Variable unchosen("OCTILE_PTXAS", nullptr);
+  Variable path("PATH", (folder / "toolkit").c_str());
+  Compilation compilation(kDouble, [&](octile_options *options) {
+    octile_options_set_python_path(options, (":/nowhere:" + folder / "site").c_str());
+  });
+  EXPECT_EQ(octile_compilation_ptxas(compilation), wheel);
+}
+
 TEST_F(Ptxas, TheOptionComesBeforeTheEnvironment) {
   Variable chosen("OCTILE_PTXAS", "/from/environment");
   EXPECT_EQ(installed(), "/from/environment");

@@ -129,7 +129,9 @@ TEST_F(StorageTest, RefusesAHugeFileWithoutReadingIt) {
 }
 
 TEST_F(StorageTest, NeedsSomeCode) {
-  EXPECT_THAT(ERROR_OF(Kernel::create(kernel.manifest(), "")), HasSubstr("has no code"));
+  Kernel hollow = Kernel::create(kernel.manifest(), "");
+  EXPECT_THAT(ERROR_OF(hollow.save(folder / "hollow.json")), HasSubstr("has no code"));
+  EXPECT_THAT(ERROR_OF(hollow.prepare(0)), HasSubstr("has no code"));
 }
 
 } // namespace
