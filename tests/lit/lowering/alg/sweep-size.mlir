@@ -51,7 +51,8 @@ alg.kernel "directed" {
 
 // A swept index becomes a last size. Its groups share the extent, which is planned for to match.
 // CHECK:      alg.kernel "ragged"
-// INDEX:      alg.kernel "ragged" hints {M = [[#ROWS:]] : i64, m = [[#div(ROWS,8)]] : i64}
+// INDEX:      alg.kernel "ragged" hints {M = [[#ROWS:]] : i64,
+// INDEX-SAME:   m = [[#div(ROWS,8)]] : i64}
 // INDEX-SAME:   extent = "M", ranges = array<i64: 0, {{.*}}>, shares = 8 : i64, sweep = "m"
 // INDEX-NEXT:   alg.size "M"
 // INDEX-NEXT:   %[[SHARE:.*]] = alg.size "m"
