@@ -2,15 +2,16 @@
 
 import argparse
 import json
+import random
 from pathlib import Path
 
 import export
 import report
 import supervisor
-from shapes import FAMILIES
+from shapes import FAMILIES, USUAL_EXPECTATION
 
-SECTIONS = ("shapes", "others", "streaming", "swiglu", "per_tensor", "host", "startup")
-VERSION = 1
+SECTIONS = ("shapes", "others", "drawn", "streaming", "swiglu", "per_tensor", "host", "startup")
+VERSION = 2
 
 
 def listed(choices=None, kind=str):
@@ -31,6 +32,15 @@ def parse_arguments():
     add("--rows", type=listed(kind=int), help="only shapes with these values of m")
     add("--match", default="", help="only measurements whose name has this regular expression")
     add("--every", type=int, default=1, help="only every nth of those shapes")
+    add("--draws", type=int, default=48, help="how many shapes the section 'drawn' has")
+    add("--seed", type=int, default=random.randrange(10**6), help="draws them; by default, fresh")
+    add(
+        "--expected-m",
+        type=listed(kind=float),
+        default=[USUAL_EXPECTATION],
+        metavar="FACTORS",
+        help=f"masked shapes expect these multiples of their mean: {USUAL_EXPECTATION} by default",
+    )
     add("--candidates", type=int, default=0, help="also time the compiler's best N schedules")
     add("--schedules", type=Path, help="also time these; a line is 'REGEX: tile m {64,128}; ...'")
     add("--batch-invariant", action="store_true", help="also time the batch-invariant mode")
@@ -55,6 +65,13 @@ def parse_arguments():
     return options
 
 
+def upgrade(rows):
+    """In version 1, the host time of `octile.matmul` was that of a call with `out`."""
+    for trials in (row.get("trials", {}) for row in rows):
+        if "octile.matmul" in trials:
+            trials["octile.matmul(out=)"] = trials.pop("octile.matmul")
+
+
 def load(paths):
     """Of two measurements with one name, the later file's counts."""
     setup, rows = {}, {}
@@ -62,6 +79,8 @@ def load(paths):
         results = json.loads(path.read_text())
         if results["version"] > VERSION:
             raise SystemExit(f"{path} has version {results['version']}; expected {VERSION}")
+        if results["version"] == 1:
+            upgrade(results["rows"])
         setup |= results["setup"]
         rows |= {(row["section"], row["name"]): row for row in results["rows"]}
     return {"version": VERSION, "setup": setup, "rows": list(rows.values())}

@@ -22,6 +22,7 @@ import problems
 import shapes
 from supervisor import Failure, Worker, in_parallel
 
+SHAPE_SECTIONS = ("shapes", "others", "drawn")
 CORES = len(os.sched_getaffinity(0))
 # A restart takes seconds, so a fault that many kernels share must not be met in each of them.
 MOST_RESTARTS_FOR_A_SHAPE = 3
@@ -39,12 +40,23 @@ class Job(NamedTuple):
         return {"section": self.section, "group": self.group, "name": self.name, **fields}
 
 
+def jobs_of_shape(section, name, shape, options):
+    """A masked shape has one for each expectation. Unusual ones are averaged apart."""
+    usual = Job(section, shape.family, name, functools.partial(problems.for_shape, shape))
+    if shape.family != "masked":
+        return [usual]
+
+    def expecting(factor):
+        make = functools.partial(problems.masked, shape, expectation=factor)
+        return Job(section, f"masked at {factor:g}", f"{name} at {factor:g}", make)
+
+    return [usual if x == shapes.USUAL_EXPECTATION else expecting(x) for x in options.expected_m]
+
+
 def jobs_of(section, options):
-    if section in ("shapes", "others", "startup"):
-        return [
-            Job(section, shape.family, name, functools.partial(problems.for_shape, shape))
-            for name, shape in shapes.select(section, options)
-        ]
+    if section in (*SHAPE_SECTIONS, "startup"):
+        selected = shapes.select(section, options)
+        return [job for pair in selected for job in jobs_of_shape(section, *pair, options)]
     return [
         Job(section, section, name, make)
         for name, make in getattr(fusions, section)(options.dry_run)
@@ -68,6 +80,9 @@ def run(options, setup):
     setup["method"] = (
         f"median of {(options.samples + 1) // 2} mirrored pairs" + ", rested" * options.rested
     )
+    if "drawn" in options.sections:
+        setup["seed"] = options.seed
+        print(f"the drawn shapes are those of --seed {options.seed}", flush=True)
 
     sections = [section for section in options.sections if section not in ("host", "startup")]
     jobs = [job for section in sections for job in jobs_of(section, options)]
@@ -97,7 +112,7 @@ def compile_deep_gemm(jobs, device, deadline):
     cache = Path(os.environ.get("DG_JIT_CACHE_DIR") or Path.home() / ".deep_gemm")
     record = cache / "benchmarked.txt"
     known = record.read_text().splitlines() if record.exists() else []
-    cold = [j for j in jobs if j.section in ("shapes", "others", "swiglu") and j.name not in known]
+    cold = [j for j in jobs if j.section in (*SHAPE_SECTIONS, "swiglu") and j.name not in known]
     call = functools.partial(measurement.call_deep_gemm, device=device)
     for job, outcome in in_parallel(call, cold, CORES, deadline, reuse=True):
         if not isinstance(outcome, Failure):

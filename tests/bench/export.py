@@ -73,13 +73,15 @@ def markdown(results):
             families[-1] += [_number(found), _number(found, min)]
         families[-1].append(_number(report.tuning_gains(rows)))
         families[-1].append(_number(report.ratios(rows, "invariant")))
-    header += ["Tuned over default", "Batch-invariant time over default"]
+        families[-1].append(report.worst_shape(rows).replace("*", " x "))
+    header += ["Tuned over default", "Batch-invariant time over default", "Worst shape"]
 
     text = ", ".join(f"{key}: {value}" for key, value in results["setup"].items()) + "\n\n"
     text += _grid("Geometric means", header, families)
     titles = {
         "shapes": "DeepSeek-V3's shapes",
         "others": "Other models' shapes",
+        "drawn": "Drawn shapes",
         "swiglu": "Fused SwiGLU",
         "per_tensor": "Per-tensor scales",
     }
@@ -87,9 +89,9 @@ def markdown(results):
         text += _timings(title, report.in_section(results, section))
     shares = [[name, f"{share:.0%}"] for name, share in report.shares_of_copy(results).items()]
     text += _grid("Kernels with no matmul", ["Kernel", "Share of a copy's bandwidth"], shares)
-    host = [report.times(row) for row in report.in_section(results, "host")]
-    calls = [[name, f"{time:.1f}"] for found in host for name, time in found.items()]
-    text += _grid("Host time", ["Call", "µs"], calls)
+    host = report.host_times(results).items()
+    calls = [[name, f"{time:.1f}", f"{share:.0%}"] for name, (time, share) in host]
+    text += _grid("Host time", ["Call", "µs", "Share of torch.mm's"], calls)
     firsts = [[name, f"{mean:.1f}"] for name, mean in report.first_call_means(results).items()]
     return text + _grid("First call", ["Library", "Mean, ms"], firsts)
 

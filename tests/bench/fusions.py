@@ -1,13 +1,13 @@
 """Problems beyond the plain block-scaled matmul: streaming kernels, SwiGLU, per-tensor scales."""
 
 import functools
-import json
 
 import torch
 
 import octile
 from octile._core import _settings
-from octile._core._compilation import Compilation, Request
+from octile._core._compiler import Request
+from octile._core._signature import signature
 from problems import Problem, deep_gemm_peers, expect_products, gaussian, poison, scaled_mm, whole
 from reference import BF16, BLOCKS, E4M3, ROWS, example_kernels, gated, product, wide
 from timing import nbytes
@@ -90,12 +90,11 @@ def example(path, name, sizes, shape, device):
 def streaming_examples():
     """The examples' kernels on plain matrices that have no matmul, with their sizes' names."""
     for path, name in example_kernels():
-        request = Request(path.read_text(), str(path), name)
-        signature = json.loads(Compilation(request).signature())
-        inputs = [tensor for tensor in signature["tensors"] if tensor["access"] == "input"]
-        is_matmul = sum(tensor["format"] in ("e4m3", "e5m2") for tensor in inputs) > 1
-        if not is_matmul and all(x["format"] != "i32" and len(x["shape"]) < 3 for x in inputs):
-            yield path, name, [size["name"] for size in signature["sizes"]]
+        declared = signature(Request(path.read_text(), str(path), name))
+        inputs = [tensor for tensor in declared.tensors if tensor.access == "input"]
+        is_matmul = sum(tensor.format in ("e4m3", "e5m2") for tensor in inputs) > 1
+        if not is_matmul and all(x.format != "i32" and len(x.shape) < 3 for x in inputs):
+            yield path, name, declared.size_names
 
 
 def streaming(dry_run):

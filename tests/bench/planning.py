@@ -1,12 +1,16 @@
 """Decides which schedules each measurement tries, and compiles them in parallel.
 
-A trial is a dictionary. `settings` is what `octile.configure` gets for it; `schedule`, `hints` and
-`predicted` are what the compiler made of that; `error` says why it cannot be timed.
+A trial is a dictionary. `settings` is what `octile.configure` gets for it; `schedule` is what the
+compiler made of that, and `predicted` is the model's time for it at the call's run-time sizes,
+which are the `hints`; `error` says why it cannot be timed.
 """
 
+import collections
 import functools
 import itertools
+import json
 import re
+from typing import NamedTuple
 
 import torch
 
@@ -37,38 +41,70 @@ def one_line(schedule):
     return "; ".join(part.strip() for part in body.splitlines() if part.strip())
 
 
-def requests_of(problem, settings, device):
-    with _program.recording() as requests, octile.configure(**settings):
+class Call(NamedTuple):
+    request: _compiler.Request
+    sizes: tuple[tuple[str, int], ...]
+
+    def alone(self):
+        """A request for these very sizes, where a variant is planned for a range of them."""
+        fixed = dict(self.request.sizes)
+        hints = {name: size for name, size in self.sizes if size and name not in fixed}
+        return self.request._replace(hints=tuple(sorted(hints.items())), sweep=None)
+
+
+def calls_of(problem, settings, device):
+    with _program.recording() as recorded, octile.configure(**settings):
         problem.octile(problem.arguments)
-    return [_program.for_device(request, device) for request in dict.fromkeys(requests)]
+    return [Call(_program.for_device(r, device), tuple(sizes.items())) for r, sizes in recorded]
+
+
+def rank(call, limit):
+    return _compiler.build(call.alone(), "candidates", limit)
+
+
+def compile_variant(call):
+    """Leaves the one variant that the call runs in the disk cache, and describes it."""
+    variant = _program.Program(call.request).outline.choose(dict(call.sizes))
+    compilation = _compiler.start(call.request, variant)
+    if (kernel := compilation.kernel()) is None:
+        raise _compiler.refusal(compilation)
+    # If the planned schedule spilled, only the manifest has the one that took its place.
+    schedule = json.loads(kernel.manifest)["variants"][0]["schedule"]
+    alone = call.alone()._replace(schedule=schedule)
+    facts = {
+        "schedule": one_line(schedule),
+        "hints": dict(alone.hints),
+        "predicted": json.loads(_compiler.build(alone, "plan"))["microseconds"],
+    }
+    if diagnostics := compilation.diagnostics():
+        facts["warning"] = diagnostics.partition("warning: ")[2].partition("\n")[0]
+    return facts
 
 
 def plan(jobs, options, device, pool):
     """For each job, a function that waits for its kernels and gives its trials by name."""
     listed = read_schedules(options.schedules)
-    build = functools.cache(functools.partial(pool.submit, _compiler.build))
+    build = functools.cache(functools.partial(pool.submit, compile_variant))
 
     def survey(made):
         problem = made.result(PATIENCE)
-        requests = requests_of(problem, {}, device)[: 1 if options.candidates else 0]
-        return problem, [build(request, "candidates", options.candidates) for request in requests]
+        calls = calls_of(problem, {}, device)[: 1 if options.candidates else 0]
+        return problem, [pool.submit(rank, call, options.candidates) for call in calls]
 
     def start(job, problem, rankings):
         wanted = {"octile": {}}
         if options.batch_invariant:
             wanted["invariant"] = {"batch_invariant": True}
-        ranked = [text for ranking in rankings for text in ranking.result(PATIENCE)["candidates"]]
+        ranked = [text for ranking in rankings for text in ranking.result(PATIENCE)]
         given = [text for pattern, text in listed if matches(pattern, job.name)]
         for mark, texts in (("#", ranked), ("@", given)):
             wanted |= {f"{mark}{i}": {"schedule": one_line(text)} for i, text in enumerate(texts)}
-        # The first of the ranking is the default.
-        wanted.pop("#0", None)
         kernels = {name: attempt(submit, problem, settings) for name, settings in wanted.items()}
         return functools.partial(collect, wanted, kernels)
 
     def submit(problem, settings):
         # Settings belong to the process, so calls are recorded here and only compiled in the pool.
-        return [(r, build(r, "code")) for r in requests_of(problem, settings, device)]
+        return [build(call) for call in calls_of(problem, settings, device)]
 
     surveys = [attempt(survey, made) for made in [pool.submit(job.make, META) for job in jobs]]
     plans = [
@@ -106,16 +142,5 @@ def collect(wanted, kernels):
 
 
 def facts_of(kernels):
-    """Of a call that takes several kernels, these describe the first."""
-    products = [future.result(PATIENCE) for _, future in kernels]
-    if not products:
-        return {}
-    explanation = products[0]["explain"]
-    facts = {
-        "schedule": one_line(explanation),
-        "hints": dict(kernels[0][0].hints),
-        "predicted": sum(map(float, re.findall(r"expects ([\d.]+) us", explanation))),
-    }
-    if warnings := [product["diagnostics"] for product in products if product["diagnostics"]]:
-        facts["warning"] = warnings[0].partition("warning: ")[2].partition("\n")[0]
-    return facts
+    """Of a call that takes several kernels, these describe the first, with any one's warning."""
+    return dict(collections.ChainMap(*(future.result(PATIENCE) for future in kernels)))

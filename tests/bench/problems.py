@@ -11,6 +11,7 @@ import torch
 import octile
 from octile.deep_gemm import align
 from reference import BF16, BLOCKS, E4M3, F32, ROWS, int32, product
+from shapes import USUAL_EXPECTATION
 
 SLAB_ROWS = 1024
 
@@ -156,14 +157,15 @@ def contiguous(shape, device):
     )
 
 
-def masked(shape, device):
+def masked(shape, device, expectation=USUAL_EXPECTATION):
     _, groups, mean, n, k = shape
+    expected_m = max(int(expectation * mean), 1)
     m, counts = max(SLAB_ROWS, align(2 * mean, 128)), shape.counts(mean)
     arguments = operands((groups, m, k), (groups, n, k), BLOCKS, (groups, m, n), BF16, device)
     places = [(expert, slice(count)) for expert, count in enumerate(counts)]
     return problem(
         {**arguments, "rows": int32(counts, device)},
-        lambda dg, x: dg.m_grouped_fp8_gemm_nt_masked(*pairs(x), x["rows"], mean),
+        lambda dg, x: dg.m_grouped_fp8_gemm_nt_masked(*pairs(x), x["rows"], expected_m),
         lambda x: ((place, part(x["a"], place), part(x["b"], place[0])) for place in places),
     )
 

@@ -2,7 +2,10 @@
 
 from statistics import fmean, geometric_mean
 
+from shapes import FAMILIES
+
 PEERS = ("deepgemm", "cublas")
+COMPARED_SECTIONS = ("shapes", "others", "drawn", "swiglu", "per_tensor")
 
 
 def is_ours(name):
@@ -19,6 +22,12 @@ def times(row):
 
 def ratios(rows, other):
     return [t[other] / t["octile"] for t in map(times, rows) if other in t and "octile" in t]
+
+
+def worst_shape(rows):
+    """The name of the row that does least well against DeepGEMM, if that ran."""
+    compared = {row["name"]: ratio for row in rows for ratio in ratios([row], "deepgemm")}
+    return min(compared, key=compared.get, default="")
 
 
 def fastest_schedule(row):
@@ -74,13 +83,16 @@ def line(row):
 
 def groups_of(results):
     """The rows that are averaged together."""
-    groups = {}
+    groups = {family: [] for family in FAMILIES} | {"all": []}
     for row in results["rows"]:
-        if row["section"] == "shapes":
-            groups.setdefault(row["group"], []).append(row)
-    groups["all"] = [row for rows in groups.values() for row in rows]
-    for section in ("others", "swiglu", "per_tensor"):
-        groups[section] = in_section(results, section)
+        section, group = row["section"], row["group"]
+        if group.startswith("masked at"):
+            names = [group if section == "shapes" else f"{section}, {group}"]
+        else:
+            names = [group, "all"] if section == "shapes" else [section]
+        if section in COMPARED_SECTIONS:
+            for name in names:
+                groups.setdefault(name, []).append(row)
     return {name: rows for name, rows in groups.items() if rows}
 
 
@@ -100,6 +112,12 @@ def shares_of_copy(results):
     return {name: speed / copy for name, speed in speeds.items()} if copy else {}
 
 
+def host_times(results):
+    """Each call's microseconds, and their share of torch.mm's."""
+    rows = map(times, in_section(results, "host"))
+    return {name: (us, us / row["torch.mm"]) for row in rows for name, us in row.items()}
+
+
 def first_call_means(results):
     """In milliseconds."""
     rows = [times(row) for row in in_section(results, "startup")]
@@ -116,9 +134,13 @@ def summary(results):
                 text += f"  over {other} {geometric_mean(found):.3f} (least {min(found):.2f})"
         if gains := tuning_gains(rows):
             text += f"  tuning gains {geometric_mean(gains):.3f} (most {max(gains):.2f})"
+        if worst := worst_shape(rows):
+            text += f"  worst: {worst}"
         timed = sum("octile" in times(row) for row in rows)
-        lines.append(f"{name:<11}{timed:3} of {len(rows):<3}{text}")
+        lines.append(f"{name:<14}{timed:3} of {len(rows):<3}{text}")
     lines += [f"{name:<34}{share:5.0%} of copy" for name, share in shares_of_copy(results).items()]
+    for name, (time, share) in host_times(results).items():
+        lines.append(f"{name:<26}{time:8.2f} us {share:5.0%} of torch.mm")
     for name, mean in first_call_means(results).items():
         lines.append(f"first call, {name}: {mean:.1f} ms on average")
     if failed := sum(map(has_failed, results["rows"])):

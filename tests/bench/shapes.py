@@ -1,12 +1,20 @@
-"""The matmul shapes to time: DeepSeek-V3's in shapes.csv, and other models' in others.csv."""
+"""The matmul shapes to time.
+
+DeepSeek-V3's are in shapes.csv and other models' in others.csv. The drawn ones give the layers in
+layers.csv a random number of rows, as a server's batches do.
+"""
 
 import csv
+import math
 import random
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 FAMILIES = ("decode", "prefill", "wgrad", "contiguous", "masked", "k_grouped")
+DRAWN_ROWS = (129, 4096)
+USUAL_EXPECTATION = 1.2
+"""A masked matmul's `expected_m` over the true mean, as in DeepGEMM's own tests."""
 
 
 class Shape(NamedTuple):
@@ -32,13 +40,33 @@ def matches(pattern, name):
     return re.search(pattern, name) is not None
 
 
+def _read(name):
+    return list(csv.DictReader(Path(__file__).with_name(name).read_text().splitlines()))
+
+
+def listed(name):
+    return [
+        Shape(row["family"], *(int(row[field]) for field in Shape._fields[1:]))
+        for row in _read(name)
+    ]
+
+
+def drawn(count, seed):
+    """Distinct dense shapes, whose M is log-uniform."""
+    generator, layers, shapes = random.Random(seed), _read("layers.csv"), {}
+    while len(shapes) < count:
+        m = round(math.exp(generator.uniform(*map(math.log, DRAWN_ROWS))))
+        layer = generator.choice(layers)
+        shapes[Shape("prefill", 1, m, int(layer["n"]), int(layer["k"]))] = None
+    return list(shapes)
+
+
 def select(section, options):
     """Names and shapes. A dry run gets a tiny stand-in for the first of each family."""
-    path = Path(__file__).with_name("others.csv" if section == "others" else "shapes.csv")
-    shapes = [
-        Shape(row["family"], *(int(row[field]) for field in Shape._fields[1:]))
-        for row in csv.DictReader(path.read_text().splitlines())
-    ]
+    if section == "drawn":
+        shapes = drawn(options.draws, options.seed)
+    else:
+        shapes = listed("others.csv" if section == "others" else "shapes.csv")
     shapes = [
         shape
         for shape in shapes

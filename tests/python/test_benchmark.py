@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -20,10 +21,11 @@ def bench(*arguments):
 def test_a_dry_run_checks_each_family_and_writes_each_report(tmp_path):
     paths = {kind: tmp_path / f"results.{kind}" for kind in ("json", "csv", "md", "png")}
     (tmp_path / "schedules").write_text("decode: stages {2,1000}  # The second is refused.\n")
-    sweep = ("--schedules", tmp_path / "schedules", "--sections", "shapes,swiglu,host")
-    bench("--dry-run", *sweep, "--json", paths["json"], "--csv", paths["csv"])
+    sweep = ("--schedules", tmp_path / "schedules", "--expected-m", "1.2,2")
+    outputs = ("--json", paths["json"], "--csv", paths["csv"])
+    bench("--dry-run", "--sections", "shapes,drawn,swiglu,host", *sweep, *outputs)
     rows = json.loads(paths["json"].read_text())["rows"]
-    assert len(rows) == 8
+    assert len(rows) == 10
     assert all(row["trials"]["octile"]["relative_error"] < 0.05 for row in rows[:-1])
     table = list(csv.DictReader(paths["csv"].read_text().splitlines()))
     default, *_, refused = (row for row in table if row["name"].startswith("decode"))
@@ -31,9 +33,43 @@ def test_a_dry_run_checks_each_family_and_writes_each_report(tmp_path):
     assert "CompileError" in refused["error"]
 
     summary = bench("--load", paths["json"], "--markdown", paths["md"], "--plot", paths["png"])
-    assert "k_grouped" in summary
+    assert all(re.search(rf"(?m)^{name} +1 of 1", summary) for name in ("masked at 2", "drawn"))
+    assert re.search(r"(?m)^all +6 of 6", summary)
     assert "| decode 1x2112x7168 |" in paths["md"].read_text()
+    assert re.search(r"octile.matmul\(new rows\) \| [\d.]+ \| \d+% \|", paths["md"].read_text())
     assert paths["png"].read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_stored_seed_draws_the_same_shapes_and_each_is_predicted_at_its_own_size(tmp_path):
+    path = tmp_path / "results.json"
+    drawing = ("--compile-only", "--sections", "drawn", "--draws", "2", "--json", path)
+    bench(*drawing, "--candidates", "2")
+    first = json.loads(path.read_text())
+    for row in first["rows"]:
+        m = int(re.search(r"\d+", row["name"])[0])
+        assert 129 <= m <= 4096
+        assert len(row["trials"]) > 1
+        assert all(x["hints"] == {"M": m} and x["predicted"] > 0 for x in row["trials"].values())
+
+    bench(*drawing, "--seed", str(first["setup"]["seed"]))
+    again = json.loads(path.read_text())
+    assert [row["name"] for row in again["rows"]] == [row["name"] for row in first["rows"]]
+
+
+def test_results_of_version_1_still_load(tmp_path):
+    def row(section, group, name, times):
+        trials = {contender: {"us": us} for contender, us in times.items()}
+        return {"section": section, "group": group, "name": name, "trials": trials}
+
+    rows = [
+        row("shapes", "decode", "decode 1x576x7168", {"octile": 1, "deepgemm": 4}),
+        row("shapes", "decode", "decode 1x2112x7168", {"octile": 2, "deepgemm": 2}),
+        row("host", "host", "host time", {"octile": 5, "octile.matmul": 4, "torch.mm": 8}),
+    ]
+    (tmp_path / "old.json").write_text(json.dumps({"version": 1, "setup": {}, "rows": rows}))
+    summary = bench("--load", tmp_path / "old.json")
+    assert "over deepgemm 2.000 (least 1.00)  worst: decode 1x2112x7168" in summary
+    assert re.search(r"octile.matmul\(out=\) +4.00 us +50% of torch.mm", summary)
 
 
 def test_a_hang_a_crash_and_a_wrong_result_each_cost_one_contender(tmp_path):
