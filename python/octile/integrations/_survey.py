@@ -173,7 +173,9 @@ def _uses_by_parent(name: str, modules: dict[str, Any]) -> set[str]:
 def _uses(cls: type) -> frozenset[tuple[str, str]]:
     """From a class's source, the children that it may "call", or "read" or "multiply" by."""
     uses = set()
-    for name, method in inspect.getmembers_static(cls, inspect.isfunction):
+    for name in dir(cls):
+        if not inspect.isfunction(method := inspect.getattr_static(cls, name, None)):
+            continue
         is_setup = name.lstrip("_").startswith(("init", "reset", "tie_"))
         home = method.__module__ or ""
         if is_setup or home == torch.nn.Module.__module__ or hasattr(cls, "from_pretrained"):

@@ -79,7 +79,8 @@ def fill(chain: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
 def launch(pipeline: str, inputs: Tensors, outputs: Tensors) -> None:
     """Runs a pipeline now, whatever is tracing."""
     tensors = (*inputs.values(), *outputs.values())
-    table = tables[(pipeline, _settings.current, len(inputs), *inputs, *outputs)]
+    key = (pipeline, _settings.current, len(inputs), *inputs, *outputs)
+    table = tables[key]
     if table.launch(tensors, (), None) or not any(tensor.numel() for tensor in outputs.values()):
         return
     by_name = {**inputs, **outputs}
