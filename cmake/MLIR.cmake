@@ -15,8 +15,10 @@ foreach(archive IN LISTS MLIR_EXPORTED_TARGETS)
     set_target_properties(${archive} PROPERTIES INTERFACE_LINK_LIBRARIES "${needs}")
   endif()
 endforeach()
+# A manylinux host has zlib, but it need not have zstd.
+find_library(OCTILE_ZSTD NAMES libzstd.a zstd REQUIRED)
 set_target_properties(LLVMSupport PROPERTIES
-  INTERFACE_LINK_LIBRARIES "LLVMDemangle;-l:libz.so.1;-l:libzstd.so.1")
+  INTERFACE_LINK_LIBRARIES "LLVMDemangle;-l:libz.so.1;${OCTILE_ZSTD}")
 
 # A kernel's compile time is spent in MLIR's own archives, so code that only builds IR gains nothing
 # above -O1.

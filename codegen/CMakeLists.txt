@@ -46,14 +46,16 @@ octile_mlir_library(octile_c_api
 target_include_directories(octile_c_api PRIVATE include)
 
 # liboctile.so holds its own copy of LLVM and shows none of it, so it can share a process with
-# another, such as Triton's.
-add_library(octile_compiler SHARED $<TARGET_OBJECTS:octile_version>)
+# another, such as Triton's. It also hides a copy of libstdc++, as LLVM needs a newer one than
+# manylinux_2_34 allows.
+add_library(octile_compiler SHARED api/Arc4Random.c $<TARGET_OBJECTS:octile_version>)
 target_include_directories(octile_compiler INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(octile_compiler PRIVATE octile_c_api PUBLIC octile_runtime)
 target_link_options(octile_compiler PRIVATE
+  -static-libstdc++
   "LINKER:--undefined-glob=octile_compilation_*"
   LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map
   $<$<CONFIG:Release>:-s>)
