@@ -29,7 +29,8 @@ demo: octile
 
 wheel: octile
 	test -x .toolchain/venv/bin/pip || python3 -m venv .toolchain/venv
-	OCTILE_PREBUILT=$(CURDIR)/build .toolchain/venv/bin/pip wheel --no-deps --wheel-dir dist .
+	.toolchain/venv/bin/pip install --quiet --requirement tools/dev/wheel-requirements.txt
+	PATH="$(CURDIR)/.toolchain/venv/bin:$$PATH" tools/dev/wheel.sh build dist
 
 test: everything $(VENV)/installed
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
@@ -60,7 +61,7 @@ configure:
 everything: configure
 	cmake --build build --parallel $(JOBS)
 
-$(VENV)/installed: tests/requirements.txt | configure
+$(VENV)/installed: tests/requirements.txt tools/dev/wheel-requirements.txt | configure
 	test -x $(VENV)/bin/python || python3 -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --requirement $<
 	touch $@

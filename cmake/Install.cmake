@@ -1,4 +1,4 @@
-# What `cmake --install` installs. The component `binaries` alone goes into the Python wheel, and
+# What `cmake --install` installs. The components `binaries` and `python` go into the wheel, and
 # `development` adds the headers and what find_package(octile) needs.
 include(CMakePackageConfigHelpers)
 
