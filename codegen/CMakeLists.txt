@@ -32,6 +32,8 @@ add_library(octile_version OBJECT Version.c)
 
 octile_mlir_library(octile_c_api
   api/CApi.cpp
+  api/CKernels.cpp
+  api/COptions.cpp
   api/Compilation.cpp
   api/Explanation.cpp
   api/HostRun.cpp
@@ -56,7 +58,7 @@ target_include_directories(octile_compiler INTERFACE
 target_link_libraries(octile_compiler PRIVATE octile_c_api PUBLIC octile_runtime)
 target_link_options(octile_compiler PRIVATE
   -static-libstdc++
-  "LINKER:--undefined-glob=octile_compilation_*"
+  "LINKER:--undefined-glob=octile_compilation_*,--undefined-glob=octile_options_*"
   LINKER:--no-undefined,--as-needed,--icf=all,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/Exports.map
   $<$<CONFIG:Release>:-s>)
 set_target_properties(octile_compiler PROPERTIES

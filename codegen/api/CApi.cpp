@@ -1,161 +1,17 @@
-// The C API: keeps alive what it hands out, and lets no fault cross into the caller.
+// The C API's compilations.
 
-#include "octile/compiler.h"
-
+#include "codegen/api/Handles.h"
 #include "codegen/api/HostRun.h"
-#include "codegen/api/Recovery.h"
 #include "codegen/api/Tuned.h"
-#include "lowering/target/Bandwidth.h"
-#include "runtime/ManifestJson.h"
 
 #include <climits>
-#include <cstring>
-#include <set>
 
 using namespace octile;
 using codegen::Compilation;
+using codegen::orEmpty;
 using lowering::Level;
 
-struct octile_options : codegen::Settings {};
-
-struct octile_tuning {
-  std::shared_ptr<codegen::TuningFile> file;
-  std::string error;
-  std::string unmatched;
-};
-
-struct octile_compilation {
-  explicit octile_compilation(codegen::Job job) {
-    guard([&] { state = std::make_unique<Compilation>(std::move(job), diagnostics); });
-  }
-
-  /// Returns `step(compilation)`, or a zero of its type after a fault in the compiler.
-  template <typename Step>
-  auto run(Step step) {
-    decltype(step(*state)) result{};
-    if (state)
-      guard([&] { result = step(*state); });
-    return result;
-  }
-
-  void guard(llvm::function_ref<void()> work) {
-    if (std::optional<std::string> fault = codegen::runRecovering(work)) {
-      diagnostics += "error: internal fault in Octile (" + *fault + "); please report it\n";
-      // A fault leaves the state half changed, so it is leaked: even destroying it could crash.
-      std::ignore = state.release();
-    }
-  }
-
-  const std::string *keep(std::string text) { return &*texts.insert(std::move(text)).first; }
-
-  const char *const *keep(const std::vector<std::string> &items) {
-    std::vector<const char *> list;
-    list.reserve(items.size() + 1);
-    for (const std::string &item : items)
-      list.push_back(keep(item)->c_str());
-    list.push_back(nullptr);
-    return lists.insert(std::move(list)).first->data();
-  }
-
-  const char *keep(const runtime::Manifest *manifest) {
-    return manifest ? keep(runtime::printManifest(*manifest))->c_str() : nullptr;
-  }
-
-  std::string diagnostics;
-  std::unique_ptr<Compilation> state;
-  std::function<bool(double)> progress;
-
-private:
-  // These are sets, so that asking for the same string again takes no more memory.
-  std::set<std::string> texts;
-  std::set<std::vector<const char *>> lists;
-};
-
-static std::string orEmpty(const char *text) { return text ? text : ""; }
-
-static std::optional<std::string> orNone(const char *text) {
-  return text ? std::optional<std::string>(text) : std::nullopt;
-}
-
 static const char *orNull(const std::string *text) { return text ? text->c_str() : nullptr; }
-
-octile_options *octile_options_create() { return new octile_options(); }
-void octile_options_destroy(octile_options *options) { delete options; }
-
-void octile_options_set_kernel(octile_options *options, const char *name) {
-  options->selection.kernel = orEmpty(name);
-}
-void octile_options_set_parameter(octile_options *options, const char *name, const char *value) {
-  options->selection.parameters[orEmpty(name)] = orEmpty(value);
-}
-void octile_options_set_files(octile_options *options, const char *const *paths,
-                              const char *const *texts, size_t count) {
-  dsl::FileTexts &files = options->selection.files.emplace();
-  for (size_t i = 0; i < count; ++i)
-    files[orEmpty(paths[i])] = orEmpty(texts[i]);
-}
-void octile_options_set_size(octile_options *options, const char *name, int64_t value) {
-  options->sizes[orEmpty(name)] = value;
-}
-void octile_options_set_hint(octile_options *options, const char *name, int64_t value) {
-  options->hints[orEmpty(name)] = value;
-}
-void octile_options_set_sm_count(octile_options *options, int64_t count) {
-  options->lowering.smCount = count;
-}
-void octile_options_set_bandwidth(octile_options *options, int64_t gigabytes_per_second) {
-  options->lowering.bandwidth = gigabytes_per_second;
-}
-void octile_options_set_batch_invariant(octile_options *options, bool enable) {
-  options->lowering.batchInvariant = enable;
-}
-void octile_options_set_dependent_launch(octile_options *options, bool enable) {
-  options->lowering.dependentLaunch = enable;
-}
-void octile_options_set_schedule(octile_options *options, const char *text) {
-  options->selection.schedule = orNone(text);
-}
-void octile_options_set_ptxas(octile_options *options, const char *path) {
-  options->ptxas.chosen = orNone(path);
-}
-void octile_options_set_python_path(octile_options *options, const char *folders) {
-  options->ptxas.pythonPath = orEmpty(folders);
-}
-void octile_options_set_sweep(octile_options *options, const char *name) {
-  options->sweep = orEmpty(name);
-}
-void octile_options_set_device(octile_options *options, const octile_device_info *device) {
-  options->device.assign(device->name, strnlen(device->name, sizeof(device->name)));
-  if (device->sm_count > 0)
-    options->lowering.smCount = device->sm_count;
-  if (device->bandwidth > 0)
-    options->lowering.bandwidth = lowering::sustainedBandwidth(device->bandwidth);
-}
-void octile_options_set_cache(octile_options *options, bool enable) { options->cache = enable; }
-void octile_options_set_tuning(octile_options *options, const octile_tuning *tuning) {
-  options->tuning = tuning ? tuning->file : nullptr;
-}
-
-octile_tuning *octile_tuning_load(const char *path) {
-  auto *tuning = new octile_tuning();
-  try {
-    tuning->file = std::make_shared<codegen::TuningFile>(orEmpty(path));
-  } catch (const std::exception &error) {
-    tuning->error = error.what();
-  }
-  return tuning;
-}
-
-void octile_tuning_destroy(octile_tuning *tuning) { delete tuning; }
-
-const char *octile_tuning_error(const octile_tuning *tuning) {
-  return tuning->file ? nullptr : tuning->error.c_str();
-}
-
-const char *octile_tuning_unmatched(octile_tuning *tuning) {
-  tuning->unmatched = tuning->file ? tuning->file->describeUnmatched() : "";
-  return tuning->unmatched.c_str();
-}
 
 octile_compilation *octile_compilation_create(const char *source, size_t length,
                                               const char *file_name,
@@ -243,58 +99,6 @@ const char *octile_compilation_outline(octile_compilation *compilation) {
 octile_compilation *octile_compilation_variant(octile_compilation *compilation, size_t index) {
   auto job = compilation->run([&](Compilation &state) { return state.variant(index); });
   return job ? new octile_compilation(std::move(*job)) : nullptr;
-}
-
-octile_kernel *octile_compilation_kernel(octile_compilation *compilation) {
-  return compilation->run([](Compilation &state) {
-    const runtime::Artifact *code = state.code();
-    octile_kernel *kernel = nullptr;
-    if (code && octile_kernel_create(code->manifest.c_str(), code->ptx.c_str(), code->cubin.data(),
-                                     code->cubin.size(), &kernel) != OCTILE_OK)
-      state.error() << octile_last_error();
-    return kernel;
-  });
-}
-
-namespace {
-
-/// What a lazy kernel makes its variants from.
-struct Recipes {
-  static octile_kernel *make(void *context, size_t variant, const char **reason) {
-    const auto &recipes = *static_cast<Recipes *>(context);
-    octile_compilation compilation(recipes.jobs[variant]);
-    octile_kernel *kernel = octile_compilation_kernel(&compilation);
-    static thread_local std::string diagnostics;
-    diagnostics = compilation.diagnostics;
-    *reason = diagnostics.c_str();
-    if (kernel && recipes.warn && !diagnostics.empty())
-      recipes.warn(recipes.warnContext, diagnostics.c_str());
-    return kernel;
-  }
-
-  static void release(void *context) { delete static_cast<Recipes *>(context); }
-
-  octile_warn warn;
-  void *warnContext;
-  std::vector<codegen::Job> jobs = {};
-};
-
-} // namespace
-
-octile_kernel *octile_compilation_lazy_kernel(octile_compilation *compilation, octile_warn warn,
-                                              void *context) {
-  return compilation->run([&](Compilation &state) -> octile_kernel * {
-    if (!state.outline())
-      return nullptr;
-    auto recipes = std::make_unique<Recipes>(Recipes{warn, context});
-    for (size_t index : llvm::seq(runtime::parseManifest(*state.outline()).variants.size()))
-      recipes->jobs.push_back(*state.variant(index));
-    octile_variant_source source = {recipes.release(), Recipes::make, Recipes::release};
-    octile_kernel *kernel = nullptr;
-    if (octile_kernel_create_lazy(state.outline()->c_str(), &source, &kernel) != OCTILE_OK)
-      state.error() << octile_last_error();
-    return kernel;
-  });
 }
 
 /// Runs `work`, and turns an Error into a diagnostic.

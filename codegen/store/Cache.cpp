@@ -68,7 +68,8 @@ llvm::Error prune(size_t written) {
                              "limit; expected bytes, or a number that ends in k, m or g");
   }
   static std::atomic<uint64_t> unpruned = UINT32_MAX;
-  if ((unpruned += written) > std::min<uint64_t>(policy->MaxSizeBytes / kSlackShare, INT32_MAX)) {
+  unpruned += written;
+  if (unpruned > std::min<uint64_t>(policy->MaxSizeBytes / kSlackShare, INT32_MAX)) {
     unpruned = 0;
     pruneCache(folder(), *policy);
   }

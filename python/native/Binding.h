@@ -24,8 +24,8 @@ inline std::string encode(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
-inline nb::str decode(std::string_view text, const char *errors = "replace") {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), errors));
+inline nb::str decode(const std::string &text, const char *errors = "replace") {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), errors));
 }
 
 void bindCompiler(nb::module_ &module);

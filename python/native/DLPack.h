@@ -11,7 +11,7 @@ constexpr const char *kCapsuleName = "dlpack_exchange_api";
 
 // DLPack fixes the widths of its enumerations.
 // NOLINTNEXTLINE(performance-enum-size)
-enum class DeviceType : int32_t { Cpu = 1, Cuda = 2 };
+enum class DeviceType : int32_t { None = 0, Cpu = 1, Cuda = 2 };
 
 enum class TypeCode : uint8_t {
   Int = 0,
