@@ -37,6 +37,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   if (level == Level::Alg)
     return;
   OpPassManager &kernel = manager.nest<alg::KernelOp>();
+  kernel.addPass(createHintConditions());
   addLaunchPasses(kernel, options);
   kernel.addPass(createAllowInPlace());
   kernel.addPass(createResolveSchedule(

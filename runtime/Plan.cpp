@@ -83,7 +83,11 @@ static std::optional<Misfit> findMisfit(const Tensor &tensor, const octile_tenso
 }
 
 bool acceptsLayout(const Tensor &tensor, const octile_tensor &view) {
-  return !findMisfit(tensor, view);
+  std::optional<Misfit> misfit = findMisfit(tensor, view);
+  // No copy can mend that.
+  if (misfit && misfit->kind == Misfit::Kind::Null)
+    refuse(tensor, view, *misfit);
+  return !misfit;
 }
 
 /// Checks an argument's address and strides. A stride that no element depends on is replaced, since

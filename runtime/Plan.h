@@ -79,6 +79,7 @@ private:
 size_t chooseVariant(const Manifest &manifest, const Sizes &sizes);
 
 /// Whether a kernel can use the address and the strides of an argument that has the right shape.
+/// Throws an Error if it has no address.
 bool acceptsLayout(const Tensor &tensor, const octile_tensor &view);
 
 /// The room that a tensor takes in the workspace.

@@ -147,26 +147,25 @@ Compilation::Module Compilation::buildAlg() {
   Module module = buildUnder(sweep ? std::nullopt : rungs.front().schedule);
   if (module && sweep) {
     defaultVariant(*module).erase();
+    lowering::Ranges tuned;
     for (const auto &[ranges, schedule] : rungs) {
       Module rung = buildUnder(schedule);
       if (!rung)
         return nullptr;
       defaultVariant(*rung)->moveBefore(module->getBody(), module->getBody()->end());
       lowering::dedicate(defaultVariant(*module), {*sweep, ranges});
+      if (schedule)
+        llvm::append_range(tuned, ranges);
     }
     if (!job.only)
-      lowering::addConditions(*module, *sweep);
+      lowering::addConditions(*module, *sweep, tuned);
   }
   if (!module)
     return nullptr;
 
-  if (job.only) {
-    for (auto [index, variant] : llvm::enumerate(lowering::collect<alg::KernelOp>(*module)))
-      if (index != *job.only)
-        variant.erase();
-    for (alg::WhenOp when : lowering::collect<alg::WhenOp>(*module))
-      when.erase();
-  }
+  for (auto [index, variant] : llvm::enumerate(lowering::collect<alg::KernelOp>(*module)))
+    if (index != job.only.value_or(index))
+      variant.erase();
   for (auto [index, variant] : llvm::enumerate(module->getOps<alg::KernelOp>()))
     if (job.spills.contains(index))
       lowering::noteSpills(variant, job.spills.at(index));

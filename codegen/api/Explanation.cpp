@@ -110,10 +110,7 @@ std::string explainStep(const Json &step, size_t number, size_t count) {
 } // namespace
 
 Json describePlan(ModuleOp module, const runtime::Manifest &manifest) {
-  for (auto [kernel, variant] : llvm::zip_equal(module.getOps<alg::KernelOp>(), manifest.variants))
-    if (!variant.when || typicalSizes(kernel, manifest).evaluate(*variant.when) != 0)
-      return describe(kernel, variant, manifest);
-  llvm_unreachable("the last variant has no condition");
+  return describe(*module.getOps<alg::KernelOp>().begin(), manifest.variants.front(), manifest);
 }
 
 std::string explainPlan(ModuleOp module, const runtime::Manifest &manifest) {

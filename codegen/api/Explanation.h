@@ -11,7 +11,7 @@ namespace octile::codegen {
 
 // `module` is at the sm90 level, and `manifest` is its own.
 
-/// The plan of the variant that runs at the typical sizes.
+/// The plan of a kernel that has one variant.
 runtime::Json describePlan(mlir::ModuleOp module, const runtime::Manifest &manifest);
 
 /// The schedule and the plan of every variant.

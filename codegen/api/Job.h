@@ -47,7 +47,7 @@ struct Job {
 
   /// They stand for the settings' sweep and tuning.
   std::optional<Variants> variants = std::nullopt;
-  /// The one variant to compile, without its condition.
+  /// The one variant to compile.
   std::optional<size_t> only = std::nullopt;
   /// For each variant, what lowering::noteSpills takes.
   std::map<size_t, std::vector<int64_t>> spills = {};

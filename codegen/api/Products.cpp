@@ -144,13 +144,14 @@ static size_t typicalVariant(const runtime::Manifest &outline, const dsl::NamedV
 
 const std::string *Compilation::plan() {
   return rememberText(planned, "plan", [&]() -> std::optional<Json> {
-    if (!variants()->sweep || job.only)
+    if (!outline())
+      return std::nullopt;
+    runtime::Manifest all = runtime::parseManifest(*outline());
+    if (all.variants.size() == 1 && all.sizes.size() == signature()->sizes.size())
       return describe([](ModuleOp module, const runtime::Manifest &manifest) {
         return runtime::printJson(describePlan(module, manifest));
       });
-    if (!outline())
-      return std::nullopt;
-    Part part(*variant(typicalVariant(runtime::parseManifest(*outline()), settings.hints)));
+    Part part(*variant(typicalVariant(all, settings.hints)));
     const std::string *text = part.compilation.plan();
     adopt(part);
     return text ? std::optional(*text) : std::nullopt;

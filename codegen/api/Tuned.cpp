@@ -1,6 +1,7 @@
 #include "codegen/api/Tuned.h"
 
 #include "runtime/Layout.h"
+#include "runtime/ManifestJson.h"
 
 #include <set>
 
@@ -13,11 +14,18 @@ using Entries = std::vector<const TuningEntry *>;
 
 namespace {
 
+int64_t sweptValue(const TuningEntry &entry, const Sweep &sweep) {
+  const auto &values = sweep.isIndex ? entry.hints : entry.sizes;
+  if (values.contains(sweep.name))
+    return values.at(sweep.name);
+  return sweep.extent.empty() ? 0 : entry.sizes.at(sweep.extent) / sweep.shares;
+}
+
 class Matcher {
 public:
-  explicit Matcher(Compilation &compilation)
+  Matcher(Compilation &compilation, const std::optional<Sweep> &sweep)
       : compilation(compilation), settings(compilation.getSettings()),
-        signature(*compilation.signature()) {}
+        signature(*compilation.signature()), sweep(sweep) {}
 
   /// The entries to apply, so that a later one prevails.
   Entries run() {
@@ -95,32 +103,39 @@ private:
     Job job = compilation.standalone();
     job.settings.selection.schedule = entry.schedule;
     job.variants.emplace();
+    // The launches that its directives speak of depend on the value.
+    if (sweep) {
+      job.settings.hints[sweep->name] = sweptValue(entry, *sweep);
+      if (!sweep->extent.empty())
+        job.settings.hints[sweep->extent] = entry.sizes.at(sweep->extent);
+    }
     std::string diagnostics;
-    if (Compilation(std::move(job), diagnostics).manifestText())
+    Compilation trial(std::move(job), diagnostics);
+    if (!trial.manifestText())
+      passOver(entry, "its schedule does not suit the kernel:\n" +
+                          llvm::StringRef(diagnostics).rtrim().str());
+    else if (sweep && runtime::parseManifest(*trial.manifestText()).variants.size() > 1)
+      passOver(entry, "its schedule has a 'when', and a variant of a ladder has its own");
+    else
       return true;
-    passOver(entry, "its schedule does not suit the kernel:\n" +
-                        llvm::StringRef(diagnostics).rtrim().str());
     return false;
   }
 
   Compilation &compilation;
   const Settings &settings;
   const runtime::Manifest &signature;
+  const std::optional<Sweep> &sweep;
 };
 
-int64_t sweptValue(const TuningEntry &entry, const Sweep &sweep) {
-  const auto &values = sweep.isIndex ? entry.hints : entry.sizes;
-  if (values.contains(sweep.name))
-    return values.at(sweep.name);
-  return sweep.extent.empty() ? 0 : entry.sizes.at(sweep.extent) / sweep.shares;
-}
-
 /// A schedule that was timed at one value suits those just under it, which have no more tiles. So
-/// it takes over the range that holds the value, up to the end of the value's cell.
-void carve(Variants &variants, int64_t value, const std::string &schedule) {
+/// it takes over the range that holds the value, up to the end of the value's cell, unless the
+/// `next` value that was timed lies there too.
+void carve(Variants &variants, int64_t value, int64_t next, const std::string &schedule) {
   const auto *cell =
       llvm::find_if(variants.sweep->cells(), [&](Range range) { return range.holds(value); });
   int64_t end = cell == variants.sweep->cells().end() ? INT32_MAX : cell->last;
+  if (next <= end)
+    end = value;
   for (Variants::Rung &rung : variants.rungs) {
     auto range = llvm::find_if(rung.ranges, [&](Range range) { return range.holds(value); });
     if (range == rung.ranges.end())
@@ -141,7 +156,7 @@ void carve(Variants &variants, int64_t value, const std::string &schedule) {
 } // namespace
 
 void applyTuning(Compilation &compilation, Variants &variants) {
-  Entries entries = Matcher(compilation).run();
+  Entries entries = Matcher(compilation, variants.sweep).run();
   if (!variants.sweep) {
     if (!entries.empty())
       variants.rungs.front().schedule = entries.back()->schedule;
@@ -150,8 +165,10 @@ void applyTuning(Compilation &compilation, Variants &variants) {
   std::map<int64_t, const TuningEntry *> byValue;
   for (const TuningEntry *entry : entries)
     byValue[sweptValue(*entry, *variants.sweep)] = entry;
-  for (auto [value, entry] : byValue)
-    carve(variants, value, entry->schedule);
+  for (auto [value, entry] : byValue) {
+    auto next = byValue.upper_bound(value);
+    carve(variants, value, next == byValue.end() ? INT64_MAX : next->first, entry->schedule);
+  }
 }
 
 TuningEntry describeRun(const Settings &settings, const runtime::Manifest &signature,

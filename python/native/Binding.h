@@ -3,6 +3,7 @@
 #pragma once
 
 #include "octile/runtime.hpp"
+#include "python/native/Gil.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>

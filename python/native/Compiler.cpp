@@ -82,7 +82,7 @@ public:
   /// Calls a function of the C API. Threads that share the compilation take turns.
   template <typename Function, typename... Parameters>
   auto call(Function function, Parameters... parameters) {
-    nb::gil_scoped_release released;
+    GilReleased released;
     std::scoped_lock lock(mutex);
     auto result = function(handle.get(), parameters...);
     diagnostics = octile_compilation_diagnostics(handle.get());
@@ -92,7 +92,7 @@ public:
   nb::str getDiagnostics() {
     std::string copy;
     {
-      nb::gil_scoped_release released;
+      GilReleased released;
       std::scoped_lock lock(mutex);
       copy = diagnostics;
     }

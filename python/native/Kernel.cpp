@@ -103,7 +103,7 @@ void bindKernel(nb::module_ &module) {
           [](const LoadedKernel &self, int device) {
             check(octile_kernel_prepare(self.handle, device));
           },
-          nb::call_guard<nb::gil_scoped_release>());
+          nb::call_guard<GilReleased>());
 }
 
 } // namespace octile::python

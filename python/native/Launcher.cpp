@@ -34,6 +34,10 @@ bool isExpanded(const octile_tensor &view) {
   return false;
 }
 
+bool mayBeNegated(const octile_tensor &view) {
+  return view.format == OCTILE_BF16 || view.format == OCTILE_F16 || view.format == OCTILE_F32;
+}
+
 /// Runs one kernel on one device.
 class Launcher {
 public:
@@ -69,11 +73,23 @@ public:
   /// Hands the tensors whose layouts the variant cannot use back to Python, unless they are copies
   /// already.
   void run(Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
-    if (writesNothing(call))
-      return;
+    if (!writesNothing(call))
+      sleepingAtExit([&] { launch(call, tensors, sizes, mayCopy); });
+  }
+
+  const std::vector<Source> &getSources() const { return sources; }
+
+private:
+  struct Variant {
+    const LoadedKernel *kernel = nullptr;
+    nb::object owner, simulate;
+  };
+
+  void launch(Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
     const Variant &variant = variantAt(call.variant);
     if (mayCopy) {
-      if (std::vector<size_t> misfits = findMisfits(*variant.kernel, call); !misfits.empty()) {
+      if (std::vector<size_t> misfits = findMisfits(*variant.kernel, call, tensors);
+          !misfits.empty()) {
         runOnCopies(tensors, sizes, misfits);
         return;
       }
@@ -92,17 +108,9 @@ public:
     call.options.workspace_bytes = bytes;
     call.options.stream = currentStream(options.device);
     // A launch blocks while the driver's queue is full.
-    nb::gil_scoped_release released;
+    GilReleased released;
     check(octile_kernel_launch(kernel, call.views.data(), call.views.size(), &call.options));
   }
-
-  const std::vector<Source> &getSources() const { return sources; }
-
-private:
-  struct Variant {
-    const LoadedKernel *kernel = nullptr;
-    nb::object owner, simulate;
-  };
 
   bool writesNothing(const Call &call) const {
     for (size_t i = 0; i < call.views.size(); ++i)
@@ -122,13 +130,15 @@ private:
     return variants[index];
   }
 
-  static std::vector<size_t> findMisfits(const LoadedKernel &kernel, const Call &call) {
+  std::vector<size_t> findMisfits(const LoadedKernel &kernel, const Call &call,
+                                  nb::handle tensors) const {
     std::array<bool, runtime::kMaxTensors> accepted;
     check(octile_kernel_accepts(kernel.handle, call.views.data(), call.views.size(), &call.options,
                                 accepted.data()));
     std::vector<size_t> misfits;
     for (size_t i = 0; i < call.views.size(); ++i)
-      if (!accepted[i] || isExpanded(call.views[i]))
+      if (!accepted[i] || isExpanded(call.views[i]) ||
+          (mayBeNegated(call.views[i]) && isNegated(tensors[sources[i].first])))
         misfits.push_back(i);
     return misfits;
   }

@@ -17,6 +17,7 @@ struct Torch {
   /// These two are for what DLPack cannot tell.
   nb::callable describe, currentStream;
   nb::callable allocate;
+  nb::object isNegated = plainTypes[0].attr("is_neg");
 };
 
 /// Never freed, as that would need an interpreter that is gone by then.
@@ -81,6 +82,8 @@ bool isPlainTensor(nb::handle object) {
       return true;
   return false;
 }
+
+bool isNegated(nb::handle tensor) { return torch->isNegated(tensor).is(Py_True); }
 
 Argument read(nb::handle tensor) {
   if (torch->exchange && isPlainTensor(tensor))

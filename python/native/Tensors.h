@@ -19,6 +19,9 @@ struct Argument {
 /// collective's, and have none.
 bool isPlainTensor(nb::handle object);
 
+/// Whether PyTorch has put off changing its sign, which DLPack does not tell.
+bool isNegated(nb::handle tensor);
+
 Argument read(nb::handle tensor);
 void *currentStream(int device);
 /// A tensor of bytes. Once it is freed, its memory goes only to later work on the current stream.

@@ -114,6 +114,52 @@ def test_the_printed_ladder_is_a_schedule(device):
         assert torch.equal(pasted(*a, *b), kernel(*a, *b))
 
 
+def test_so_is_one_whose_variants_have_different_launches():
+    kernel = octile.compile('import "swiglu.oct"', "swiglu", sizes={"N": 1024, "K": 4096})
+    totals = [
+        re.findall(r"total: (\d) launch", each.explain("cpu"))
+        for each in (kernel, kernel.with_schedule(kernel.explain("cpu")))
+    ]
+    assert totals[0] == totals[1]
+    assert set(totals[0]) == {"1", "2"}
+
+
+def test_any_expectation_will_do(device):
+    a, b = random_fp8((2, 8, 128), ROWS, device), random_fp8((2, 16, 128), BLOCKS, device)
+    rows = int32([3, 8], device)
+    usual, huge = (octile.masked_matmul(a, b, rows, expected_rows=n) for n in (8, 2**70))
+    assert torch.equal(usual, huge)
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(1, None, 2)], ids=["whole", "to_copy"])
+def test_a_tensor_whose_storage_was_freed_is_refused(device, columns):
+    x = torch.randn(20, 256, device=device)[:, columns]
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="null address|storage was freed"):
+        octile.quantize(x)
+
+
+def test_a_sign_change_that_pytorch_has_put_off_is_made(device):
+    x = torch.randn(20, 256, device=device)
+    assert torch.equal(*(octile.dequantize(octile.quantize(y)) for y in (-x, torch._neg_view(x))))
+
+
+def test_a_daemon_thread_may_be_compiling_at_exit():
+    code = """
+        import threading, time, torch, octile
+
+        def warm_up():
+            for columns in range(128, 2**20, 16):
+                octile.quantize(torch.ones(4, columns))
+
+        octile.quantize(torch.ones(4, 64))
+        threading.Thread(target=warm_up, daemon=True).start()
+        time.sleep(0.3)
+        print("done")
+    """
+    assert run_python(code).strip() == "done"
+
+
 def test_directives_need_suit_only_the_launches_that_a_call_has():
     # With few rows SwiGLU quantises in a launch of its own, so its tiles may be narrow.
     a, b = operands(16, 256, 2048, "cpu")

@@ -78,6 +78,43 @@ def test_entries_for_neighbouring_rows_each_keep_their_own(write):
             assert f"stages {stages}\n" in schedule_of(call_of(rows))
 
 
+def test_entries_that_lie_close_together_each_keep_their_own(write):
+    entries = [entry(f"stages {m - 60}", sizes={"M": m, "K": 256, "N": 144}) for m in (63, 64)]
+    with octile.configure(tuning=write(*entries)):
+        for rows in (63, 64):
+            assert f"stages {rows - 60}\n" in schedule_of(call_of(rows))
+
+
+def test_an_entry_is_judged_on_the_launches_at_its_own_rows(write):
+    formats = ["e4m3", "f32"] * 4
+    sizes = {"M": 16, "K": 2048, "N": 256}
+    a, b = operands(16, 256, 2048, "meta")
+    path = write(entry("tile m 64, n 24", kernel="swiglu", formats=formats, sizes=sizes))
+    with octile.configure(tuning=path), recording() as calls:
+        octile.swiglu(a, b, b)
+        assert "tile m 64, n 24" in schedule_of(calls[0])
+
+
+def test_an_entry_comes_before_the_specs_own_conditions(write):
+    source = DENSE.read_text().partition("\nschedule")[0] + "schedule dense when M <= 64 {stages 5}"
+    kernel = octile.compile(source, sizes={"N": 144, "K": 256})
+    with octile.configure(tuning=write(entry())), recording() as calls:
+        for rows in (10, 40):
+            a, b = operands(rows, 144, 256, "meta")
+            kernel(*a, *b)
+        assert [MARK in schedule_of(call) for call in calls] == [True, False]
+        assert "stages 5" in schedule_of(calls[1])
+
+
+def test_a_file_that_is_named_again_keeps_its_kernels_until_it_changes(write):
+    def request(directives):
+        with octile.configure(tuning=write(entry(directives))):
+            assert directives in schedule_of(call_of(10))
+            return call_of(10).request
+
+    assert request(MARK) == request(MARK) != request("stages 4")
+
+
 def test_an_experts_entry_goes_by_its_expected_rows(write):
     formats = ["e4m3", "f32", "e4m3", "f32", "i32", "bf16"]
     sizes = {"E": 4, "M": 512, "K": 256, "N": 144}
@@ -121,8 +158,9 @@ def test_an_entry_serves_only_its_own_gpu(write):
         (entry("stages 1000"), "'stages' takes 2 to 64"),
         (entry(sizes={"m": 10, "K": 256, "N": 144}), "the kernel's sizes are M, K, N"),
         (entry(schedule="schedule dens {}"), "no kernel 'dens' to schedule"),
+        (entry(schedule="schedule dense when M < 12 {stages 3}"), "its schedule has a 'when'"),
     ],
-    ids=["schedule", "size", "other_kernel"],
+    ids=["schedule", "size", "other_kernel", "condition"],
 )
 def test_an_entry_that_cannot_be_used_is_reported_at_once(write, wrong, message):
     with octile.configure(tuning=write(wrong)), pytest.warns(UserWarning, match=message):

@@ -33,6 +33,21 @@ def SweepSize : Pass<"sweep-size", "::mlir::ModuleOp"> {
     Option<"batchInvariant", "batch-invariant", "bool", "false", "Never reorder a sum">];
 }
 
+def HintConditions : KernelPass<"hint-conditions", "Plan a conditional variant for sizes that it runs at"> {
+  let description = [{
+    If the typical sizes do not meet a variant's condition, one of them gets the nearest hint that
+    does. Its launches are then those that its directives were written for.
+
+    ```mlir
+    alg.kernel "dense" { ... alg.when %M_is_at_most_16 }
+    ```
+    becomes
+    ```mlir
+    alg.kernel "dense" hints {M = 16} { ... alg.when %M_is_at_most_16 }
+    ```
+  }];
+}
+
 def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as one share their loads"> {
   let description = [{
     Where a read selects among equal parts of a tensor, the index is split into a part and a place

@@ -61,15 +61,17 @@ void dedicate(alg::KernelOp kernel, const Service &service) {
   service.sweep.planFor(kernel, service.sweep.median(service.ranges));
 }
 
-void addConditions(ModuleOp module, const Sweep &sweep) {
+void addConditions(ModuleOp module, const Sweep &sweep, ArrayRef<Range> reserved) {
   for (alg::KernelOp kernel : module.getOps<alg::KernelOp>()) {
     alg::SizeOp size = sizeFor(sweep, kernel);
-    std::optional<Service> service = Service::of(kernel);
-    if (!service || !kernel->getNextNode())
-      continue;
     Builder builder(size);
     builder.setInsertionPointAfter(collect<alg::TensorOp>(kernel).back());
-    alg::WhenOp::create(builder, holdsIn(service->ranges, builder(size), builder));
+    Int value = builder(size);
+    std::optional<Service> service = Service::of(kernel);
+    if (service && kernel->getNextNode())
+      alg::WhenOp::create(builder, holdsIn(service->ranges, value, builder));
+    for (Range range : service ? ArrayRef<Range>() : reserved)
+      alg::WhenOp::create(builder, (value < range.first) | (value > range.last));
   }
 }
 

@@ -16,7 +16,8 @@ mlir::FailureOr<Ladder> planLadder(alg::KernelOp kernel, llvm::StringRef name,
 void dedicate(alg::KernelOp kernel, const Service &service);
 
 /// Gives each dedicated kernel but the last its condition. They must be in the order of their
-/// first values. A swept index becomes a further size, which the caller has to give.
-void addConditions(mlir::ModuleOp module, const Sweep &sweep);
+/// first values. A swept index becomes a further size, which the caller has to give. The other
+/// kernels, which come first, are kept from the values in `reserved`.
+void addConditions(mlir::ModuleOp module, const Sweep &sweep, llvm::ArrayRef<Range> reserved = {});
 
 } // namespace octile::lowering

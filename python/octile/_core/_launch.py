@@ -64,6 +64,8 @@ class Launch:
         for index in misfits:
             declared, (place, dropped) = self._declarations[index], self._sources[index]
             original = tensors[place].detach()
+            if not original.untyped_storage().nbytes():
+                raise ValueError(f"{declared.name} has no memory, as its storage was freed")
             axes = [axis for axis in range(original.dim()) if not dropped >> axis & 1]
             major = axes[declared.major] if axes else -1
             copy = _layout.empty(original.shape, original.dtype, original.device, major)

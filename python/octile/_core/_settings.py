@@ -1,8 +1,10 @@
 """The process-wide settings that steer compiling and launching."""
 
 import atexit
+import functools
 import os
 import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from octile._core._checks import INT32_MAX, check_integer, expect
@@ -17,9 +19,14 @@ class Settings(NamedTuple):
     tuning: Tuning | None = None
 
 
+@functools.cache
+def _tuning_of(path: str, contents: bytes) -> Tuning:
+    """Kernels are kept for each of these objects, so a file that has not changed keeps its own."""
+    return Tuning(path)
+
+
 def _load_tuning(path: str | os.PathLike[str]) -> Tuning:
-    os.stat(path)  # A missing file gets Python's usual error.
-    return Tuning(os.fspath(path))
+    return _tuning_of(os.fspath(path), Path(path).read_bytes())
 
 
 @atexit.register
