@@ -135,7 +135,7 @@ def test_any_expectation_will_do(device):
 def test_a_tensor_whose_storage_was_freed_is_refused(device, columns):
     x = torch.randn(20, 256, device=device)[:, columns]
     x.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="null address|storage was freed"):
+    with pytest.raises(ValueError, match=r"null address|storage was freed"):
         octile.quantize(x)
 
 
