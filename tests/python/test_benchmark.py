@@ -6,6 +6,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from reference import ROOT, run_python
 
 BENCH = ROOT / "tests" / "bench"
@@ -70,6 +72,13 @@ def test_results_of_version_1_still_load(tmp_path):
     summary = bench("--load", tmp_path / "old.json")
     assert "over deepgemm 2.000 (least 1.00)  worst: decode 1x2112x7168" in summary
     assert re.search(r"octile.matmul\(out=\) +4.00 us +50% of torch.mm", summary)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_sample_of_each_version_loads(version):
+    summary = bench("--load", ROOT / "tests" / "python" / "data" / f"benchmark_v{version}.json")
+    assert "decode 1x2112x7168" in summary
+    assert "octile.matmul(out=)" in summary
 
 
 def test_a_hang_a_crash_and_a_wrong_result_each_cost_one_contender(tmp_path):
