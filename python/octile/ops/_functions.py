@@ -8,7 +8,7 @@ from typing import TypeAlias
 import torch
 
 from octile._core import _layout
-from octile._core._checks import INT32_MAX, expect
+from octile._core._checks import expect
 from octile.ops import _fusion
 from octile.ops._binding import ACCUMULATE, FRESH, NEVER_PROMOTE, POWER_OF_TWO
 from octile.ops._clearing import Cleared, clear_unowned
@@ -277,7 +277,7 @@ def typical_share(name: str, given: int | None, total: int, experts: int) -> int
         expect(name, given, (int, torch.SymInt))
     if given < 1:
         raise ValueError(f"{name} is {given}; expected at least 1")
-    return torch.sym_min(given, INT32_MAX)  # type: ignore[no-any-return]
+    return given
 
 
 def _operands(a: Fp8Tensor, b: Fp8Tensor) -> tuple[torch.Tensor, ...]:

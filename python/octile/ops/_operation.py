@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from octile._core import _library, _program, _settings
+from octile._core._checks import INT32_MAX
 from octile._core._compiler import Request
 from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._launch import Launch, Source, tables
@@ -77,7 +78,7 @@ class Operation:
         if not is_traced():
             prepare = None if initial is None else functools.partial(_copy, initial, tensors[-1])
             table = tables[self, _settings.current, blocks, flags, varying]
-            is_done = table.launch(tensors, (expected,) if expected else (), prepare)
+            is_done = table.launch(tensors, _last_sizes(expected), prepare)
         if not is_done:
             if needs_dispatcher(tensors) and all(isinstance(t, torch.Tensor) for t in tensors):
                 return self._dispatch(tensors, blocks, flags, varying, expected, initial)
@@ -98,7 +99,7 @@ class Operation:
     ) -> None:
         """Runs the kernel now, whatever is tracing."""
         table = tables[self, _settings.current, blocks, flags, varying]
-        if not table.launch(tensors, (expected,) if expected else (), None):
+        if not table.launch(tensors, _last_sizes(expected), None):
             self._launch_first(tensors, blocks, flags, varying, expected)
 
     def split(
@@ -155,7 +156,7 @@ class Operation:
             return
         request = self._request(binding, flags, varying, expected)
         if binding.device.type == "meta":
-            _program.record(request, {**binding.sizes, varying.lower(): expected})
+            _program.record(request, {**binding.sizes, varying.lower(): min(expected, INT32_MAX)})
             return
         sources = [Source(*pair) for pair in enumerate(binding.dropped_axes)]
         launch = Launch(_program.load(request, binding.device), binding.device, settings, sources)
@@ -166,7 +167,7 @@ class Operation:
         tables[self, settings, blocks, flags, varying].add(tensors, free_axes, launch.native)
         if initial is not None:
             _copy(initial, tensors[-1])
-        launch(tensors, (expected,) if expected else ())
+        launch(tensors, _last_sizes(expected))
 
     def _request(self, binding: Binding, flags: int, varying: str, expected: int) -> Request:
         settings = _settings.current
@@ -181,6 +182,11 @@ class Operation:
             batch_invariant=settings.batch_invariant,
             tuning=settings.tuning,
         )
+
+
+def _last_sizes(expected: int) -> tuple[int, ...]:
+    """A swept index is the kernel's last size."""
+    return (min(expected, INT32_MAX),) if expected else ()
 
 
 def _copy(source: torch.Tensor, destination: torch.Tensor) -> None:
