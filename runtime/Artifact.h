@@ -6,7 +6,7 @@
 
 namespace octile::runtime {
 
-/// Either kind of code may be empty. Without both, a kernel can only check calls.
+/// Either kind of code may be empty. With neither, a kernel can only check calls.
 struct Artifact {
   std::string manifest;
   std::string ptx;

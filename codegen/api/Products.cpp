@@ -180,20 +180,29 @@ std::optional<Json> Compilation::assembleWithoutSpills() {
   Job next = standalone();
   Part first(next);
   std::optional<Json> code = first.compilation.assembleAll();
-  std::optional<Part> retry;
-  for (int tries = 0; code && !ptxas().empty() && tries <= kMostRetries; ++tries) {
-    Compilation &last = retry ? retry->compilation : first.compilation;
-    auto spills = spillingMatmuls(last.moduleAt(Level::Sm90), *last.assembly());
-    if (spills.empty()) {
-      adopt(retry ? *retry : first);
-      return last.assembleAll();
-    }
+  if (!code || ptxas().empty()) {
+    adopt(first);
+    return code;
+  }
+  auto spillsOf = [](Compilation &tried) {
+    return spillingMatmuls(tried.moduleAt(Level::Sm90), *tried.assembly());
+  };
+  auto spills = spillsOf(first.compilation);
+  std::string spilled = *first.compilation.ptx();
+  for (int tries = 0; !spills.empty() && tries < kMostRetries; ++tries) {
     for (auto [variant, matmul] : spills)
       next.spills[variant].push_back(matmul);
-    std::string spilled = *last.ptx();
-    Compilation &again = retry.emplace(next).compilation;
-    if (tries == kMostRetries || !again.ptx() || *again.ptx() == spilled || !again.assembleAll())
+    Part retry(next);
+    Compilation &again = retry.compilation;
+    if (!again.ptx() || *again.ptx() == spilled || !again.assembly())
       break;
+    spills = spillsOf(again);
+    spilled = *again.ptx();
+    if (spills.empty()) {
+      code = again.assembleAll();
+      adopt(retry);
+      return code;
+    }
   }
   adopt(first);
   return code;

@@ -84,25 +84,19 @@ public:
   auto call(Function function, Parameters... parameters) {
     GilReleased released;
     std::scoped_lock lock(mutex);
-    auto result = function(handle.get(), parameters...);
-    diagnostics = octile_compilation_diagnostics(handle.get());
-    return result;
+    return function(handle.get(), parameters...);
   }
 
   nb::str getDiagnostics() {
-    std::string copy;
-    {
-      GilReleased released;
-      std::scoped_lock lock(mutex);
-      copy = diagnostics;
-    }
-    return decode(copy);
+    // The text lasts only until the next call, so it is copied before another thread has its turn.
+    return decode(call([](octile_compilation *compilation) {
+      return std::string(octile_compilation_diagnostics(compilation));
+    }));
   }
 
 private:
   Owned<octile_compilation> handle;
   std::mutex mutex;
-  std::string diagnostics;
 };
 
 nb::object orNone(const char *text) { return text ? nb::object(decode(text)) : nb::none(); }

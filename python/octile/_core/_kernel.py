@@ -93,8 +93,8 @@ class Kernel:
         self._open_sizes = [name for name in self.sizes if name not in self._signature.fixed_sizes]
         if request.sweep not in (None, *self._open_sizes):
             raise ValueError(f"sweep is {request.sweep!r}; expected one of {self._open_sizes}")
-        self.inputs = tuple(tensor.name for tensor in tensors if tensor.access == "input")
-        self.outputs = tuple(tensor.name for tensor in tensors if tensor.access != "input")
+        self.inputs = tuple(tensor.name for tensor in tensors if not tensor.is_output)
+        self.outputs = tuple(tensor.name for tensor in tensors if tensor.is_output)
         self._declarations = tuple(tensors)
         self._scalars = tuple(index for index, tensor in enumerate(tensors) if tensor.by_value)
         # A trace holds the spec itself, so that it also runs in another process.
@@ -241,7 +241,7 @@ class Kernel:
         for declared, argument in zip(self._declarations, arguments, strict=True):
             if declared.by_value:
                 _scalars.check(declared, argument)
-            elif argument is not None or declared.access == "input":
+            elif argument is not None or not declared.is_output:
                 expect(declared.name, argument, (torch.Tensor,))
                 _layout.check_dtype(declared.name, argument.dtype, (declared.format,))
         return arguments, sizes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -10,7 +11,7 @@ from octile._core._custom_ops import FunctionalOp
 from octile._core._tracing import needs_dispatcher
 from octile.ops import _fusion
 from octile.ops._fusion import Tensors, link
-from octile.ops._operation import OPTIONS, Operation, from_steps, to_steps
+from octile.ops._operation import OPTIONS, Operation, to_steps
 from octile.ops._tensor import Block
 
 
@@ -40,15 +41,9 @@ class Cleared:
         return tensors
 
     def _run_op(
-        self,
-        inputs: list[torch.Tensor],
-        outputs: list[torch.Tensor],
-        steps: list[int],
-        flags: int,
-        varying: str,
-        expected: int,
+        self, inputs: list[torch.Tensor], outputs: list[torch.Tensor], *options: Any
     ) -> None:
-        self._operation.launch([*inputs, *outputs], from_steps(steps), flags, varying, expected)
+        self._operation.launch(inputs, outputs, *options)
         self._clear(*inputs, *outputs)
 
 

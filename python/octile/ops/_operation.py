@@ -29,10 +29,6 @@ def to_steps(blocks: Sequence[Block]) -> list[int]:
     return [step for block in blocks for step in block]
 
 
-def from_steps(steps: Sequence[int]) -> tuple[Block, ...]:
-    return tuple(zip(steps[::2], steps[1::2], strict=True))
-
-
 class Operation:
     """A library kernel, which is also the custom ops `octile::NAME` and `octile::NAME_functional`.
 
@@ -45,8 +41,8 @@ class Operation:
         self._name = name
         # The signature tells this too, but neither an import nor a tracer can ask the compiler.
         self._outputs = outputs
-        self._mutating_op = mutating_op(name, OPTIONS, self._run_op)
-        self._functional_op = FunctionalOp(f"{name}_functional", OPTIONS, self._run_op)
+        self._mutating_op = mutating_op(name, OPTIONS, self.launch)
+        self._functional_op = FunctionalOp(f"{name}_functional", OPTIONS, self.launch)
 
     def run(
         self,
@@ -91,16 +87,19 @@ class Operation:
 
     def launch(
         self,
-        tensors: Sequence[torch.Tensor],
-        blocks: tuple[Block, ...],
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        steps: list[int],
         flags: int,
         varying: str,
         expected: int,
     ) -> None:
-        """Runs the kernel now, whatever is tracing."""
+        """The body of a custom op: runs the kernel now, whatever is tracing."""
+        tensors, blocks = [*inputs, *outputs], tuple(zip(steps[::2], steps[1::2], strict=True))
         table = tables[self, _settings.current, blocks, flags, varying]
         if not table.launch(tensors, _last_sizes(expected), None):
             self._launch_first(tensors, blocks, flags, varying, expected)
+        mark_written(outputs)
 
     def split(
         self, tensors: Sequence[torch.Tensor]
@@ -125,18 +124,6 @@ class Operation:
             tensors[-1].copy_(initial)
         self._mutating_op([tensor.detach() for tensor in inputs], [*outputs], *options)
         return tensors
-
-    def _run_op(
-        self,
-        inputs: list[torch.Tensor],
-        outputs: list[torch.Tensor],
-        steps: list[int],
-        flags: int,
-        varying: str,
-        expected: int,
-    ) -> None:
-        self.launch([*inputs, *outputs], from_steps(steps), flags, varying, expected)
-        mark_written(outputs)
 
     def _launch_first(
         self,

@@ -98,7 +98,7 @@ typedef struct octile_variant_source {
 } octile_variant_source;
 
 /* Makes a kernel whose variants are made when a call first needs them. `outline` is a manifest that
- * has their conditions. octile_compilation_kernel is built on this. */
+ * has their conditions. octile_compilation_lazy_kernel is built on this. */
 OCTILE_API octile_status octile_kernel_create_lazy(const char *outline,
                                                    const octile_variant_source *source,
                                                    octile_kernel **kernel);

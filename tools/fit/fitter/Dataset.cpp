@@ -65,14 +65,12 @@ Case Dataset::analyse(const Card &card, const Shape &shape) {
   Case result;
   result.shape = shape;
   result.options = {.smCount = card.smCount, .bandwidth = card.bandwidth()};
-  ModuleOp module = *modules.emplace_back(
-      dsl::buildAlg(kernelOf(*shape.family), shape.fixedSizes(), shape.hints(), context));
+  OwningOpRef<ModuleOp> module =
+      dsl::buildAlg(kernelOf(*shape.family), shape.fixedSizes(), shape.hints(), context);
   require(bool(module), shape.title());
-  auto kernel = cast<alg::KernelOp>(module.getBody()->back());
-  PassManager manager(&context, alg::KernelOp::getOperationName());
-  manager.enableVerifier(false);
-  lowering::addLaunchPasses(manager, result.options);
-  require(succeeded(manager.run(kernel)), shape.title());
+  alg::KernelOp kernel = *kernels.emplace_back(
+      lowering::withLaunches(cast<alg::KernelOp>(module->getBody()->back()), result.options));
+  require(bool(kernel), shape.title());
 
   for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
     FailureOr<Problem> problem = Problem::analyse(launch);

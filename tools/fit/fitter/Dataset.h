@@ -64,7 +64,7 @@ private:
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   std::string lastDiagnostic;
   std::map<const Family *, Source> sources;
-  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> modules;
+  std::vector<mlir::OwningOpRef<alg::KernelOp>> kernels;
 };
 
 } // namespace octile::fit
