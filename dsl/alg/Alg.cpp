@@ -10,6 +10,16 @@
 
 using namespace mlir;
 
+static ParseResult parseTypeUnlessF32(OpAsmParser &parser, Type &type) {
+  type = parser.getBuilder().getF32Type();
+  return succeeded(parser.parseOptionalColon()) ? parser.parseType(type) : success();
+}
+
+static void printTypeUnlessF32(OpAsmPrinter &printer, Operation *, Type type) {
+  if (!type.isF32())
+    printer << " : " << type;
+}
+
 #include "dsl/alg/AlgDialect.cpp.inc"
 #include "dsl/alg/AlgEnums.cpp.inc"
 #define GET_TYPEDEF_CLASSES

@@ -185,25 +185,29 @@ def Alg_RoundOp : Alg_Op<"round", [Pure]> {
   let assemblyFormat = "$value `to` $format attr-dict";
 }
 
-def Alg_ReduceOp : Alg_Op<"reduce", [Pure, AttrSizedOperandSegments]> {
+def Alg_ReduceOp : Alg_Op<"reduce", [Pure, AttrSizedOperandSegments, AllTypesMatch<["value", "result"]>]> {
   let summary = "the sum or the maximum of a value over some indices";
   let description = [{
     At a point P, combines `value` over every point that differs from P only in the indices `over`,
     gives each key in `within` the value that it has at P, and meets every condition. The result
     depends on an index of `over` only through the keys.
 
+    The type is f32 unless it is written. An i32 sum wraps. The maximum of no point is the lowest
+    finite value of the type.
+
     ```mlir
     %total = alg.reduce sum %product over(%k) where(%begun, %not_ended)
     %block = arith.floordivsi %k, %c128 : i32
     %amax = alg.reduce max %magnitude over(%k) within(%block)
+    %begin = alg.reduce sum %count over(%f) where(%is_earlier) : i32
     ```
   }];
-  let arguments = (ins Alg_Combiner:$combiner, F32:$value, Variadic<I32>:$over,
+  let arguments = (ins Alg_Combiner:$combiner, Alg_Element:$value, Variadic<I32>:$over,
                        Variadic<I32>:$within, Variadic<I1>:$conditions);
-  let results = (outs F32:$result);
+  let results = (outs Alg_Element:$result);
   let assemblyFormat = [{
     $combiner $value `over` `(` $over `)` (`within` `(` $within^ `)`)?
-    (`where` `(` $conditions^ `)`)? attr-dict
+    (`where` `(` $conditions^ `)`)? attr-dict `` custom<TypeUnlessF32>(type($value))
   }];
   let hasVerifier = 1;
 }

@@ -25,3 +25,14 @@ alg.kernel "first_past_step" {
   // expected-error @below {{is strided by an axis, a step, and a first element below the step}}
   %value = alg.load %x[%n] strided [0, 2, 2] : <f32, 1> -> f32
 }
+
+// -----
+
+alg.kernel "reduced_truth" {
+  %N = alg.size "N"
+  %n = alg.index "n" to %N
+  %count = alg.reduce sum %n over(%n) : i32
+  %holds = arith.cmpi slt, %n, %count : i32
+  // expected-error @below {{operand #0 must be 32-bit float or 32-bit signless integer}}
+  %any = alg.reduce max %holds over(%n) : i1
+}
