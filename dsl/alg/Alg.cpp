@@ -73,6 +73,8 @@ LogicalResult TensorOp::verify() {
   if (getByValue() &&
       (getRank() != 0 || getAccess() != Access::Input || bitWidth(getFormat()) != 32))
     return emitOpError("can pass only a 32-bit input scalar by value");
+  if (getPartial() && !isWorkspace())
+    return emitOpError("can be partial only if it is a workspace");
   return success();
 }
 
@@ -110,6 +112,12 @@ LogicalResult StoreOp::verify() {
 LogicalResult ReduceOp::verify() {
   if (!llvm::all_of(getOver(), [](Value index) { return index.getDefiningOp<IndexOp>(); }))
     return emitOpError("must reduce over results of alg.index");
+  return success();
+}
+
+LogicalResult FoldOp::verify() {
+  if (!getOver().getDefiningOp<IndexOp>())
+    return emitOpError("must fold over a result of alg.index");
   return success();
 }
 

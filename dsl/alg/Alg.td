@@ -61,7 +61,9 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
     every element of an `i32` tensor, and a load of any other value stops the kernel. An output may
     be the same memory as one of the inputs that `in_place` names. Every element of a `whole` output
     is written. A `copy` is a workspace that holds one value at every point, and is stored right
-    behind that value. A scalar `by_value` is a parameter of each launch, and not in device memory.
+    behind that value. A `partial` workspace is written only where its elements are wanted. The
+    others may be read, but hold anything. A scalar `by_value` is a parameter of each launch, and
+    not in device memory.
 
     ```mlir
     %sa = alg.tensor input "sa" [%M, %blocks] major 0 : <f32, 2>
@@ -70,12 +72,12 @@ def Alg_TensorOp : Alg_NamedOp<"tensor", [HasParent<"KernelOp">]> {
   let arguments = (ins Alg_Access:$access, StrAttr:$name, Variadic<I32>:$shape, I64Attr:$major,
                        DefaultValuedAttr<I64Attr, "1">:$multiple,
                        OptionalAttr<StrArrayAttr>:$in_place, UnitAttr:$whole, UnitAttr:$copy,
-                       UnitAttr:$by_value);
+                       UnitAttr:$by_value, UnitAttr:$partial);
   let results = (outs Alg_TensorType:$result);
   let assemblyFormat = [{
     $access $name `[` $shape `]` `major` $major (`multiple` $multiple^)?
     (`in_place` $in_place^)? (`whole` $whole^)? (`copy` $copy^)? (`by_value` $by_value^)?
-    attr-dict `:` type($result)
+    (`partial` $partial^)? attr-dict `:` type($result)
   }];
   let builders = [OpBuilder<(ins "Format":$format, "Access":$access, "::llvm::StringRef":$name,
                                  "::mlir::ValueRange":$shape, "uint64_t":$major), [{
@@ -145,7 +147,8 @@ def Alg_LoadOp : Alg_Op<"load", [Pure]> {
   let description = [{
     Every subscript is clamped to its axis, except that the load gives 0 if one that has a bit in
     `padded` is outside it. With `strided [axis, step, first]`, subscript `i` of that axis names its
-    element `first + i * step`. Only the operands of a contraction keep those attributes.
+    element `first + i * step`. Only the operands of a contraction are strided. A load that gives 0
+    for its padding reads no memory.
 
     An `old` load gives what an `accumulate` tensor held before the kernel. Any other load of an output
     gives what the stores ahead of it have left.
@@ -209,6 +212,22 @@ def Alg_ReduceOp : Alg_Op<"reduce", [Pure, AttrSizedOperandSegments, AllTypesMat
     $combiner $value `over` `(` $over `)` (`within` `(` $within^ `)`)?
     (`where` `(` $conditions^ `)`)? attr-dict `` custom<TypeUnlessF32>(type($value))
   }];
+  let hasVerifier = 1;
+}
+
+def Alg_FoldOp : Alg_Op<"fold", [Pure, AllTypesMatch<["value", "result"]>]> {
+  let summary = "a reduction that each point does by itself, one step after another";
+  let description = [{
+    Combines `value` over all the values of the index `over`, from 0 up. Only folds run along that
+    index, so it is no axis of a tile.
+
+    ```mlir
+    %y = alg.fold sum %weighted over %j : f32
+    ```
+  }];
+  let arguments = (ins Alg_Combiner:$combiner, Alg_Element:$value, I32:$over);
+  let results = (outs Alg_Element:$result);
+  let assemblyFormat = "$combiner $value `over` $over attr-dict `:` type($value)";
   let hasVerifier = 1;
 }
 
