@@ -20,7 +20,7 @@ FRESH = 16  # The outputs were allocated for this call, and nothing else refers 
 
 # A tensor may have any format of the same kind as its parameter's.
 _KINDS = (_layout.FP8_FORMATS, _layout.WIDE_FORMATS, ("i32",))
-_WGMMA_DEPTH = 32
+WGMMA_DEPTH = 32
 
 
 class Binding:
@@ -115,9 +115,9 @@ class Binding:
             )
         # Of the operations, only matmuls have a size N.
         is_summed = "N" in self.sizes and not parameter.is_output
-        if is_summed and block[1] != WHOLE and block[1] % _WGMMA_DEPTH:
+        if is_summed and block[1] != WHOLE and block[1] % WGMMA_DEPTH:
             raise ValueError(
-                f"{label} has blocks of {block}; expected a multiple of {_WGMMA_DEPTH} along the "
+                f"{label} has blocks of {block}; expected a multiple of {WGMMA_DEPTH} along the "
                 "last axis, which is the one that is summed over"
             )
         return sum(1 << tensor.dim() + axis for axis in (-2, -1) if block[axis] == WHOLE)
