@@ -1,4 +1,4 @@
-"""Times Octile beside DeepGEMM and cuBLAS, and checks each result against an FP64 reference."""
+"""Times Octile beside DeepGEMM, cuBLAS and vLLM, and checks each result against a reference."""
 
 import argparse
 import json
@@ -8,9 +8,10 @@ from pathlib import Path
 import export
 import report
 import supervisor
-from shapes import FAMILIES, USUAL_EXPECTATION
+from shapes import FAMILIES, USUAL_EXPECTATION, Layer
 
-SECTIONS = ("shapes", "others", "drawn", "streaming", "swiglu", "per_tensor", "host", "startup")
+SECTIONS = ("shapes", "others", "drawn", "experts", "streaming", "swiglu", "per_tensor")
+SECTIONS += ("host", "startup")
 VERSION = 2
 
 
@@ -22,6 +23,12 @@ def listed(choices=None, kind=str):
         return items
 
     return parse
+
+
+def positive(text):
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
 
 
 def parse_arguments():
@@ -41,6 +48,15 @@ def parse_arguments():
         metavar="FACTORS",
         help=f"masked shapes expect these multiples of their mean: {USUAL_EXPECTATION} by default",
     )
+    add(
+        "--layers",
+        type=Layer.parse,
+        nargs="+",
+        metavar=Layer.SYNTAX,
+        help="expert layers, in place of experts.csv's; TOTAL counts those on other GPUs too",
+    )
+    add("--tokens", type=listed(kind=positive), help="their token counts, in place of the file's")
+    add("--sort", choices=("always", "never"), help="forces one of the expert layer's two kernels")
     add("--candidates", type=int, default=0, help="also time the compiler's best N schedules")
     add("--schedules", type=Path, help="also time these; a line is 'REGEX: tile m {64,128}; ...'")
     add("--batch-invariant", action="store_true", help="also time the batch-invariant mode")
@@ -55,6 +71,7 @@ def parse_arguments():
     add("--compile-only", action="store_true", help="compile for an H100, and show predictions")
 
     add = parser.add_argument_group("results").add_argument
+    add("--launches", action="store_true", help="also print the time of each launch of a call")
     add("--json", type=Path, help="all of them, rewritten after each measurement")
     add("--csv", type=Path, help="a row for each schedule and peer, with the predicted time")
     add("--markdown", type=Path, help="tables for the docs")

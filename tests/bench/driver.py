@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib.metadata
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import torch
 
+import expert_layers
 import fusions
 import measurement
 import octile
@@ -20,6 +22,7 @@ import overheads
 import planning
 import problems
 import shapes
+import vllm_layers
 from supervisor import Failure, Worker, in_parallel
 
 SHAPE_SECTIONS = ("shapes", "others", "drawn")
@@ -57,6 +60,8 @@ def jobs_of(section, options):
     if section in (*SHAPE_SECTIONS, "startup"):
         selected = shapes.select(section, options)
         return [job for pair in selected for job in jobs_of_shape(section, *pair, options)]
+    if section == "experts":
+        return [Job(section, *named) for named in expert_layers.select(options)]
     return [
         Job(section, section, name, make)
         for name, make in getattr(fusions, section)(options.dry_run)
@@ -77,6 +82,10 @@ def run(options, setup):
     setup["device"] = torch.cuda.get_device_name(device) if on_gpu else "no GPU"
     setup |= {"torch": torch.__version__, "octile": octile.__version__}
     setup["deepgemm"] = peer.__version__ if peer else None
+    has_vllm = "experts" in options.sections and on_gpu and not options.no_peers
+    has_vllm = has_vllm and vllm_layers.is_installed()
+    if "experts" in options.sections:
+        setup["vllm"] = importlib.metadata.version("vllm") if has_vllm else None
     setup["method"] = (
         f"median of {(options.samples + 1) // 2} mirrored pairs" + ", rested" * options.rested
     )
@@ -89,10 +98,12 @@ def run(options, setup):
     pool, worker = ThreadPoolExecutor(CORES), Worker()
     try:
         if not options.compile_only:
-            worker.submit(measurement.start, device)
+            worker.submit(measurement.start, device, has_vllm)
         plans = planning.plan(jobs, options, device, pool)
-        if peer:
-            compile_deep_gemm(jobs, device, deadline)
+        peers = dict.fromkeys((*SHAPE_SECTIONS, "swiglu"), ("deepgemm",) if peer else ())
+        peers["experts"] = vllm_layers.LAYERS if has_vllm else ()
+        tasks = [(job, name) for job in jobs for name in peers.get(job.section, ())]
+        compile_peers(tasks, device, deadline)
         if not options.compile_only:
             worker.result()
         yield from measure_all(zip(jobs, plans, strict=True), options, device, worker, deadline)
@@ -107,18 +118,18 @@ def run(options, setup):
     setup["seconds"] = round(time.monotonic() - start)
 
 
-def compile_deep_gemm(jobs, device, deadline):
-    """DeepGEMM compiles one kernel at a time in each process, so it gets many processes."""
+def compile_peers(tasks, device, deadline):
+    """The peers compile one kernel at a time in each process, so they get many processes."""
     cache = Path(os.environ.get("DG_JIT_CACHE_DIR") or Path.home() / ".deep_gemm")
     record = cache / "benchmarked.txt"
     known = record.read_text().splitlines() if record.exists() else []
-    cold = [j for j in jobs if j.section in (*SHAPE_SECTIONS, "swiglu") and j.name not in known]
-    call = functools.partial(measurement.call_deep_gemm, device=device)
-    for job, outcome in in_parallel(call, cold, CORES, deadline, reuse=True):
+    cold = [(job, peer) for job, peer in tasks if f"{peer} {job.name}" not in known]
+    call = functools.partial(measurement.call_peer, device=device)
+    for (job, peer), outcome in in_parallel(call, cold, CORES, deadline, reuse=True):
         if not isinstance(outcome, Failure):
             cache.mkdir(parents=True, exist_ok=True)
             with record.open("a") as file:
-                print(job.name, file=file)
+                print(peer, job.name, file=file)
 
 
 def measure_all(planned, options, device, worker, deadline):

@@ -61,6 +61,25 @@ def _timings(title, rows):
     return _grid(title, [*header, "Tuned over default"], lines)
 
 
+def _expert_layers(results):
+    means = []
+    for name, rows in report.expert_groups(results).items():
+        found = list(report.over_best_peer(rows).values())
+        means.append([name, str(len(rows)), _number(found), _number(found, min)])
+    lines = []
+    for row in report.in_section(results, "experts"):
+        found = {name: f"{time:.1f}" for name, time in report.times(row).items()}
+        peer = report.best_peer(row)
+        lines.append([row["name"], found.get("octile", "failed")])
+        lines[-1] += [found.get(name, "") for name in ("vllm_triton", "vllm_deepgemm")]
+        lines[-1] += [f"{peer[1]:.1f}, {peer[0]}" if peer else ""]
+        lines[-1] += [_number(list(report.over_best_peer([row]).values()))]
+    speed = "Speed over the best peer"
+    header = ["Layer", "Octile, µs", "vLLM's Triton, µs", "vLLM's DeepGEMM, µs", "Best peer, µs"]
+    text = _grid("Expert layers by tokens", ["Tokens", "Cases", speed, "Least"], means)
+    return text + _grid("Expert layers", [*header, speed], lines)
+
+
 def markdown(results):
     header = ["Family", "Shapes"]
     for name in NAMES.values():
@@ -77,7 +96,7 @@ def markdown(results):
     header += ["Tuned over default", "Batch-invariant time over default", "Worst shape"]
 
     text = ", ".join(f"{key}: {value}" for key, value in results["setup"].items()) + "\n\n"
-    text += _grid("Geometric means", header, families)
+    text += _grid("Geometric means", header, families) + _expert_layers(results)
     titles = {
         "shapes": "DeepSeek-V3's shapes",
         "others": "Other models' shapes",

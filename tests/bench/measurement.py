@@ -1,5 +1,6 @@
 """What a child process does for one problem: checks each contender, and then times them all."""
 
+import contextlib
 import functools
 import warnings
 
@@ -7,19 +8,25 @@ import torch
 
 import octile
 import timing
+import vllm_layers
 from supervisor import PATIENCE, describe
 
 
-def start(announce, device):
+def start(announce, device, with_vllm=False):
     warnings.simplefilter("ignore", octile.CompileWarning)
     if device.type == "cuda" and torch.cuda.current_stream() == torch.cuda.default_stream():
         torch.cuda.set_stream(torch.cuda.Stream(device))  # The default one cannot be captured.
         torch.ones(64, 64, dtype=torch.float64, device=device).matrix_power(2)  # Loads cuBLAS.
+    if with_vllm:
+        # This is slow, and others compile meanwhile. A failure shows again in the peer's own cell.
+        with contextlib.suppress(Exception):
+            vllm_layers.load()
 
 
-def call_deep_gemm(announce, job, device):
+def call_peer(announce, task, device):
+    job, peer = task
     problem = job.make(device)
-    problem.peers["deepgemm"](problem.arguments)
+    problem.peers[peer](problem.arguments)
     timing.synchronize(device)
     del problem
     torch.cuda.empty_cache()  # Many such processes share the GPU.
@@ -65,7 +72,7 @@ def measure(announce, make, trials, options, device):
         announce(name)  # A peer may compile now.
         try:
             call(problem.arguments)
-        except (RuntimeError, ValueError, TypeError) as error:
+        except Exception as error:
             trial["error"] = describe(error)
             del calls[name]
         announce(name, limit)
@@ -78,9 +85,16 @@ def measure(announce, make, trials, options, device):
     def watch(name, extra_seconds=0):
         announce(name, limit + extra_seconds)
 
-    for name, samples in timing.compare(calls, problem.arguments, options, device, watch).items():
+    rotate = problem.rotation or timing.rotation
+    is_rotated = device.type == "cuda" and not options.rested
+    inputs = rotate(problem.arguments) if is_rotated else [problem.arguments]
+    for name, samples in timing.compare(calls, inputs, options, device, watch).items():
         trials[name] |= timing.summarize(samples)
+    if device.type == "cuda" and options.launches:
+        for name, call in calls.items():
+            announce(name)
+            trials[name]["launches"] = timing.launches(call, inputs)
     announce()
     if device.type == "cuda" and torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] // 2:
         torch.cuda.empty_cache()
-    return {"trials": trials, "bytes": problem.traffic}
+    return {"trials": trials, "bytes": problem.traffic, **problem.facts(inputs)}

@@ -49,6 +49,7 @@ class Call(NamedTuple):
         """A request for these very sizes, where a variant is planned for a range of them."""
         fixed = dict(self.request.sizes)
         hints = {name: size for name, size in self.sizes if size and name not in fixed}
+        hints |= dict(self.request.hints)
         return self.request._replace(hints=tuple(sorted(hints.items())), sweep=None)
 
 

@@ -30,6 +30,10 @@ class Problem(NamedTuple):
     reset: Callable = lambda x: None
     # The bytes that must cross the memory bus, for kernels that are judged by that.
     traffic: int = 0
+    # Gives the arguments of one graph's calls, where copies of the first will not do.
+    rotation: Callable | None = None
+    # More fields for the row of results.
+    facts: Callable = lambda x: {}
 
 
 @functools.cache

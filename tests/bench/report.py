@@ -24,6 +24,28 @@ def ratios(rows, other):
     return [t[other] / t["octile"] for t in map(times, rows) if other in t and "octile" in t]
 
 
+def best_peer(row):
+    """The name and time of the fastest that was right in this run, or that is on record."""
+    trials = row.get("trials", {})
+    found = {n: t for n, t in times(row).items() if not is_ours(n) and "wrong" not in trials[n]}
+    found |= {f"{name} on record": time for name, time in row.get("recorded", {}).items()}
+    return min(found.items(), key=lambda peer: peer[1], default=None)
+
+
+def over_best_peer(rows):
+    """By the row's name."""
+    peers = [(row, best_peer(row)) for row in rows if "octile" in times(row)]
+    return {row["name"]: peer[1] / times(row)["octile"] for row, peer in peers if peer}
+
+
+def expert_groups(results):
+    """The expert layers' rows, by tokens and then all together."""
+    rows, groups = in_section(results, "experts"), {}
+    for row in rows:
+        groups.setdefault(row["group"], []).append(row)
+    return groups | ({"all layers": rows} if rows else {})
+
+
 def worst_shape(rows):
     """The name of the row that does least well against DeepGEMM, if that ran."""
     compared = {row["name"]: ratio for row in rows for ratio in ratios([row], "deepgemm")}
@@ -63,6 +85,14 @@ def line(row):
     for name, time in found.items():
         if name[0] not in "#@":
             text += f" {name} {time:.1f}" + (f" ({time / ours:.2f}x)" if ours else "")
+    if row["section"] == "experts" and ours:
+        text += f" floor {row['floor_us']:.0f}"
+        if peer := best_peer(row):
+            text += f"  best {peer[0]} {peer[1]:.1f} ({peer[1] / ours:.2f}x)"
+    for name, trial in trials.items():
+        if "launches" in trial:
+            parts = (f"{kernel[:28]} {time:.1f}" for kernel, time in trial["launches"])
+            text += f"\n    {name}: {', '.join(parts)}"
     if (best := fastest_schedule(row)) not in (None, "octile"):
         default = trials["octile"]["schedule"].split("; ")
         changes = [part for part in trials[best]["schedule"].split("; ") if part not in default]
@@ -138,6 +168,15 @@ def summary(results):
             text += f"  worst: {worst}"
         timed = sum("octile" in times(row) for row in rows)
         lines.append(f"{name:<14}{timed:3} of {len(rows):<3}{text}")
+    for name, rows in expert_groups(results).items():
+        text = f"{name:<14}{sum('octile' in times(row) for row in rows):3} of {len(rows):<3}"
+        if found := over_best_peer(rows):
+            worst = min(found, key=found.get)
+            text += f"  over the best peer {geometric_mean(found.values()):.3f}"
+            text += f" (least {found[worst]:.2f})  worst: {worst}"
+        if gains := tuning_gains(rows):
+            text += f"  tuning gains {geometric_mean(gains):.3f} (most {max(gains):.2f})"
+        lines.append(text)
     lines += [f"{name:<34}{share:5.0%} of copy" for name, share in shares_of_copy(results).items()]
     for name, (time, share) in host_times(results).items():
         lines.append(f"{name:<26}{time:8.2f} us {share:5.0%} of torch.mm")

@@ -1,9 +1,11 @@
-"""The matmul shapes to time.
+"""The matmul shapes and the expert layers to time.
 
 DeepSeek-V3's are in shapes.csv and other models' in others.csv. The drawn ones give the layers in
-layers.csv a random number of rows, as a server's batches do.
+layers.csv a random number of rows, as a server's batches do. experts.csv has whole expert
+layers, with the microseconds that three peers took on an H100.
 """
 
+import argparse
 import csv
 import math
 import random
@@ -34,6 +36,39 @@ class Shape(NamedTuple):
         """Each expert's share: within 30% of the mean, and the same in every run."""
         generator = random.Random(str(self))
         return [int(mean * generator.uniform(0.7, 1.3)) for _ in range(self.groups)]
+
+
+class Layer(NamedTuple):
+    """An expert layer, of which this GPU holds the first `experts`."""
+
+    experts: int
+    top_k: int
+    hidden: int
+    inner: int
+    total_experts: int
+
+    SYNTAX = "E,TOP_K,H,I[,TOTAL]"
+
+    @staticmethod
+    def parse(text):
+        words = text.split(",")
+        if len(words) in (4, 5) and all(word.strip().isdecimal() for word in words):
+            layer = Layer(*map(int, [*words, words[0]][:5]))
+            if min(layer) > 0 and layer.total_experts >= max(layer.experts, layer.top_k):
+                return layer
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not {Layer.SYNTAX} in positive numbers, with E and TOP_K at most TOTAL"
+        )
+
+
+def recorded_layers():
+    """The name of each layer, and the peers' times for each layer and token count."""
+    names, times = {}, {}
+    for row in _read("experts.csv"):
+        layer = Layer(*(int(row.pop(field)) for field in Layer._fields))
+        names[layer], tokens = row.pop("model"), int(row.pop("tokens"))
+        times[layer, tokens] = {peer: float(time) for peer, time in row.items()}
+    return names, times
 
 
 def matches(pattern, name):

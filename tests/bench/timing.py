@@ -28,13 +28,13 @@ def nbytes(arguments):
     return sum(leaf.nbytes for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor))
 
 
-def rotation(arguments, most):
+def rotation(arguments):
     """Copies of the arguments, with the same strides, that together outgrow the L2 cache."""
 
     def copy(tensor):
         return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
 
-    count = min(int(ROTATION_BYTES // nbytes(arguments)), most)
+    count = min(int(ROTATION_BYTES // nbytes(arguments)), MOST_COPIES)
     return [arguments, *(tree_map_only(torch.Tensor, copy, arguments) for _ in range(count))]
 
 
@@ -71,7 +71,7 @@ class Rehearsal:
         return lambda: elapsed * 1e6
 
 
-def compare(calls, arguments, options, device, watch):
+def compare(calls, inputs, options, device, watch):
     """Samples of each call's microseconds.
 
     The calls run in a shuffled order and then in its mirror image. A sample is the mean of such a
@@ -83,14 +83,13 @@ def compare(calls, arguments, options, device, watch):
         return {}
     on_gpu = device.type == "cuda"
     capture, pool = (Graph, torch.cuda.graph_pool_handle()) if on_gpu else (Rehearsal, None)
-    inputs = rotation(arguments, MOST_COPIES if on_gpu and not options.rested else 0)
     name, call = next(iter(calls.items()))
     watch(name)
     probe = capture(call, inputs, pool)
     once = min(probe.replay()() for _ in range(2 if on_gpu else 1))
     count = len(inputs)
     if not options.rested:
-        inputs *= int(SAMPLE_MICROSECONDS // max(once, SAMPLE_MICROSECONDS / 100)) + 1
+        inputs = inputs * (int(SAMPLE_MICROSECONDS // max(once, SAMPLE_MICROSECONDS / 100)) + 1)
 
     graphs, round_seconds = [], 0
     for name, call in calls.items():
@@ -118,6 +117,23 @@ def compare(calls, arguments, options, device, watch):
         name: [(x() + y()) / 2 / len(inputs) for x, y in zip(waits[::2], waits[1::2], strict=True)]
         for name, waits in pending.items()
     }
+
+
+def launches(call, inputs):
+    """The name and the mean microseconds of each launch of a call, inside a graph.
+
+    Dependent launches overlap, so each is given the time by which it ends after the one before.
+    """
+    graph = Graph(call, [inputs[-1], *inputs], torch.cuda.graph_pool_handle())
+    graph.replay()()
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profile:
+        graph.replay()()
+    on_gpu = [x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA]
+    ends = sorted((event.time_range.end, event.name) for event in on_gpu)
+    count = len(ends) // (len(inputs) + 1)
+    gaps = [later[0] - earlier[0] for earlier, later in itertools.pairwise(ends[count - 1 :])]
+    return [(name, statistics.fmean(gaps[i::count])) for i, (_, name) in enumerate(ends[:count])]
 
 
 def summarize(samples):

@@ -147,7 +147,8 @@ def measure(layer, plain, tokens, options):
 
     ours, theirs = (saved_bytes(f, arguments["x"]) for f in (layer, plain))
     forgetful = {name: lambda x, call=call: call(dict(x)) for name, call in calls.items()}
-    samples = timing.compare(forgetful, arguments, options, weight.device, lambda *_: None)
+    inputs = timing.rotation(arguments) if weight.is_cuda else [arguments]
+    samples = timing.compare(forgetful, inputs, options, weight.device, lambda *_: None)
     row = {
         "us": {name: statistics.median(x) for name, x in samples.items()},
         "saved": ours / theirs,
