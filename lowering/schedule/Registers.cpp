@@ -12,8 +12,6 @@ using tile::kRows;
 static constexpr int64_t kSpareRegisters = 28;
 /// The same for a matmul's consumer, whose scales are counted apart.
 static constexpr int64_t kLoopRegisters = 16;
-/// For scales that do not change along K, which the epilogue applies.
-static constexpr int64_t kOuterScaleRegisters = 12;
 /// A thread's registers come in multiples of this.
 static constexpr int64_t kRegisterUnit = 8;
 
@@ -30,9 +28,9 @@ static int64_t neededToStream(const Problem &problem, const Schedule &schedule) 
   return values + edges + kSpareRegisters + kRegisterUnit;
 }
 
-/// What the scales of one product take while it runs and is promoted.
+/// What the scales of one k-block take.
 static int64_t neededForScales(const Problem &problem, const Schedule &schedule) {
-  int64_t most = problem.scales.empty() ? kOuterScaleRegisters : 0;
+  int64_t most = 0;
   for (auto [scale, grains] : problem.scales) {
     int64_t grain = std::gcd(grains[1 + kColumns], schedule.columns);
     // A thread has a quarter of the columns, and holds half of their scales if it loads them late.
@@ -41,30 +39,20 @@ static int64_t neededForScales(const Problem &problem, const Schedule &schedule)
     int64_t byBlock = 3 * llvm::divideCeilSigned(schedule.chunk, grain);
     most = std::max(most, grain < hopper::kMmaColumnStep ? byColumn : byBlock);
   }
-  // With several promotions in a k-block, ptxas loads all their scales up front.
   return schedule.promotesWithinStep() ? most * hopper::kStep / schedule.promote : most;
 }
 
-/// An epilogue has many loads in flight if it collects other CTAs' sums, or if a swap scatters its
-/// reads.
-static int64_t neededForEpilogue(const Problem &problem, const Schedule &schedule) {
-  int64_t sources = (schedule.split > 1 ? 1 : 0) + (schedule.swap && problem.bytesRead > 0 ? 1 : 0);
-  return sources * (schedule.chunk / 4);
-}
-
+/// What the K loop holds: the FP32 sums, the products in flight, and their scales.
 static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule) {
   int64_t spread = schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
   int64_t sums = std::ssize(problem.contracts) * (pointsOfThread(schedule) + spread);
-  int64_t others = neededForScales(problem, schedule) * schedule.partials +
-                   neededForEpilogue(problem, schedule) + kLoopRegisters;
-  // Without promotion, there is no partial whose registers the epilogue could reuse. ptxas also
-  // keeps WGMMA accumulators out of the lowest registers.
-  if (schedule.promote == Schedule::kNever)
-    return sums + kLoopRegisters + std::max(others, kSpareRegisters);
-  int64_t partials = schedule.promote > hopper::kStep
+  int64_t products = schedule.promote > hopper::kStep || schedule.promote == Schedule::kNever
                          ? sums
                          : schedule.partials * (schedule.chunk + schedule.spread) / 2;
-  return sums + partials + others;
+  int64_t promoted = schedule.promote == Schedule::kNever ? 0 : sums;
+  int64_t others = promoted + schedule.partials * neededForScales(problem, schedule);
+  // ptxas keeps WGMMA's accumulators out of the lowest registers.
+  return products + std::max(others + kLoopRegisters, kSpareRegisters);
 }
 
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {

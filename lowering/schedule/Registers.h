@@ -1,7 +1,8 @@
 // The registers that a schedule needs, and those that it can have.
 //
 // Only ptxas knows the true need, and the search weighs thousands of schedules without it. The
-// estimate is fitted to where ptxas begins to spill.
+// estimate counts what a matmul's K loop holds. If ptxas spills all the same, as a long epilogue
+// can make it, the compiler takes the next schedule.
 
 #pragma once
 
