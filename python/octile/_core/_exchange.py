@@ -28,4 +28,10 @@ def _allocate(size: int, device: int) -> torch.Tensor:
 
 def connect(dlpack: object = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)) -> bool:
     """Tells whether tensors then go through DLPack's C API, which PyTorch has from 2.10 on."""
-    return _native.use_torch(PLAIN_TENSORS, dlpack, _describe, _current_stream, _allocate)
+    return _native.use_torch(tuple(PLAIN_TENSORS), dlpack, _describe, _current_stream, _allocate)
+
+
+def treat_as_plain(subclass: type[torch.Tensor]) -> None:
+    """Spares a subclass the dispatcher. It must own its memory, and intercept no operation."""
+    PLAIN_TENSORS.append(subclass)
+    connect()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TENSORS: list[type[torch.Tensor]] = [torch.Tensor, torch.nn.Parameter]
 """A subclass may be a tracer's or a collective's, and have no memory to launch on."""
 
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.

@@ -9,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils._pytree import tree_map_only
 
+from octile._core._exchange import treat_as_plain
 from octile.integrations._stored import FP8_DTYPES, Stored
 
 _Step = Callable[[torch.Tensor], torch.Tensor]
@@ -55,6 +56,9 @@ class Fp8Data(torch.nn.Parameter):
                 "this is an FP8 weight's data, without its scales; write values with "
                 "layer.weight.copy_() or load_state_dict()"
             )
+
+
+treat_as_plain(Fp8Data)
 
 
 def traceable(data: torch.Tensor) -> torch.Tensor:

@@ -27,6 +27,16 @@ def layers(tmp_path, device):
     return [x.model.layers[0].self_attn.q_proj for x in load("qwen2", tmp_path, device)]
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_repeated_call_finds_its_launcher(layers, device, is_compiled, monkeypatch):
+    torch.compiler.reset()
+    layer = torch.compile(layers[0], backend="aot_eager") if is_compiled else layers[0]
+    x = torch.randn(3, 128, dtype=BF16, device=device)
+    first = layer(x)
+    monkeypatch.setattr(_program, "load", None)
+    assert torch.equal(layer(x), first)
+
+
 def test_it_is_a_linear_with_a_byte_for_each_weight(layers):
     layer, reference = layers
     assert isinstance(layer, torch.nn.Linear)
