@@ -67,6 +67,8 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
 
   kernel.addPass(createHoistReciprocals());
   kernel.addPass(createExpandMath());
+  kernel.addPass(createLowerGroupTables());
+  kernel.addPass(createLowerCopies());
   kernel.addPass(createLowerTransfers());
   kernel.addPass(createDistribute());
   kernel.addPass(createOrderLaunches());

@@ -1,4 +1,4 @@
-// Converts the sm90 ops that move data: loads, stores and TMA.
+// Converts the sm90 ops that move data: loads, stores, cp.async and TMA.
 
 #include "codegen/nvvm/Patterns.h"
 
@@ -100,6 +100,21 @@ void storeRemote(NvvmBuilder &b, StoreRemoteOp, StoreRemoteOp::Adaptor in) {
   b.instruction(text, "r,r" + floatConstraints(in.getWords()), operands);
 }
 
+void copy(NvvmBuilder &b, CopyOp op, CopyOp::Adaptor in) {
+  auto cache =
+      op.getBytes() == 16 ? NVVM::LoadCacheModifierKind::CG : NVVM::LoadCacheModifierKind::CA;
+  NVVM::CpAsyncOp::create(b, b.shared(in.getAddress()), b.pointer(in.getSource(), Space::Global),
+                          op.getBytes(), cache, in.getPresent());
+}
+
+void copyArrive(NvvmBuilder &b, CopyArriveOp, CopyArriveOp::Adaptor in) {
+  NVVM::CpAsyncMBarrierArriveOp::create(b, b.shared(in.getBarrier()), /*noinc=*/true);
+}
+
+void copyWait(NvvmBuilder &b, CopyWaitOp, CopyWaitOp::Adaptor) {
+  b.instruction("cp.async.wait_all;", "~{memory}", {});
+}
+
 void tmaLoad(NvvmBuilder &b, TmaLoadOp, TmaLoadOp::Adaptor in) {
   Value mask = in.getMulticast();
   if (mask)
@@ -144,6 +159,7 @@ void addMemoryRules(Rules &rules) {
                &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
   rules.addAll(alloc, addGlobal, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait,
                tmaPrefetch);
+  rules.addAll(copy, copyArrive, copyWait);
   rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
 }
 

@@ -61,8 +61,9 @@ Value elect(NvvmBuilder &b, ElectOp op, ElectOp::Adaptor) {
 Value shuffle(NvvmBuilder &b, ShuffleOp op, ShuffleOp::Adaptor in) {
   auto kind = op.getKind() == ShuffleKind::Index ? NVVM::ShflKind::idx : NVVM::ShflKind::bfly;
   Value mask = b.allLanes();
-  Value lastLane = b.i32(31);
-  return NVVM::ShflOp::create(b, op.getType(), mask, in.getValue(), in.getLane(), lastLane, kind,
+  // PTX takes the bits that number a run of lanes, above the last lane.
+  Value runs = b.i32((32 - static_cast<int64_t>(op.getWidth())) << 8 | 31);
+  return NVVM::ShflOp::create(b, op.getType(), mask, in.getValue(), in.getLane(), runs, kind,
                               /*return_value_and_is_valid=*/nullptr)
       .getResult();
 }

@@ -3,6 +3,7 @@ add_library(octile_sim_machine STATIC
   machine/Arithmetic.cpp
   machine/Clock.cpp
   machine/Cluster.cpp
+  machine/Copies.cpp
   machine/Execute.cpp
   machine/Flags.cpp
   machine/GlobalMemory.cpp

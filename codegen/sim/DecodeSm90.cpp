@@ -26,6 +26,8 @@ static std::optional<Opcode> opcodeOf(Operation *op) {
       .Case(FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
       .Case(FlagTakeOp::getOperationName(), Opcode::FlagTake)
       .Case(GridWaitOp::getOperationName(), Opcode::GridWait)
+      .Case(CopyArriveOp::getOperationName(), Opcode::CopyArrive)
+      .Case(CopyWaitOp::getOperationName(), Opcode::CopyWait)
       .Case(TmaCommitOp::getOperationName(), Opcode::TmaCommit)
       .Case(WgmmaFenceOp::getOperationName(), Opcode::WgmmaFence)
       .Case(WgmmaCommitOp::getOperationName(), Opcode::WgmmaCommit)
@@ -62,7 +64,8 @@ bool Sm90Decoder::decodeRegisterOp(Operation *op) {
   } else if (auto shuffle = dyn_cast<ShuffleOp>(op)) {
     constexpr std::array opcodes = {Opcode::ShuffleIndex, Opcode::ShuffleButterfly};
     static_assert(opcodes.size() == getMaxEnumValForShuffleKind() + 1);
-    code.emit(op, opcodes[static_cast<size_t>(shuffle.getKind())], shuffle, op->getOperands());
+    code.emit(op, opcodes[static_cast<size_t>(shuffle.getKind())], shuffle, op->getOperands())
+        .immediate = static_cast<int64_t>(shuffle.getWidth());
   } else if (auto pack = dyn_cast<PackOp>(op)) {
     code.emit(op, Opcode::Pack, pack, op->getOperands()).formats = {convert(pack.getFormat())};
   } else if (auto unpack = dyn_cast<UnpackOp>(op)) {
@@ -118,6 +121,9 @@ bool Sm90Decoder::decodeMemoryOp(Operation *op) {
     code.emit(op, Opcode::StoreRemote, Value(),
               {store.getRank(), store.getAddress(), store.getBarrier()}, store.getWords())
         .immediate = 4 * llvm::size(store.getWords());
+  } else if (auto copy = dyn_cast<CopyOp>(op)) {
+    code.emit(op, Opcode::CopyAsync, Value(), op->getOperands()).immediate =
+        copy.getBytesAttr().getInt();
   } else if (auto load = dyn_cast<TmaLoadOp>(op)) {
     SmallVector<Value> operands = {load.getMap(), load.getAddress(), load.getBarrier()};
     llvm::append_range(operands, load.getMulticastMutable().getAsOperandRange());

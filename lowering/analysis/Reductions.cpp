@@ -1,5 +1,6 @@
 #include "lowering/analysis/Reductions.h"
 
+#include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
 
 using namespace mlir;
@@ -39,7 +40,17 @@ static Value findOwnIndex(Value operand, Value other) {
     for (Value index : llvm::make_first_range(variation.of(subscript)))
       if (variation.findSubscript(subscripts, index) && variation.grain(other, index) != 1)
         return index;
-  return {};
+  // No index runs along a box, so the rows will be gathered. The longest index fills tiles best.
+  Value longest;
+  for (auto [index, grain] : Grains(variation.of(operand)))
+    if (grain == 1 && variation.grain(other, index) != 1 &&
+        (!longest || typicalValue(extentOf(index)) > typicalValue(extentOf(longest))))
+      longest = index;
+  return longest;
+}
+
+bool isGathered(Value operand, Value rows) {
+  return !Variation().findSubscript(operand.getDefiningOp<alg::LoadOp>().getSubscripts(), rows);
 }
 
 std::array<Value, 2> axesOf(alg::ContractOp contract) {

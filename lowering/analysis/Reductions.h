@@ -22,9 +22,12 @@ Indices tileIndicesOf(mlir::Operation *reduction);
 /// The indices that a reduction runs along from end to end, not just within blocks.
 llvm::SmallVector<mlir::Value> wholeIndices(alg::ReduceOp reduce);
 
-/// The indices along which the rows of a contraction's two operands lie: the axes of its tiles. One
-/// is null if that operand's rows do not lie next to each other.
+/// The indices along which the rows of a contraction's two operands lie: the axes of its tiles.
 std::array<mlir::Value, 2> axesOf(alg::ContractOp contract);
+
+/// Whether an operand's rows along an index do not lie next to each other, so that TMA cannot fetch
+/// them as a box.
+bool isGathered(mlir::Value operand, mlir::Value rows);
 
 /// Whether a reduction runs along nothing but those axes.
 bool staysInTile(alg::ReduceOp reduce, alg::ContractOp contract);

@@ -3,6 +3,9 @@
 #include "lowering/dialects/pipe/Pipe.h"
 #include "lowering/target/Hopper.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/Support/CheckedArithmetic.h"
+
 using namespace mlir;
 
 namespace octile::lowering {
@@ -14,8 +17,14 @@ int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigne
   const Axis &along = problem.axes[axis];
   if (along.within != 0)
     return schedule.extent(axis) * schedule.clusterAlong(axis);
-  // Four f32 scales are the 16 bytes on which a TMA box must start.
-  return std::lcm(along.block, problem.isMatmul() ? 4 : along.vector);
+  if (!problem.isMatmul())
+    return std::lcm(along.block, along.vector);
+  // Four f32 scales are the 16 bytes on which a TMA box must start. A narrow tile cannot spare the
+  // three rows that this may waste, so cp.async copies its scales, as it does those of gathered
+  // rows.
+  constexpr int64_t kNarrowTile = 32;
+  bool copied = along.gathered || (schedule.async && schedule.extent(axis) <= kNarrowTile);
+  return std::lcm(along.block, copied ? 1 : 4);
 }
 
 /// The entries of a scale along each axis, and their grains.
@@ -42,6 +51,24 @@ tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, Sc
   return tile::ScalesType::get(problem.launch->getContext(), shape, entryGrains);
 }
 
+int64_t tableSlots(std::optional<int64_t> groups, int64_t warps) {
+  // Each thread has the loads of all its slots in flight at once, which takes registers.
+  constexpr int64_t kSlotsOfThread = 4;
+  constexpr int64_t kMostSlots = 512;
+  auto most = static_cast<int64_t>(
+      llvm::bit_floor<uint64_t>(std::min(kMostSlots, kSlotsOfThread * warps * hopper::kLanes)));
+  return static_cast<int64_t>(llvm::bit_ceil<uint64_t>(std::min(groups.value_or(most), most)));
+}
+
+static int64_t tableBytes(const Problem &problem, int64_t warps) {
+  std::optional<int64_t> groups = 1;
+  for (Value group : problem.groups) {
+    std::optional<int64_t> extent = getConstantIntValue(extentOf(group));
+    groups = groups && extent ? llvm::checkedMul(*groups, *extent) : std::nullopt;
+  }
+  return (tableSlots(groups, warps) + warps) * 4 + 2 * hopper::kBarrierBytes;
+}
+
 int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
   int64_t bytes = 2 * hopper::kBarrierBytes;
   for (unsigned axis : {kRows, kColumns})
@@ -58,6 +85,8 @@ int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
 int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
   int64_t warps = schedule.computeWarps();
   int64_t bytes = schedule.stages * stageBytes(problem, schedule);
+  if (problem.hasRaggedGroups())
+    bytes += tableBytes(problem, warps);
   if (problem.axes[kRows].block > hopper::kWarpRows)
     bytes += warps * schedule.chunk * 4; // Partial results of reductions across warps.
   if (schedule.split > 1) {

@@ -14,6 +14,10 @@ int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigne
 /// The buffer that holds one k-block of a scale. Tiles that straddle its blocks get finer entries.
 tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, ScaleGrains grains);
 
+/// The slots of the table in which a tile finds its group, a power of two. If there are more groups
+/// than that, several share a slot. The table has a word for each slot, and one for each warp.
+int64_t tableSlots(std::optional<int64_t> groups, int64_t warps);
+
 /// The bytes of one stage of the ring.
 int64_t stageBytes(const Problem &problem, const Schedule &schedule);
 /// All shared bytes but those for staging outputs, which take what is left.

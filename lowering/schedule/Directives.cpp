@@ -60,6 +60,7 @@ constexpr Directive kDirectives[] = {
     {"order", Along, Always, &Schedule::order, 0, kMostExtent, &Schedule::orderAxis},
     {"loaders", Number, ToMatmul, &Schedule::loaders, 1, 2},
     {"prefetch", Number, Always, &Schedule::prefetch, 0, 4096},
+    {"async", Switch, ToMatmul, &Schedule::async},
     {"staged", Switch, ToMatmul, &Schedule::staged},
     {"overlap", Switch, ToMatmul, &Schedule::overlap},
     {"spread", Number, ToMatmul, &Schedule::spread, 0, hopper::kMmaRows},

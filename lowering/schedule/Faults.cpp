@@ -102,6 +102,10 @@ Verdict checkCluster(const Problem &problem, const Schedule &schedule) {
   for (unsigned axis : {kRows, kColumns}) {
     int64_t sharers = schedule.clusterAlong(1 - axis);
     int64_t share = schedule.extent(axis) / sharers;
+    if (sharers > 1 && problem.axes[axis].gathered)
+      return fault({&S::cluster}, 0,
+                   "the rows along '{0}' are gathered, and only TMA can multicast to a cluster",
+                   problem.axes[axis].name);
     if (schedule.extent(axis) % (sharers * hopper::kSwizzleRows) != 0)
       return fault({&S::cluster, extentField(axis)}, 0,
                    "each of {0} CTAs must load a multiple of {1} rows of the {2} that they share",
@@ -120,10 +124,7 @@ Verdict checkOverlap(const Problem &problem, const Schedule &schedule) {
   return {};
 }
 
-Verdict checkStreamK(const Problem &problem, const Schedule &schedule) {
-  if (schedule.stream && problem.hasRaggedGroups())
-    return fault({&S::stream}, 0,
-                 "'stream' must count the tiles beforehand, but each group has its own number");
+Verdict checkStreamK(const Problem &, const Schedule &schedule) {
   if (schedule.stream && schedule.split > 1)
     return fault({&S::stream, &S::split}, 0, "'stream' or 'split' can divide a sum, but not both");
   if (schedule.stream && schedule.overlap)
@@ -139,6 +140,10 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
   if (!columns.fixed || columns.cutStart || columns.cutEnd || columns.block != 1 ||
       columns.within != 0 || columns.conditioned)
     return fault({&S::spread}, 0, "'spread' needs a fixed '{0}' with no blocks or conditions on it",
+                 columns.name);
+  if (columns.gathered)
+    return fault({&S::spread}, 0,
+                 "'spread' needs rows along '{0}' that TMA can fetch, not gathered ones",
                  columns.name);
   int64_t tiles = *columns.fixed / schedule.columns;
   int64_t left = *columns.fixed % schedule.columns;

@@ -39,7 +39,9 @@ public:
   }
 
   FailureOr<Problem> run() {
-    if (failed(problem.isMatmul() ? findMatmulAxes() : findStreamAxes()))
+    if (problem.isMatmul())
+      findMatmulAxes();
+    else if (failed(findStreamAxes()))
       return failure();
     for (Value index : problem.launch.getOps<alg::IndexOp>()) {
       if (index == problem.sum.index || findAxis(index))
@@ -86,27 +88,14 @@ private:
     });
   }
 
-  LogicalResult findMatmulAxes() {
+  void findMatmulAxes() {
     alg::ContractOp first = problem.contracts.front();
     auto [rows, columns] = axesOf(first);
-    if (!rows || !columns)
-      return refuseOperand(rows ? first.getRhs() : first.getLhs());
     problem.sum.index = first.getOver();
     problem.axes[kRows].index = rows;
     problem.axes[kColumns].index = columns;
     if (isContiguousInOutput(rows) && !isContiguousInOutput(columns))
       std::swap(problem.axes[kRows], problem.axes[kColumns]);
-    return success();
-  }
-
-  static LogicalResult refuseOperand(Value operand) {
-    InFlightDiagnostic error = emitError(operand.getLoc())
-                               << "TMA copies boxes, but the rows of "
-                               << quoteTensor(operand.getDefiningOp<alg::LoadOp>().getTensor())
-                               << " that a tile needs do not lie next to each other";
-    error.attachNote() << "subscript them with an index plus an offset; gather scattered rows "
-                          "while quantising them";
-    return error;
   }
 
   /// Reductions need their indices in the tile. After those, memory order decides.
@@ -223,15 +212,12 @@ private:
     }
   }
 
-  LogicalResult noteOperand(Value operand) {
+  void noteOperand(Value operand) {
     ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
     unsigned side = variation.grain(operand, problem.axes[kRows].index) == 1 ? kRows : kColumns;
     Axis &across = problem.axes[1 - side];
     int64_t grain = variation.grain(operand, across.index);
-    std::optional<unsigned> rows = variation.findSubscript(subscripts, problem.axes[side].index);
-    if (!rows || grain == 1 || subscripts.size() > hopper::kTmaMaxRank ||
-        rows == variation.findSubscript(subscripts, problem.sum.index))
-      return refuseOperand(operand);
+    problem.axes[side].gathered |= isGathered(operand, problem.axes[side].index);
     across.within = std::gcd(across.within, grain);
     ValueRange shape =
         alg::declarationOf(operand.getDefiningOp<alg::LoadOp>().getTensor()).getShape();
@@ -240,7 +226,13 @@ private:
         across.experts = std::clamp<int64_t>(typicalValue(extent, kTypicalGroups), 1,
                                              llvm::divideCeilSigned(across.typical, grain));
     problem.operands[side].insert(operand);
-    return success();
+  }
+
+  bool picksGroups(Value condition) {
+    Indices indices = indicesOf(condition);
+    return !indices.empty() && covers(indicesOf(problem.groups), indices.getArrayRef()) &&
+           !findInSlice<alg::LoadOp>(condition).empty() &&
+           llvm::none_of(sliceOf(condition), isReduction);
   }
 
   LogicalResult noteContracts() {
@@ -257,8 +249,8 @@ private:
       return error;
     }
     for (alg::ContractOp contract : problem.contracts) {
-      if (failed(noteOperand(contract.getLhs())) || failed(noteOperand(contract.getRhs())))
-        return failure();
+      noteOperand(contract.getLhs());
+      noteOperand(contract.getRhs());
       for (Value scale : contract.getScales())
         problem.scales[scale] = {variation.grain(scale, problem.sum.index),
                                  variation.grain(scale, problem.axes[kRows].index),
@@ -272,6 +264,8 @@ private:
         if (!variation.ofAll(values).contains(group))
           problem.axes[side].sharers *= typicalCount(group);
     }
+    llvm::copy_if(problem.conditions, std::back_inserter(problem.groupConditions),
+                  [&](Value condition) { return picksGroups(condition); });
     return success();
   }
 
@@ -309,9 +303,8 @@ bool Problem::needsMask() const {
 }
 
 bool Problem::hasRaggedGroups() const {
-  return !groups.empty() && llvm::any_of(axes, [](const Axis &axis) {
-    return !axis.swept && (axis.cutStart || axis.cutEnd);
-  });
+  auto isCut = [](const Axis &axis) { return !axis.swept && (axis.cutStart || axis.cutEnd); };
+  return !groupConditions.empty() || (!groups.empty() && llvm::any_of(axes, isCut));
 }
 
 } // namespace octile::lowering

@@ -33,6 +33,8 @@ struct Axis {
   bool cutEnd = false;
   /// A condition of all the stores depends on it.
   bool conditioned = false;
+  /// An operand's rows along it do not lie next to each other, so threads gather them.
+  bool gathered = false;
 };
 
 /// A scale's grains along K, the rows and the columns.
@@ -53,7 +55,7 @@ struct Problem {
   bool hasExperts() const { return axes[0].experts > 1 || axes[1].experts > 1; }
   /// Whether the first or the last k-block holds elements that are outside the summed range.
   bool needsMask() const;
-  /// Whether the device walks the groups one by one, to learn how many tiles each has.
+  /// Whether only the device can tell how many tiles each group has.
   bool hasRaggedGroups() const;
 
   alg::LaunchOp launch;
@@ -66,6 +68,8 @@ struct Problem {
   llvm::SmallVector<alg::StoreOp> stores;
   /// The conditions that all stores share.
   llvm::SmallVector<mlir::Value> conditions;
+  /// Those of them that load whether a whole group of a matmul is wanted.
+  llvm::SmallVector<mlir::Value> groupConditions;
 
   llvm::SmallVector<alg::ContractOp> contracts;
   /// The distinct operands that lie along the rows, and along the columns.

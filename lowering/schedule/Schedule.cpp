@@ -31,6 +31,7 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
     {"order_axis", &Schedule::orderAxis},
     {"loaders", &Schedule::loaders},
     {"prefetch", &Schedule::prefetch},
+    {"async", &Schedule::async},
     {"staged", &Schedule::staged},
     {"overlap", &Schedule::overlap},
     {"spread", &Schedule::spread},

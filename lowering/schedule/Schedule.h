@@ -43,6 +43,8 @@ struct Schedule {
   int64_t loaders = 1;
   /// The k-blocks of the larger operand to bring into L2 while the previous kernel ends.
   int64_t prefetch = 0;
+  /// Whether cp.async copies the f32 scales that TMA cannot, so that no warp waits for their loads.
+  int64_t async = 0;
   int64_t staged = 1;
   int64_t overlap = 0;
   /// The columns that each tile takes of those that are left over at the end.

@@ -97,6 +97,7 @@ void Cluster::exit(Context &context) {
   Warp &warp = context.warp;
   context.tensorCore.checkIdle();
   context.stores.checkIdle();
+  context.copies.checkIdle();
   for (Context &member : warpgroupOf(warp)) {
     bool sameWgmmas = member.tensorCore.history() == context.tensorCore.history();
     if (member.warp.exited && (!sameWgmmas || member.registers != context.registers))

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "codegen/sim/machine/Copies.h"
 #include "codegen/sim/machine/Mbarriers.h"
 #include "codegen/sim/machine/TensorCore.h"
 #include "codegen/sim/machine/ThreadBarrier.h"
@@ -52,12 +53,13 @@ private:
   struct Context {
     Context(Warp &warp, Cta &cta, Agents &agents, int64_t registers)
         : warp(warp), cta(cta), tensorCore(warp, cta.shared, agents), stores(warp, agents),
-          registers(registers) {}
+          copies(warp, agents), registers(registers) {}
 
     Warp &warp;
     Cta &cta;
     TensorCore tensorCore;
     StoreGroups stores;
+    Copies copies;
     /// Of each thread.
     int64_t registers;
   };
@@ -88,6 +90,7 @@ private:
   static void storeShared(Context &context);
   static void storeMatrix(Context &context);
   void storeRemote(Context &context);
+  void copyAsync(Context &context);
   const runtime::TensorMap &mapOf(const Warp &warp, unsigned lane) const;
   void loadBox(Context &context, unsigned lane);
   void storeBox(Context &context, unsigned lane);

@@ -35,8 +35,9 @@ void shuffle(Warp &warp, bool butterfly) {
   const Lanes<uint32_t> &values = warp.operand(0);
   const Lanes<uint32_t> &sources = warp.operand(1);
   Lanes<uint32_t> &result = warp.result();
+  auto width = static_cast<unsigned>(warp.instruction().immediate);
   for (unsigned lane = 0; lane < kLanes; ++lane)
-    result[lane] = values[(sources[lane] ^ (butterfly ? lane : 0)) % kLanes];
+    result[lane] = values[lane / width * width + (sources[lane] ^ (butterfly ? lane : 0)) % width];
 }
 
 } // namespace
@@ -103,6 +104,8 @@ void Cluster::arriveOnBarrier(Context &context) {
   const Instruction &op = warp.instruction();
   for (unsigned lane : Bits{warp.active}) {
     uint32_t offset = context.cta.barriers.locate(warp, warp.operand(0)[lane]);
+    if (op.opcode == Opcode::CopyArrive)
+      context.cta.barriers.include(warp, lane, offset, context.copies.endOfAll(maskOf(lane)));
     if (op.opcode == Opcode::BarrierArriveRemote)
       peer(warp, warp.operand(1)[lane]).barriers.arrive(warp, lane, offset, 0);
     else
@@ -246,6 +249,16 @@ bool Cluster::execute(Context &context) {
     return takeFlag(warp);
   case Opcode::GridWait:
     warp.clock.learn(warp.active, previousKernel);
+    break;
+
+  case Opcode::CopyAsync:
+    copyAsync(context);
+    break;
+  case Opcode::CopyArrive:
+    arriveOnBarrier(context);
+    break;
+  case Opcode::CopyWait:
+    context.copies.wait();
     break;
 
   case Opcode::TmaLoad:

@@ -112,6 +112,10 @@ void Mbarriers::arrive(Warp &warp, unsigned lane, uint32_t offset, uint32_t expe
   completeIfDone(barrier, offset, warp);
 }
 
+void Mbarriers::include(const Warp &warp, unsigned lane, uint32_t offset, const Event &event) {
+  find(warp, maskOf(lane), offset, /*needsFence=*/false).gathered.add(event);
+}
+
 Deed Mbarriers::landing(const Warp &warp, Mask lanes, uint32_t offset) {
   Barrier &barrier = find(warp, lanes, offset, /*needsFence=*/true);
   if (knownPhase(warp, lanes, barrier) < barrier.phase)

@@ -27,6 +27,9 @@ public:
   /// Arrives once, after raising the phase's byte count by `expected`.
   void arrive(Warp &warp, unsigned lane, uint32_t offset, uint32_t expected);
 
+  /// Makes the phase under way end after `event`, as a lane's arrival that waits for it does.
+  void include(const Warp &warp, unsigned lane, uint32_t offset, const Event &event);
+
   /// The end of the phase in which bytes that `lanes` send now will count.
   Deed landing(const Warp &warp, Mask lanes, uint32_t offset);
   /// Counts those bytes.

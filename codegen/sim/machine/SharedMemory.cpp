@@ -13,10 +13,11 @@ constexpr unsigned kRankShift = 24;
 constexpr uint16_t kWholeChunk = 0xFFFF;
 
 std::string_view verbFor(AccessKind kind) {
-  constexpr std::array<std::string_view, 7> verbs = {
+  constexpr std::array<std::string_view, 8> verbs = {
       "reads",
       "writes",
       "sends a remote store to",
+      "starts a cp.async into",
       "starts a TMA load into",
       "starts a TMA store from",
       "starts a wgmma on",
@@ -125,7 +126,13 @@ void SharedMemory::checkOrder(const SharedAccess &access, const Record &earlier,
     fail(access, offset, "race", ", which holds a barrier", &earlier);
   if (!follows(access, event))
     fail(access, offset, "race", ", and nothing orders that after another access", &earlier);
-  if (earlier.kind != AccessKind::Store || !usesAsyncProxy(access.kind))
+  if (!usesAsyncProxy(access.kind))
+    return;
+  // The thread that starts a copy does not wait for it, so the fence falls to the next user.
+  if (earlier.kind == AccessKind::Copy && !access.deed.warp->hasFenced(access.lanes, event))
+    fail(access, offset, "missing proxy fence", ", and has no fence after the copy's end",
+         &earlier);
+  if (earlier.kind != AccessKind::Store)
     return;
   const Event *fence = earlier.deed.warp->proxyFenceAfter(event);
   if (!fence || !follows(access, {event.agent, fence->time, event.lanes}))

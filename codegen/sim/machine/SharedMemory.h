@@ -20,7 +20,16 @@ constexpr uint32_t swizzled(uint32_t address, uint32_t swizzle) {
   return swizzle == 0 ? address : address ^ ((address >> 3) & (swizzle - kChunkBytes));
 }
 
-enum class AccessKind : uint8_t { Load, Store, RemoteStore, TmaLoad, TmaStore, Wgmma, BarrierInit };
+enum class AccessKind : uint8_t {
+  Load,
+  Store,
+  RemoteStore,
+  Copy,
+  TmaLoad,
+  TmaStore,
+  Wgmma,
+  BarrierInit
+};
 
 struct SharedAccess {
   AccessKind kind;

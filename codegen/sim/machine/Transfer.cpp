@@ -2,6 +2,7 @@
 
 #include "codegen/sim/machine/Cluster.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace octile::sim {
@@ -36,6 +37,15 @@ SharedAccess accessBy(const Warp &warp, AccessKind kind, Mask lanes) {
   return {kind, warp.deed(lanes), lanes};
 }
 
+/// Checks a global address against the present instruction's width.
+void requireAligned(const Warp &warp, uint64_t address) {
+  int64_t bytes = warp.instruction().immediate;
+  if ((address & (bytes - 1)) != 0)
+    warp.fail("misaligned access",
+              concat("accesses ", bytes, " bytes of global memory at an address that the ",
+                     "manifest does not promise to be a multiple of that"));
+}
+
 } // namespace
 
 void Cluster::requireGridWait(const Warp &warp) const {
@@ -58,10 +68,7 @@ void Cluster::accessGlobal(Warp &warp) {
       grid.global.load(warp, address, words.bytes());
       words.give(warp, maskOf(lane));
     }
-    if ((address & (op.immediate - 1)) != 0)
-      warp.fail("misaligned access",
-                concat("accesses ", op.immediate, " bytes of global memory at an address that the ",
-                       "manifest does not promise to be a multiple of that"));
+    requireAligned(warp, address);
   }
 }
 
@@ -156,6 +163,29 @@ void Cluster::storeRemote(Context &context) {
         target.barriers.land(warp, lanes, barrier, bytes * std::popcount(lanes));
       },
       ranks, barriers);
+}
+
+void Cluster::copyAsync(Context &context) {
+  const Warp &warp = context.warp;
+  SharedMemory &shared = context.cta.shared;
+  requireGridWait(warp);
+  const Instruction &op = warp.instruction();
+  auto bytes = static_cast<uint32_t>(op.immediate);
+  for (unsigned lane : Bits{warp.active}) {
+    uint32_t present = warp.operand(2)[lane];
+    if (present > bytes)
+      warp.fail("bad operand",
+                concat("reads ", static_cast<int32_t>(present), " bytes in a cp.async of ", bytes));
+    uint32_t offset = shared.locate(warp, warp.operand(1)[lane], bytes, bytes);
+    SharedAccess access{AccessKind::Copy, context.copies.issue(lane), maskOf(lane)};
+    std::span<std::byte> target(shared.write(access, offset, bytes), bytes);
+    std::ranges::fill(target, std::byte{});
+    if (present == 0)
+      continue;
+    uint64_t source = warp.registers.wide[op.operands[0]][lane];
+    grid.global.load(warp, source, target.first(present));
+    requireAligned(warp, source);
+  }
 }
 
 const runtime::TensorMap &Cluster::mapOf(const Warp &warp, unsigned lane) const {

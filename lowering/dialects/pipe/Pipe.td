@@ -70,10 +70,13 @@ def Pipe_ProduceOp : Pipe_Op<"produce", [NoTerminator, SingleBlock]> {
   let description = [{
     The body takes the stage's barrier, for TMA to count on, and then its buffers. `bytes` is what
     the role's TMA copies bring to this CTA, and `trimmed` counts those of them that trimmed boxes leave out.
+    With `async`, the body starts `cp.async` copies, and each thread's part is done when its copies land.
   }];
-  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes, Optional<I32>:$trimmed);
+  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes, Optional<I32>:$trimmed, UnitAttr:$async);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$ring `bytes` $bytes (`trimmed` $trimmed^)? attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    (`async` $async^)? $ring `bytes` $bytes (`trimmed` $trimmed^)? attr-dict-with-keyword $region
+  }];
   let extraClassDeclaration = [{
     ::mlir::Value getBarrier() { return getBody()->getArgument(0); }
     ::mlir::ValueRange getBuffers() { return getBody()->getArguments().drop_front(); }

@@ -91,6 +91,12 @@ LogicalResult StoreRemoteOp::verify() {
   return verifyWidth(*this, 4 * getWords().size(), getWords());
 }
 
+LogicalResult CopyOp::verify() {
+  if (!llvm::is_contained({4U, 8U, 16U}, getBytes()))
+    return emitOpError("must move 4, 8 or 16 bytes");
+  return success();
+}
+
 LogicalResult BarrierArriveOp::verify() {
   if (getRank() && getExpect())
     return emitOpError("can expect bytes only on its own CTA's barrier");

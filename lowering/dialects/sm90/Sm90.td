@@ -191,9 +191,11 @@ def Sm90_ElectOp : Sm90_Op<"elect"> {
 
 def Sm90_ShuffleOp : Sm90_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
   let summary = "shfl.sync over the whole warp";
-  let arguments = (ins Sm90_ShuffleKind:$kind, Sm90_Word:$value, I32:$lane);
+  let description = "Each run of `width` lanes, a power of two, shuffles among itself.";
+  let arguments = (ins Sm90_ShuffleKind:$kind, Sm90_Word:$value, I32:$lane,
+                       DefaultValuedAttr<I64Attr, "32">:$width);
   let results = (outs Sm90_Word:$result);
-  let assemblyFormat = "$kind $value `,` $lane attr-dict `:` type($value)";
+  let assemblyFormat = "$kind $value `,` $lane (`width` $width^)? attr-dict `:` type($value)";
 }
 
 def Sm90_VoteAllOp : Sm90_Op<"vote_all"> {
@@ -360,6 +362,38 @@ def Sm90_FlagTakeOp : Sm90_Op<"flag_take"> {
 def Sm90_GridWaitOp : Sm90_NullaryOp<"grid_wait",
     "griddepcontrol.wait: global memory may be touched only after this, in a dependent launch">;
 def Sm90_GridReleaseOp : Sm90_NullaryOp<"grid_release", "griddepcontrol.launch_dependents">;
+
+//===----------------------------------------------------------------------===//
+// cp.async. It writes through the generic proxy, so a WGMMA needs a proxy fence before it reads.
+//===----------------------------------------------------------------------===//
+
+def Sm90_CopyOp : Sm90_Op<"copy"> {
+  let summary = "cp.async: starts to copy 4, 8 or 16 aligned bytes from global to shared memory";
+  let description = [{
+    Only the first `present` bytes are read, and the rest are zeros. With none, `source` may be
+    anything. A copy of 16 bytes bypasses the L1 cache.
+
+    ```mlir
+    sm90.copy %source to %address bytes 16 present %count
+    ```
+  }];
+  let arguments = (ins I64:$source, I32:$address, I64Attr:$bytes, I32:$present);
+  let assemblyFormat = "$source `to` $address `bytes` $bytes `present` $present attr-dict";
+  let hasVerifier = 1;
+}
+
+def Sm90_CopyArriveOp : Sm90_Op<"copy_arrive"> {
+  let summary = "cp.async.mbarrier.arrive.noinc: arrives once the thread's earlier copies have landed";
+  let description = [{
+    ```mlir
+    sm90.copy_arrive %full
+    ```
+  }];
+  let arguments = (ins I32:$barrier);
+  let assemblyFormat = "$barrier attr-dict";
+}
+
+def Sm90_CopyWaitOp : Sm90_NullaryOp<"copy_wait", "cp.async.wait_all">;
 
 //===----------------------------------------------------------------------===//
 // TMA. Coordinates follow the map's dimensions, and the first must fall on 16 bytes.

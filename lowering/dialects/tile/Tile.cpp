@@ -2,8 +2,10 @@
 
 #include "lowering/target/Hopper.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -20,7 +22,7 @@ using namespace mlir;
 namespace octile::tile {
 
 void TileDialect::initialize() {
-  addTypes<OperandType, ScalesType, FragmentType, PendingType, StagingType>();
+  addTypes<OperandType, ScalesType, FragmentType, PendingType, StagingType, TableType>();
   addAttributes<DigitAttr, LayoutAttr>();
   addOperations<
 #define GET_OP_LIST
@@ -65,6 +67,12 @@ LogicalResult ForEachOp::verify() {
   return success();
 }
 
+LogicalResult GroupTableOp::verify() {
+  if (getBody()->getNumArguments() != 1 || !isa<CountOp>(getBody()->getTerminator()))
+    return emitOpError("needs a body that takes a group and counts its tiles");
+  return success();
+}
+
 LogicalResult FetchOp::verify() {
   if (failed(alg::verifyStrided(*this, getTensor().getType(), getStridedAttr())))
     return failure();
@@ -90,9 +98,31 @@ static Value yieldedBy(Block *body) {
   return yield ? yield.getValue() : Value();
 }
 
+Value GatherOp::getCondition() {
+  auto select = getValue().getDefiningOp<arith::SelectOp>();
+  return select && matchPattern(select.getFalseValue(), m_PosZeroFloat()) ? select.getCondition()
+                                                                          : Value();
+}
+
+alg::LoadOp GatherOp::getSource() {
+  Value value =
+      getCondition() ? getValue().getDefiningOp<arith::SelectOp>().getTrueValue() : getValue();
+  auto load = value.getDefiningOp<alg::LoadOp>();
+  if (!load || load->getBlock() != getBody() || alg::declarationOf(load.getTensor()).getByValue())
+    return {};
+  auto operand = dyn_cast<OperandType>(getType());
+  alg::Format format = operand ? operand.getFormat() : alg::Format::F32;
+  return load.getTensor().getType().getFormat() == format ? load : nullptr;
+}
+
 LogicalResult GatherOp::verify() {
-  if (getOrigin().size() != 3 || getBody()->getNumArguments() != 3 || !yieldedBy(getBody()))
-    return emitOpError("needs three coordinates, and a body that yields a scale");
+  size_t rank = getScalesType() ? 3 : 2;
+  if (getOrigin().size() != rank || getBody()->getNumArguments() != rank || !yieldedBy(getBody()))
+    return emitOpError() << "needs " << rank << " coordinates, and a body that yields an entry";
+  if (getAsync() && !getSource())
+    return emitOpError("can be async only if its body copies elements of the buffer's format");
+  if (!getAsync() && !getScalesType())
+    return emitOpError("must be async for an operand");
   return success();
 }
 

@@ -49,6 +49,45 @@ def Tile_WorkerOp : Tile_Op<"worker", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "`of` $work attr-dict";
 }
 
+def Tile_GroupTableOp : Tile_Op<"group_table", [SingleBlock, MemoryEffects<[MemWrite]>]> {
+  let summary = "numbers the tiles of all groups in one sequence, and gives their total";
+  let description = [{
+    The body takes a group, such as an expert, and counts its tiles.
+
+    ```mlir
+    %table, %total = tile.group_table of %E {
+    ^bb0(%e: i32):
+      %end = alg.load %rows[%e] : <i32, 1> -> i32
+      %tiles = arith.ceildivsi %end, %c64 : i32
+      tile.count %tiles
+    }
+    ```
+  }];
+  let arguments = (ins I32:$groups);
+  let results = (outs Tile_TableType:$table, I32:$total);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`of` $groups attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Tile_CountOp : Tile_Op<"count", [Pure, Terminator, HasParent<"GroupTableOp">]> {
+  let summary = "gives a group's number of tiles, which is not negative";
+  let arguments = (ins I32:$tiles);
+  let assemblyFormat = "$tiles attr-dict";
+}
+
+def Tile_FindGroupOp : Tile_Op<"find_group", [NoMemoryEffect]> {
+  let summary = "the group of a tile whose number is below the total, and its number in that group";
+  let description = [{
+    ```mlir
+    %group, %place = tile.find_group %tile in %table
+    ```
+  }];
+  let arguments = (ins I32:$tile, Tile_TableType:$table);
+  let results = (outs I32:$group, I32:$place);
+  let assemblyFormat = "$tile `in` $table attr-dict";
+}
+
 def Tile_RankOp : Tile_Op<"rank", [Pure]> {
   let summary = "this CTA's place in its cluster";
   let results = (outs I32:$result);
@@ -108,14 +147,39 @@ def Tile_PreloadOp : Tile_Op<"preload"> {
 }
 
 def Tile_GatherOp : Tile_Op<"gather", [SingleBlock]> {
-  let summary = "one k-block of any scale, computed entry by entry";
+  let summary = "one k-block of a scale or an operand, which threads build entry by entry";
   let description = [{
-    The body takes the summed index, the row and the column of an entry's first point.
+    For a scale, the body takes the summed index, the row and the column of an entry's first point.
+    For an operand, it takes the summed index and the operand's own row.
+
+    An `async` body only copies: it yields a load, or selects between a load and zero. An operand
+    must be of that kind, with its load contiguous along the sum from a multiple of 16 bytes. Like a
+    fetch, it is zero outside that axis of the tensor.
+
+    ```mlir
+    %x = tile.gather async [%k, %row] : !tile.operand<128, e4m3> {
+    ^bb0(%element: i32, %m: i32):
+      %t = alg.load %token[%m] : <i32, 1> -> i32
+      %value = alg.load %a[%t, %element] : <e4m3, 2> -> f32
+      tile.yield %value
+    }
+    ```
   }];
-  let arguments = (ins Variadic<I32>:$origin);
-  let results = (outs Tile_ScalesType:$result);
+  let arguments = (ins Variadic<I32>:$origin, UnitAttr:$async);
+  let results = (outs Tile_Shared:$result);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "`[` $origin `]` `:` type($result) attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    (`async` $async^)? ` ` `[` $origin `]` `:` type($result) attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    /// Null for an operand.
+    ScalesType getScalesType() { return ::mlir::dyn_cast<ScalesType>(getType()); }
+    ::mlir::Value getValue() { return getBody()->getTerminator()->getOperand(0); }
+    /// The load of a body that only copies, or else null.
+    ::octile::alg::LoadOp getSource();
+    /// Where such a body gives its load rather than zero. Null if it always does.
+    ::mlir::Value getCondition();
+  }];
   let hasVerifier = 1;
 }
 

@@ -68,6 +68,10 @@ def Tile_StagingType : Tile_Type<"Staging", "staging"> {
   let assemblyFormat = "`<` $format `,` struct($columns, $boxes, $buffers) `>`";
 }
 
+def Tile_TableType : Tile_Type<"Table", "table"> {
+  let summary = "the number of each group's first tile, in shared memory";
+}
+
 def Tile_DigitAttr : AttrDef<Tile_Dialect, "Digit"> {
   let mnemonic = "digit";
   let summary = "one digit of a coordinate";

@@ -1,7 +1,8 @@
 // Makes each load do at its tensor's edges what the spec says, whatever will run it.
 //
 // A thread clamps a subscript, while TMA gives zeros outside its box's tensor. A padded load that a
-// thread runs therefore gets a select, and an operand that TMA would get wrong is copied first.
+// thread runs therefore gets a select, and an operand that TMA would get wrong is copied first. A
+// gathered operand can do either at its rows' edges, but is zero past those of the sum.
 
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
@@ -16,10 +17,14 @@ namespace octile::lowering {
 
 namespace {
 
-/// Whether TMA treats the edges as `load` does, when its boxes lie along `row` and `step`.
-bool suitsTma(alg::LoadOp load, Value row, Value step) {
+/// Whether the fetch or the gather of an operand treats the edges as `load` does, when its rows lie
+/// along `row` and it is summed along `step`.
+bool hasRightEdges(alg::LoadOp load, Value row, Value step) {
   Variation variation;
+  bool gathered = isGathered(load, row);
   for (auto [axis, subscript] : llvm::enumerate(load.getSubscripts())) {
+    if (gathered && axis != alg::declarationOf(load.getTensor()).getMajor())
+      continue;
     bool isAlongBox = variation.grain(subscript, row) != 0 || variation.grain(subscript, step) != 0;
     bool mayLeave = !findInSlice<alg::LoadOp>(subscript).empty();
     if (load.isPadded(axis) ? !isAlongBox : isAlongBox && mayLeave)
@@ -31,7 +36,7 @@ bool suitsTma(alg::LoadOp load, Value row, Value step) {
 void copyUnsuitedOperands(alg::ContractOp contract) {
   for (auto [number, row] : llvm::enumerate(axesOf(contract))) {
     auto load = contract->getOperand(number).getDefiningOp<alg::LoadOp>();
-    if (row && !suitsTma(load, row, contract.getOver()))
+    if (!hasRightEdges(load, row, contract.getOver()))
       contract->setOperand(number, throughWorkspace(load, load.getTensor().getType().getFormat(),
                                                     contract.getOver()));
   }

@@ -18,13 +18,8 @@ void skipUnless(tile::WantedOp wanted) {
   Block *block = wanted->getBlock();
   scf::ForOp loop = *block->getOps<scf::ForOp>().begin();
   pipe::ConsumeOp consume = *loop.getOps<pipe::ConsumeOp>().begin();
-  // An idle consumer skips the K loop and the epilogue, but must still compute the values that the
-  // loop over tiles yields.
-  SetVector<Operation *> carried = sliceOf(block->getTerminator()->getOperands());
-  SmallVector<Operation *> work;
-  for (Operation *op = loop; op != block->getTerminator(); op = op->getNextNode())
-    if (!carried.contains(op))
-      work.push_back(op);
+  auto work = llvm::to_vector(llvm::make_pointer_range(
+      llvm::make_range(loop->getIterator(), block->getTerminator()->getIterator())));
 
   Builder builder(loop);
   builder.setInsertionPoint(block->getTerminator());

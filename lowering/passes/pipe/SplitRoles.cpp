@@ -25,6 +25,17 @@ constexpr int64_t kMostCoarseEntries = 32;
 
 int64_t bytesOf(Operation *transfer) { return tile::sharedBytes(transfer->getResult(0).getType()); }
 
+/// Whether one warp would take over four instructions to copy a k-block.
+bool isLargeCopy(Operation *gather) {
+  int64_t piece = cast<tile::GatherOp>(gather).getScalesType() ? 4 : hopper::kVectorBytes;
+  return bytesOf(gather) > 4 * hopper::kLanes * piece;
+}
+
+bool isAsync(Operation *transfer) {
+  auto gather = dyn_cast<tile::GatherOp>(transfer);
+  return gather && gather.getAsync();
+}
+
 StringRef describe(Operation *transfer) {
   if (auto fetch = dyn_cast<tile::FetchOp>(transfer))
     return alg::declarationOf(fetch.getTensor()).getName();
@@ -59,31 +70,37 @@ public:
     declareRing();
     builder.setInsertionPointAfter(consumers);
     std::array<Transfers, 2> gathers;
+    Transfers copies;
     Transfers fetches;
     for (Operation *transfer : transfers) {
-      if (auto gather = dyn_cast<tile::GatherOp>(transfer))
-        gathers[gather.getType().getEntries() > kMostCoarseEntries ? 1 : 0].push_back(gather);
-      else
+      auto gather = dyn_cast<tile::GatherOp>(transfer);
+      if (!gather)
         fetches.push_back(transfer);
+      else if (gather.getAsync())
+        copies.push_back(gather);
+      else
+        gathers[gather.getScalesType().getEntries() > kMostCoarseEntries ? 1 : 0].push_back(gather);
     }
     Transfers preloads(loop.getOps<tile::PreloadOp>());
     Transfers prefetched = choosePrefetches();
-    int64_t spare = hopper::kGroupWarps;
-    for (const Transfers &work : {gathers[0], gathers[1], prefetched})
-      spare -= work.empty() ? 0 : 1;
 
-    // Assigning the largest transfers first gives the loaders about equal shares.
-    llvm::stable_sort(fetches, [](auto *lhs, auto *rhs) { return bytesOf(lhs) > bytesOf(rhs); });
-    SmallVector<Transfers> loaders(std::min(schedule.loaders, spare));
-    for (auto [number, fetch] : llvm::enumerate(fetches))
-      loaders[number % loaders.size()].push_back(fetch);
-    llvm::append_range(loaders.back(), preloads);
-    for (const Transfers &work : loaders)
-      addProducer("loader", work).setSolo(true);
+    // The producers share one warpgroup. Each kind of work gets a warp, and the warps that are left
+    // go where they help most.
+    bool loads = !fetches.empty() || !preloads.empty();
+    int64_t spare = hopper::kGroupWarps - (loads ? 1 : 0);
+    for (const Transfers &work : {gathers[0], gathers[1], copies})
+      spare -= work.empty() ? 0 : 1;
+    auto takeSpare = [&](bool wanted) { return wanted && spare-- > 0; };
+    int64_t copiers = takeSpare(llvm::any_of(copies, isLargeCopy)) ? 2 : 1;
+    bool prefetches = takeSpare(!prefetched.empty());
+    if (loads)
+      addLoaders(takeSpare(schedule.loaders > 1 && fetches.size() > 1) ? 2 : 1, fetches, preloads);
+    if (!copies.empty())
+      addProducer("copier", copies, copiers);
     for (const Transfers &work : gathers)
       if (!work.empty())
         addProducer("scale warp", work);
-    if (!prefetched.empty())
+    if (prefetches)
       addPrefetcher(prefetched);
     consume();
     for (Operation *preload : preloads)
@@ -120,29 +137,30 @@ private:
           copyControl(&from.front(), mapping, step);
           builder.clone(*from.front().getTerminator(), mapping);
         });
-      } else if (op.getNumResults() == 1 && op.getResult(0).getType().isIntOrFloat()) {
+      } else if (isa<tile::GroupTableOp, tile::FindGroupOp>(op) ||
+                 (op.getNumResults() == 1 && op.getResult(0).getType().isIntOrFloat())) {
         builder.clone(op, mapping);
       }
     }
   }
 
-  pipe::RoleOp addRole(StringRef name, Step step) {
-    auto role = pipe::RoleOp::create(builder, name, 1);
+  pipe::RoleOp addRole(StringRef name, int64_t warps, Step step) {
+    auto role = pipe::RoleOp::create(builder, name, warps);
     IRMapping mapping;
     builder.fill(role.getRegion(), {},
                  [&](ValueRange) { copyControl(consumers.getBody(), mapping, step); });
     return role;
   }
 
-  pipe::RoleOp addProducer(StringRef name, ArrayRef<Operation *> work) {
+  pipe::RoleOp addProducer(StringRef name, ArrayRef<Operation *> work, int64_t warps = 1) {
     int64_t bytes = 0;
     for (Operation *transfer : work)
       bytes += isa<tile::FetchOp>(transfer) ? bytesOf(transfer) : 0;
     SmallVector<Type> types = {builder.getI32Type()};
     types.append(ring.getBufferTypes());
-    return addRole(name, [&](IRMapping &mapping) {
-      auto produce =
-          pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes, /*trimmed=*/Value());
+    return addRole(name, warps, [&](IRMapping &mapping) {
+      auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes,
+                                             /*trimmed=*/Value(), llvm::any_of(work, isAsync));
       builder.fill(produce.getRegion(), types, [&](ValueRange) {
         for (Operation *transfer : work) {
           Operation *copy = builder.clone(*transfer, mapping);
@@ -154,6 +172,17 @@ private:
     });
   }
 
+  void addLoaders(size_t count, Transfers fetches, ArrayRef<Operation *> preloads) {
+    // Assigning the largest transfers first gives the loaders about equal shares.
+    llvm::stable_sort(fetches, [](auto *lhs, auto *rhs) { return bytesOf(lhs) > bytesOf(rhs); });
+    SmallVector<Transfers> loaders(count);
+    for (auto [number, fetch] : llvm::enumerate(fetches))
+      loaders[number % count].push_back(fetch);
+    llvm::append_range(loaders.back(), preloads);
+    for (const Transfers &work : loaders)
+      addProducer("loader", work).setSolo(true);
+  }
+
   /// Prefetches the larger operand, unless its first tile's position depends on data that the
   /// previous kernel may still be writing.
   Transfers choosePrefetches() {
@@ -162,12 +191,14 @@ private:
       fetches.insert(
           (schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs()).getDefiningOp());
     });
+    fetches.remove_if(llvm::IsaPred<tile::GatherOp>);
     SmallVector<Value> needed;
     for (Operation *fetch : fetches)
       llvm::append_range(needed, fetch->getOperands());
     for (Operation *op = loop; op != consumers; op = op->getParentOp())
       llvm::append_range(needed, op->getOperands());
-    if (schedule.prefetch == 0 || !schedule.dependent || !findInSlice<alg::LoadOp>(needed).empty())
+    if (schedule.prefetch == 0 || !schedule.dependent ||
+        llvm::any_of(sliceOf(needed), llvm::IsaPred<alg::LoadOp, tile::GroupTableOp>))
       return {};
     return fetches.takeVector();
   }
@@ -175,7 +206,7 @@ private:
   /// Adds a role that prefetches the first tile's first k-blocks while the previous kernel still
   /// runs.
   void addPrefetcher(ArrayRef<Operation *> work) {
-    pipe::RoleOp role = addRole("prefetcher", [&](IRMapping &mapping) {
+    pipe::RoleOp role = addRole("prefetcher", 1, [&](IRMapping &mapping) {
       for (Operation *fetch : work)
         pipe::PrefetchOp::create(builder, builder.clone(*fetch, mapping)->getResult(0));
     });

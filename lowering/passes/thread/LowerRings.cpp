@@ -2,7 +2,7 @@
 //
 // A stage has two barriers. `full` takes an arrival from each producer, and TMA's bytes. `empty`
 // takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
-// and flips its parity on each lap.
+// and flips its parity on each lap. A producer that uses cp.async arrives once for each thread.
 //
 // An mbarrier arrival does not wait for the warp's earlier shared loads, so the next copy could
 // overwrite scales that a delayed load has not read yet. Scales therefore have two buffers, and
@@ -29,6 +29,10 @@ constexpr int64_t kDescriptorAddress = 0x3FFFF;
 int64_t paddedBytes(Type buffer) {
   return static_cast<int64_t>(
       llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
+}
+
+bool isUsedOperand(Value buffer) {
+  return isa<tile::OperandType>(buffer.getType()) && !buffer.use_empty();
 }
 
 /// A stage, and which of its two sets of scales the present lap uses.
@@ -74,8 +78,8 @@ public:
       : ring(ring), stages(static_cast<int64_t>(ring.getStages())),
         sharers(static_cast<int64_t>(ring.getSharers())), builder(ring) {
     for (pipe::RoleOp role : ring->getBlock()->getOps<pipe::RoleOp>()) {
-      if (!collect<pipe::ProduceOp>(role).empty())
-        producers.push_back(role);
+      if (SmallVector<pipe::ProduceOp> produces = collect<pipe::ProduceOp>(role); !produces.empty())
+        addProducer(role, produces.front());
       if (!collect<pipe::ConsumeOp>(role).empty())
         consumers.push_back(role);
     }
@@ -100,6 +104,17 @@ public:
   }
 
 private:
+  void addProducer(pipe::RoleOp role, pipe::ProduceOp produce) {
+    producers.push_back(role);
+    arrivals += produce.getAsync() ? role.getWarps() * hopper::kLanes : 1;
+    if (!produce.getAsync())
+      return;
+    copiesOperand |= llvm::any_of(produce.getBuffers(), isUsedOperand);
+    // Shared memory must outlive the copies that write it.
+    Builder end(role.getLoc(), role.getBody(), role.getBody()->end());
+    sm90::CopyWaitOp::create(end);
+  }
+
   void allocate() {
     for (auto [type, name] : llvm::zip_equal(ring.getBufferTypes(), ring.getNames())) {
       int64_t alignment =
@@ -111,7 +126,7 @@ private:
     uint64_t warps = 0;
     for (pipe::RoleOp role : consumers)
       warps += role.getWarps();
-    full = pipe::BarriersOp::create(builder, "full", stages, producers.size());
+    full = pipe::BarriersOp::create(builder, "full", stages, arrivals);
     empty = pipe::BarriersOp::create(builder, "empty", stages, warps * sharers);
   }
 
@@ -148,7 +163,9 @@ private:
       arrive();
     builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
                                                         produce.getBody()->getOperations());
-    if (!solo) {
+    if (produce.getAsync()) {
+      sm90::CopyArriveOp::create(builder, barrier);
+    } else if (!solo) {
       // This also keeps a lagging lane from missing a phase of `empty`.
       sm90::SyncWarpOp::create(builder);
       inOneLane(builder, arrive);
@@ -159,6 +176,9 @@ private:
   void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
     builder.moveTo(consume);
     Place place = cursor.acquire(builder, full);
+    // cp.async writes through the generic proxy, and WGMMA reads through the async one.
+    if (copiesOperand && llvm::any_of(consume.getBuffers(), isUsedOperand))
+      sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     resolveAddresses(consume.getBuffers(), place);
 
     Operation *release = *consume.getStage().user_begin();
@@ -186,6 +206,9 @@ private:
   Builder builder;
   SmallVector<pipe::RoleOp> producers;
   SmallVector<pipe::RoleOp> consumers;
+  /// What fills a stage: the producers' arrivals, and whether cp.async brings an operand.
+  uint64_t arrivals = 0;
+  bool copiesOperand = false;
   SmallVector<Value> memory;
   Value full;
   Value empty;

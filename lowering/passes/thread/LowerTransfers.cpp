@@ -132,7 +132,7 @@ public:
     auto held = [&](int64_t lanes) {
       int64_t entries = 0;
       for (tile::GatherOp gather : gathers)
-        entries += llvm::divideCeilSigned(gather.getType().getEntries(), lanes);
+        entries += llvm::divideCeilSigned(gather.getScalesType().getEntries(), lanes);
       return entries;
     };
     int64_t lanes = 1;
@@ -155,9 +155,9 @@ private:
     mapping.map(loop.getInductionVar(), position);
     auto copy = [&](Value value) { return instantiate(builder, value, loop.getRegion(), mapping); };
     for (int axis = 2; axis >= 0; --axis) {
-      int64_t count = gather.getType().getShape()[axis];
+      int64_t count = gather.getScalesType().getShape()[axis];
       mapping.map(gather.getBody()->getArgument(axis),
-                  entry % count * gather.getType().getGrains()[axis] +
+                  entry % count * gather.getScalesType().getGrains()[axis] +
                       copy(gather.getOrigin()[axis]));
       entry = entry / count;
     }
@@ -178,7 +178,7 @@ private:
       Int own = start + lane / lanes * kStep;
       SmallVector<std::tuple<tile::GatherOp, int64_t, Value>> values;
       for (tile::GatherOp gather : gathers)
-        for (int64_t first = 0; first < gather.getType().getEntries(); first += lanes)
+        for (int64_t first = 0; first < gather.getScalesType().getEntries(); first += lanes)
           values.emplace_back(gather, first, evaluate(gather, own, lane % lanes + first));
       loop.setLowerBound(start);
       loop.setUpperBound((start + batch).min(end));
@@ -188,7 +188,7 @@ private:
       builder.setInsertionPointToEnd(produce.getBody());
       builder.when(own.equals(loop.getInductionVar()), [&] {
         for (const auto &[gather, first, value] : values) {
-          int64_t left = tile::GatherOp(gather).getType().getEntries() - first;
+          int64_t left = tile::GatherOp(gather).getScalesType().getEntries() - first;
           builder.when(left < lanes ? lane % lanes < left : builder.i1(true),
                        [&] { store(gather, lane % lanes + first, value); });
         }
@@ -200,7 +200,7 @@ private:
   void loadInPlace() {
     builder.setInsertionPointToEnd(produce.getBody());
     for (tile::GatherOp gather : gathers)
-      builder.loop(lane, builder.i32(gather.getType().getEntries()), kLanes, [&](Int entry) {
+      builder.loop(lane, builder.i32(gather.getScalesType().getEntries()), kLanes, [&](Int entry) {
         store(gather, entry, evaluate(gather, loop.getInductionVar(), entry));
       });
   }

@@ -42,6 +42,52 @@ def ExpandMath : KernelPass<"expand-math",
   }];
 }
 
+def LowerGroupTables : KernelPass<"lower-group-tables",
+    "Build the table of each group's first tile in shared memory, and search it"> {
+  let description = [{
+    The threads of the computing role count the tiles of a few groups each, and take the prefix sums
+    together. The other roles wait for that. A search then takes logarithmic time, and an empty group
+    costs nothing. With more groups than slots, it ends with a walk through the slot's groups.
+
+    ```mlir
+    %table, %total = tile.group_table of %c4 { ... }
+    %group, %place = tile.find_group %tile in %table
+    ```
+    becomes, in a role that waits,
+    ```mlir
+    sm90.barrier_wait %ready parity %c0
+    %total = sm90.load_shared %last_word bytes 4 : i32
+    %start_1 = sm90.load_shared %slot_1 bytes 4 : i32
+    %before_1 = arith.cmpi sge, %tile, %start_1 : i32
+    ... // and so for slots 2 and 3; %group counts those that hold
+    ```
+  }];
+}
+
+def LowerCopies : KernelPass<"lower-copies", "Turn async gathers into cp.async copies"> {
+  let description = [{
+    Eight neighbouring lanes copy an operand's row into its swizzled place, and each scale is a copy
+    of its own. What does not change along the sum, such as a row's token, is loaded once for a tile.
+    With one warp,
+
+    ```mlir
+    scf.for %k = %c0 to %K step %c128 {
+      %x = tile.gather async [%k, %row] : !tile.operand<8, e4m3> { ... alg.load %token[%m] ... }
+      pipe.put %x in %buffer
+    }
+    ```
+    becomes
+    ```mlir
+    %own = alg.load %token[%row_of_lane]
+    scf.for %k = %c0 to %K step %c128 {
+      %t = sm90.shuffle index %own, %c0 width 8
+      sm90.copy %piece_of_row_t to %swizzled bytes 16 present %inside
+      ... // and so for the other four rows
+    }
+    ```
+  }];
+}
+
 def LowerTransfers : KernelPass<"lower-transfers",
     "Turn fetches into TMA copies, and gathers into loads that run several k-blocks ahead"> {
   let description = [{

@@ -2,11 +2,15 @@
 //
 // Tiles with neighbouring numbers run at the same time. They are numbered in panels, a few tiles
 // wide, so that one wave reads few rows of both operands and finds them in the L2 cache.
+//
+// Ragged groups number their tiles one after another, and a table tells which group has a number.
 
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
+
+#include <numeric>
 
 using namespace mlir;
 
@@ -26,17 +30,11 @@ public:
     if (groups)
       builder.setInsertionPoint(groups);
     auto worker = tile::WorkerOp::create(builder, countWork());
-    if (!groups) {
-      walkTiles(worker.getNumber(), worker.getCount());
-      return;
-    }
-    // The round robin continues from one group into the next, so that small groups do not all land
-    // on the first workers.
-    IRRewriter rewriter(tiles.getContext());
-    (void)groups.replaceWithAdditionalYields(
-        rewriter, worker.getNumber(), false, [&](OpBuilder &, Location, auto first) {
-          return SmallVector<Value>{walkTiles(first.front(), worker.getCount())};
-        });
+    if (groups)
+      walkGroups(worker);
+    else
+      walkTiles(worker);
+    tiles.erase();
   }
 
 private:
@@ -90,26 +88,59 @@ private:
     return places;
   }
 
-  /// Replaces the tile.for_each. Returns how far past its last tile this worker's next one lies.
-  Value walkTiles(Value first, Value stride) {
-    builder.setInsertionPoint(tiles);
-    SmallVector<Int> counts;
-    Int total = builder.i32(1);
-    for (auto [lower, upper, step] :
-         llvm::zip_equal(tiles.getLower(), tiles.getUpper(), tiles.getSteps()))
-      total = total * counts.emplace_back((builder(upper) - lower).max(0).ceilDiv(step));
-
-    auto body = [&](Int number, ValueRange carried) {
-      SmallVector<Value> origin = locate(number, counts);
-      for (auto [place, lower, step] : llvm::zip_equal(origin, tiles.getLower(), tiles.getSteps()))
-        place = builder(place) * step + lower;
-      inlineBlock(builder, tiles.getBody(), origin);
-      return SmallVector<Value>(carried.size(), number + stride);
+  /// The tiles along each axis. With ragged groups, they are those of `group`.
+  SmallVector<Int> countTiles(Value group = {}) {
+    IRMapping mapping;
+    if (group)
+      mapping.map(groups.getInductionVar(), group);
+    auto get = [&](Value bound) {
+      return builder(group ? instantiate(builder, bound, groups.getRegion(), mapping) : bound);
     };
-    ValueRange next = builder.loop(first, total, stride, groups ? first : ValueRange(), body);
-    Value beyond = next.empty() ? Value() : Value(builder(next.front()) - total);
-    tiles.erase();
-    return beyond;
+    SmallVector<Int> counts;
+    for (auto [lower, upper, step] :
+         llvm::zip_equal(tiles.getLower(), tiles.getUpper(), tiles.getSteps())) {
+      Int end = get(upper);
+      counts.push_back((end - get(lower)).max(0).ceilDiv(step));
+    }
+    return counts;
+  }
+
+  Int product(ArrayRef<Int> counts) {
+    return std::accumulate(counts.begin(), counts.end(), builder.i32(1), std::multiplies());
+  }
+
+  /// Builds the loop in which a worker takes its share of `total` tiles.
+  void deal(tile::WorkerOp worker, Value total, function_ref<void(Int)> body) {
+    builder.loop(worker.getNumber(), total, worker.getCount(), {}, [&](Int number, ValueRange) {
+      body(number);
+      return SmallVector<Value>();
+    });
+  }
+
+  /// Moves the body of the tile.for_each here, for the tile with a given number.
+  void visit(Int number, ArrayRef<Int> counts) {
+    SmallVector<Value> origin = locate(number, counts);
+    for (auto [place, lower, step] : llvm::zip_equal(origin, tiles.getLower(), tiles.getSteps()))
+      place = builder(place) * step + lower;
+    inlineBlock(builder, tiles.getBody(), origin);
+  }
+
+  void walkTiles(tile::WorkerOp worker) {
+    SmallVector<Int> counts = countTiles();
+    deal(worker, product(counts), [&](Int number) { visit(number, counts); });
+  }
+
+  void walkGroups(tile::WorkerOp worker) {
+    auto table = tile::GroupTableOp::create(builder, groups.getUpperBound());
+    builder.fill(table.getRegion(), builder.getI32Type(), [&](ValueRange group) {
+      tile::CountOp::create(builder, product(countTiles(group.front())));
+    });
+    deal(worker, table.getTotal(), [&](Int number) {
+      auto found = tile::FindGroupOp::create(builder, number, table.getTable());
+      inlineBlock(builder, groups.getBody(), found.getGroup());
+      visit(builder(found.getPlace()), countTiles());
+    });
+    groups.erase();
   }
 
   tile::ForEachOp tiles;

@@ -196,8 +196,9 @@ def LowerTileOrder : KernelPass<"lower-tile-order",
     "Deal the tiles out to persistent workers, in an order that suits the L2 cache"> {
   let description = [{
     Each `tile.for_each` becomes a loop in which a worker takes every `count`th tile, from its own
-    number on. With ragged groups, that round robin continues from one group into the next. The
-    amount of work depends on sizes alone, so the host can size the grid.
+    number on. With ragged groups, a `tile.group_table` numbers the tiles of all of them, and each
+    tile starts with a `tile.find_group`. The amount of work depends on sizes alone, so the host can
+    size the grid.
 
     ```mlir
     tile.for_each (%c0, %c0) to (%c256, %c24) step [64, 8] { ... }

@@ -1,8 +1,10 @@
 // Lets TMA copy the scales whose layout in memory is already that of a stage's buffer: f32, one for
-// each row or column, and contiguous that way. All other scales are gathered by a warp.
+// each row or column, and contiguous that way. With `async`, cp.async copies other f32 scales. A
+// warp computes the rest in its registers.
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/tile/Passes.h"
+#include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
@@ -18,6 +20,8 @@ namespace octile::lowering {
 namespace {
 
 constexpr int64_t kScalesPerVector = hopper::kVectorBytes / 4;
+/// A producer keeps the address of each of its copies in registers, of which it has few.
+constexpr int64_t kMostCopiesOfWarp = 12;
 
 /// The subscript that counts the scale's blocks along K one by one, if no other depends on K.
 std::optional<unsigned> findBlockSubscript(alg::LoadOp load, Value position, int64_t grain) {
@@ -38,8 +42,8 @@ std::optional<unsigned> findBlockSubscript(alg::LoadOp load, Value position, int
 /// The box of `load`'s tensor that holds the entries of `gather` in their order, or nothing.
 SmallVector<int64_t> findBox(tile::GatherOp gather, alg::LoadOp load) {
   alg::TensorOp tensor = alg::declarationOf(load.getTensor());
-  ArrayRef<int64_t> shape = gather.getType().getShape();
-  ArrayRef<int64_t> grains = gather.getType().getGrains();
+  ArrayRef<int64_t> shape = gather.getScalesType().getShape();
+  ArrayRef<int64_t> grains = gather.getScalesType().getGrains();
   unsigned along = shape[1] > 1 ? 1 : 2;
   if (tensor.getFormat() != alg::Format::F32 || tensor.getRank() > hopper::kTmaMaxRank ||
       grains[along] != 1 || shape[3 - along] != 1 || shape[along] > hopper::kTmaMaxBox)
@@ -66,28 +70,46 @@ SmallVector<int64_t> findBox(tile::GatherOp gather, alg::LoadOp load) {
   return box;
 }
 
+/// Replaces a gather by a fetch, and returns whether TMA allows that.
+bool tryToFetch(tile::GatherOp gather) {
+  auto load = gather.getValue().getDefiningOp<alg::LoadOp>();
+  SmallVector<int64_t> box = load ? findBox(gather, load) : SmallVector<int64_t>();
+  if (box.empty())
+    return false;
+  // Only a box of one block along K can be trimmed. In a larger one, trimming would move the later
+  // blocks' entries.
+  uint64_t major = alg::declarationOf(load.getTensor()).getMajor();
+  bool trimmable =
+      llvm::product_of(box) == box[major] &&
+      llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
+  Builder builder(gather);
+  inlineBlock(builder, gather.getBody(), gather.getOrigin());
+  gather.replaceAllUsesWith(Value(tile::FetchOp::create(
+      builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value(),
+      /*multicast=*/false, trimmable, /*strided=*/nullptr)));
+  gather.erase();
+  load.erase();
+  return true;
+}
+
+void placeScales(alg::LaunchOp launch) {
+  int64_t room = Schedule::of(launch).async ? kMostCopiesOfWarp : 0;
+  for (tile::GatherOp gather : collect<tile::GatherOp>(launch)) {
+    tile::ScalesType type = gather.getScalesType();
+    if (!type || tryToFetch(gather))
+      continue;
+    int64_t copies =
+        llvm::divideCeilSigned(type.getShape()[1] * type.getShape()[2], hopper::kLanes);
+    if (gather.getSource() && copies <= room) {
+      gather.setAsync(true);
+      room -= copies;
+    }
+  }
+}
+
 struct PlaceScales : impl::PlaceScalesBase<PlaceScales> {
   void runOnOperation() override {
-    getOperation().walk([](tile::GatherOp gather) {
-      Value scale = gather.getBody()->getTerminator()->getOperand(0);
-      auto load = scale.getDefiningOp<alg::LoadOp>();
-      SmallVector<int64_t> box = load ? findBox(gather, load) : SmallVector<int64_t>();
-      if (box.empty())
-        return;
-      // Only a box of one block along K can be trimmed. In a larger one, trimming would move the
-      // later blocks' entries.
-      uint64_t major = alg::declarationOf(load.getTensor()).getMajor();
-      bool trimmable =
-          llvm::product_of(box) == box[major] &&
-          llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
-      Builder builder(gather);
-      inlineBlock(builder, gather.getBody(), gather.getOrigin());
-      gather.replaceAllUsesWith(Value(tile::FetchOp::create(
-          builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value(),
-          /*multicast=*/false, trimmable, /*strided=*/nullptr)));
-      gather.erase();
-      load.erase();
-    });
+    llvm::for_each(getOperation().getOps<alg::LaunchOp>(), placeScales);
   }
 };
 

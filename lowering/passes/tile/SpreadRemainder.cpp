@@ -97,8 +97,8 @@ private:
       builder.setInsertionPointAfter(gather);
       auto copy = cast<tile::GatherOp>(builder.clone(*gather));
       copy.getOriginMutable()[1 + kColumns].set(tail);
-      SmallVector<int64_t> shape(gather.getType().getShape());
-      SmallVector<int64_t> grains(gather.getType().getGrains());
+      SmallVector<int64_t> shape(gather.getScalesType().getShape());
+      SmallVector<int64_t> grains(gather.getScalesType().getGrains());
       shape.back() = 1;
       grains.back() = schedule.spread;
       copy.getResult().setType(builder.getType<tile::ScalesType>(shape, grains));

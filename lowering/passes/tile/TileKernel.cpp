@@ -41,7 +41,7 @@ public:
   }
 
 private:
-  /// Each group has its own number of tiles, so they are visited in turn.
+  /// Each group has its own number of tiles, so it gets its own tile.for_each.
   void walkGroups(TileScope scope) {
     Int count = builder.i32(1);
     for (Value group : problem.groups)
@@ -65,14 +65,16 @@ private:
       bool tiled = along.index && !along.swept;
       Range range = tiled ? scope.rangeOf(along.index, problem.conditions)
                           : Range{builder.i32(0), builder.i32(1)};
-      if (axis == kRows)
-        rowsEnd = range.upper;
+      ends[axis] = range.upper;
       lower.push_back(range.lower.roundDown(startAlignment(problem, schedule, axis)));
       upper.push_back(along.cutStart && tiled ? (range.lower < range.upper).select(range.upper, 0)
                                               : range.upper);
       limits.push_back(tiled ? extentOf(along.index) : Value(range.upper));
       steps.push_back(schedule.extent(axis));
     }
+    // A group that is not wanted has no tiles, so that the workers share only those of the others.
+    for (Value condition : problem.groupConditions)
+      upper.back() = builder(scope.get(condition)).select(upper.back(), 0);
     auto tiles = tile::ForEachOp::create(builder, lower, upper, limits, steps);
     builder.fill(tiles.getRegion(), ValueRange(lower).getTypes(), [&](ValueRange arguments) {
       for (auto [group, position] : llvm::zip_first(groups, arguments))
@@ -129,7 +131,7 @@ private:
     Int row = builder(tile::ConsumerOp::create(builder)) * hopper::kMmaRows + origin[kRows];
     TileScope atRow = scope.with(problem.axes[kRows].index, row)
                           .with(problem.axes[kColumns].index, origin[kColumns]);
-    Int wanted = row < rowsEnd;
+    Int wanted = row < ends[kRows];
     for (Value condition : problem.conditions)
       if (!llvm::is_contained(guards, condition) && isUniform(condition, hopper::kMmaRows))
         wanted = wanted & atRow.get(guards.emplace_back(condition));
@@ -142,7 +144,7 @@ private:
       origins.push_back({builder(origin[kRows]) + row, builder(origin[kColumns]) + column});
     ValueRange sums;
     if (problem.isMatmul())
-      sums = buildKLoop(builder, problem, schedule, variation, scope, origin);
+      sums = buildKLoop(builder, problem, schedule, variation, scope, origin, ends);
     size_t count = problem.contracts.size();
     for (auto [number, corner] : llvm::enumerate(origins))
       refused = refused || failed(buildMap(builder, problem, schedule, variation, scope, corner,
@@ -155,7 +157,8 @@ private:
   /// The launch's ops before tiling.
   SmallVector<Operation *> program;
   Variation variation;
-  Value rowsEnd;
+  /// Where the wanted rows and columns of the present group end.
+  std::array<Value, 2> ends;
   bool refused = false;
 };
 

@@ -96,6 +96,10 @@ private:
     auto outputBytes =
         static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
     decide(schedule, &S::staged, !schedule.swap);
+    // A warp that loads scales waits for memory at the start of each tile. Experts have many short
+    // tiles, whose scales are seldom in the cache.
+    decide(schedule, &S::async,
+           problem.hasRaggedGroups() || llvm::any_of(problem.axes, std::mem_fn(&Axis::gathered)));
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
     int64_t room =

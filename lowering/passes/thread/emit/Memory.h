@@ -32,9 +32,11 @@ public:
   /// Whether the element `offset` places on from `subscripts` lies in the tensor.
   Int contains(mlir::ValueRange subscripts, int64_t offset);
 
-private:
+  /// The nearest subscripts that lie in the tensor.
   llvm::SmallVector<mlir::Value> clamp(mlir::ValueRange subscripts);
   Int addressOf(mlir::ValueRange subscripts);
+
+private:
   llvm::SmallVector<mlir::Value> loadBytes(Int address, int64_t bytes, int64_t unit);
 
   Builder &builder;

@@ -1,5 +1,6 @@
 #include "lowering/passes/tile/tiling/KLoop.h"
 
+#include "lowering/analysis/Reductions.h"
 #include "lowering/schedule/Buffers.h"
 #include "lowering/target/Hopper.h"
 
@@ -17,22 +18,26 @@ namespace {
 class Step {
 public:
   Step(Builder &builder, const Problem &problem, const Schedule &schedule, Variation &variation,
-       Range range)
-      : builder(builder), problem(problem), schedule(schedule), variation(variation), range(range) {
-  }
+       Range range, std::array<Value, 2> origin, std::array<Value, 2> ends)
+      : builder(builder), problem(problem), schedule(schedule), variation(variation), range(range),
+        origin(origin), ends(ends) {}
 
-  void fetchOperands(TileScope scope, Int position) {
+  /// `atOrigin` is `scope` with the rows and the columns at the tile's origin.
+  void bringOperands(const TileScope &scope, const TileScope &atOrigin, Int position) {
+    TileScope atStep = atOrigin.with(problem.sum.index, position);
     SmallVector<Value> fetched;
     for (unsigned axis : {kRows, kColumns})
       for (Value operand : problem.operands[axis])
-        buffers[operand] = fetched.emplace_back(fetch(operand, axis, scope));
+        buffers[operand] = fetched.emplace_back(isGathered(operand, problem.axes[axis].index)
+                                                    ? gatherRows(operand, axis, scope, position)
+                                                    : fetch(operand, axis, atStep));
     if (problem.needsMask())
       mask = tile::MaskOp::create(builder, fetched, range.lower - position, range.upper - position);
   }
 
-  void gatherScales(const TileScope &scope, ValueRange origin) {
+  void gatherScales(const TileScope &scope, Value position) {
     for (auto [scale, grains] : problem.scales)
-      buffers[scale] = gather(scale, scalesType(problem, schedule, grains), scope, origin);
+      buffers[scale] = gatherScale(scale, grains, scope, position);
     // All transfers come first, as they will share a stage.
     if (mask)
       mask->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
@@ -55,6 +60,11 @@ public:
   }
 
 private:
+  tile::OperandType typeOf(alg::LoadOp load, unsigned axis) {
+    return builder.getType<tile::OperandType>(schedule.extent(axis),
+                                              load.getTensor().getType().getFormat());
+  }
+
   Value fetch(Value operand, unsigned axis, TileScope &scope) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     ValueRange subscripts = load.getSubscripts();
@@ -64,9 +74,7 @@ private:
       bool isSum = place == alg::declarationOf(load.getTensor()).getMajor();
       box.push_back(isSum ? kStep : (isRows ? schedule.extent(axis) : 1));
     }
-    auto type = builder.getType<tile::OperandType>(schedule.extent(axis),
-                                                   load.getTensor().getType().getFormat());
-    return tile::FetchOp::create(builder, load.getLoc(), type, load.getTensor(),
+    return tile::FetchOp::create(builder, load.getLoc(), typeOf(load, axis), load.getTensor(),
                                  scope.getAll(subscripts), box,
                                  /*tail=*/Value(),
                                  /*multicast=*/false,
@@ -75,17 +83,55 @@ private:
                                  load.getStridedAttr());
   }
 
-  Value gather(Value scale, tile::ScalesType type, const TileScope &scope, ValueRange origin) {
-    auto op = tile::GatherOp::create(builder, scale.getLoc(), type, origin);
-    builder.fill(op.getRegion(), origin.getTypes(), [&](ValueRange point) {
-      Value value = scope.with(problem.sum.index, point[0])
-                        .with(problem.axes[kRows].index, point[1])
-                        .with(problem.axes[kColumns].index, point[2])
-                        .get(scale);
+  /// Binds a gathered axis to `row`, and returns whether that row is wanted. One that is not reads
+  /// no position of its own, since a routing table may end with the last wanted row.
+  Int bindRow(TileScope &scope, unsigned axis, Int row) {
+    const Axis &along = problem.axes[axis];
+    // A block's reduction may take in rows that no store writes.
+    Int end = builder(along.block == 1 ? ends[axis] : extentOf(along.index));
+    scope.bind(along.index, row.min(end - 1));
+    return row < end;
+  }
+
+  Value gatherRows(Value operand, unsigned axis, const TileScope &scope, Value position) {
+    auto load = operand.getDefiningOp<alg::LoadOp>();
+    alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+    auto op = tile::GatherOp::create(builder, load.getLoc(), typeOf(load, axis),
+                                     {position, origin[axis]}, /*async=*/true);
+    builder.fill(op.getRegion(), op.getOrigin().getTypes(), [&](ValueRange point) {
+      TileScope atPoint = scope.with(problem.sum.index, point[0])
+                              .with(problem.axes[1 - axis].index, origin[1 - axis]);
+      Int wanted = bindRow(atPoint, axis, builder(point[1]));
+      SmallVector<Value> subscripts = atPoint.getAll(load.getSubscripts());
+      if (DenseI64ArrayAttr strided = load.getStridedAttr())
+        subscripts[strided[0]] = builder(subscripts[strided[0]]) * strided[1] + strided[2];
+      for (auto [place, subscript, extent] : llvm::enumerate(subscripts, tensor.getShape()))
+        if (load.isPadded(place) && place != tensor.getMajor())
+          wanted = wanted & (builder(subscript) >= 0) & (builder(subscript) < extent);
+      Value element = alg::LoadOp::create(builder, load.getLoc(), tensor, subscripts);
+      tile::YieldOp::create(builder, wanted.select(element, builder.f32(0)));
+    });
+    return op;
+  }
+
+  Value gatherScale(Value scale, ScaleGrains grains, const TileScope &scope, Value position) {
+    tile::ScalesType type = scalesType(problem, schedule, grains);
+    auto op = tile::GatherOp::create(builder, scale.getLoc(), type,
+                                     {position, origin[kRows], origin[kColumns]});
+    builder.fill(op.getRegion(), op.getOrigin().getTypes(), [&](ValueRange point) {
+      TileScope atPoint = scope.with(problem.sum.index, point[0]);
+      Int wanted = builder.i1(true);
+      for (unsigned axis : {kRows, kColumns}) {
+        if (problem.axes[axis].gathered && grains[1 + axis] == 1)
+          wanted = wanted & bindRow(atPoint, axis, builder(point[1 + axis]));
+        else
+          atPoint.bind(problem.axes[axis].index, point[1 + axis]);
+      }
+      Value value = atPoint.get(scale);
       // A block outside the summed range has a zero partial, but its scale could still be NaN.
       if (int64_t grain = type.getGrains()[0]; grain < kStep && problem.needsMask())
-        value = range.meets(builder(point[0]), grain).select(value, builder.f32(0));
-      tile::YieldOp::create(builder, value);
+        wanted = wanted & range.meets(builder(point[0]), grain);
+      tile::YieldOp::create(builder, wanted.select(value, builder.f32(0)));
     });
     return op;
   }
@@ -95,6 +141,8 @@ private:
   const Schedule &schedule;
   Variation &variation;
   Range range;
+  std::array<Value, 2> origin;
+  std::array<Value, 2> ends;
   DenseMap<Value, Value> buffers;
   tile::MaskOp mask;
 };
@@ -110,7 +158,8 @@ SmallVector<Offset> fragmentOffsets(const Schedule &schedule) {
 }
 
 ValueRange buildKLoop(Builder &builder, const Problem &problem, const Schedule &schedule,
-                      Variation &variation, TileScope scope, std::array<Value, 2> origin) {
+                      Variation &variation, TileScope scope, std::array<Value, 2> origin,
+                      std::array<Value, 2> ends) {
   alg::ContractOp first = problem.contracts.front();
   builder.setLoc(first.getLoc());
   Value index = problem.sum.index;
@@ -127,9 +176,9 @@ ValueRange buildKLoop(Builder &builder, const Problem &problem, const Schedule &
   SmallVector<Value> zeros(offsets.size() * problem.contracts.size(),
                            tile::ZeroOp::create(builder, type));
   auto body = [&](Int position, ValueRange accumulators) {
-    Step step(builder, problem, schedule, variation, range);
-    step.fetchOperands(atOrigin.with(index, position), position);
-    step.gatherScales(scope, {position, origin[kRows], origin[kColumns]});
+    Step step(builder, problem, schedule, variation, range, origin, ends);
+    step.bringOperands(scope, atOrigin, position);
+    step.gatherScales(scope, position);
     SmallVector<Value> next;
     for (Offset offset : offsets)
       for (alg::ContractOp contract : problem.contracts)

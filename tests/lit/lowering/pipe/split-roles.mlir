@@ -118,3 +118,56 @@ alg.kernel "no_matmul" {
     }
   }
 }
+
+// Two warps copy the gathered rows, and the scales with them. Every role has the table of groups.
+// Nothing is prefetched, since the previous kernel may still be writing what the table counts.
+// CHECK-LABEL: alg.kernel "gathered"
+// CHECK:       pipe.role "consumer"
+// CHECK-NEXT:    tile.group_table
+// CHECK:       pipe.role "loader" warps 1 solo {
+// CHECK-NEXT:    tile.group_table
+// CHECK:         pipe.produce %{{.*}} bytes 1024
+// CHECK:       pipe.role "copier" warps 2 {
+// CHECK-NEXT:    tile.group_table
+// CHECK:         tile.find_group
+// CHECK:         pipe.produce async %{{.*}} bytes 0
+// CHECK-COUNT-2:   tile.gather async
+// CHECK-NOT:   pipe.role
+alg.kernel "gathered" {
+  %M = alg.size "M"
+  %c0 = arith.constant 0 : i32
+  %c128 = arith.constant 128 : i32
+  %a = alg.tensor input "a" [%M, %M] major 1 : <e4m3, 2>
+  %b = alg.tensor input "b" [%M, %M] major 1 : <e4m3, 2>
+  %s = alg.tensor input "s" [%M, %M] major 1 : <f32, 2>
+  alg.launch attributes {schedule = {consumers = 1, stages = 2, prefetch = 2, dependent = 1}} {
+    %number, %count = tile.worker of %M
+    %table, %tiles = tile.group_table of %M {
+    ^bb0(%e: i32):
+      tile.count %e
+    }
+    scf.for %tile = %number to %tiles step %count : i32 {
+      %group, %row = tile.find_group %tile in %table
+      %zero = tile.zero : !sum
+      %total = scf.for %k = %c0 to %M step %c128 iter_args(%acc = %zero) -> !sum : i32 {
+        %x = tile.gather async [%k, %row] : !lhs {
+        ^bb0(%at: i32, %m: i32):
+          %twice = arith.addi %m, %m : i32
+          %element = alg.load %a[%twice, %at] : <e4m3, 2> -> f32
+          tile.yield %element
+        }
+        %y = tile.fetch %b[%group, %k] box [8, 128] : <e4m3, 2> -> !rhs
+        %z = tile.gather async [%k, %row, %c0] : !coarse {
+        ^bb0(%at: i32, %m: i32, %n: i32):
+          %scale = alg.load %s[%n, %at] : <f32, 2> -> f32
+          tile.yield %scale
+        }
+        %pending = tile.issue %x, %y at [0, 0, 0] depth 128 : !lhs, !rhs -> <64, 8>
+        %factor = tile.read %z at [0, 0, 0] : !coarse -> !sum
+        %partial = tile.wait %pending : <64, 8> -> !sum
+        %next = tile.promote %acc, %partial by %factor : !sum
+        scf.yield %next : !sum
+      }
+    }
+  }
+}

@@ -109,3 +109,35 @@ alg.kernel "scales_alternate" {
     }
   }
 }
+
+// Each copying thread arrives, and outlives its copies. Consumers fence before their WGMMAs.
+// CHECK-LABEL: alg.kernel "copied_operand"
+// CHECK:       pipe.barriers "full" count 3 arrivals 64
+// CHECK:       pipe.role "consumer"
+// CHECK:         sm90.barrier_wait
+// CHECK:         sm90.fence async_proxy
+// CHECK:         sm90.load_shared
+// CHECK:       pipe.role "copier"
+// CHECK:         sm90.barrier_wait
+// CHECK:         sm90.copy %
+// CHECK-NEXT:    sm90.copy_arrive
+// CHECK-NEXT:    sm90.copy_wait
+alg.kernel "copied_operand" {
+  %source = arith.constant 0 : i64
+  alg.launch {
+    %ring = pipe.ring stages 3 sharers 1 [!operand] names ["a"]
+    pipe.role "consumer" warps 4 {
+      %stage, %x = pipe.consume %ring : !operand
+      %address = pipe.address %x : !operand
+      %word = sm90.load_shared %address bytes 4 : i32
+      pipe.release %stage
+    }
+    pipe.role "copier" warps 2 {
+      pipe.produce async %ring bytes 0 {
+      ^bb0(%barrier: i32, %buffer: !operand):
+        %address = pipe.address %buffer : !operand
+        sm90.copy %source to %address bytes 16 present %address
+      }
+    }
+  }
+}

@@ -43,15 +43,18 @@ alg.kernel "in_panels" {
   }
 }
 
-// The deal goes on from one ragged group into the next. The host counts work by the limits alone.
+// One loop deals the tiles of all ragged groups. The host counts work by the limits alone.
 // CHECK-LABEL: alg.kernel "ragged"
 // CHECK-NOT:   alg.load
 // CHECK:       %number, %count = tile.worker
-// CHECK:       scf.for {{.*}} iter_args(%[[FIRST:.*]] = %number)
-// CHECK:         alg.load %rows
-// CHECK:         %[[NEXT:.*]] = scf.for %{{.*}} = %[[FIRST]] to %[[TILES:.*]] step %count
-// CHECK:         %[[BEYOND:.*]] = arith.subi %[[NEXT]], %[[TILES]]
-// CHECK:         scf.yield %[[BEYOND]]
+// CHECK:       %table, %total = tile.group_table of %M
+// CHECK-NEXT:  ^bb0(%[[E:.*]]: i32):
+// CHECK:         alg.load %rows[%[[E]]]
+// CHECK:         tile.count
+// CHECK:       scf.for %[[TILE:.*]] = %number to %total step %count
+// CHECK-NEXT:    %group, %place = tile.find_group %[[TILE]] in %table
+// CHECK:         alg.load %rows[%group]
+// CHECK-NOT:   scf.for
 alg.kernel "ragged" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32

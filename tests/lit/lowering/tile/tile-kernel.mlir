@@ -7,7 +7,7 @@
 // CHECK:         %[[SUMS:.*]]:2 = scf.for %[[K:.*]] = %c0{{.*}} to %K step %c128
 // CHECK:           %[[A:.*]] = tile.fetch %a[%[[ROW]], %[[K]]] box [64, 128]
 // CHECK:           %[[B:.*]] = tile.fetch %b[%[[COLUMN]], %[[K]]] box [32, 128]
-// CHECK:           %[[S:.*]] = tile.gather[%[[K]], %[[ROW]], %[[COLUMN]]] : <[1, 64, 1] by[128, 1, 32]>
+// CHECK:           %[[S:.*]] = tile.gather [%[[K]], %[[ROW]], %[[COLUMN]]] : !tile.scales<[1, 64, 1] by[128, 1, 32]>
 // CHECK:             alg.load %s
 // CHECK-NOT:       tile.mask
 // CHECK:           tile.mma %{{.*}}, %[[A]], %[[B]] at [0, 0] scales(%[[S]] : {{.*}}) fine [true]

@@ -165,3 +165,10 @@ scf.if %c {
   // expected-error @below {{must be in the block that issued its accumulator}}
   sm90.wgmma_read %p : <8> -> f32, f32, f32, f32
 }
+
+// -----
+
+%source, %i = "test.values"() : () -> (i64, i32)
+sm90.copy %source to %i bytes 16 present %i
+// expected-error @below {{must move 4, 8 or 16 bytes}}
+sm90.copy %source to %i bytes 2 present %i

@@ -38,14 +38,40 @@ tile.fetch %a[%i, %i] box [32, 128] : <e4m3, 2> -> !tile.operand<64, e4m3>
 // -----
 
 %i, %x = "test.values"() : () -> (i32, f32)
-tile.gather [%i, %i, %i] : <[1, 64, 1] by [128, 1, 64]> {
+tile.gather [%i, %i, %i] : !tile.scales<[1, 64, 1] by [128, 1, 64]> {
 ^bb0(%k: i32, %m: i32, %n: i32):
   tile.yield %x
 }
-// expected-error @below {{a body that yields a scale}}
-tile.gather [%i, %i, %i] : <[1, 64, 1] by [128, 1, 64]> {
+// expected-error @below {{a body that yields an entry}}
+tile.gather [%i, %i, %i] : !tile.scales<[1, 64, 1] by [128, 1, 64]> {
 ^bb0(%k: i32, %m: i32, %n: i32):
   tile.yield
+}
+
+// -----
+
+%i, %x = "test.values"() : () -> (i32, f32)
+// expected-error @below {{can be async only if its body copies elements}}
+tile.gather async [%i, %i] : !tile.operand<64, e4m3> {
+^bb0(%k: i32, %m: i32):
+  tile.yield %x
+}
+
+// -----
+
+%i, %x = "test.values"() : () -> (i32, f32)
+// expected-error @below {{must be async for an operand}}
+tile.gather [%i, %i] : !tile.operand<64, e4m3> {
+^bb0(%k: i32, %m: i32):
+  tile.yield %x
+}
+
+// -----
+
+%i = "test.values"() : () -> i32
+// expected-error @below {{needs a body that takes a group and counts its tiles}}
+%table, %total = tile.group_table of %i {
+  tile.count %i
 }
 
 // -----

@@ -1,0 +1,223 @@
+// Turns async gathers into cp.async copies, for which no thread waits.
+//
+// Eight neighbouring lanes copy one row of an operand, so each instruction reads whole cache lines.
+// A thread thus has a piece of many rows, and a producer has too few registers for their addresses.
+// So each of the eight lanes finds where one row in eight lies, and passes that to the others by a
+// shuffle.
+
+#include "lowering/analysis/Variation.h"
+#include "lowering/passes/thread/Passes.h"
+#include "lowering/passes/thread/emit/Memory.h"
+#include "lowering/passes/thread/emit/Thread.h"
+#include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+#define GEN_PASS_DEF_LOWERCOPIES
+#include "lowering/passes/thread/Passes.h.inc"
+
+using hopper::kLanes;
+using hopper::kStep;
+using hopper::kSwizzleRows;
+using hopper::kVectorBytes;
+
+namespace {
+
+constexpr int64_t kScaleBytes = 4;
+/// The lanes that copy one row of an operand.
+constexpr int64_t kRowLanes = kStep / kVectorBytes;
+/// Stands in for a subscript of a row that is all zeros, so that one shuffle tells both.
+constexpr int64_t kAbsent = INT32_MIN;
+
+/// Where an entry comes from, and whether it does or is zero.
+struct Source {
+  SmallVector<Value> subscripts;
+  Int wanted;
+};
+
+int64_t firstThreadOf(pipe::RoleOp role) {
+  int64_t warps = 0;
+  for (pipe::RoleOp other : role->getBlock()->getOps<pipe::RoleOp>())
+    warps += other->isBeforeInBlock(role) ? static_cast<int64_t>(other.getWarps()) : 0;
+  return warps * kLanes;
+}
+
+/// The copies of one role.
+class Copying {
+public:
+  explicit Copying(pipe::ProduceOp produce)
+      : loop(cast<scf::ForOp>(produce->getParentOp())), role(loop->getParentOfType<pipe::RoleOp>()),
+        ahead(loop), builder(produce), threads(static_cast<int64_t>(role.getWarps()) * kLanes),
+        thread(ahead(sm90::SpecialOp::create(ahead, sm90::Special::Thread)) - firstThreadOf(role)) {
+  }
+
+  void lower(tile::GatherOp gather) {
+    auto put = cast<pipe::PutOp>(*gather->user_begin());
+    builder.moveTo(gather);
+    Int buffer = builder(pipe::AddressOp::create(builder, put.getBuffer()));
+    if (gather.getScalesType())
+      copyScales(gather, buffer);
+    else
+      copyRows(gather, buffer);
+    put.erase();
+    gather.erase();
+  }
+
+private:
+  /// The source of the entry that lies `offsets` from the gather's origin. What does not change
+  /// along the sum is built ahead of the K loop, and `hoisted` keeps it for the next such entry.
+  Source evaluate(tile::GatherOp gather, ArrayRef<Int> offsets, IRMapping &hoisted) {
+    Value element = gather.getBody()->getArgument(0);
+    IRMapping varying;
+    varying.map(loop.getInductionVar(), loop.getInductionVar());
+    varying.map(element, Value(builder(gather.getOrigin()[0]) + offsets[0]));
+    for (size_t axis = 1; axis < offsets.size(); ++axis)
+      hoisted.map(gather.getBody()->getArgument(axis),
+                  Value(ahead(gather.getOrigin()[axis]) + offsets[axis]));
+    auto get = [&](Value value) { return varying.lookupOrDefault(hoisted.lookupOrDefault(value)); };
+
+    SmallVector<Value> roots = gather.getSource().getSubscripts();
+    Value condition = gather.getCondition();
+    if (condition)
+      roots.push_back(condition);
+    for (Operation *op : sliceOf(roots, [&](Operation *it) { return !loop->isAncestor(it); })) {
+      if (!loop->isAncestor(op) || hoisted.contains(op))
+        continue;
+      if (llvm::none_of(op->getOperands(), [&](Value use) { return varying.contains(use); })) {
+        ahead.clone(*op, hoisted);
+        continue;
+      }
+      Operation *copy = builder.clone(*op, varying);
+      copy->setOperands(llvm::map_to_vector(op->getOperands(), get));
+    }
+    return {llvm::map_to_vector(gather.getSource().getSubscripts(), get),
+            condition ? builder(get(condition)) : builder.i1(true)};
+  }
+
+  /// Each thread takes the same rows and columns in all the blocks along the sum.
+  void copyScales(tile::GatherOp gather, Int buffer) {
+    ArrayRef<int64_t> shape = gather.getScalesType().getShape();
+    ArrayRef<int64_t> grains = gather.getScalesType().getGrains();
+    int64_t plane = shape[1] * shape[2];
+    VectorAccess access(builder, gather.getSource().getTensor(), 1);
+    for (int64_t first = 0; first < plane; first += threads) {
+      Int entry = thread + first;
+      // A thread without an entry repeats the last one's loads, and copies nothing.
+      Int own = entry.min(plane - 1);
+      IRMapping hoisted;
+      for (int64_t block = 0; block < shape[0]; ++block) {
+        Source source = evaluate(
+            gather,
+            {ahead.i32(block * grains[0]), own / shape[2] * grains[1], own % shape[2] * grains[2]},
+            hoisted);
+        Int address = access.addressOf(access.clamp(source.subscripts));
+        builder.when(first + threads > plane ? entry < plane : builder.i1(true), [&] {
+          sm90::CopyOp::create(builder, address, buffer + (entry + block * plane) * kScaleBytes,
+                               kScaleBytes, source.wanted.select(kScaleBytes, 0));
+        });
+      }
+    }
+  }
+
+  /// The axes whose subscripts change from row to row.
+  static SmallVector<unsigned> findRowAxes(tile::GatherOp gather) {
+    Variation variation;
+    SmallVector<unsigned> axes;
+    for (auto [axis, subscript] : llvm::enumerate(gather.getSource().getSubscripts()))
+      if (variation.grain(subscript, gather.getBody()->getArgument(1)) != 0)
+        axes.push_back(axis);
+    return axes;
+  }
+
+  /// The subscripts of this lane's row among those from `first` on, ready to be passed round.
+  SmallVector<Value> locateRow(tile::GatherOp gather, int64_t first, unsigned marked) {
+    alg::TensorOp tensor = alg::declarationOf(gather.getSource().getTensor());
+    IRMapping hoisted;
+    Int row = thread / kRowLanes + thread % kRowLanes * (threads / kRowLanes) + first;
+    auto [subscripts, wanted] = evaluate(gather, {ahead.i32(0), row}, hoisted);
+    for (auto [axis, subscript, extent] : llvm::enumerate(subscripts, tensor.getShape()))
+      if (axis != tensor.getMajor())
+        subscript = builder(subscript).clampTo(extent);
+    subscripts[marked] = wanted.select(subscripts[marked], kAbsent);
+    return subscripts;
+  }
+
+  /// How many of the 16 bytes from `place` on to read, of a row of `length`.
+  static Int bytesPresent(Int wanted, Int place, Int length) {
+    if (knownMultiple(length) % kVectorBytes == 0)
+      return ((place >= 0) & (place < length) & wanted).select(kVectorBytes, 0);
+    return ((place >= 0) & wanted).select((length - place).max(0).min(kVectorBytes), 0);
+  }
+
+  /// Copies this thread's piece of a row. The subscripts along `rowAxes` are added to the address
+  /// last, so that the back end computes the rest of it once for all the rows.
+  void copyPiece(alg::TensorOp tensor, SmallVector<Value> subscripts, ArrayRef<unsigned> rowAxes,
+                 Int target) {
+    Int wanted = builder(subscripts[rowAxes.front()]) > kAbsent;
+    uint64_t major = tensor.getMajor();
+    Int place = builder(subscripts[major]) + thread % kRowLanes * kVectorBytes;
+    SmallVector<Value> common = subscripts;
+    for (unsigned axis : rowAxes)
+      common[axis] = builder.i32(0);
+    common[major] = place;
+    Int address = VectorAccess(builder, tensor, kVectorBytes).addressOf(common);
+    for (unsigned axis : rowAxes)
+      if (axis != major)
+        address = address + builder(subscripts[axis]).widen() *
+                                sm90::StrideOp::create(builder, tensor, axis).getResult();
+    sm90::CopyOp::create(builder, address, target, kVectorBytes,
+                         bytesPresent(wanted, place, builder(tensor.getShape()[major])));
+  }
+
+  /// Where this thread's piece lies in a swizzled buffer, in the copy that starts at row `first`.
+  Int offsetOfPiece(int64_t first) {
+    Int row = thread / kRowLanes + first % kSwizzleRows;
+    return row * kStep + ((thread % kRowLanes) ^ (row % kSwizzleRows)) * kVectorBytes;
+  }
+
+  void copyRows(tile::GatherOp gather, Int buffer) {
+    alg::TensorOp tensor = alg::declarationOf(gather.getSource().getTensor());
+    SmallVector<unsigned> rowAxes = findRowAxes(gather);
+    int64_t rows = cast<tile::OperandType>(gather.getType()).getRows();
+    int64_t rowsOfCopy = threads / kRowLanes;
+    SmallVector<Value> held;
+    for (int64_t first = 0; first < rows; first += rowsOfCopy) {
+      int64_t holder = first / rowsOfCopy % kRowLanes;
+      if (holder == 0)
+        held = locateRow(gather, first, rowAxes.front());
+      SmallVector<Value> subscripts = held;
+      for (unsigned axis : rowAxes)
+        subscripts[axis] = sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, held[axis],
+                                                   builder.i32(holder), kRowLanes);
+      copyPiece(tensor, subscripts, rowAxes,
+                buffer + offsetOfPiece(first) + first / kSwizzleRows * hopper::kSwizzleAlignment);
+    }
+  }
+
+  scf::ForOp loop;
+  pipe::RoleOp role;
+  /// Builds ahead of the K loop.
+  Builder ahead;
+  Builder builder;
+  int64_t threads;
+  /// This thread's number in the role. Arithmetic on it is built ahead of the K loop.
+  Int thread;
+};
+
+struct LowerCopies : impl::LowerCopiesBase<LowerCopies> {
+  void runOnOperation() override {
+    for (pipe::ProduceOp produce : collect<pipe::ProduceOp>(getOperation())) {
+      if (!produce.getAsync())
+        continue;
+      Copying copying(produce);
+      for (tile::GatherOp gather : collect<tile::GatherOp>(produce))
+        copying.lower(gather);
+    }
+    eraseDeadOps(getOperation());
+  }
+};
+
+} // namespace
+} // namespace octile::lowering
