@@ -4,6 +4,7 @@
 
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/schedule/Directives.h"
+#include "lowering/schedule/Sections.h"
 #include "lowering/schedule/report/Warnings.h"
 #include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
@@ -27,21 +28,62 @@ constexpr StringLiteral kPromotion = "promotion";
 // What the driver tells of earlier tries.
 constexpr StringLiteral kSpills = "spills";
 
-std::string printSource(alg::KernelOp kernel, const Problem &problem, const Schedule &schedule) {
+std::string printSource(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan) {
   std::optional<Service> service = Service::of(kernel);
   bool isConditional = service && !kernel.getOps<alg::WhenOp>().empty();
+  SmallVector<std::string> lines;
+  int sections = 0;
+  for (const PlannedLaunch &launch : plan) {
+    if (!launch.isMain)
+      continue;
+    if (++sections > 1)
+      lines.push_back(formatv("{0} {1}", kSection, sections));
+    llvm::append_range(lines, printDirectives(launch.candidate.schedule, launch.problem));
+  }
   return formatv("schedule {0}{1} {{\n  {2}\n}\n", kernel.getName(),
                  isConditional ? " when " + service->printCondition() : "",
-                 llvm::join(printDirectives(schedule, orient(problem, schedule)), "\n  "));
+                 llvm::join(lines, "\n  "));
 }
 
-FailureOr<std::vector<Candidate>> rank(const Problem &problem, const Options &options) {
-  std::optional<Service> service = Service::of(problem.launch->getParentOfType<alg::KernelOp>());
-  FailureOr<std::vector<Case>> cases =
-      service ? service->cases(problem.launch) : std::vector<Case>();
-  if (failed(cases))
-    return failure();
-  return rankSchedules(problem, directivesOf(problem.launch), options, *cases);
+/// The legal schedules of a launch, the best first.
+struct Ranking {
+  static FailureOr<Ranking> of(alg::LaunchOp launch, const Options &options) {
+    auto kernel = launch->getParentOfType<alg::KernelOp>();
+    FailureOr<Problem> problem = Problem::analyse(launch);
+    if (failed(problem))
+      return failure();
+    std::optional<Service> service = Service::of(kernel);
+    FailureOr<std::vector<Case>> cases = service ? service->cases(launch) : std::vector<Case>();
+    auto directives = directivesOf(launch);
+    if (failed(cases) || failed(directives))
+      return failure();
+    auto candidates = rankSchedules(*problem, *directives, options, *cases);
+    if (failed(candidates))
+      return failure();
+    return Ranking{*problem, std::move(*candidates),
+                   llvm::is_contained(scheduledLaunches(kernel), launch)};
+  }
+
+  PlannedLaunch at(size_t place) const {
+    return {orient(problem, candidates[place].schedule), candidates[place], isScheduled};
+  }
+
+  Problem problem;
+  std::vector<Candidate> candidates;
+  bool isScheduled;
+};
+
+/// The longest interval between promotions, which bounds the error of every matmul.
+std::optional<int64_t> longestPromotion(ArrayRef<PlannedLaunch> plan) {
+  std::optional<int64_t> longest;
+  for (const PlannedLaunch &launch : plan) {
+    if (!launch.problem.isMatmul())
+      continue;
+    if (launch.candidate.schedule.promote == Schedule::kNever)
+      return Schedule::kNever;
+    longest = std::max(longest.value_or(0), launch.candidate.schedule.promote);
+  }
+  return longest;
 }
 
 /// Drops the best candidate and all that hold the same in registers, unless no other is left.
@@ -80,33 +122,24 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
       return signalPassFailure();
     auto spills = kernel->getAttrOfType<DenseI64ArrayAttr>(kSpills);
     int64_t matmuls = 0;
-    auto launches = llvm::to_vector(kernel.getOps<alg::LaunchOp>());
-    alg::LaunchOp main = findMainLaunch(kernel);
-    OpBuilder builder(kernel);
     std::vector<PlannedLaunch> plan;
-    for (alg::LaunchOp launch : launches) {
-      FailureOr<Problem> problem = Problem::analyse(launch);
-      if (failed(problem))
+    for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
+      FailureOr<Ranking> ranking = Ranking::of(launch, options);
+      if (failed(ranking))
         return signalPassFailure();
-      FailureOr<std::vector<Candidate>> ranked = rank(*problem, options);
-      if (failed(ranked))
-        return signalPassFailure();
-      if (problem->isMatmul()) {
+      if (ranking->problem.isMatmul()) {
         for (int64_t spilled : spills ? spills.asArrayRef() : ArrayRef<int64_t>())
           if (spilled == matmuls)
-            passOverSpill(*ranked);
+            passOverSpill(ranking->candidates);
         ++matmuls;
       }
-      const Schedule &schedule = ranked->front().schedule;
-      schedule.attachTo(launch);
-
-      plan.push_back({orient(*problem, schedule), ranked->front(), launch == main});
-      if (launch != main)
-        continue;
-      kernel->setAttr(kSource, builder.getStringAttr(printSource(kernel, *problem, schedule)));
-      if (problem->isMatmul())
-        kernel->setAttr(kPromotion, builder.getI64IntegerAttr(schedule.promote));
+      plan.emplace_back(ranking->at(0)).candidate.schedule.attachTo(launch);
     }
+    OpBuilder builder(kernel);
+    if (!plan.empty())
+      kernel->setAttr(kSource, builder.getStringAttr(printSource(kernel, plan)));
+    if (std::optional<int64_t> interval = longestPromotion(plan))
+      kernel->setAttr(kPromotion, builder.getI64IntegerAttr(*interval));
     warnOfSlowPlan(kernel, plan, options);
     recordPlan(kernel, plan, options);
     for (alg::DirectiveOp directive : collect<alg::DirectiveOp>(kernel))
@@ -135,15 +168,28 @@ std::vector<std::string> candidateSchedules(alg::KernelOp kernel, const Options 
   OwningOpRef<alg::KernelOp> copy = withLaunches(kernel, options);
   if (!copy)
     return {};
-  FailureOr<Problem> problem = Problem::analyse(findMainLaunch(*copy));
-  if (failed(problem))
-    return {};
-  FailureOr<std::vector<Candidate>> ranked = rank(*problem, options);
-  if (failed(ranked))
-    return {};
-  std::vector<std::string> sources;
-  for (const Candidate &candidate : ArrayRef(*ranked).take_front(limit))
-    sources.push_back(printSource(kernel, *problem, candidate.schedule));
+  std::vector<Ranking> rankings;
+  std::vector<PlannedLaunch> best;
+  size_t places = 0;
+  for (alg::LaunchOp launch : scheduledLaunches(*copy)) {
+    FailureOr<Ranking> ranking = Ranking::of(launch, options);
+    if (failed(ranking))
+      return {};
+    best.push_back(rankings.emplace_back(std::move(*ranking)).at(0));
+    places = std::max(places, rankings.back().candidates.size());
+  }
+  // Each of the others differs from the best in one launch, and the launches take turns.
+  std::vector<std::string> sources = {printSource(kernel, best)};
+  for (size_t place = 1; place < places && sources.size() < limit; ++place) {
+    for (auto [launch, ranking] : llvm::enumerate(rankings)) {
+      if (place >= ranking.candidates.size())
+        continue;
+      std::vector<PlannedLaunch> plan = best;
+      plan[launch] = ranking.at(place);
+      sources.push_back(printSource(kernel, plan));
+    }
+  }
+  sources.resize(std::min<size_t>(sources.size(), limit));
   return sources;
 }
 

@@ -229,22 +229,6 @@ void judgeOver(ArrayRef<Case> cases, std::vector<Candidate> &candidates,
 
 } // namespace
 
-alg::LaunchOp findMainLaunch(alg::KernelOp kernel) {
-  alg::LaunchOp main;
-  for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
-    if (!launch.getOps<alg::ContractOp>().empty())
-      return launch;
-    main = main ? main : launch;
-  }
-  return main;
-}
-
-SmallVector<alg::DirectiveOp> directivesOf(alg::LaunchOp launch) {
-  auto kernel = launch->getParentOfType<alg::KernelOp>();
-  return launch == findMainLaunch(kernel) ? collect<alg::DirectiveOp>(kernel)
-                                          : SmallVector<alg::DirectiveOp>();
-}
-
 bool ignoresHints(alg::LaunchOp launch, const Options &options) {
   return options.batchInvariant && addsInTile(launch);
 }

@@ -32,10 +32,6 @@ inline double lossOf(double time, double best) {
   return square * square - 1;
 }
 
-/// The launch that directives speak of: the first matmul, or else the first launch.
-alg::LaunchOp findMainLaunch(alg::KernelOp kernel);
-llvm::SmallVector<alg::DirectiveOp> directivesOf(alg::LaunchOp launch);
-
 /// The layout orders the additions of a `sum` in a tile, so under batch invariance no hint may
 /// steer it.
 bool ignoresHints(alg::LaunchOp launch, const Options &options);

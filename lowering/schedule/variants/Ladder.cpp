@@ -3,6 +3,8 @@
 
 #include "lowering/schedule/variants/Ladder.h"
 
+#include "lowering/schedule/Sections.h"
+
 #include "mlir/IR/OperationSupport.h"
 
 #include <set>
@@ -133,9 +135,12 @@ private:
           return failure();
         choices.problems.push_back({*problem, problem->swapped()});
       }
+      auto directives = directivesOf(launch);
+      if (failed(directives))
+        return failure();
       // Which schedules are legal does not depend on the value.
       auto ranked = rankSchedules(choices.problems[(stretch.begin + stretch.end) / 2][0],
-                                  directivesOf(launch), options);
+                                  *directives, options);
       if (failed(ranked))
         return failure();
       choices.candidates = std::move(*ranked);

@@ -24,7 +24,7 @@ constexpr double kReach = 1.25;
 
 /// The distance to the next cell's end. A size's time jumps just past the multiples of a tile.
 int64_t sizeStep(int64_t value) {
-  constexpr std::pair<int64_t, int64_t> kSteps[] = {{8, 4},     {64, 8},    {256, 16},
+  constexpr std::pair<int64_t, int64_t> kSteps[] = {{4, 1},     {8, 4},     {64, 8},    {256, 16},
                                                     {1024, 32}, {4096, 64}, {8192, 256}};
   for (auto [below, step] : kSteps)
     if (value < below)
@@ -42,7 +42,7 @@ std::vector<Cell> makeCells(int64_t (*step)(int64_t), int64_t largest, double ro
   std::vector<Cell> cells;
   for (int64_t end = 0; end < largest; end += step(end)) {
     int64_t last = end + step(end);
-    double octaves = std::log2(real(last) / real(std::max<int64_t>(end, 1)));
+    double octaves = end == 0 ? 1 : std::log2(real(last) / real(end));
     cells.push_back(
         {{end == 0 ? 0 : end + 1, last}, octaves + (llvm::isPowerOf2_64(last) ? roundWeight : 0)});
   }
