@@ -147,7 +147,8 @@ private:
   Value emitRounding(const Node *node) {
     Value value = emit(node->operands.back());
     Format format = kernel.formatOf(node);
-    if (format == Format::F32)
+    if (format == Format::F32 || (node->operands.back()->op == Op::Lookup &&
+                                  kernel.formatOf(node->operands.back()) == format))
       return value;
     Value &rounded = roundings[{value, format}];
     if (!rounded)

@@ -79,8 +79,9 @@ public:
   BodyChecker(const syntax::Kernel &source, const Frame &frame, Definitions &definitions,
               Algebra &algebra)
       : scope(source, definitions, algebra), source(source), frame(frame), algebra(algebra),
-        graph(algebra.graph), kernel(graph.kernel), extents(algebra),
-        body(frame.caller ? definitions.size() + 1 : 0) {}
+        graph(algebra.graph), kernel(graph.kernel), extents(algebra) {
+    scope.body = frame.caller ? definitions.size() + 1 : 0;
+  }
 
   /// The scope must have the kernel's inputs and outputs.
   void run() {
@@ -92,7 +93,8 @@ public:
       const auto *definition = std::get_if<syntax::Definition>(&statement);
       drafts.push_back(definition ? draft(*definition) : Draft());
     }
-    for (auto [statement, draft] : llvm::zip_equal(source.statements, drafts)) {
+    for (auto [place, statement, draft] : llvm::enumerate(source.statements, drafts)) {
+      enforceConditions(llvm::ArrayRef(source.statements).drop_front(place));
       if (const auto *definition = std::get_if<syntax::Definition>(&statement))
         check(*definition, std::move(draft));
       else
@@ -113,6 +115,7 @@ private:
   struct Draft {
     std::vector<Use> uses;
     IndexNames names;
+    const Node *value = nullptr;
   };
 
   Symbol temporaryFor(const syntax::Tensor &tensor, const Frame &owner) {
@@ -133,21 +136,37 @@ private:
     for (const Expr &condition : source.conditions)
       splitComparisons(condition, where.comparisons);
     DraftExpander expander(graph, frame);
+    std::vector<Use> uses;
     for (Comparison &comparison : where.comparisons) {
-      if (const Node *truth = expander.expand(comparison.expr).truth)
-        extents.noteCondition(truth);
+      comparison.truth = expander.expand(comparison.expr).truth;
+      if (comparison.truth)
+        comparison.bound = extents.noteCondition(comparison.truth);
       comparison.names = std::exchange(expander.names, {});
+      comparison.uses = std::exchange(expander.uses, {});
+      llvm::append_range(uses, comparison.uses);
     }
-    whereUses = std::move(expander.uses);
-    for (const Use &use : whereUses) {
-      const Symbol &symbol = symbolOf(use);
-      if (!symbol.constant &&
-          (!symbol.tensor || kernel.tensors[*symbol.tensor].access != Access::Input))
-        throw SpecError(use.location, "a where can read only inputs");
-      for (const Node *index : indicesOf(use.subscripts))
-        where.subscripted.insert(index->name);
+    extents.survey(uses);
+  }
+
+  /// Puts in force each comparison that reads nothing which the `remaining` statements define.
+  void enforceConditions(llvm::ArrayRef<syntax::Statement> remaining) {
+    auto isPending = [&](const Use &use) {
+      graph.spend(remaining.size());
+      return llvm::any_of(remaining, [&](const syntax::Statement &statement) {
+        return llvm::is_contained(namesOf(syntax::targetsOf(statement)), use.tensor);
+      });
+    };
+    for (Comparison &comparison : where.comparisons) {
+      if (comparison.since || llvm::any_of(comparison.uses, isPending))
+        continue;
+      comparison.since = numbers.size();
+      for (const Use &use : comparison.uses) {
+        symbolOf(use);
+        whereUses.push_back(use);
+        for (const Node *index : indicesOf(use.subscripts))
+          where.subscripted.insert(index->name);
+      }
     }
-    extents.survey(whereUses);
   }
 
   Draft draft(const syntax::Definition &definition) {
@@ -156,9 +175,9 @@ private:
     expander.uses.back().isTarget = true;
     // A temporary takes its shape from its definitions.
     expander.uses.back().isTemporary = !scope.find(definition.target.name);
-    expander.expand(definition.value);
+    const Node *value = expander.expand(definition.value).number;
     extents.survey(expander.uses);
-    return {std::move(expander.uses), std::move(expander.names)};
+    return {std::move(expander.uses), std::move(expander.names), value};
   }
 
   const Symbol &symbolOf(const Use &use) {
@@ -166,7 +185,9 @@ private:
   }
 
   void check(const syntax::Definition &definition, Draft draft) {
-    checkTarget({definition.target.name, definition.target.location}, definition.accumulates);
+    const Use &target = *llvm::find_if(draft.uses, [](const Use &use) { return use.isTarget; });
+    checkTarget({target.tensor, target.location}, definition.accumulates,
+                std::ranges::any_of(target.subscripts, &Node::readsMemory));
     auto identity = static_cast<unsigned>(scope.definitions.size() + 1);
     llvm::append_range(draft.uses, whereUses);
     NamedIndices indices =
@@ -175,38 +196,66 @@ private:
       if (!use.isTarget)
         for (const Node *owner : ownersBroughtBy(symbolOf(use), use.subscripts, graph))
           indices.try_emplace(owner->name, graph.index(owner->name, owner->extent(), identity));
+    bindLooseIndices(draft, indices, identity);
 
-    numbers.push_back(scope.definitions.size());
     written.push_back(indices);
     written.back().remove_if([&](const auto &entry) { return !draft.names.contains(entry.first); });
-    define(definition, std::move(indices), draft.names, where, frame, scope, algebra);
-    scope.definitions.back().body = body;
-    if (!scope.find(definition.target.name)->isDeclared())
-      extents.define(definition.target.name, scope.definitions.back().subscripts);
+    const Symbol &symbol =
+        define(definition, std::move(indices), draft.names, where, frame, scope, algebra);
+    numbers.push_back(symbol.parts.back());
+    if (!symbol.isDeclared())
+      extents.define(definition.target.name, scope.definitions[numbers.back()].subscripts);
+  }
+
+  /// An index that subscripts nothing runs up to its bound, or as far as one it is ordered against.
+  void bindLooseIndices(const Draft &draft, NamedIndices &indices, unsigned identity) {
+    auto bind = [&](llvm::StringRef name, const Node *extent) {
+      const auto *own = llvm::find(draft.names, name);
+      if (own == draft.names.end() || indices.contains(name))
+        return false;
+      indices[*own] = graph.index(name.str(), algebra.firstSpelling(extent), identity);
+      return true;
+    };
+    Nodes expressions = {draft.value};
+    for (Comparison &comparison : where.comparisons) {
+      graph.here = comparison.expr.location;
+      if (comparison.bound && bind(comparison.bound->index, comparison.bound->extent))
+        comparison.isUsed = comparison.givesExtent = true;
+      if (comparison.truth)
+        expressions.push_back(comparison.truth);
+    }
+    for (const Node *node : reachableFrom(expressions)) {
+      if (!isOrder(node->op) || node->operands[0]->op != Op::Index ||
+          node->operands[1]->op != Op::Index)
+        continue;
+      for (size_t side : {0, 1})
+        if (const Node *other = indices.lookup(node->operands[1 - side]->name))
+          bind(node->operands[side]->name, other->extent());
+    }
   }
 
   /// Checks that `target` may be written, and notes an output that is added into.
-  void checkTarget(syntax::Name target, bool accumulates) {
+  void checkTarget(syntax::Name target, bool accumulates, bool isLoaded = false) {
     const Symbol *symbol = scope.find(target.name);
     if (symbol && symbol->isInput)
       throw SpecError(target.location, quote(target.name) + " is an input, so it cannot be defined")
           .note("outputs are listed after '->', and any other name is a temporary");
-    if (!symbol || !symbol->tensor) {
-      if (accumulates)
-        throw SpecError(target.location,
-                        "'+=' adds into an output, but " + quote(target.name) + " is a temporary")
-            .note("a temporary is defined with '='");
-      return;
-    }
-    Tensor &tensor = kernel.tensors[*symbol->tensor];
-    Access access = accumulates ? Access::Accumulate : Access::Output;
-    if (!symbol->parts.empty() && access != tensor.access)
+    bool isTemporary = !symbol || !symbol->tensor;
+    if (isTemporary && accumulates && !isLoaded)
+      throw SpecError(target.location,
+                      "'+=' adds into an output, but " + quote(target.name) + " is a temporary")
+          .note("a temporary is defined with '=', or with '+=' at loaded positions");
+    if (symbol && !symbol->parts.empty() &&
+        scope.definitions[symbol->parts[0]].accumulates != accumulates)
       throw SpecError(target.location, quote(target.name) + " is defined with both '=' and '+='")
           .note("the first definition is here", scope.locationOf(*symbol));
+    if (isTemporary)
+      return;
+    Tensor &tensor = kernel.tensors[*symbol->tensor];
     if (accumulates && tensor.format == Format::I64)
       throw SpecError(target.location, "an i64 output cannot be added into")
           .note("whole numbers have 32 bits, so declare it 'i32'");
-    tensor.access = access;
+    tensor.access = accumulates ? Access::Accumulate : Access::Output;
   }
 
   /// The caller's tensors that a call passes: its arguments, and the results that are declared.
@@ -256,7 +305,10 @@ private:
   }
 
   void checkConditionsAreUsed() const {
-    for (const Comparison &comparison : where.comparisons)
+    for (const Comparison &comparison : where.comparisons) {
+      if (!comparison.since)
+        throw SpecError(comparison.expr.location, "this condition limits no definition")
+            .note("it applies only after the definitions of all that it reads");
       if (!comparison.isUsed)
         throw SpecError(comparison.expr.location, "this condition limits no definition")
             .note(llvm::all_of(
@@ -265,6 +317,7 @@ private:
                       ? "it applies where each of its indices is on the left of an output, inside "
                         "a reduction, or fixed by a range such as 'begin[e] <= m < end[e]'"
                       : "a condition does not reach into the kernels that this one calls");
+    }
   }
 
   const syntax::Kernel &source;
@@ -273,7 +326,6 @@ private:
   Graph &graph;
   Kernel &kernel;
   Extents extents;
-  size_t body;
   Where where;
   std::vector<Use> whereUses;
   /// For each of this body's own definitions, its number and the indices in its text.

@@ -29,6 +29,21 @@ std::optional<Progression> progressionOf(const Node *subscript, Algebra &algebra
   return std::nullopt;
 }
 
+std::vector<Digits> digitsIn(const Nodes &subscripts, Algebra &algebra) {
+  std::vector<Digits> found;
+  for (auto [high, quotient] : llvm::enumerate(subscripts)) {
+    if (quotient->op != Op::Div || quotient->operands[0]->op != Op::Index)
+      continue;
+    const Node *index = quotient->operands[0];
+    const Node *radix = quotient->operands[1];
+    Graph &graph = algebra.graph;
+    const Node *rest = graph.apply(Op::Sub, {index, graph.apply(Op::Mul, {quotient, radix})});
+    if (auto low = llvm::find(subscripts, rest); low != subscripts.end())
+      found.push_back({index, radix, high, static_cast<size_t>(low - subscripts.begin())});
+  }
+  return found;
+}
+
 static std::optional<Box> boxOf(const Definition &part, Algebra &algebra) {
   if (!part.conditions.empty())
     return std::nullopt;

@@ -18,6 +18,14 @@ struct Progression {
 /// The positions that a subscript takes, if it is constant or linear in one index or its blocks.
 std::optional<Progression> progressionOf(const Node *subscript, Algebra &algebra);
 
+/// Two subscripts that together tell an index, as in `y[c / J, c % J]`.
+struct Digits {
+  const Node *index, *radix;
+  size_t high, low;
+};
+
+std::vector<Digits> digitsIn(const Nodes &subscripts, Algebra &algebra);
+
 /// The length of the axis that `pieces` fill from 0, end to end or interleaved, with none left
 /// over.
 std::optional<Polynomial> lengthFilledBy(std::vector<Progression> pieces, Algebra &algebra);

@@ -27,12 +27,14 @@ public:
       : Expander(algebra.graph, frame), algebra(algebra), scope(scope),
         indices(std::move(indices)) {}
 
-  void run(const syntax::Definition &source, std::vector<Comparison> &comparisons,
-           const IndexNames &named, const IndexNames &subscripted) {
+  Symbol &run(const syntax::Definition &source, std::vector<Comparison> &comparisons,
+              const IndexNames &named, const IndexNames &subscripted) {
     const Expr &target = source.target;
     std::vector<Condition> conditions = expandConditions(comparisons);
     Definition definition;
     definition.location = target.location;
+    definition.body = scope.body;
+    definition.accumulates = source.accumulates;
     definition.subscripts = expandSubscripts(target);
     Points &domain =
         points.emplace(definition.subscripts, std::move(conditions), indicesNamed(subscripted),
@@ -49,12 +51,15 @@ public:
       definition.tensor = output->tensor;
       format = output->tensor ? kernel.tensors[*output->tensor].format : output->format;
     }
-    if (format && isInteger(*format))
-      definition.value = expandInteger(source.value, "the value of an " +
-                                                         llvm::Twine(nameOf(*format)) + " output");
-    else
-      definition.value = expand(source.value).number;
-    if (format && !definition.tensor)
+    Meaning meaning =
+        format && isInteger(*format)
+            ? meaningOf(expandInteger(source.value, "the value of an " +
+                                                        llvm::Twine(nameOf(*format)) + " output"))
+            : expand(source.value);
+    definition.value = format && isInteger(*format) ? meaning.integer : meaning.number;
+    if (meaning.integer && (!format || isInteger(*format)))
+      warnOfQuotient();
+    if (format && !definition.tensor && !source.accumulates)
       definition.value = graph.round(definition.value, *format);
     domain.checkSingleValued(definition.value, source.value.location);
     domain.describe(definition, own);
@@ -63,10 +68,23 @@ public:
       if (condition.isUsed || llvm::is_contained(definition.ownership, condition.node))
         comparisons[condition.source].noteUse(condition.written, domain.rangeOwners());
     Nodes left = definition.subscripts;
-    noteEquated(scope.define(target.name, std::move(definition)), left);
+    Symbol &symbol =
+        scope.define(target.name, std::move(definition), format ? nullptr : meaning.integer);
+    symbol.hasQuotient |= !format && meaning.hasQuotient;
+    noteEquated(symbol, left);
+    return symbol;
   }
 
 private:
+  /// Where the result is a whole number, the quotient may well have been meant as one too.
+  void warnOfQuotient() {
+    if (unroundedComparison)
+      graph.kernel.warnings.push_back(
+          SpecError(*unroundedComparison, "this comparison does not round its quotient down")
+              .note("beside a temporary or a reduction, 'a / b' is FP32; write 'floor(a / b)' to "
+                    "round it down, or '1.0 * a / b' to keep it"));
+  }
+
   static bool hasDrafts(const Nodes &indices) { return llvm::any_of(indices, isDraft); }
 
   Nodes indicesNamed(const IndexNames &names) const {
@@ -82,6 +100,8 @@ private:
     std::vector<Condition> conditions;
     isInWhere = true;
     for (auto [number, comparison] : llvm::enumerate(comparisons)) {
+      if (!comparison.since)
+        continue;
       Meaning meaning = expand(comparison.expr);
       if (meaning.truth && meaning.truth->op == Op::Or)
         throw SpecError(comparison.expr.location, "a where cannot use 'or'")
@@ -124,25 +144,41 @@ private:
       return meaningOf(makeDraft(name.name, graph));
     throw SpecError(name.location, quote(name.name) + " has no extent in this definition")
         .note("an index runs along an axis that it subscripts, as in 'x[" + name.name +
-              "]'; a size starts with a capital");
+              "]', or up to a bound, as in 'where " + name.name +
+              " < N'; a size starts with a capital");
   }
 
   Meaning expandAccess(const Expr &access) override {
     const Symbol &symbol = scope.get(access.name, access.operands.size(), access.location);
     Nodes subscripts = expandSubscripts(access);
     Nodes mentioned = indicesOf(subscripts);
-    if (!hasDrafts(mentioned))
-      scope.checkFit(symbol, subscripts, access, facts);
+    Type type = scope.typeOf(symbol);
+    // A comparison with an index that this definition lacks is left out, so any element will do.
+    if (hasDrafts(mentioned))
+      return meaningOf(graph.make(
+          {.op = Op::Load, .type = type, .operands = subscripts, .name = access.name.str()}));
+    scope.checkFit(symbol, subscripts, access, facts);
     for (const Node *owner : ownersBroughtBy(symbol, subscripts, graph))
       if (const Node *index = indices.lookup(owner->name))
         mentioned = unite(mentioned, index->indices);
-    return meaningOf(scope.read(symbol, subscripts, facts), mentioned);
+    Meaning meaning = meaningOf(scope.read(symbol, type, subscripts, facts), mentioned);
+    if (type == Type::Integer && !symbol.isDeclared()) {
+      meaning.number = scope.read(symbol, Type::Number, subscripts, facts);
+      meaning.hasQuotient = symbol.hasQuotient;
+      meaning.prefersNumber = !isInWhere;
+    }
+    return meaning;
   }
 
   Meaning expandReduction(Op op, const Meaning &operand) override {
     if (!points)
       return Expander::expandReduction(op, operand);
-    return meaningOf(points->reduce(op, operand.number, operand.indices));
+    Meaning result = meaningOf(points->reduce(op, operand.number, operand.indices));
+    if (operand.integer)
+      result.integer = points->reduce(op, operand.integer, operand.indices);
+    result.hasQuotient = operand.hasQuotient;
+    result.prefersNumber = true;
+    return result;
   }
 
   Algebra &algebra;
@@ -155,9 +191,9 @@ private:
 
 } // namespace
 
-void define(const syntax::Definition &source, NamedIndices indices, const IndexNames &named,
-            Where &where, const Frame &frame, Scope &scope, Algebra &algebra) {
-  DefinitionExpander(algebra, frame, scope, std::move(indices))
+Symbol &define(const syntax::Definition &source, NamedIndices indices, const IndexNames &named,
+               Where &where, const Frame &frame, Scope &scope, Algebra &algebra) {
+  return DefinitionExpander(algebra, frame, scope, std::move(indices))
       .run(source, where.comparisons, named, where.subscripted);
 }
 

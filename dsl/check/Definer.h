@@ -15,12 +15,12 @@ Nodes ownersBroughtBy(const Symbol &symbol, const Nodes &subscripts, const Graph
 /// The `where` lines of a kernel.
 struct Where {
   std::vector<Comparison> comparisons;
-  /// The indices that they subscript tensors with.
+  /// The indices that those in force subscript tensors with.
   IndexNames subscripted;
 };
 
 /// Adds `source` to `scope`. It has the `indices`, of which its own text has those `named`.
-void define(const syntax::Definition &source, NamedIndices indices, const IndexNames &named,
-            Where &where, const Frame &frame, Scope &scope, Algebra &algebra);
+Symbol &define(const syntax::Definition &source, NamedIndices indices, const IndexNames &named,
+               Where &where, const Frame &frame, Scope &scope, Algebra &algebra);
 
 } // namespace octile::dsl

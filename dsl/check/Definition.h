@@ -21,8 +21,14 @@ struct Definition {
   /// The indices of the subscripts. A Read has an operand for each.
   Nodes parameters;
   const Node *value = nullptr;
+  bool accumulates = false;
+  /// Whether the next definition is this temporary again, as a whole number. Each read takes the
+  /// one that its place calls for.
+  bool hasWholeTwin = false;
+  /// The parts that are written over `value`, in turn, if it stands for a scattered temporary.
+  std::vector<unsigned> scatters;
 
-  /// The conditions under which an output's element is written.
+  /// The conditions under which an element of an output, or of a scatter, is written.
   Nodes conditions;
   /// The indices beyond the parameters that the value may depend on, because ranges fix them.
   Nodes owners;
@@ -35,8 +41,10 @@ struct Definition {
   bool mayCollide = false;
   /// Whether nothing but a loaded position tells some index, as in `y[i[t]]`.
   bool isScatter = false;
-  /// Whether it adds into an output that has since been read, and so can take no more.
+  /// Whether its output has since been read from memory, and so can take no more parts.
   bool isFinal = false;
+
+  bool hasLoadedPosition() const { return std::ranges::any_of(subscripts, &Node::readsMemory); }
 
   /// What a Read of it puts for each parameter.
   Substitution positionsIn(const Node *read) const {

@@ -59,14 +59,16 @@ void warnOfEscapes(const std::vector<Comparison> &comparisons,
   for (const Comparison &comparison : comparisons)
     conditioned.insert_range(comparison.names);
 
-  for (auto [definition, own] : llvm::zip(llvm::make_pointee_range(definitions), written)) {
+  for (auto [place, definition, own] :
+       llvm::enumerate(llvm::make_pointee_range(definitions), written)) {
     graph.here = definition.location;
     graph.spend(comparisons.size() * own.size());
     Nodes limitable = findLimitable(definition);
     llvm::DenseSet<const Node *> reported;
     for (const Comparison &comparison : comparisons) {
       auto [name, index] = findEscape(comparison, own, limitable, conditioned);
-      if (!index || !reported.insert(index).second)
+      if (!index || comparison.since > place || comparison.givesExtent ||
+          !reported.insert(index).second)
         continue;
       graph.kernel.warnings.push_back(
           SpecError(definition.location, quote(index->name) + " is not limited by the 'where' on " +

@@ -16,11 +16,20 @@ using IndexNames = llvm::SmallSetVector<llvm::StringRef, 4>;
 struct Comparison {
   syntax::Expr expr;
   IndexNames names = {};
+  /// Its uses of tensors and its value, with drafts for indices.
+  std::vector<Use> uses = {};
+  const Node *truth = nullptr;
+  /// The size that it keeps an index below, as `e < E` does.
+  std::optional<Extents::Bound> bound = std::nullopt;
+  /// How many of the kernel's own definitions came before all that it reads was defined.
+  std::optional<size_t> since = std::nullopt;
 
   /// Records that it limits a definition, in which it has these indices.
   void noteUse(const Nodes &used, const Nodes &rangeOwners);
 
   bool isUsed = false;
+  /// Whether an index that subscripts nothing has taken its extent from the `bound`.
+  bool givesExtent = false;
   /// Its indices in the first definition that it limits.
   NamedIndices indices = {};
   /// Those that a range brings along, so that a definition need not name them.

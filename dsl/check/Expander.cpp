@@ -11,6 +11,22 @@ using octile::dsl::syntax::Expr;
 
 namespace octile::dsl {
 
+/// The meaning of arithmetic on `lhs` and `rhs`.
+static Meaning derive(const Node *number, const Node *integer, const Meaning &lhs,
+                      const Meaning &rhs) {
+  return {.number = number,
+          .integer = integer,
+          .indices = unite(lhs.indices, rhs.indices),
+          .hasQuotient = lhs.hasQuotient || rhs.hasQuotient,
+          .prefersNumber = lhs.prefersNumber || rhs.prefersNumber};
+}
+
+static SpecError notWhole(Location location, const llvm::Twine &role) {
+  return SpecError(location, role + " must be a whole number")
+      .note("whole numbers are made of sizes, indices, i32 elements and integer literals, with + - "
+            "* and division by a positive literal or a size");
+}
+
 Meaning Expander::expand(const Expr &expr) {
   llvm::SaveAndRestore deeper(depth, depth + 1);
   if (depth > kMaxDepth)
@@ -39,17 +55,24 @@ Meaning Expander::expand(const Expr &expr) {
 }
 
 Meaning Expander::negate(const Meaning &operand) {
-  return {graph.apply(Op::Negate, {operand.number}),
-          operand.integer ? graph.apply(Op::Sub, {graph.integer(0), operand.integer}) : nullptr,
-          nullptr, operand.indices};
+  return derive(graph.apply(Op::Negate, {operand.number}),
+                operand.integer ? graph.apply(Op::Sub, {graph.integer(0), operand.integer})
+                                : nullptr,
+                operand, operand);
+}
+
+/// Turns a minimum into a maximum, and back. Unlike `-x`, `-1 - x` overflows for no whole number.
+Meaning Expander::reverseOrder(Meaning operand) {
+  const Node *integer = std::exchange(operand.integer, nullptr);
+  Meaning result = negate(operand);
+  result.integer = integer ? graph.apply(Op::Sub, {graph.integer(-1), integer}) : nullptr;
+  return result;
 }
 
 const Node *Expander::expandInteger(const Expr &expr, const llvm::Twine &role) {
   if (const Node *integer = expand(expr).integer)
     return integer;
-  throw SpecError(expr.location, role + " must be a whole number")
-      .note("whole numbers are made of sizes, indices, i32 elements and integer literals, with + - "
-            "* and division by a positive literal or a size");
+  throw notWhole(expr.location, role);
 }
 
 Nodes Expander::expandSubscripts(const Expr &access) {
@@ -85,8 +108,7 @@ Meaning Expander::meaningOf(const Node *node, const Nodes &indices) {
 const Node *Expander::truthOf(const Meaning &meaning) {
   if (meaning.truth)
     return meaning.truth;
-  const Node *value = meaning.integer ? meaning.integer : meaning.number;
-  return graph.apply(Op::NotEqual, {value, graph.constant(value->type, 0)});
+  return applyComparison(Op::NotEqual, meaning, meaningOf(graph.integer(0))).truth;
 }
 
 /// The frame in which `expr` was written, whose sizes it names.
@@ -143,16 +165,15 @@ Meaning Expander::expandCall(const Expr &call) {
 
 /// `first` if it compares so with `second`, or is NaN. A NaN in `second` fails the comparison.
 Meaning Expander::choose(Op keepsFirst, const Meaning &first, const Meaning &second) {
-  Nodes indices = unite(first.indices, second.indices);
   const Node *holds =
       graph.apply(Op::Or, {graph.apply(keepsFirst, {first.number, second.number}),
                            graph.apply(Op::NotEqual, {first.number, first.number})});
   const Node *number = graph.apply(Op::Select, {holds, first.number, second.number});
   if (!first.integer || !second.integer)
-    return {number, nullptr, nullptr, indices};
+    return derive(number, nullptr, first, second);
   holds = graph.apply(keepsFirst, {first.integer, second.integer});
-  return {number, graph.apply(Op::Select, {holds, first.integer, second.integer}), nullptr,
-          indices};
+  return derive(number, graph.apply(Op::Select, {holds, first.integer, second.integer}), first,
+                second);
 }
 
 Meaning Expander::applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning> &arguments) {
@@ -163,16 +184,22 @@ Meaning Expander::applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning
   case BuiltIn::Kind::Reduction:
     return expandReduction(builtIn.op, arguments[0]);
   case BuiltIn::Kind::NegatedReduction:
-    return negate(expandReduction(builtIn.op, negate(arguments[0])));
+    return reverseOrder(expandReduction(builtIn.op, reverseOrder(arguments[0])));
   case BuiltIn::Kind::Larger:
     return choose(Op::GreaterEqual, arguments[0], arguments[1]);
   case BuiltIn::Kind::Smaller:
     return choose(Op::LessEqual, arguments[0], arguments[1]);
   case BuiltIn::Kind::Cast:
     return meaningOf(graph.round(arguments[0].number, *findFormat(builtIn.name)), indices);
+  case BuiltIn::Kind::Whole:
+    if (!arguments[0].integer)
+      throw notWhole(graph.here, "the argument of 'i32'");
+    return meaningOf(arguments[0].integer, indices);
   case BuiltIn::Kind::Plain:
     break;
   }
+  if (builtIn.op == Op::Floor || builtIn.op == Op::Ceil)
+    return applyRounding(builtIn.op, arguments[0]);
   if (builtIn.op != Op::Select)
     return meaningOf(graph.apply(builtIn.op, {arguments[0].number}), indices);
   const Node *condition = truthOf(arguments[0]);
@@ -181,7 +208,30 @@ Meaning Expander::applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning
     const Node *other = arguments[2].*type;
     return chosen && other ? graph.apply(Op::Select, {condition, chosen, other}) : nullptr;
   };
-  return {select(&Meaning::number), select(&Meaning::integer), nullptr, indices};
+  Meaning result =
+      derive(select(&Meaning::number), select(&Meaning::integer), arguments[1], arguments[2]);
+  result.indices = indices;
+  return result;
+}
+
+/// `floor(a / b)` and `ceil(a / b)` are whole if `a` and `b` are, and have no quotient in them.
+Meaning Expander::applyRounding(Op op, const Meaning &operand) {
+  Meaning result = meaningOf(graph.apply(op, {operand.number}), operand.indices);
+  if (auto found = quotients.find(operand.number); operand.integer && found != quotients.end()) {
+    result.integer = graph.apply(op == Op::Floor ? Op::Div : Op::CeilDiv, found->second);
+    result.prefersNumber = true;
+  }
+  return result;
+}
+
+Meaning Expander::applyComparison(Op op, const Meaning &lhs, const Meaning &rhs) {
+  Meaning both = derive(nullptr, nullptr, lhs, rhs);
+  bool isWhole = lhs.integer && rhs.integer;
+  if (isWhole && !(both.hasQuotient && both.prefersNumber))
+    return meaningOf(graph.apply(op, {lhs.integer, rhs.integer}), both.indices);
+  if (isWhole)
+    unroundedComparison = graph.here;
+  return meaningOf(graph.apply(op, {lhs.number, rhs.number}), both.indices);
 }
 
 Meaning Expander::expandChain(const Expr &chain) {
@@ -205,23 +255,24 @@ Meaning Expander::expandChain(const Expr &chain) {
 }
 
 Meaning Expander::applyBinary(Op op, const Meaning &lhs, const Meaning &rhs) {
-  Nodes indices = unite(lhs.indices, rhs.indices);
   if (op == Op::And || op == Op::Or)
-    return meaningOf(graph.apply(op, {truthOf(lhs), truthOf(rhs)}), indices);
-  bool isWhole = lhs.integer && rhs.integer;
+    return meaningOf(graph.apply(op, {truthOf(lhs), truthOf(rhs)}),
+                     unite(lhs.indices, rhs.indices));
   if (isComparison(op))
-    return meaningOf(isWhole ? graph.apply(op, {lhs.integer, rhs.integer})
-                             : graph.apply(op, {lhs.number, rhs.number}),
-                     indices);
+    return applyComparison(op, lhs, rhs);
+  bool isWhole = lhs.integer && rhs.integer;
   if (isWhole && op == Op::Div) {
     const Node *divisor = rhs.integer;
     isWhole = divisor->op == Op::Constant ? divisor->value > 0
                                           : divisor->indices.empty() && !divisor->readsMemory;
   }
-  return {graph.apply(op, {lhs.number, rhs.number}),
-          isWhole ? graph.apply(op == Op::Div ? division : op, {lhs.integer, rhs.integer})
-                  : nullptr,
-          nullptr, indices};
+  Meaning result = derive(
+      graph.apply(op, {lhs.number, rhs.number}),
+      isWhole ? graph.apply(op == Op::Div ? division : op, {lhs.integer, rhs.integer}) : nullptr,
+      lhs, rhs);
+  if (isWhole && op == Op::Div && !std::exchange(result.hasQuotient, true))
+    quotients[result.number] = {lhs.integer, rhs.integer};
+  return result;
 }
 
 /// `factor`, limited so that its product with a size cannot wrap, if it is an i64 element. That has
@@ -243,12 +294,10 @@ Meaning Expander::applyRemainder(const Meaning &lhs, const Meaning &rhs) {
   Meaning quotient = applyBinary(Op::Div, lhs, rhs);
   quotient.number = graph.apply(Op::Floor, {quotient.number});
   Meaning remainder = applyBinary(Op::Sub, lhs, applyBinary(Op::Mul, quotient, rhs));
+  remainder.hasQuotient = lhs.hasQuotient || rhs.hasQuotient;
   // FP32 would round a large dividend. A quotient, though, is another value as a number.
-  auto isWhole = [](const Meaning &value) {
-    return value.number->op == Op::ToNumber || value.number->op == Op::Constant;
-  };
-  if (remainder.integer && isWhole(lhs) && isWhole(rhs))
-    return meaningOf(remainder.integer, remainder.indices);
+  if (remainder.integer && !remainder.hasQuotient)
+    remainder.number = meaningOf(remainder.integer).number;
   return remainder;
 }
 

@@ -5,6 +5,7 @@
 #include "dsl/check/Graph.h"
 #include "dsl/compose/Functions.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/Twine.h"
 
@@ -19,6 +20,11 @@ struct Meaning {
   const Node *number = nullptr, *integer = nullptr, *truth = nullptr;
   /// The indices that it is written with, even if its value does not vary with them.
   Nodes indices = {};
+  /// Whether `integer` rounds a quotient down that `number` keeps.
+  bool hasQuotient = false;
+  /// Whether it is made of a temporary, a reduction, a `floor` or a `ceil`. Those are FP32 values
+  /// first, so a comparison that has one rounds no quotient down.
+  bool prefersNumber = false;
 
   auto operator<=>(const Meaning &) const = default;
 };
@@ -55,6 +61,8 @@ protected:
 
   Graph &graph;
   const Kernel &kernel;
+  /// A comparison of whole numbers that has taken a quotient as FP32.
+  std::optional<Location> unroundedComparison;
 
 private:
   const Frame *frameOf(const syntax::Expr &expr) const;
@@ -63,10 +71,13 @@ private:
   Meaning expandChain(const syntax::Expr &chain);
   Meaning applyBuiltIn(const BuiltIn &builtIn, const std::vector<Meaning> &arguments);
   Meaning applyBinary(Op op, const Meaning &lhs, const Meaning &rhs);
+  Meaning applyComparison(Op op, const Meaning &lhs, const Meaning &rhs);
+  Meaning applyRounding(Op op, const Meaning &operand);
   Meaning applyRemainder(const Meaning &lhs, const Meaning &rhs);
   Meaning choose(Op keepsFirst, const Meaning &first, const Meaning &second);
   Meaning saturate(Meaning factor, const Meaning &other);
   Meaning negate(const Meaning &operand);
+  Meaning reverseOrder(Meaning operand);
   void moveTo(Location location) { graph.here = foreignCall.value_or(location); }
   const Node *truthOf(const Meaning &meaning);
 
@@ -87,6 +98,8 @@ private:
   };
   const Call *caller = nullptr;
   std::map<Call, Meaning> expandedCalls;
+  /// The whole dividend and divisor behind an FP32 quotient.
+  llvm::DenseMap<const Node *, Nodes> quotients;
   unsigned depth = 0;
 };
 

@@ -52,14 +52,18 @@ void Extents::survey(llvm::ArrayRef<Use> uses) {
   }
 }
 
-void Extents::noteCondition(const Node *condition) {
+std::optional<Extents::Bound> Extents::noteCondition(const Node *condition) {
   bool isBelow = condition->op == Op::Less || condition->op == Op::LessEqual;
   if (!isBelow && condition->op != Op::Greater && condition->op != Op::GreaterEqual)
-    return;
+    return std::nullopt;
   const Node *small = condition->operands[isBelow ? 0 : 1];
   const Node *large = condition->operands[isBelow ? 1 : 0];
-  if (small->op == Op::Index && large->isOfSizes)
-    bounds[small] = large;
+  if (small->op != Op::Index || !large->isOfSizes)
+    return std::nullopt;
+  bounds[small] = large;
+  Graph &graph = algebra.graph;
+  bool isStrict = condition->op == Op::Less || condition->op == Op::Greater;
+  return Bound{small->name, isStrict ? large : graph.apply(Op::Add, {large, graph.integer(1)})};
 }
 
 void Extents::define(llvm::StringRef temporary, const Nodes &subscripts) {
@@ -157,7 +161,8 @@ std::optional<Extents::Offer> Extents::offerOf(const Use &use, size_t place, con
   bool isFirst = isOnLeft && !use.isTarget && !fillsGap && axis.bareUsers == 1;
   if (const Node *first = isFirst ? shortestPart(axis, 1, length) : nullptr)
     return Offer{Kind::Part, first, &use, /*isOpen=*/false, /*isMisleading=*/!isNamedAsPart};
-  return Offer{Kind::Open, length, &use, /*isOpen=*/true, /*isMisleading=*/isNamedAsPart};
+  return Offer{Kind::Open, length, &use, /*isOpen=*/true,
+               /*isMisleading=*/isNamedAsPart && !use.isTarget};
 }
 
 void Extents::weigh(Offer &held, const Offer &offer, const Node *draft) {

@@ -49,8 +49,14 @@ public:
   /// kernel before `bind`.
   void survey(llvm::ArrayRef<Use> uses);
 
+  /// An index, and an expression of sizes that all its values are below.
+  struct Bound {
+    llvm::StringRef index;
+    const Node *extent;
+  };
+
   /// Notes a `where` condition. An index that one bounds by sizes may run along unequal axes.
-  void noteCondition(const Node *condition);
+  std::optional<Bound> noteCondition(const Node *condition);
 
   /// The indices that `uses` give an extent, each with this `identity`. `shapeOf` may give null for
   /// an axis.

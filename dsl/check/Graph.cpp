@@ -23,8 +23,8 @@ size_t Graph::Hash::operator()(const Node *node) const {
 
 bool Graph::Equal::operator()(const Node *lhs, const Node *rhs) const {
   auto fields = [](const Node *node) {
-    return std::tie(node->op, node->type, node->symbol, node->paddedAxes, node->name,
-                    node->operands, node->over, node->within, node->conditions);
+    return std::tie(node->op, node->type, node->symbol, node->paddedAxes, node->isLookup,
+                    node->name, node->operands, node->over, node->within, node->conditions);
   };
   // By bits, since 0 and -0 are different constants.
   return fields(lhs) == fields(rhs) &&
@@ -69,11 +69,15 @@ const Node *Graph::fold(const Node &node) {
   case Op::Stored:
   case Op::Lookup:
   case Op::Read:
+  case Op::Sum:
+  case Op::Max:
     return nullptr;
-  case Op::Round:
-    return node.operands[0]->op == Op::Round && node.operands[0]->symbol == node.symbol
-               ? node.operands[0]
-               : nullptr;
+  case Op::Round: {
+    const Node *value = node.operands[0];
+    bool isRounded = (value->op == Op::Round || value->op == Op::Lookup) &&
+                     kernel.formatOf(value) == kernel.formatOf(&node);
+    return isRounded ? value : nullptr;
+  }
   case Op::ToNumber:
     return isConstant ? constant(Type::Number, static_cast<float>(node.operands[0]->value))
                       : nullptr;
@@ -127,7 +131,8 @@ const Node *Graph::make(Node node) {
   // A Read comes with the depth of what it stands for.
   node.depth = node.op == Op::Read ? node.depth : 0;
   node.readsMemory = node.op == Op::Load || node.op == Op::Lookup || node.op == Op::Read;
-  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && !node.readsMemory;
+  node.isOfSizes = node.type != Type::Number && node.op != Op::Index && !isReduction(node.op) &&
+                   !node.readsMemory;
   for (const Node *use : llvm::concat<const Node *>(node.operands, node.within, node.conditions)) {
     node.depth = std::max(node.depth, use->depth + 1);
     node.readsMemory |= use->readsMemory;

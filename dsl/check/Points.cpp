@@ -2,6 +2,8 @@
 
 #include "dsl/check/Points.h"
 
+#include "dsl/check/Coverage.h"
+#include "dsl/check/Scans.h"
 #include "dsl/kernel/Error.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -213,6 +215,8 @@ Nodes Points::rangeOwners() const {
 }
 
 void Points::pinIndices() {
+  for (const Digits &digits : digitsIn(left, algebra))
+    pinned = unite(pinned, {digits.index});
   growToFixedPoint(pinned, [&] {
     for (const Node *subscript : left)
       if (const Node *index = findDominantIndex(subscript))
@@ -319,7 +323,7 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
         .note("a reduction combines the indices in it that are not on the left, and an inner one "
               "takes them first; to keep an index, reduce into a temporary such as 'r[m]'");
 
-  Node reduction{.op = op, .type = Type::Number, .location = graph.here};
+  Node reduction{.op = op, .type = value->type, .location = graph.here};
   for (const Node *subscript : left)
     if (overlap(subscript->indices, over))
       reduction.within.push_back(withoutOffset(subscript));
@@ -347,7 +351,9 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   reduction.operands = {value};
   reduction.over = over;
   for (const Condition &limit : limits)
-    appendOnce(reduction.conditions, limit.node);
+    if (!restatesExtent(limit.node) || !value->dependsOn(limit.node->operands[0]))
+      appendOnce(reduction.conditions, limit.node);
+  hoistOrder(reduction, graph);
   return graph.make(std::move(reduction));
 }
 
@@ -384,8 +390,8 @@ Nodes Points::storeConditions() {
 
 void Points::describe(Definition &definition, const Nodes &named) {
   definition.parameters = leftIndices;
-  // A `where` does not limit a temporary, which is computed wherever it is read.
-  if (definition.tensor)
+  // A `where` does not limit a temporary that is computed wherever it is read.
+  if (definition.tensor || definition.hasLoadedPosition())
     definition.conditions = storeConditions();
 
   Nodes settled = unite(unite(pinned, fixed), positioned);

@@ -5,6 +5,7 @@
 #include "dsl/check/Algebra.h"
 #include "dsl/check/Definition.h"
 #include "dsl/check/Substitute.h"
+#include "dsl/kernel/Error.h"
 #include "dsl/syntax/Syntax.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -26,6 +27,10 @@ struct Symbol {
   std::optional<Format> format = std::nullopt;
   /// The number that a setting has put in the place of its elements.
   const Node *constant = nullptr;
+
+  /// Whether each part of a temporary with no declaration can be read as a whole number, and
+  /// whether one of them then rounds a quotient down.
+  bool holdsIntegers = false, hasQuotient = false;
 
   bool isDeclared() const { return tensor || format; }
 
@@ -54,12 +59,16 @@ public:
   void checkFit(const Symbol &symbol, const Nodes &subscripts, const syntax::Expr &access,
                 const std::vector<Polynomial> &facts);
 
+  /// The type of the elements of `symbol`. A temporary that holds integers can be read as either.
+  Type typeOf(const Symbol &symbol) const;
+
   /// The value of `symbol[subscripts]`: a Load, or a Read of the definition that covers it.
-  const Node *read(const Symbol &symbol, const Nodes &subscripts,
+  const Node *read(const Symbol &symbol, Type type, const Nodes &subscripts,
                    const std::vector<Polynomial> &facts);
 
-  /// Adds the definition of a temporary, or of a part of an output.
-  Symbol &define(llvm::StringRef name, Definition definition);
+  /// Adds the definition of a temporary, or of a part of an output. `whole` is the value as a whole
+  /// number, if the temporary has no declaration and it is one.
+  Symbol &define(llvm::StringRef name, Definition definition, const Node *whole);
 
   /// Whether the parts of `symbol` provably give every element of its shape.
   bool isWhole(const Symbol &symbol);
@@ -67,22 +76,37 @@ public:
   Location locationOf(const Symbol &symbol) const { return definitions[symbol.parts[0]].location; }
 
   Definitions &definitions;
+  /// For Definition::body.
+  size_t body = 0;
 
 private:
   bool fits(const Node *subscript, const Node *length, const std::vector<Polynomial> &facts);
   bool matchForm(const Node *pattern, const Node *subscript, Substitution &substitution);
   bool solve(const Node *pattern, const Node *subscript, Substitution &substitution,
              const Node *length = nullptr);
-  const Node *readDefinition(const Symbol &symbol, const Nodes &subscripts,
+  Nodes joinDigits(const Definition &definition, const Nodes &subscripts, const Nodes &shape,
+                   Substitution &substitution);
+  const Node *readDefinition(const Symbol &symbol, Type type, const Nodes &subscripts,
                              const std::vector<Polynomial> &facts);
-  const Node *readAcrossParts(const Symbol &symbol, const Nodes &subscripts);
+  const Node *readAcrossParts(const Symbol &symbol, Type type, const Nodes &subscripts);
+  const Node *readTemporary(const Symbol &symbol, Type type, const Nodes &subscripts,
+                            const std::vector<Polynomial> &facts);
+  const Node *readScattered(const Symbol &symbol, Type type, const Nodes &subscripts);
   const Node *readAddedInto(const Symbol &symbol, Node element,
                             const std::vector<Polynomial> &facts);
-  const Node *makeRead(unsigned part, const Substitution &positions);
+  const Node *makeRead(unsigned part, Type type, const Substitution &positions);
+  unsigned readingOf(unsigned part, Type type) const;
+  unsigned tableOf(const Symbol &symbol, Type type, const Nodes &shape);
+  const Node *lookUp(const Symbol &symbol, Node element, const std::vector<Polynomial> &facts);
+  Nodes clampedUnder(const std::vector<Polynomial> &facts, Nodes subscripts, const Nodes &shape);
+  Format roundingOf(const Symbol &symbol) const;
+  bool isScattered(const Symbol &symbol) const;
+  SpecError notCovered(const Symbol &symbol) const;
   std::optional<std::vector<Polynomial>> filledShape(const Symbol &symbol);
   Nodes shapeOfTemporary(const Symbol &symbol);
   Nodes originOf(const Nodes &subscripts);
   bool startsInside(const Definition &part, const Definition &other);
+  bool scattersOver(const Symbol &symbol, const Definition &scatter, const Definition &part);
   void checkApart(const Symbol &symbol, const Definition &earlier, const Definition &definition);
 
   const syntax::Kernel &source;

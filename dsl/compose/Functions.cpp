@@ -17,7 +17,7 @@ namespace {
 using enum BuiltIn::Kind;
 
 /// `max` and `min` come twice, and go by their number of arguments.
-constexpr std::array<BuiltIn, 25> kBuiltIns = {{{"sum", Reduction, Op::Sum},
+constexpr std::array<BuiltIn, 26> kBuiltIns = {{{"sum", Reduction, Op::Sum},
                                                 {"max", Reduction, Op::Max},
                                                 {"min", NegatedReduction, Op::Max},
                                                 {"max", Larger, Op::Select, 2},
@@ -41,7 +41,8 @@ constexpr std::array<BuiltIn, 25> kBuiltIns = {{{"sum", Reduction, Op::Sum},
                                                 {"bf16", Cast, Op::Round},
                                                 {"f16", Cast, Op::Round},
                                                 {"e8m0", Cast, Op::Round},
-                                                {"e5m6", Cast, Op::Round}}};
+                                                {"e5m6", Cast, Op::Round},
+                                                {"i32", Whole, Op::ToNumber}}};
 
 /// So that a parameter which is a type can be called, whichever it is.
 constexpr BuiltIn kToF32 = {"f32", Cast, Op::Round};

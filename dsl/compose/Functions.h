@@ -12,7 +12,7 @@ namespace octile::dsl {
 
 /// A built-in function that no fn can express.
 struct BuiltIn {
-  enum class Kind : uint8_t { Plain, Reduction, NegatedReduction, Larger, Smaller, Cast };
+  enum class Kind : uint8_t { Plain, Reduction, NegatedReduction, Larger, Smaller, Cast, Whole };
   llvm::StringRef name;
   Kind kind;
   Op op;

@@ -53,6 +53,7 @@ public:
     };
     for (const syntax::Tensor &output : kernel.outputs)
       needed.insert(output.name);
+    llvm::for_each(kernel.conditions, need);
     for (const syntax::Tensor &local : kernel.locals)
       if (local.constant)
         constants[local.name] = *local.constant;
@@ -78,7 +79,6 @@ public:
     }
     std::ranges::reverse(kept);
     kernel.statements = std::move(kept);
-    llvm::for_each(kernel.conditions, need);
     for (auto *list : {&kernel.inputs, &kernel.locals})
       std::erase_if(*list, [&](auto &tensor) { return prunes && !needed.contains(tensor.name); });
   }

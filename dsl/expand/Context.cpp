@@ -77,7 +77,7 @@ const Node *Context::refineOnce(const Node *node, const Nodes &known) {
       llvm::append_range(facts, algebra.factsOf(condition));
     return algebra.clamp(copy.operands[0], copy.operands[1], facts);
   }
-  if (node->op == Op::Read && isSensitive[node->symbol])
+  if (node->op == Op::Read && !node->isLookup && isSensitive[node->symbol])
     copy.conditions = bearingOn(indicesOf(copy.operands), known);
   return graph.make(std::move(copy));
 }

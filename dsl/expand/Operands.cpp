@@ -46,7 +46,7 @@ bool Operands::readsFp8(const Node *node) const {
 }
 
 std::vector<Operands::Operand> Operands::of(const Node *reduction) const {
-  if (reduction->op != Op::Sum)
+  if (reduction->op != Op::Sum || reduction->type != Type::Number)
     return {};
   Nodes candidates = surfaceOf(reduction->operands[0]);
   std::erase_if(candidates, [&](const Node *node) {
@@ -55,13 +55,19 @@ std::vector<Operands::Operand> Operands::of(const Node *reduction) const {
   std::vector<Operand> operands;
   for (const Node *node : candidates) {
     const Node *row = nullptr;
-    for (const Node *subscript : node->subscripts())
+    const Node *gathered = nullptr;
+    for (const Node *subscript : node->subscripts()) {
       for (const Node *index : subtract(addedIndices(subscript), reduction->over))
         if (llvm::any_of(candidates,
                          [&](auto *other) { return !includes(addedIndicesOf(other), {index}); }))
           row = index;
-    if (row)
-      operands.push_back({node, row});
+      for (const Node *index : subtract(subscript->indices, reduction->over))
+        if (subscript->readsMemory &&
+            llvm::any_of(candidates, [&](auto *other) { return !other->dependsOn(index); }))
+          gathered = index;
+    }
+    if (row || gathered)
+      operands.push_back({node, row ? row : gathered, /*isGathered=*/!row});
   }
   return operands.size() < 2 ? std::vector<Operand>() : operands;
 }
@@ -73,7 +79,11 @@ void padOperands(Definitions &definitions, Graph &graph) {
     if (const Node *known = node->readsMemory ? done.lookup(node) : node)
       return known;
     Rewrites inside;
-    for (auto [operand, row] : operands.of(node)) {
+    std::vector<Operands::Operand> pair = operands.of(node);
+    // TMA does not bring gathered rows, and nothing in their matmul is padded.
+    if (llvm::any_of(pair, [](const auto &operand) { return operand.isGathered; }))
+      pair.clear();
+    for (auto [operand, row, isGathered] : pair) {
       Node padded = *operand;
       for (auto [axis, subscript] : llvm::enumerate(operand->operands))
         if (operand->op == Op::Load && subscript->readsMemory &&

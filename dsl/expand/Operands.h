@@ -15,6 +15,8 @@ public:
     const Node *node;
     /// The index along which its rows lie.
     const Node *row;
+    /// Whether the rows are at loaded positions, as in `a[token[m], k]`.
+    bool isGathered = false;
   };
 
   /// The operands of `reduction`, if it is a sum that pairs the rows of two tensors.

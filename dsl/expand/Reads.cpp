@@ -7,6 +7,7 @@
 
 #include "dsl/check/Substitute.h"
 #include "dsl/expand/Context.h"
+#include "dsl/expand/Lookups.h"
 #include "dsl/expand/Operands.h"
 #include "dsl/expand/SharedIndices.h"
 #include "dsl/expand/Slices.h"
@@ -28,9 +29,13 @@ public:
 
   void run() {
     std::vector<Widening> widenings = widenSlices(definitions, work, algebra);
-    for (auto [definition, state, widening] : llvm::zip(definitions, states, widenings))
+    std::vector<std::vector<unsigned>> parts(kernel.tensors.size());
+    for (auto [number, definition] : llvm::enumerate(definitions))
       if (definition.tensor)
-        addStore(state, widening.apply(outputStore(definition), graph));
+        parts[*definition.tensor].push_back(number);
+    for (auto [definition, state, widening] : llvm::zip(definitions, states, widenings))
+      if (std::optional<unsigned> tensor = definition.tensor)
+        addStore(state, widening.apply(storeOf(definition, *tensor, parts[*tensor]), graph));
     while (!pending.empty()) {
       auto last = pending.extract(std::prev(pending.end()));
       resolveReads(last.key(), last.mapped());
@@ -51,24 +56,21 @@ private:
   struct State {
     std::vector<Store> stores;
     llvm::DenseSet<const Node *> instances;
-    /// The number of its workspace, and the subscripts with which it is stored there.
+    /// The number of the tensor that holds it, and the subscripts with which it is stored there.
     std::optional<unsigned> workspace;
     Nodes places;
   };
 
-  Store outputStore(const Definition &definition) const {
-    unsigned tensor = definition.tensor.value_or(0);
+  /// The store of `definition`, which is one of the `parts` of a tensor.
+  Store storeOf(const Definition &definition, unsigned tensor,
+                llvm::ArrayRef<unsigned> parts) const {
     Store store{definition.location, tensor, definition.subscripts, definition.value,
                 definition.conditions};
     // Parts at loaded positions may meet each other too.
-    auto parts = llvm::make_filter_range(
-        definitions, [&](const Definition &other) { return other.tensor == tensor; });
-    store.isAtomic =
-        kernel.tensors[tensor].access == Access::Accumulate &&
-        llvm::any_of(parts, [&](const Definition &part) {
-          return part.mayCollide || (llvm::hasNItemsOrMore(parts, 2) &&
-                                     std::ranges::any_of(part.subscripts, &Node::readsMemory));
-        });
+    store.isAtomic = definition.accumulates && llvm::any_of(parts, [&](unsigned part) {
+                       return definitions[part].mayCollide ||
+                              (parts.size() > 1 && definitions[part].hasLoadedPosition());
+                     });
     if (store.isAtomic)
       store.points = definition.points;
     return store;
@@ -118,9 +120,10 @@ private:
     Nodes instances;
     for (const Node *read : written) {
       graph.here = read->location;
-      if (const Node *instance =
-              instances.emplace_back(instantiate(reads.emplace_back(simplify(read)))))
-        state.instances.insert(instance);
+      reads.push_back(simplify(read));
+      instances.push_back(read->isLookup ? nullptr : instantiate(reads.back()));
+      if (instances.back())
+        state.instances.insert(instances.back());
     }
     // A matmul that is wanted whole under two sets of indices is computed under one.
     bool isComputed =
@@ -189,21 +192,42 @@ private:
 
   const Node *lookUp(const Node *read) {
     State &state = states[read->symbol];
+    const Definition &definition = definitions[read->symbol];
+    if (!state.workspace && isExactOutput(definition)) {
+      state.workspace = definition.tensor;
+      state.places = definition.subscripts;
+    }
     if (!state.workspace)
-      addWorkspace(definitions[read->symbol], state);
+      addWorkspace(definition, state);
     Node lookup{.op = Op::Lookup, .type = read->type, .symbol = state.workspace.value_or(0)};
     lookup.location = read->location;
     for (const Node *place : state.places)
-      lookup.operands.push_back(
-          substitute(place, definitions[read->symbol].positionsIn(read), graph));
+      lookup.operands.push_back(substitute(place, definition.positionsIn(read), graph));
     return graph.make(std::move(lookup));
+  }
+
+  /// Whether an output has all that a workspace would: the unrounded value of every point.
+  static bool isExactOutput(const Definition &definition) {
+    return definition.tensor && definition.value->type == Type::Integer &&
+           !definition.accumulates && !definition.hasLoadedPosition() &&
+           definition.conditions.empty() && definition.ownership.empty();
+  }
+
+  /// The narrowest type that a workspace can have, since each reader rounds the value to it.
+  Format formatFor(const Definition &definition) const {
+    if (definition.value->type == Type::Integer)
+      return Format::I32;
+    Format format =
+        definition.value->op == Op::Round ? kernel.formatOf(definition.value) : Format::F32;
+    if (definition.tensor && !definition.accumulates)
+      format = kernel.tensors[*definition.tensor].format;
+    return isFp8(format) || bitWidth(format) == 16 ? format : Format::F32;
   }
 
   /// The workspace has an axis for each parameter, or for its blocks.
   void addWorkspace(const Definition &definition, State &state) {
     Tensor tensor{"workspace." + std::to_string(kernel.workspaces.size()), definition.location,
-                  definition.value->type == Type::Integer ? Format::I32 : Format::F32,
-                  Access::Workspace};
+                  formatFor(definition), Access::Workspace};
     Store clear{definition.location, 0, {}, graph.constant(definition.value->type, 0), {}};
     for (const Node *index : reachableFrom(definition.subscripts)) {
       if (index->op != Op::Index)
@@ -224,10 +248,25 @@ private:
     state.workspace = clear.tensor;
     kernel.workspaces.push_back(std::move(tensor));
 
-    if (!definition.ownership.empty())
-      addStore(state, clear);
-    addStore(state, {definition.location, clear.tensor, state.places, definition.value,
-                     definition.ownership});
+    std::vector<Store> stores;
+    if (!definition.ownership.empty() || !definition.scatters.empty())
+      stores.push_back(clear);
+    for (unsigned part : definition.scatters)
+      stores.push_back(storeOf(definitions[part], clear.tensor, definition.scatters));
+    if (definition.scatters.empty())
+      stores.push_back({definition.location, clear.tensor, state.places, definition.value,
+                        definition.ownership});
+    for (Store &store : stores) {
+      store.value = beforeConversion(store.value, kernel.workspaces.back().format);
+      addStore(state, std::move(store));
+    }
+  }
+
+  /// What to store so that an element of `format` holds `value`.
+  const Node *beforeConversion(const Node *value, Format format) {
+    if (value->type == Type::Integer && !isInteger(format))
+      return graph.apply(Op::ToNumber, {value});
+    return value->op == Op::Round && kernel.formatOf(value) == format ? value->operands[0] : value;
   }
 
   const Node *replaceReads(const Node *node) {
@@ -238,14 +277,15 @@ private:
     const Node *result = node->op == Op::Read
                              ? replaceReads(resolutions.at(node))
                              : graph.rebuild(node, [&](auto *use) { return replaceReads(use); });
-    return replaced[node] = node->op == Op::Load ? keepClamped(node, result) : result;
+    return replaced[node] =
+               node->op == Op::Load || node->op == Op::Lookup ? keepClamped(node, result) : result;
   }
 
-  /// Only loaded subscripts are clamped exactly, and an `i32` output may turn out to load nothing.
+  /// Only loaded subscripts are clamped exactly, and a definition may turn out to load nothing.
   const Node *keepClamped(const Node *before, const Node *after) {
     Node load = *after;
     for (auto [axis, written, subscript, extent] :
-         llvm::enumerate(before->operands, load.operands, kernel.tensors[load.symbol].shape))
+         llvm::enumerate(before->operands, load.operands, kernel.tensorAt(load.symbol).shape))
       if (written->readsMemory && !subscript->readsMemory && (load.paddedAxes >> axis & 1) == 0)
         subscript = algebra.clamp(subscript, extent);
     return graph.make(std::move(load));
@@ -270,6 +310,8 @@ void expandReads(Definitions definitions, Algebra &algebra) {
   padOperands(definitions, algebra.graph);
   std::vector<Work> work = measureWork(definitions, algebra.graph.kernel);
   shareIndices(definitions, work, algebra.graph);
+  if (markLookups(definitions, algebra.graph))
+    work = measureWork(definitions, algebra.graph.kernel);
   if (splitReductions(definitions, work, algebra))
     work = measureWork(definitions, algebra.graph.kernel);
   ReadExpander(definitions, std::move(work), algebra).run();

@@ -38,7 +38,7 @@ public:
   std::vector<Slice> in(const Node *value) const {
     std::vector<Slice> slices;
     for (const Node *read : reachableFrom({value})) {
-      if (read->op != Op::Read || work[read->symbol].isKept)
+      if (read->op != Op::Read || read->isLookup || work[read->symbol].isKept)
         continue;
       for (Slice slice : behind[read->symbol]) {
         graph.spend();

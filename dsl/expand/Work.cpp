@@ -19,19 +19,19 @@ std::vector<Work> measureWork(const Definitions &definitions, const Kernel &kern
         work.reductions = unite(work.reductions, {node});
       work.divides |=
           node->op == Op::Div && node->type == Type::Number && node->operands[1]->readsMemory;
-      for (auto [operand, row] : operands.of(node)) {
+      for (auto [operand, row, isGathered] : operands.of(node)) {
         work.hasMatmul = true;
         if (auto found = llvm::find(definition.parameters, row);
             found != definition.parameters.end())
           work.rows.push_back(found - definition.parameters.begin());
       }
-      if (node->op == Op::Read && !all[node->symbol].isKept) {
+      if (node->op == Op::Read && !node->isLookup && !all[node->symbol].isKept) {
         work.reductions = unite(work.reductions, all[node->symbol].reductions);
         work.divides |= all[node->symbol].divides;
         work.hasMatmul |= all[node->symbol].hasMatmul;
       }
     }
-    work.isKept = work.reductions.size() > kMostReductions;
+    work.isKept = work.reductions.size() > kMostReductions || !definition.scatters.empty();
     all.push_back(std::move(work));
   }
   return all;

@@ -15,8 +15,8 @@ struct Work {
   bool divides = false;
   /// The places of the parameters along which the operands of its own matmuls have their rows.
   std::vector<size_t> rows;
-  /// Whether it has so many reductions that every read takes it from a workspace. A long chain of
-  /// them would otherwise be applied all over again at each link.
+  /// Whether every read takes it from a workspace, because it is scattered or has many reductions.
+  /// A long chain of them would otherwise be applied all over again at each link.
   bool isKept = false;
 };
 

@@ -30,8 +30,8 @@ enum class Op : uint8_t {
   Load,
   /// An element of an output, read back. The operands are the subscripts, then the value stored.
   Stored,
-  /// An element of a workspace, or of a `+=` output after its additions. The operands are the
-  /// subscripts.
+  /// An element of a workspace, or of an output as the earlier stores have left it. The operands
+  /// are the subscripts.
   Lookup,
   /// An element of an earlier definition, with an operand for each of its parameters. None is left
   /// once the definitions are composed.
@@ -76,6 +76,7 @@ enum class Op : uint8_t {
 };
 
 constexpr bool isComparison(Op op) { return op >= Op::Less && op <= Op::NotEqual; }
+constexpr bool isOrder(Op op) { return op >= Op::Less && op <= Op::GreaterEqual; }
 constexpr bool isReduction(Op op) { return op == Op::Sum || op == Op::Max; }
 
 /// Applies a comparison.
@@ -110,6 +111,8 @@ struct Node {
   unsigned symbol = 0;
   /// A bit for each axis past whose edges a Load gives 0. It clamps the others.
   unsigned paddedAxes = 0;
+  /// Whether a Read must take its element from memory, instead of computing it.
+  bool isLookup = false;
   /// An index's name. While extents are inferred, also the name of the tensor that a Load reads.
   std::string name = {};
   /// A reduction's indices, keys and conditions. The conditions of a Read are known to hold.

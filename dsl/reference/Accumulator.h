@@ -17,13 +17,20 @@ inline double summationError(double count) {
 
 class Accumulator {
 public:
-  explicit Accumulator(Op op) : op(op), total(Bounded::exactly(op == Op::Sum ? 0 : -FLT_MAX)) {}
+  Accumulator(Op op, Type type) : op(op), type(type), total(Bounded::exactly(0)) {
+    if (op == Op::Max)
+      total = Bounded::exactly(type == Type::Integer ? INT32_MIN : -FLT_MAX);
+  }
 
   void add(Bounded x) {
     if (op == Op::Max) {
       // A comparison with NaN fails, which skips it.
       total = {std::max(total.value, x.value), std::max(total.low, x.low),
                std::max(total.high, x.high)};
+      return;
+    }
+    if (type == Type::Integer) {
+      total = applyBinary(Op::Add, type, total, x);
       return;
     }
     total = {total.value + x.value, total.low + x.low, total.high + x.high};
@@ -33,7 +40,7 @@ public:
   }
 
   Bounded result() const {
-    if (op == Op::Max)
+    if (op == Op::Max || type == Type::Integer)
       return total;
     if (isUnknown)
       return Bounded::unknown(total.value);
@@ -42,6 +49,7 @@ public:
 
 private:
   Op op;
+  Type type;
   bool isUnknown = false;
   Bounded total;
   double magnitude = 0, count = 0;

@@ -87,6 +87,17 @@ Bounded compareBounded(Op op, Bounded lhs, Bounded rhs) {
   return result;
 }
 
+Bounded applyToIntegers(Op op, Bounded lhs, Bounded rhs) {
+  auto wrapped = [op](double a, double b) {
+    return static_cast<double>(applyInteger(op, static_cast<int64_t>(a), static_cast<int64_t>(b)));
+  };
+  // An operation that wraps inside so wide an interval is not monotone there.
+  constexpr double kWide = 1 << 30;
+  if (lhs.high - lhs.low > kWide || rhs.high - rhs.low > kWide)
+    return {wrapped(lhs.value, rhs.value), INT32_MIN, INT32_MAX};
+  return corners(lhs, rhs, wrapped);
+}
+
 } // namespace
 
 Bounded rounded(Bounded x, double relative, double absolute) {
@@ -99,6 +110,10 @@ Bounded stored(Bounded x, Format format) {
     return x;
   return monotone(format == Format::E8M0 ? magnitudeOf(x) : x,
                   [format](double v) -> double { return roundTo(format, static_cast<float>(v)); });
+}
+
+Bounded either(Bounded a, Bounded b) {
+  return a == b ? a : hull(std::fmin(a.value, b.value), {a.low, a.high, b.low, b.high});
 }
 
 Bounded applyUnary(Op op, Bounded x) {
@@ -150,10 +165,7 @@ Bounded applyBinary(Op op, Type type, Bounded lhs, Bounded rhs) {
   if (isComparison(op))
     return compareBounded(op, lhs, rhs);
   if (type != Type::Number)
-    return corners(lhs, rhs, [op](double a, double b) {
-      return static_cast<double>(
-          applyInteger(op, static_cast<int64_t>(a), static_cast<int64_t>(b)));
-    });
+    return applyToIntegers(op, lhs, rhs);
   switch (op) {
   case Op::Add:
     return rounded(corners(lhs, rhs, std::plus<>()));

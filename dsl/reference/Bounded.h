@@ -33,6 +33,9 @@ Bounded rounded(Bounded x, double relative = 0, double absolute = 0);
 /// What an element of `format` may hold after a store of `x`.
 Bounded stored(Bounded x, Format format);
 
+/// Either of two values. The lesser is the nominal one, whichever comes first.
+Bounded either(Bounded a, Bounded b);
+
 Bounded applyUnary(Op op, Bounded x);
 /// `type` is that of the operands.
 Bounded applyBinary(Op op, Type type, Bounded lhs, Bounded rhs);

@@ -93,10 +93,18 @@ Block Evaluator::compute(const Node *node) {
         *operands[0]);
   if (operands.size() == 1)
     return mapBlocks(tile, [op](Bounded x) { return applyUnary(op, x); }, *operands[0]);
-  Type type = node->operands[0]->type;
-  return mapBlocks(
-      tile, [op, type](Bounded a, Bounded b) { return applyBinary(op, type, a, b); }, *operands[0],
-      *operands[1]);
+  const Node *lhs = node->operands[0];
+  const Node *rhs = node->operands[1];
+  // To rank its elements, a value is compared with itself. The same arithmetic on the same numbers
+  // rounds in the same way, so that is no open comparison.
+  bool isRanking = isComparison(op) && lhs->type == Type::Number && lhs->op == rhs->op &&
+                   lhs->symbol == rhs->symbol && lhs->indices != rhs->indices;
+  auto apply = [op, isRanking, type = lhs->type](Bounded a, Bounded b) {
+    if (isRanking && a == b && !a.isUnknown())
+      a = b = Bounded::exactly(a.value);
+    return applyBinary(op, type, a, b);
+  };
+  return mapBlocks(tile, apply, *operands[0], *operands[1]);
 }
 
 Block Evaluator::enumerate(const Node *index) const {
@@ -144,7 +152,7 @@ Block Evaluator::load(const Node *node) {
     if ((node->paddedAxes >> axis & 1) != 0)
       block = mapBlocks(tile, pad, block, *subscript);
   }
-  return block;
+  return forgetOpenPositions(std::move(block), subscripts, node->type);
 }
 
 Block Evaluator::lookUp(const Node *node) {
@@ -155,7 +163,23 @@ Block Evaluator::lookUp(const Node *node) {
   Block block{axesOf(subscripts), {}};
   for (int64_t offset : locate(table.view, subscripts, block.axes).offsets)
     block.values.push_back(table.at(offset));
-  return block;
+  return forgetOpenPositions(std::move(block), subscripts, node->type);
+}
+
+/// A position that follows from an open comparison, or from a collision, may be another element's.
+Block Evaluator::forgetOpenPositions(Block elements, llvm::ArrayRef<const Block *> subscripts,
+                                     Type type) const {
+  auto isOpen = [](Bounded position) { return position.low != position.high; };
+  auto forget = [&](Bounded element, Bounded position) {
+    if (!isOpen(position))
+      return element;
+    return type == Type::Integer ? Bounded{element.value, INT32_MIN, INT32_MAX}
+                                 : Bounded::unknown(element.value);
+  };
+  for (const Block *subscript : subscripts)
+    if (llvm::any_of(subscript->values, isOpen))
+      elements = mapBlocks(tile, forget, elements, *subscript);
+  return elements;
 }
 
 /// Reads what the device stored, which has been checked already. That keeps later bounds tight: a

@@ -75,6 +75,8 @@ private:
   Block enumerate(const Node *index) const;
   Block load(const Node *node);
   Block lookUp(const Node *node);
+  Block forgetOpenPositions(Block elements, llvm::ArrayRef<const Block *> subscripts,
+                            Type type) const;
   Block readBack(const Node *node);
 
   std::unordered_map<const Node *, std::shared_ptr<const Block>> blocks;

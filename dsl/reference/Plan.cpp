@@ -30,7 +30,7 @@ void Plan::visit(const Node *node) {
   if (!isReduction(node->op))
     return;
   Terms terms;
-  if (node->op == Op::Sum && node->within.empty())
+  if (node->op == Op::Sum && node->type == Type::Number && node->within.empty())
     splitTerms(node->operands[0], 1, terms);
   std::vector<Part> &found = parts[node];
   for (auto [term, sign] : terms) {

@@ -64,12 +64,12 @@ Block reduce(const Node *node, const Node *value, Evaluator &outer) {
     if (accumulators.size() <= number)
       accumulators.resize(number + 1);
     if (accumulators[number].empty())
-      accumulators[number].assign(keptCount, Accumulator(node->op));
+      accumulators[number].assign(keptCount, Accumulator(node->op, node->type));
     return accumulators[number][position];
   };
 
   Nodes axes = unite(kept, node->over);
-  Bounded identity = Accumulator(node->op).result();
+  Bounded identity = Accumulator(node->op, node->type).result();
   Tile tile = outer.tile;
   for (int64_t number = 0, count = plan.tileCount(node->over); number < count; ++number) {
     plan.selectTile(node->over, number, tile);

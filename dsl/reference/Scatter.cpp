@@ -11,26 +11,24 @@ void Scatter::add(const Store &store, llvm::ArrayRef<Write> writes,
   for (auto [write, point] : llvm::zip_equal(writes, points)) {
     if (hasBlocks && !seen.emplace(&store, write.number, point).second)
       continue;
-    Element &element = elements[write.number];
-    element.offset = write.offset;
+    Element fresh{write.offset, Accumulator(Op::Sum, store.value->type)};
+    Element &element = elements.try_emplace(write.number, fresh).first->second;
     element.sum.add(write.value);
-    if (store.value->type == Type::Integer)
-      element.whole = applyInteger(Op::Add, element.whole, static_cast<int64_t>(write.value.value));
     ++element.count;
   }
 }
 
 std::vector<Write> Scatter::totals() const {
-  const TensorView &old = run.before[tensor];
   std::vector<Write> writes;
   for (auto [number, element] : elements) {
-    double before = readElement(old, old.bitOffset(old.subscriptsOf(number)));
-    element.sum.add(Bounded::exactly(before));
+    if (tensor < run.before.size()) {
+      const TensorView &old = run.before[tensor];
+      element.sum.add(Bounded::exactly(readElement(old, old.bitOffset(old.subscriptsOf(number)))));
+    }
+    Bounded total = element.sum.result();
     // An atomic addition flushes subnormal operands and results.
-    Bounded total = rounded(element.sum.result(), 0, 3 * element.count * FLT_MIN);
-    if (old.format == Format::I32)
-      total = Bounded::exactly(
-          static_cast<double>(applyInteger(Op::Add, element.whole, static_cast<int64_t>(before))));
+    if (!isInteger(run.kernel.tensorAt(tensor).format))
+      total = rounded(total, 0, 3 * element.count * FLT_MIN);
     writes.push_back({number, element.offset, total});
   }
   return writes;

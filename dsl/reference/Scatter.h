@@ -1,4 +1,4 @@
-// Adds up what the atomic stores of one output bring to each of its elements.
+// Adds up what the atomic stores of one tensor bring to each of its elements.
 
 #pragma once
 
@@ -16,15 +16,13 @@ public:
   /// may come several times, and counts once. It may be called from several threads at once.
   void add(const Store &store, llvm::ArrayRef<Write> writes, llvm::ArrayRef<int64_t> points);
 
-  /// The totals, each with the element's old value.
+  /// The totals, each with the old value of an output's element. A workspace starts at 0.
   std::vector<Write> totals() const;
 
 private:
   struct Element {
     int64_t offset = 0;
-    Accumulator sum{Op::Sum};
-    /// Of an i32 output, which wraps.
-    int64_t whole = 0;
+    Accumulator sum;
     double count = 0;
   };
 

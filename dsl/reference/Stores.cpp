@@ -75,15 +75,29 @@ void forEachTile(Run &run, const Store &store, const TensorView &target, double 
   });
 }
 
-void fillTable(Run &run, const Store &store) {
+/// Where the points of one store collide, an element may hold any of their values.
+void fillTable(Run &run, const Store &store, Scatter *scatter) {
   Table &table = run.tables.try_emplace(store.tensor, run.kernel.tensorAt(store.tensor), run.sizes)
                      .first->second;
+  std::vector<bool> isWritten(table.elements.size());
   std::mutex mutex;
-  forEachTile(run, store, table.view, 1, [&](const TileWrites &tile, bool) {
+  auto keep = [&](llvm::ArrayRef<Write> writes) {
     std::scoped_lock lock(mutex);
-    for (const Write &write : tile.writes)
-      table.at(write.offset) = write.value;
+    for (auto [number, offset, value] : writes) {
+      Bounded &element = table.at(offset);
+      value = stored(value, table.view.format);
+      element = isWritten[number] ? either(element, value) : value;
+      isWritten[number] = true;
+    }
+  };
+  forEachTile(run, store, table.view, 1, [&](const TileWrites &tile, bool) {
+    if (scatter)
+      scatter->add(store, tile.writes, tile.points);
+    else
+      keep(tile.writes);
   });
+  if (scatter)
+    keep(scatter->totals());
 }
 
 } // namespace
@@ -95,13 +109,13 @@ void runStores(Run &run, Consumer consume) {
 
   std::map<unsigned, Scatter> scatters;
   for (const Store &store : run.kernel.stores) {
-    if (run.kernel.tensorAt(store.tensor).access == Access::Workspace) {
-      fillTable(run, store);
-      continue;
-    }
     Scatter *scatter = store.isAtomic
                            ? &scatters.try_emplace(store.tensor, run, store.tensor).first->second
                            : nullptr;
+    if (run.kernel.tensorAt(store.tensor).access == Access::Workspace) {
+      fillTable(run, store, scatter);
+      continue;
+    }
     // Any tile may add to any element, so none can be left out.
     double share = scatter ? 1 : run.options.workLimit / (1 + run.plan.workOf(store.value));
     forEachTile(run, store, run.after[store.tensor], share,

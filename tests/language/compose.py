@@ -31,7 +31,7 @@ from language.syntax import (
 )
 
 _OPERATORS = ("+", "-", "*", "/", "%", "neg", "and", "or", *COMPARISONS)
-_BUILT_IN = ARITIES | dict.fromkeys(REDUCTIONS, 1) | {"select": 3}
+_BUILT_IN = ARITIES | dict.fromkeys(REDUCTIONS, 1) | {"select": 3, "i32": 1}
 _MOST_DEPTH = 32
 
 

@@ -240,8 +240,8 @@ class Draft:
         major = self._major(axes, 0.1 if may_transpose else 0)
         return self.declare(self.outputs, "y", format, axes, before, major)
 
-    def temporary(self, axes):
-        return self.declare(self.temporaries, "z", "f32", axes, UNWRITTEN)
+    def temporary(self, axes, format="f32"):
+        return self.declare(self.temporaries, "z", format, axes, UNWRITTEN)
 
     def finish(self, library):
         return Program(

@@ -14,7 +14,7 @@ from language import functions, intervals
 from language.extents import WHOLE_OPERATORS, Extents, measure
 from language.formats import WHOLE, round_to
 from language.intervals import ANYTHING, ZERO, choose, exact
-from language.stored import Stored, fold_by
+from language.stored import Stored, Writes, fold_by
 from language.syntax import (
     COMPARISONS,
     Index,
@@ -30,6 +30,12 @@ from language.syntax import (
 )
 
 SIMULATOR_LOSS, GPU_LOSS = 2.0**-21, 2.0**-13
+_WHOLE_REDUCTIONS = {
+    "sum": (np.add, 0),
+    "max": (np.maximum, -(2**31)),
+    "min": (np.minimum, 2**31 - 1),
+}
+_TRUTHS = (*COMPARISONS, "and", "or")
 
 
 def extents_of(kernel, sizes):
@@ -100,7 +106,7 @@ class _Points:
         self.lengths = {name: extent.length for name, extent in run.extents.of[scope].items()}
         counts = [self.lengths[name] + (name in scope.fixed) for name in self.names]
         self.at = dict(zip(self.names, np.indices(counts, sparse=True), strict=True))
-        self.kept_shape = self.shape(scope.kept)
+        self.kept_shape, self.is_in_where = self.shape(scope.kept), False
 
     def shape(self, names):
         return tuple(self.at[name].size if name in names else 1 for name in self.names)
@@ -119,17 +125,34 @@ class _Points:
         value = (
             exact(self.whole(definition.value)) if format in WHOLE else self.real(definition.value)
         )
-        if definition.adds:
+        if definition.adds and (
+            expected is not None or not any(map(reads, definition.left.operands))
+        ):
             self.add(value)
             return
-        if format is not None:
+        if format is None:
+            self.define_as_whole(stored)
+        elif not definition.adds:
             value = intervals.convert(format, value)
         if expected is not None:
             positions, inside = self.writes()
             expected.offer(self.pick(positions, inside), self.pick_ends(value, inside))
             optional = self.pick(positions, inside & self.is_optional())
             expected.offer(optional, exact(expected.before.ravel()[optional]))
-        self.keep(value)
+        self.keep(value, stored)
+
+    def define_as_whole(self, stored):
+        """The other reading of a temporary, which counts only if a reader asks for it."""
+        value = self.scope.definition.value
+        if not self.is_whole(value) or (stored.array is not None and stored.whole is None):
+            stored.whole = None
+            return
+        stored.whole = stored.whole or Stored("i32")
+        stored.has_quotient |= self.has_quotient(value)
+        try:
+            self.keep(exact(self.whole(value)), stored.whole)
+        except SpecError as error:
+            stored.whole.undefined = error
 
     def pick(self, array, mask):
         return np.broadcast_to(array, self.kept_shape)[np.broadcast_to(mask, self.kept_shape)]
@@ -152,10 +175,12 @@ class _Points:
     def writes(self):
         """The positions, and the points that write. Of a block, that is the first one inside."""
         positions, inside = self.positions()
-        inside = inside & self.meets(self.scope.limits)
+        return positions, self.first_of_each_block(inside & self.meets(self.scope.limits))
+
+    def first_of_each_block(self, inside):
         order = np.arange(math.prod(self.kept_shape)).reshape(self.kept_shape)
         fold = self.fold(self.kept_shape, self.scope.blocked, inside)
-        return positions, inside & (order == fold(order, np.minimum, order.size))
+        return inside & (order == fold(order, np.minimum, order.size))
 
     def is_optional(self):
         """The manual leaves open whether a block is written if none of its points has an owner."""
@@ -175,10 +200,20 @@ class _Points:
         terms = self.pick(positions, inside), self.pick_ends(value, inside)
         self.stored(scope.definition.left).add(*terms)
 
-    def keep(self, value):
+    def note_writes(self, value, stored):
+        """Keeps what a scattered temporary is made of. A `where` limits it as it does an output."""
+        left, inside = self.scope.definition.left, self.meets(self.scope.limits)
+        inside = self.first_of_each_block(inside)
+        subscripts = [self.pick(self.whole(each), inside) for each in left.operands]
+        lengths = [extent and extent.length for extent in self.run.extents.axes[left.tensor]]
+        adds = self.scope.definition.adds
+        stored.writes.append(Writes(subscripts, self.pick_ends(value, inside), adds, lengths))
+
+    def keep(self, value, stored):
         """Stores what a read gives, which no condition limits."""
         run, left = self.run, self.scope.definition.left
-        stored = self.stored(left)
+        if any(map(reads, left.operands)):
+            self.note_writes(value, stored)
         value, chosen = self.choose_owners(value)
         if any(map(reads, left.operands)):
             names = sorted(indices(left))
@@ -219,15 +254,20 @@ class _Points:
     def meets(self, comparisons):
         masks = []
         for comparison in comparisons:
-            if not all(self.stored(read).is_input for read in reads(comparison)):
-                raise SpecError("a where reads inputs alone")
-            masks.append(self.decide(comparison))
+            self.is_in_where = True
+            try:
+                masks.append(self.decide(comparison))
+            finally:
+                self.is_in_where = False
             owners = indices(comparison) & set(self.scope.fixed)
             masks += [self.at[name] < self.lengths[name] for name in owners]
         return _all(masks)
 
     def decide(self, condition):
-        surely, possibly = intervals.compare("!=", self.real(condition), ZERO)
+        if is_apply(condition, *_TRUTHS):
+            surely, possibly = intervals.compare("!=", self.real(condition), ZERO)
+        else:
+            surely, possibly = self.compare("!=", condition, Number(0, True))
         if surely is not possibly:
             raise SpecError("rounding decides a condition on which positions depend")
         return surely == 1
@@ -269,6 +309,11 @@ class _Points:
             return intervals.total(terms, fold)
         return intervals.total(terms, fold, self.run.tensor_core_loss, len(factors))
 
+    def reduce_whole(self, node):
+        reduction, terms = self.scope.reductions[node], self.whole(node.operands[0])
+        fold = self.fold(np.shape(terms), reduction.combined, self.meets(reduction.limits))
+        return fold(terms, *_WHOLE_REDUCTIONS[node.operator])
+
     def count_fp8_reads(self, node):
         return sum(self.stored(read).fp8_reads for read in reads(node, is_reduction))
 
@@ -305,14 +350,23 @@ class _Points:
             raise SpecError(f"{read.tensor} cannot be read here")
         return self.run.stored[read.tensor]
 
-    def read(self, node, zero_past=()):
-        stored, subscripts = self.stored(node), node.operands
+    def elements(self, node, stored):
+        """The array that a read takes its element from, and its subscripts there."""
+        if stored.scattered is None:
+            return stored.read(), node.operands
+        left, names = stored.scattered
+        if not stored.writes[0].adds and _match(left, node, bound := {}):
+            return stored.read(), [bound[name] for name in names]
+        reaches = [
+            None if reads(at) else np.max(self.whole(at), initial=0) + 1 for at in node.operands
+        ]
+        return stored.read_scattered(reaches), node.operands
+
+    def read(self, node, zero_past=(), as_whole=False):
+        stored = self.stored(node)
         if stored.constant is not None:
             return stored.constant
-        array = stored.read()
-        if stored.scattered is not None:
-            left, names = stored.scattered
-            subscripts = [_match(left, node, {})[name] for name in names]
+        array, subscripts = self.elements(node, (as_whole and stored.whole) or stored)
         places, shape = [self.whole(each) for each in subscripts], array.low.shape
         if array.low.size == 0:
             # There is nothing to clamp to.
@@ -330,7 +384,18 @@ class _Points:
         if isinstance(node, Number):
             return node.is_whole
         if is_read(node):
-            return self.stored(node).format in WHOLE
+            return self.stored(node).format in WHOLE or self.stored(node).whole is not None
+        if is_apply(node, *_TRUTHS):
+            return True
+        if is_apply(node, "floor", "ceil"):
+            (inner,) = node.operands
+            return (
+                is_apply(inner, "/")
+                and self.is_whole(inner)
+                and not any(map(self.has_quotient, inner.operands))
+            )
+        if is_reduction(node) or is_apply(node, "i32"):
+            return self.is_whole(node.operands[0])
         if is_apply(node, "/", "%") and (indices(node.operands[1]) or reads(node.operands[1])):
             return False
         if is_apply(node, "select"):
@@ -338,6 +403,43 @@ class _Points:
         return isinstance(node, Size | Index) or (
             node.operator in WHOLE_OPERATORS and all(map(self.is_whole, node.operands))
         )
+
+    def arithmetic_in(self, node):
+        """The parts of an expression whose values its own is computed from."""
+        yield node
+        if not is_read(node) and not is_apply(node, *_TRUTHS, "i32", "floor", "ceil"):
+            for operand in node.operands[is_apply(node, "select") :]:
+                yield from self.arithmetic_in(operand)
+
+    def has_quotient(self, node):
+        return any(
+            is_apply(each, "/") or (is_read(each) and self.stored(each).has_quotient)
+            for each in self.arithmetic_in(node)
+        )
+
+    def prefers_number(self, node):
+        return any(
+            is_reduction(each)
+            or is_apply(each, "floor", "ceil")
+            or (is_read(each) and self.stored(each).format is None and not self.is_in_where)
+            for each in self.arithmetic_in(node)
+        )
+
+    def compare(self, symbol, *sides):
+        keeps_quotient = any(map(self.has_quotient, sides)) and any(map(self.prefers_number, sides))
+        if all(map(self.is_whole, sides)) and not keeps_quotient:
+            return intervals.compare(symbol, *(self.whole_ends(each) for each in sides))
+        a, b = map(self.real, sides)
+        result = intervals.compare(symbol, a, b)
+        if all(map(is_read, sides)) and sides[0].tensor == sides[1].tensor:
+            # An element equals itself, however wide its interval.
+            pairs = zip(*(each.operands for each in sides), strict=True)
+            is_same = _all(self.whole(x) == self.whole(y) for x, y in pairs) & ~a.is_unbounded
+            result = choose(is_same, intervals.compare(symbol, exact(a.low), exact(a.low)), result)
+        return exact(result.low) if np.array_equal(*result) else result
+
+    def whole_ends(self, node):
+        return self.read(node, as_whole=True) if is_read(node) else exact(self.whole(node))
 
     def whole(self, node):
         """The value where a whole number is wanted, so that `/` rounds down."""
@@ -348,18 +450,28 @@ class _Points:
         if isinstance(node, Number | Size):
             return np.int64(measure(node, self.run.sizes).length)
         if is_read(node):
-            low, high = self.read(node)
+            low, high = self.read(node, as_whole=True)
             if not np.array_equal(low, high):
                 raise SpecError("a whole number has several possible values")
             return low.astype(np.int64)
         if node.operator == "select":
             condition, a, b = node.operands
             return np.where(self.decide(condition), self.whole(a), self.whole(b))
-        result = WHOLE_OPERATORS[node.operator](*map(self.whole, node.operands))
+        if node.operator in _TRUTHS:
+            return self.decide(node).astype(np.int64)
+        if node.operator in ("i32", "floor"):
+            return self.whole(node.operands[0])
+        if node.operator == "ceil":
+            dividend, divisor = map(self.whole, node.operands[0].operands)
+            return -(-dividend // divisor)
+        if is_reduction(node):
+            result = self.reduce_whole(node)
+        else:
+            result = WHOLE_OPERATORS[node.operator](*map(self.whole, node.operands))
         if node.operator == "*" and any(map(self.is_i64, node.operands)):
             # The manual promises only that it stays out of range.
             return np.clip(result, -(2**30), 2**30)
-        if np.any(np.abs(result) >= 2**31):
+        if np.any((result < -(2**31)) | (result >= 2**31)):
             raise SpecError("a whole number overflows")
         return result
 
@@ -378,11 +490,11 @@ class _Points:
             return self.read(node)
         if is_reduction(node):
             return self.reduce(node)
-        if node.operator in COMPARISONS and all(map(self.is_whole, node.operands)):
-            return intervals.compare(node.operator, *(exact(self.whole(x)) for x in node.operands))
-        operands = [self.real(each) for each in node.operands]
         if node.operator in COMPARISONS:
-            return intervals.compare(node.operator, *operands)
+            return self.compare(node.operator, *node.operands)
+        if node.operator == "i32":
+            return intervals.outward(*exact(self.whole(node)))
+        operands = [self.real(each) for each in node.operands]
         if node.operator in ("+", "-", "*", "/"):
             return intervals.arithmetic(node.operator, *operands)
         if node.operator in ("and", "or"):
@@ -395,16 +507,13 @@ class _Points:
 
 
 def _match(pattern, node, bound):
-    """What each index of a left-hand side stands for, in a read of the same form."""
+    """Whether a read has the form of a left-hand side. Notes what each index stands for."""
     if isinstance(pattern, Index):
-        fits = bound.setdefault(pattern.name, node) == node
-    elif is_read(pattern):
+        return bound.setdefault(pattern.name, node) == node
+    if is_read(pattern):
         fits = is_read(node) and node.tensor == pattern.tensor
     else:
         fits = is_apply(node, pattern.operator) if pattern.operands else node == pattern
-    if not fits:
-        raise SpecError("a read of a scattered definition must have the form of its left-hand side")
-    if not isinstance(pattern, Index):
-        for pair in zip(pattern.operands, node.operands, strict=True):
-            _match(*pair, bound)
-    return bound
+    return fits and all(
+        _match(*pair, bound) for pair in zip(pattern.operands, node.operands, strict=True)
+    )

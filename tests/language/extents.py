@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from language.scopes import find_scopes
+from language.scopes import bound_of, find_scopes
 from language.syntax import (
     CALLER,
     Call,
@@ -171,7 +171,7 @@ class Extents:
     def _add_part(self, definition, extents):
         """A temporary reaches as far as its parts do."""
         name, subscripts = definition.left.tensor, definition.left.operands
-        if definition.adds:
+        if definition.adds and not any(map(reads, subscripts)):
             raise SpecError(f"the temporary {name} cannot be added into")
         if name in self.axes and len(self._boxes.get(name, [[None] * 6])[0]) != len(subscripts):
             raise SpecError(f"{name} is defined twice")
@@ -264,7 +264,24 @@ class Extents:
         for owner, earlier in scope.brought.items():
             if owner.name == name and earlier is not None:
                 return [(ALONG, self.of[earlier][name])]
-        return self._offers(scope.definition, *self.kernel.comparisons).get(name)
+        if found := self._offers(scope.definition, *scope.in_force).get(name):
+            return found
+        is_named = name in indices(scope.definition.left) | indices(scope.definition.value)
+        bounds = [extent for own, extent in map(bound_of, scope.in_force) if own == name]
+        if is_named and bounds:
+            return [(ALONG, measure(bounds[0], self.sizes, rounds_up=False))]
+        return is_named and self._offers_by_order(scope, name)
+
+    def _offers_by_order(self, scope, name):
+        """Those of the first index that this one is ordered against."""
+        definition = scope.definition
+        offers = self._offers(definition, definition.left, definition.value, *scope.in_force)
+        for node in (each for root in (definition.value, *scope.in_force) for each in walk(root)):
+            if is_apply(node, "<", "<=", ">", ">=") and Index(name) in node.operands:
+                for other in node.operands:
+                    if isinstance(other, Index) and other.name in offers:
+                        return offers[other.name]
+        return None
 
     def _offers(self, definition, *nodes):
         """For each index, the (kind, Extent) of every axis that it subscripts."""

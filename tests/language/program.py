@@ -113,6 +113,7 @@ class Program:
     @property
     def output_names(self):
         read = set().union(*(sides(each)[1] for each in self.definitions))
+        read |= words(*self.conditions)
         unread = [name for name in self.temporaries if name not in read]
         return [name for name in [*self.outputs, *unread] if name in self._words]
 

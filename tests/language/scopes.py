@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from language.syntax import (
     Apply,
+    Definition,
     Index,
     Number,
     SpecError,
@@ -69,6 +70,7 @@ class Scope:
     """The indices of one definition.
 
     Attributes:
+        in_force: The comparisons that read only what is defined by now.
         whole: The left-hand indices that the element tells.
         blocks: The quotients and remainders on the left, such as k/128.
         blocked: The left-hand indices that it does not tell.
@@ -80,8 +82,9 @@ class Scope:
         brought: The owners that it got, each with the earlier scope that gives its extent, if any.
     """
 
-    def __init__(self, kernel, definition, owners, earlier):
-        self.kernel, self.definition = kernel, definition
+    def __init__(self, kernel, definition, in_force, earlier):
+        self.kernel, self.definition, self.in_force = kernel, definition, in_force
+        owners = find_owners(in_force)
         self._owners, self._earlier = owners, earlier
         left = definition.left
         self.blocks = [node for node in walk(left, _is_block) if _is_block(node)]
@@ -96,7 +99,7 @@ class Scope:
         self._fix_owners()
         if not self._tells(definition.value):
             raise SpecError(f"an index of {left.tensor} is neither on the left, reduced nor fixed")
-        self.limits = [each for each in kernel.comparisons if indices(each) <= self.kept]
+        self.limits = [each for each in in_force if indices(each) <= self.kept]
         self.reductions = {
             node: self._reduction(node) for node in walk(definition.value) if is_reduction(node)
         }
@@ -106,7 +109,7 @@ class Scope:
             if owner.members <= self.kept and (owner.is_range or owner in self.brought)
         } - self.kept
         self.loose_limits = [
-            each for each in kernel.comparisons if set() < indices(each) - self.kept <= self.loose
+            each for each in in_force if set() < indices(each) - self.kept <= self.loose
         ]
 
     @property
@@ -157,12 +160,13 @@ class Scope:
         (member,) = map(Index, owner.members)
         return self._tells(member) or (
             is_read(owner.source)
+            and owner.source.tensor in self.kernel.declared
             and self._is_on_blocks(member, self.kernel.declared[owner.source.tensor].multiple)
         )
 
     def _brings(self, owner, expression):
         """Whether the owner comes to a left-hand side or a reduction that has its members."""
-        loads = [load for each in self.kernel.comparisons for load in reads(each)]
+        loads = [load for each in self.in_force for load in reads(each)]
         if owner.is_range or any(owner.name in indices(each) for each in (expression, *loads)):
             self.brought.setdefault(owner, None)
             return True
@@ -183,7 +187,7 @@ class Scope:
     def _reduction(self, node):
         (operand,) = node.operands
         told = self.whole | set(self.fixed)
-        comparisons = self.kernel.comparisons
+        comparisons = self.in_force
         combined = indices(operand, skip=is_reduction) - told
         if not indices(operand):
             linked = [indices(each) for each in comparisons if indices(each) & self.whole]
@@ -212,18 +216,33 @@ class Scope:
 
 def find_scopes(kernel):
     """A Scope for each definition."""
-    owners, scopes = find_owners(kernel.comparisons), []
-    for definition in kernel.definitions:
-        scopes.append(Scope(kernel, definition, owners, tuple(scopes)))
+    scopes = []
+    for place, each in enumerate(kernel.statements):
+        if isinstance(each, Definition):
+            scopes.append(Scope(kernel, each, kernel.comparisons_at(place), tuple(scopes)))
     return scopes
 
 
+def bound_of(comparison):
+    """The index that a comparison keeps below sizes, and the extent that this gives it."""
+    small, large = comparison.operands[:: 1 if comparison.operator[0] == "<" else -1]
+    is_order = comparison.operator not in ("==", "!=")
+    if not (is_order and isinstance(small, Index)) or indices(large) or reads(large):
+        return None, None
+    is_strict = comparison.operator in ("<", ">")
+    return small.name, large if is_strict else Apply("+", (large, Number(1, True)))
+
+
 def idle_comparisons(kernel, scopes):
-    """Those that limit no output and no reduction, and choose no owner that a definition names."""
+    """Those that limit nothing, give no extent, and choose no owner that a definition names."""
     used = set()
     for scope in scopes:
         named = indices(scope.definition.value) & set(scope.fixed)
-        is_output = scope.definition.left.tensor in kernel.tensors
-        used.update(each for each in scope.limits if is_output or indices(each) & named)
+        left = scope.definition.left
+        is_limited = left.tensor in kernel.tensors or any(map(reads, left.operands))
+        used.update(each for each in scope.limits if is_limited or indices(each) & named)
+        loads = reads(scope.definition.value) + reads(left)[1:]
+        unanchored = indices(left).difference(*map(indices, loads))
+        used.update(each for each in scope.limits if bound_of(each)[0] in unanchored)
         used.update(limit for each in scope.reductions.values() for limit in each.limits)
     return [each for each in kernel.comparisons if each not in used]

@@ -57,6 +57,7 @@ def accumulate(kernel, name):
 def prune(kernel):
     """Leaves out the statements and the inputs that no remaining output or `where` needs."""
     needed = {name for name, tensor in kernel.tensors.items() if tensor.is_output}
+    needed |= {read.tensor for each in kernel.comparisons for read in reads(each)}
     statements = []
     for each in reversed(kernel.statements):
         if isinstance(each, Call):
@@ -66,7 +67,6 @@ def prune(kernel):
         elif each.left.tensor in needed and _constant(kernel, each.left.tensor) is None:
             needed |= {read.tensor for read in reads(each.left) + reads(each.value)}
             statements.insert(0, each)
-    needed |= {read.tensor for each in kernel.comparisons for read in reads(each)}
     declared = {name: tensor for name, tensor in kernel.declared.items() if name in needed}
     return replace(kernel, declared=declared, statements=tuple(statements))
 

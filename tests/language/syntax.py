@@ -102,6 +102,21 @@ class Kernel:
     def definitions(self):
         return [each for each in self.statements if isinstance(each, Definition)]
 
+    def comparisons_at(self, place):
+        """Those that read nothing which the statements from that place on define."""
+        pending = set()
+        for each in self.statements[place:]:
+            if isinstance(each, Definition):
+                pending.add(each.left.tensor)
+            else:
+                declared = each.callee.declared
+                pending |= {own for name, own in each.bound.items() if declared[name].is_output}
+        return [
+            each
+            for each in self.comparisons
+            if not any(read.tensor in pending for read in reads(each))
+        ]
+
     @property
     def size_names(self):
         return sizes_in(*(extent for each in self.tensors.values() for extent in each.shape))

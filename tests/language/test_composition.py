@@ -235,13 +235,6 @@ REFUSED = {
     ),
     "a-result-is-missing": caller("r: f32[T]", "r = narrow(x)", {}),
     "the-callees-temporary-is-read": caller("y: f32[K]", "w = first(v, 1); y[k] = z[k]", {}, v=1),
-    "the-callees-where-reads-a-temporary": caller(
-        "y: f32[K]",
-        "z[k] = v[k] - 1; y = positive(z)",
-        {},
-        top="kernel positive(v: f32[K]) -> (y: f32[K]) { where v[k] > 0; y[k] = v[k] }",
-        v=1,
-    ),
     "an-imports-import-is-used": importer(
         'import "a.oct"', "h(v[k])", 0, ("a.oct", 'import "b.oct"'), ("b.oct", "fn h(x) = x")
     ),
