@@ -231,7 +231,10 @@ void SharedMemory::gather(const SharedAccess &access, std::span<const uint32_t> 
     Chunk &chunk = chunks[index];
     const Record &last = records[chunk.writes];
     bool loaded = last.kind == AccessKind::TmaLoad;
-    if (!loaded || !sameMoment(last.deed.event, checked))
+    // Rows past a tensor's end need not be loaded. They are NaN, so that any use of them shows.
+    if (chunk.written == 0)
+      std::memset(&data[offset], 0xFF, kChunkBytes);
+    else if (!loaded || !sameMoment(last.deed.event, checked))
       checkWrites(access, index, kWholeChunk);
     if (loaded)
       checked = last.deed.event;

@@ -4,7 +4,7 @@
 // lanes load the scales of many k-blocks at once, and each lane then writes its own to their stage.
 //
 // TMA is slow on rows that lie outside a tensor. Where the values of such rows do not matter, the
-// host trims the box to the tensor.
+// host trims a box to a shorter tensor, and the last tile of a longer one is copied in strips.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Memory.h"
@@ -28,6 +28,8 @@ namespace {
 
 /// The entries that a lane can hold in a producer's few registers.
 constexpr int64_t kMostHeld = 8;
+/// Issuing a copy takes about as long as TMA spends on this many rows outside a tensor.
+constexpr int64_t kStripRows = 32;
 
 /// The axis along which the tensor may turn out shorter than a fetch's one box, if it can be cut.
 std::optional<unsigned> findTrim(tile::FetchOp fetch) {
@@ -41,73 +43,148 @@ std::optional<unsigned> findTrim(tile::FetchOp fetch) {
   return axis;
 }
 
-/// Tells the stage's barrier not to expect the bytes that trimming leaves out.
-void expectFewer(pipe::ProduceOp produce, tile::FetchOp fetch, unsigned axis) {
-  Builder builder(produce);
+/// The bytes of a fetch that trimming leaves out.
+Int trimmedBytes(Builder &builder, tile::FetchOp fetch) {
+  std::optional<unsigned> axis = findTrim(fetch);
+  if (!axis)
+    return builder.i32(0);
   alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
-  int64_t rows = fetch.getBox()[axis];
+  int64_t rows = fetch.getBox()[*axis];
   int64_t rowBytes = tile::sharedBytes(fetch.getType()) / rows;
-  Int kept = builder(tensor.getShape()[axis]).min(rows) * rowBytes;
+  Int kept = builder(tensor.getShape()[*axis]).min(rows) * rowBytes;
   Int missing = builder.i32(rows * rowBytes) - kept;
-  if (rowBytes % hopper::kVectorBytes != 0)
-    missing = missing & -hopper::kVectorBytes;
-  produce.getTrimmedMutable().assign(produce.getTrimmed() ? missing + produce.getTrimmed()
-                                                          : missing);
+  return rowBytes % hopper::kVectorBytes != 0 ? missing & -hopper::kVectorBytes : missing;
 }
 
-/// Copies a box to its offset in the buffer, here or in all the cluster's CTAs.
-using Copy = function_ref<void(const TmaBox &box, Int offset, bool multicast)>;
+int64_t sharersOf(tile::FetchOp fetch) {
+  return fetch.getMulticast() ? Schedule::of(fetch).cluster : 1;
+}
 
-/// Calls `copy` with each box of this CTA's share of a fetch.
-void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy) {
-  alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
-  SmallVector<int64_t> box(fetch.getBox());
+/// The rows of a strip, of which each sharer copies a part; or 0, if it is copied whole.
+int64_t stripRows(tile::FetchOp fetch) {
+  if (!isa<tile::OperandType>(fetch.getType()) || !fetch.getTrimmable() || fetch.getTail())
+    return 0;
+  // A mask goes over every row of the stage, so each must have been written.
+  if (!collect<tile::MaskOp>(fetch->getParentOfType<alg::LaunchOp>()).empty())
+    return 0;
+  unsigned axis = fetch.getRowAxis();
+  int64_t rows = fetch.getBox()[axis];
+  int64_t strip = std::lcm(kStripRows, sharersOf(fetch) * hopper::kSwizzleRows);
+  Value extent = alg::declarationOf(fetch.getTensor()).getShape()[axis];
+  if (std::optional<int64_t> fixed = getConstantIntValue(extent)) {
+    int64_t last = *fixed % rows;
+    if (last == 0 || findTrim(fetch) || std::cmp_greater_equal(llvm::alignTo(last, strip), rows))
+      return 0;
+  }
+  return strip < rows ? strip : 0;
+}
+
+/// Copies a box to its offset in the buffer.
+using Copy = function_ref<void(const TmaBox &box, Int offset)>;
+
+SmallVector<Value> clampedSubscripts(Builder &builder, tile::FetchOp fetch) {
   SmallVector<Value> subscripts = fetch.getSubscripts();
-  for (auto [subscript, thickness, extent] : llvm::zip_equal(subscripts, box, tensor.getShape()))
+  for (auto [subscript, thickness, extent] : llvm::zip_equal(
+           subscripts, fetch.getBox(), alg::declarationOf(fetch.getTensor()).getShape()))
     if (thickness == 1 && !findInSlice<alg::LoadOp>(subscript).empty())
       subscript = builder(subscript).clampTo(extent);
-  auto operand = dyn_cast<tile::OperandType>(fetch.getType());
-  if (!operand)
-    return copy(TmaBox(builder, tensor, subscripts, box, 0, findTrim(fetch)), builder.i32(0),
-                false);
+  return subscripts;
+}
 
+/// Calls `copy` with each box of this CTA's share of `rows` rows of an operand, from `start` on.
+void forEachBoxOfRows(Builder &builder, tile::FetchOp fetch, Int start, int64_t rows,
+                      std::optional<unsigned> trim, Copy copy) {
+  SmallVector<int64_t> box(fetch.getBox());
+  SmallVector<Value> subscripts = clampedSubscripts(builder, fetch);
   unsigned axis = fetch.getRowAxis();
-  int64_t rows = box[axis];
-  int64_t sharers = fetch.getMulticast() ? Schedule::of(fetch).cluster : 1;
-  int64_t share = rows / sharers;
+  int64_t share = rows / sharersOf(fetch);
   for (box[axis] = std::min(share, hopper::kTmaMaxBox); share % box[axis] != 0;)
     box[axis] -= hopper::kSwizzleRows;
-  Int first = sharers > 1 ? builder(tile::RankOp::create(builder)) * share : builder.i32(0);
+  Int first = share < rows ? builder(tile::RankOp::create(builder)) * share + start : start;
   Int origin = builder(subscripts[axis]);
   for (int64_t row = 0; row < share; row += box[axis]) {
     subscripts[axis] = origin + (first + row);
-    copy(TmaBox(builder, tensor, subscripts, box, kStep, findTrim(fetch), fetch.getStridedAttr()),
-         (first + row) * kStep, sharers > 1);
+    copy(TmaBox(builder, fetch.getTensor(), subscripts, box, kStep, trim, fetch.getStridedAttr()),
+         (first + row) * kStep);
   }
+}
+
+/// Calls `copy` with each box of this CTA's share of a fetch, and `copyTail` with a spread's rows.
+void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy, Copy copyTail) {
+  SmallVector<int64_t> box(fetch.getBox());
+  auto operand = dyn_cast<tile::OperandType>(fetch.getType());
+  if (!operand)
+    return copy(TmaBox(builder, fetch.getTensor(), clampedSubscripts(builder, fetch), box, 0,
+                       findTrim(fetch)),
+                builder.i32(0));
+
+  unsigned axis = fetch.getRowAxis();
+  int64_t rows = box[axis];
+  forEachBoxOfRows(builder, fetch, builder.i32(0), rows, findTrim(fetch), copy);
   if (fetch.getTail()) {
+    SmallVector<Value> subscripts = clampedSubscripts(builder, fetch);
     subscripts[axis] = fetch.getTail();
     box[axis] = operand.getRows() - rows;
-    copy(TmaBox(builder, tensor, subscripts, box, kStep, std::nullopt, fetch.getStridedAttr()),
-         builder.i32(rows * kStep), false);
+    copyTail(TmaBox(builder, fetch.getTensor(), subscripts, box, kStep, std::nullopt,
+                    fetch.getStridedAttr()),
+             builder.i32(rows * kStep));
   }
+}
+
+void lowerPrefetch(tile::FetchOp fetch) {
+  Builder builder(fetch);
+  auto prefetch = [&](const TmaBox &box, Int) {
+    sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
+  };
+  forEachBox(builder, fetch, prefetch, prefetch);
+}
+
+void lowerLoad(tile::FetchOp fetch, pipe::PutOp put) {
+  pipe::ProduceOp produce = put.getParentOp();
+  Builder builder(produce);
+  Int missing = trimmedBytes(builder, fetch);
+  Int inStrips = builder.i1(false);
+  Value covered;
+  int64_t strip = stripRows(fetch);
+  if (strip != 0) {
+    unsigned axis = fetch.getRowAxis();
+    int64_t rows = fetch.getBox()[axis];
+    IRMapping copies;
+    Value origin = instantiate(builder, fetch.getSubscripts()[axis], produce.getRegion(), copies);
+    Int extent = builder(alg::declarationOf(fetch.getTensor()).getShape()[axis]);
+    // A tile that is wholly outside still takes a strip, which keeps a cluster's CTAs in step.
+    covered = (extent - origin).max(1).min(rows).ceilDiv(strip) * strip;
+    inStrips = builder(covered) < (findTrim(fetch) ? extent.min(rows) : builder.i32(rows));
+    missing = inStrips.select((builder.i32(rows) - covered) * kStep, missing);
+  }
+  if (!isZeroInteger(Value(missing)))
+    produce.getTrimmedMutable().assign(produce.getTrimmed() ? missing + produce.getTrimmed()
+                                                            : missing);
+
+  builder.moveTo(fetch);
+  auto load = [&](int64_t sharers) {
+    return [&, sharers](const TmaBox &box, Int offset) {
+      Value address = pipe::AddressOp::create(builder, put.getBuffer());
+      sm90::TmaLoadOp::create(builder, box.map, box.coordinates, offset + address,
+                              produce.getBarrier(),
+                              sharers > 1 ? builder.i32((1 << sharers) - 1) : Value());
+    };
+  };
+  auto loadStrips = [&] {
+    builder.loop(builder.i32(0), covered, strip, [&](Int start) {
+      forEachBoxOfRows(builder, fetch, start, strip, std::nullopt, load(sharersOf(fetch)));
+    });
+  };
+  builder.when(inStrips, loadStrips,
+               [&] { forEachBox(builder, fetch, load(sharersOf(fetch)), load(1)); });
 }
 
 void lowerFetch(tile::FetchOp fetch) {
   Operation *user = *fetch->user_begin();
-  Builder builder(fetch);
-  forEachBox(builder, fetch, [&](const TmaBox &box, Int offset, bool multicast) {
-    auto put = dyn_cast<pipe::PutOp>(user);
-    if (!put) {
-      sm90::TmaPrefetchOp::create(builder, box.map, box.coordinates);
-      return;
-    }
-    Value everyone = multicast ? builder.i32((1 << Schedule::of(fetch).cluster) - 1) : Value();
-    sm90::TmaLoadOp::create(builder, box.map, box.coordinates,
-                            offset + pipe::AddressOp::create(builder, put.getBuffer()).getResult(),
-                            put.getParentOp().getBarrier(), everyone);
-    if (std::optional<unsigned> axis = findTrim(fetch))
-      expectFewer(put.getParentOp(), fetch, *axis);
-  });
+  if (auto put = dyn_cast<pipe::PutOp>(user))
+    lowerLoad(fetch, put);
+  else
+    lowerPrefetch(fetch);
   user->erase();
   fetch.erase();
 }

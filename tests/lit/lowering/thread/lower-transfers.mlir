@@ -28,11 +28,18 @@ alg.kernel "two_boxes" {
 }
 
 // A tensor may be shorter than a trimmable box. The host then trims the box, and fewer bytes come.
+// If it is longer, its last tile comes in strips.
 // CHECK-LABEL: alg.kernel "trimmed"
 // CHECK:       %[[ROWS:.*]] = arith.minsi %M, %c128
 // CHECK:       %[[KEPT:.*]] = arith.muli %[[ROWS]], %c128
 // CHECK:       %[[MISSING:.*]] = arith.subi %c16384{{.*}}, %[[KEPT]]
-// CHECK:       pipe.produce %{{.*}} bytes 32768 trimmed %[[MISSING]]
+// CHECK:       %[[IN_STRIPS:.*]] = arith.cmpi slt, %[[COVERED:[0-9]+]],
+// CHECK:       %[[FEWER:.*]] = arith.select %[[IN_STRIPS]], %{{.*}}, %[[MISSING]]
+// CHECK:       pipe.produce %{{.*}} bytes 32768 trimmed %[[FEWER]]
+// CHECK:       scf.if %[[IN_STRIPS]]
+// CHECK:       scf.for %{{.*}} to %[[COVERED]] step %c32
+// CHECK:       sm90.tensor_map %a axes [1, 0] box [128, 32] swizzle 128 :
+// CHECK:       } else {
 // CHECK:       sm90.tensor_map %a axes [1, 0] box [128, 128] swizzle 128 trim 1 :
 // CHECK:       sm90.tensor_map %b axes [1, 0] box [128, 128] swizzle 128 :
 alg.kernel "trimmed" {
