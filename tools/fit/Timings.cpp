@@ -20,6 +20,7 @@ constexpr size_t kLargestFile = size_t{1} << 30;
 constexpr int64_t kLargestSize = 1 << 20;
 
 constexpr std::string_view kCardColumns = "card,sms,bandwidth";
+constexpr std::string_view kShapeColumns = "family,experts,n,k,tokens";
 /// A column for each directive follows these.
 constexpr std::string_view kFixedColumns = "family,experts,n,k,tokens,microseconds,spilled_bytes,";
 enum Column : uint8_t { kFamily, kExperts, kN, kK, kTokens, kTime, kSpilled, kFirstDirective };
@@ -62,7 +63,17 @@ class Reader {
 public:
   explicit Reader(const std::string &text) : lines(text) {}
 
-  Timings read() {
+  std::vector<Shape> readShapes() {
+    if (!nextLine() || line != kShapeColumns)
+      fail(OCTILE_BAD_FILE, "expected '", kShapeColumns, "', with which a list of shapes begins");
+    Cells header = splitCells(line);
+    std::vector<Shape> shapes;
+    while (nextLine())
+      shapes.push_back(shapeOf(header, cells(header.size())));
+    return shapes;
+  }
+
+  Timings readTimings() {
     if (!nextLine() || line != kCardColumns)
       fail(OCTILE_BAD_FILE, "expected '", kCardColumns, "', with which timings begin");
     nextLine();
@@ -93,10 +104,14 @@ private:
     return found;
   }
 
+  static Shape shapeOf(const Cells &header, const Cells &row) {
+    auto size = [&](Column column) { return parseSize(row[column], header[column]); };
+    return {&findFamily(row[kFamily]), size(kExperts), size(kN), size(kK), size(kTokens)};
+  }
+
   void readRow(const Cells &header, std::vector<Race> &races) const {
     Cells row = cells(header.size());
-    auto size = [&](Column column) { return parseSize(row[column], header[column]); };
-    Shape shape = {&findFamily(row[kFamily]), size(kExperts), size(kN), size(kK), size(kTokens)};
+    Shape shape = shapeOf(header, row);
     if (races.empty() || races.back().shape != shape)
       races.push_back({shape, {}});
 
@@ -110,6 +125,16 @@ private:
   std::istringstream lines;
   std::string line;
 };
+
+template <typename Result>
+Result readWith(const std::filesystem::path &path, Result (Reader::*read)()) {
+  Reader reader(runtime::readFile(path, kLargestFile));
+  try {
+    return (reader.*read)();
+  } catch (const Error &error) {
+    fail(OCTILE_BAD_FILE, path.string(), ":", reader.lineNumber, ": ", error.what());
+  }
+}
 
 std::string printHeader(const Card &card, const Directives &schedule) {
   return concat(kCardColumns, "\n", quoteIfNeeded(card.name), ",", card.smCount, ",",
@@ -149,12 +174,11 @@ std::string joinDirectives(const Directives &directives) {
 }
 
 Timings readTimings(const std::filesystem::path &path) {
-  Reader reader(runtime::readFile(path, kLargestFile));
-  try {
-    return reader.read();
-  } catch (const Error &error) {
-    fail(OCTILE_BAD_FILE, path.string(), ":", reader.lineNumber, ": ", error.what());
-  }
+  return readWith(path, &Reader::readTimings);
+}
+
+std::vector<Shape> readShapes(const std::filesystem::path &path) {
+  return readWith(path, &Reader::readShapes);
 }
 
 void appendRace(const std::filesystem::path &path, const Card &card, const Race &race) {

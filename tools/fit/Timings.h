@@ -47,8 +47,9 @@ struct Timings {
   std::vector<Race> races;
 };
 
-/// Throws an Error that names the file and the line.
+/// Both throw an Error that names the file and the line.
 Timings readTimings(const std::filesystem::path &path);
+std::vector<Shape> readShapes(const std::filesystem::path &path);
 
 /// Adds to the file in one write, or starts it. Throws an Error if it is another card's, or has
 /// other directives.

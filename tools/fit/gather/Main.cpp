@@ -50,7 +50,9 @@ private:
     running.push_back(std::async(std::launch::async, [this, number, family, round] {
       std::seed_seq seeds = {options.seed, number};
       Random random(seeds);
-      std::vector<Shape> shapes = drawLayer(*family, round, options.shapes, random);
+      std::vector<Shape> shapes = options.listed.empty()
+                                      ? drawLayer(*family, round, options.shapes, random)
+                                      : options.listed[number];
       return lineUp(shapes, card, options.picks, random, workers);
     }));
   }

@@ -1,7 +1,9 @@
 #include "tools/fit/gather/Options.h"
 
 #include "runtime/Error.h"
+#include "tools/fit/Timings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <sstream>
@@ -21,6 +23,7 @@ Times drawn matmuls under many schedules, for octile-fit. It adds to its card's 
   --output FOLDER   where the file lies (tools/fit/timings)
   --seed N          decides what is drawn; use a new one to add to a file (0)
   --families A,B    the families that take turns, with repeats for more weight (all)
+  --listed FILE     time the shapes of this CSV file instead: family,experts,n,k,tokens
   --layers N        stop after this many layers (no limit)
   --shapes N        the token counts of each layer (8)
   --picks N         the schedules compiled for each token count (6)
@@ -29,12 +32,17 @@ Times drawn matmuls under many schedules, for octile-fit. It adds to its card's 
 The families are %s.
 )";
 
-constexpr option kOptions[] = {
-    {"budget", required_argument, nullptr, 'b'}, {"output", required_argument, nullptr, 'o'},
-    {"seed", required_argument, nullptr, 'r'},   {"families", required_argument, nullptr, 'f'},
-    {"layers", required_argument, nullptr, 'l'}, {"shapes", required_argument, nullptr, 's'},
-    {"picks", required_argument, nullptr, 'p'},  {"jobs", required_argument, nullptr, 'j'},
-    {"help", no_argument, nullptr, 'h'},         {}};
+constexpr option kOptions[] = {{"budget", required_argument, nullptr, 'b'},
+                               {"output", required_argument, nullptr, 'o'},
+                               {"seed", required_argument, nullptr, 'r'},
+                               {"families", required_argument, nullptr, 'f'},
+                               {"layers", required_argument, nullptr, 'l'},
+                               {"shapes", required_argument, nullptr, 's'},
+                               {"picks", required_argument, nullptr, 'p'},
+                               {"jobs", required_argument, nullptr, 'j'},
+                               {"listed", required_argument, nullptr, 'i'},
+                               {"help", no_argument, nullptr, 'h'},
+                               {}};
 
 size_t parseCount(std::string_view name, std::string_view text, size_t least, size_t most) {
   size_t value = 0;
@@ -43,6 +51,19 @@ size_t parseCount(std::string_view name, std::string_view text, size_t least, si
     runtime::fail(OCTILE_INVALID_ARGUMENT, "--", name, " is '", text,
                   "'; expected a whole number from ", least, " to ", most);
   return value;
+}
+
+std::vector<std::vector<Shape>> groupByLayer(std::span<const Shape> shapes) {
+  std::vector<std::vector<Shape>> layers;
+  for (const Shape &shape : shapes) {
+    auto layer = std::ranges::find_if(layers, [&](const std::vector<Shape> &known) {
+      Shape other = known.front();
+      other.tokens = shape.tokens;
+      return other == shape;
+    });
+    (layer == layers.end() ? layers.emplace_back() : *layer).push_back(shape);
+  }
+  return layers;
 }
 
 /// In a container, std::thread::hardware_concurrency() may count the whole host's.
@@ -78,6 +99,9 @@ std::optional<GatherOptions> parseOptions(int argc, char **argv) {
         options.families.push_back(&findFamily(name));
       break;
     }
+    case 'i':
+      options.listed = groupByLayer(readShapes(optarg));
+      break;
     case 'l':
       options.layers = count(1, 1'000'000);
       break;
@@ -104,6 +128,8 @@ std::optional<GatherOptions> parseOptions(int argc, char **argv) {
   if (options.families.empty())
     for (const Family &family : families())
       options.families.push_back(&family);
+  if (!options.listed.empty())
+    options.layers = std::min(options.layers, options.listed.size());
   return options;
 }
 

@@ -15,6 +15,8 @@ struct GatherOptions {
   size_t seed = 0;
   /// They take turns in this order.
   std::vector<const Family *> families;
+  /// If there are any, these layers are timed instead, each at its own token counts.
+  std::vector<std::vector<Shape>> listed;
   size_t layers = SIZE_MAX;
   size_t shapes = 8;
   size_t picks = 6;
