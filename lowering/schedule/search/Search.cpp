@@ -95,10 +95,9 @@ private:
   /// Whether the value just given to `field` repeats another schedule, or is never the best.
   bool isPointless(Field field, const Schedule &schedule) const {
     // Tiles of different experts have different weights, so a multicast has nothing to share.
-    if (field == &S::cluster)
-      return schedule.cluster > 1 && problem.hasExperts();
     if (field == &S::clusterAxis)
-      return schedule.cluster == 1 && schedule.clusterAxis != kRows;
+      return schedule.cluster == 1 ? schedule.clusterAxis != kRows
+                                   : problem.axes[schedule.clusterAxis].experts > 1;
     if (field == &S::split)
       return schedule.split > 1 && schedule.cluster > 1;
     if (field == &S::consumers)
@@ -107,8 +106,7 @@ private:
     if (field == &S::occupancy)
       return schedule.occupancy > 1 && schedule.cluster > 1;
     if (field == &S::stream)
-      return schedule.stream && (schedule.split > 1 || schedule.occupancy > 1 ||
-                                 problem.hasRaggedGroups() || problem.hasExperts());
+      return schedule.stream && (schedule.split > 1 || schedule.occupancy > 1);
     if (field == &S::spread)
       return schedule.spread != 0 && !spreadsEvenly(schedule);
     return false;
