@@ -74,6 +74,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   kernel.addPass(createOrderLaunches());
   kernel.addPass(createLowerRings());
   kernel.addPass(createLowerRoles());
+  kernel.addPass(createJoinLaunches());
   kernel.addPass(createAllocateShared());
   kernel.addPass(createOutlineLaunches());
 }

@@ -68,6 +68,11 @@ Value shuffle(NvvmBuilder &b, ShuffleOp op, ShuffleOp::Adaptor in) {
       .getResult();
 }
 
+Value redux(NvvmBuilder &b, ReduxOp op, ReduxOp::Adaptor in) {
+  auto kind = op.getCombiner() == alg::Combiner::Sum ? NVVM::ReduxKind::ADD : NVVM::ReduxKind::MAX;
+  return NVVM::ReduxOp::create(b, op.getType(), in.getValue(), kind, b.allLanes());
+}
+
 Value voteAll(NvvmBuilder &b, VoteAllOp op, VoteAllOp::Adaptor in) {
   return NVVM::VoteSyncOp::create(b, op.getType(), b.allLanes(), in.getValue(),
                                   NVVM::VoteSyncKind::all);
@@ -147,7 +152,7 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
 } // namespace
 
 void addThreadRules(Rules &rules) {
-  rules.addAll(check, special, role, setRegisters, variable, get, set, pin, elect, shuffle,
+  rules.addAll(check, special, role, setRegisters, variable, get, set, pin, elect, shuffle, redux,
                voteAll);
   rules.addAll(pack, unpack, approximate);
 }

@@ -66,6 +66,9 @@ bool Sm90Decoder::decodeRegisterOp(Operation *op) {
     static_assert(opcodes.size() == getMaxEnumValForShuffleKind() + 1);
     code.emit(op, opcodes[static_cast<size_t>(shuffle.getKind())], shuffle, op->getOperands())
         .immediate = static_cast<int64_t>(shuffle.getWidth());
+  } else if (auto redux = dyn_cast<ReduxOp>(op)) {
+    code.emit(op, redux.getCombiner() == alg::Combiner::Sum ? Opcode::ReduxSum : Opcode::ReduxMax,
+              redux, op->getOperands());
   } else if (auto pack = dyn_cast<PackOp>(op)) {
     code.emit(op, Opcode::Pack, pack, op->getOperands()).formats = {convert(pack.getFormat())};
   } else if (auto unpack = dyn_cast<UnpackOp>(op)) {

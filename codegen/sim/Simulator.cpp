@@ -21,17 +21,18 @@ static LogicalResult guard(ModuleOp module, function_ref<LogicalResult()> body) 
   }
 }
 
-static FailureOr<LocatedProgram> decodeFunction(ModuleOp module, const runtime::Launch &launch) {
+static sm90::LaunchOp findFunction(ModuleOp module, const runtime::Launch &launch) {
   sm90::LaunchOp found;
   module.walk<WalkOrder::PreOrder>([&](sm90::LaunchOp op) {
     if (op.getName() == launch.function)
       found = op;
     return WalkResult::skip();
   });
-  if (!found || found.getParameters().size() != launch.parameters.size())
-    return emitError(module.getLoc(), "the manifest's function '")
-           << launch.function << "' is not in the module";
-  return decode(found);
+  if (found && found.getParameters().size() == launch.parameters.size())
+    return found;
+  emitError(module.getLoc(), "the manifest's function '")
+      << launch.function << "' is not in the module";
+  return {};
 }
 
 static LogicalResult report(const Fault &fault, ArrayRef<Location> locations) {
@@ -47,9 +48,15 @@ LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
     runtime::Plan plan(manifest, {tensors.data(), tensors.size()});
     Launcher launcher(plan, options.seed, options.smCount, options.progress);
     for (const runtime::Launch &launch : plan.variant().launches) {
-      FailureOr<LocatedProgram> decoded = decodeFunction(module, launch);
+      sm90::LaunchOp function = findFunction(module, launch);
+      if (!function)
+        return failure();
+      FailureOr<LocatedProgram> decoded = decode(function);
       if (failed(decoded))
         return failure();
+      for (alg::TensorOp tensor : function->getBlock()->getOps<alg::TensorOp>())
+        if (tensor.getPartial())
+          launcher.allowUnwritten(tensor.getName());
       try {
         launcher.run(launch, decoded->program);
       } catch (const Fault &fault) {

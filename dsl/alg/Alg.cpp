@@ -10,16 +10,6 @@
 
 using namespace mlir;
 
-static ParseResult parseTypeUnlessF32(OpAsmParser &parser, Type &type) {
-  type = parser.getBuilder().getF32Type();
-  return succeeded(parser.parseOptionalColon()) ? parser.parseType(type) : success();
-}
-
-static void printTypeUnlessF32(OpAsmPrinter &printer, Operation *, Type type) {
-  if (!type.isF32())
-    printer << " : " << type;
-}
-
 #include "dsl/alg/AlgDialect.cpp.inc"
 #include "dsl/alg/AlgEnums.cpp.inc"
 #define GET_TYPEDEF_CLASSES
@@ -40,6 +30,16 @@ void AlgDialect::initialize() {
 unsigned bitWidth(Format format) { return dsl::bitWidth(static_cast<dsl::Format>(format)); }
 
 bool isInteger(Format format) { return dsl::isInteger(static_cast<dsl::Format>(format)); }
+
+ParseResult parseTypeUnlessF32(OpAsmParser &parser, Type &type) {
+  type = parser.getBuilder().getF32Type();
+  return succeeded(parser.parseOptionalColon()) ? parser.parseType(type) : success();
+}
+
+void printTypeUnlessF32(OpAsmPrinter &printer, Operation *, Type type) {
+  if (!type.isF32())
+    printer << " : " << type;
+}
 
 LogicalResult verifyStrided(Operation *op, TensorType tensor, DenseI64ArrayAttr strided) {
   if (strided && (strided.size() != 3 || strided[0] < 0 || strided[0] >= tensor.getRank() ||

@@ -25,6 +25,10 @@ inline TensorOp declarationOf(mlir::Value tensor) { return tensor.getDefiningOp<
 unsigned bitWidth(Format format);
 bool isInteger(Format format);
 
+/// The syntax of a scalar's type, which is left out if it is f32.
+mlir::ParseResult parseTypeUnlessF32(mlir::OpAsmParser &parser, mlir::Type &type);
+void printTypeUnlessF32(mlir::OpAsmPrinter &printer, mlir::Operation *op, mlir::Type type);
+
 /// Checks the attribute `strided` of a load, or of an op that one is lowered to. It may be null.
 mlir::LogicalResult verifyStrided(mlir::Operation *op, TensorType tensor,
                                   mlir::DenseI64ArrayAttr strided);

@@ -24,7 +24,8 @@ bool hasOnePoint(alg::StoreOp store, alg::LoadOp load) {
   };
   Indices untold;
   for (Value index : store->getBlock()->getOps<alg::IndexOp>())
-    if (!isTold(index) && !llvm::any_of(index.getUsers(), llvm::IsaPred<alg::ContractOp>))
+    if (!isTold(index) && !isFolded(index) &&
+        !llvm::any_of(index.getUsers(), llvm::IsaPred<alg::ContractOp>))
       untold.insert(index);
   if (untold.empty())
     return true;
@@ -56,9 +57,9 @@ bool readsFirst(alg::LoadOp load, alg::StoreOp store) {
   };
   if (llvm::any_of(launch->getOps<alg::ReduceOp>(), rereads))
     return false;
-  // Without a matmul, a map issues all its loads before its first store. With one, each load is
-  // issued just before the store that needs it.
-  return launch->getOps<alg::ContractOp>().empty() ||
+  // Without a matmul or a loop, a map issues all its loads before its first store. With one, a load
+  // may be issued just before the store that needs it.
+  return llvm::none_of(*launch, llvm::IsaPred<alg::ContractOp, alg::FoldOp>) ||
          llvm::any_of(launch->getOps<alg::StoreOp>(), [&](alg::StoreOp other) {
            return !store->isBeforeInBlock(other) && uses(other, load);
          });

@@ -29,7 +29,8 @@ double registersPerPoint(alg::LaunchOp launch, function_ref<bool(Value)> isFull)
     }
     int64_t own = isa<alg::ReduceOp, alg::StoreOp>(op) ? --next : first;
     reads[&op] = {own, own};
-    if (op.getNumResults() != 1 || !op.getResult(0).getType().isF32() || !isFull(op.getResult(0)))
+    if (op.getNumResults() != 1 || !(op.getResult(0).getType().isF32() || isa<alg::LoadOp>(op)) ||
+        !isFull(op.getResult(0)))
       continue;
     if (auto load = dyn_cast<alg::LoadOp>(op))
       for (int64_t phase = 0; phase <= own; ++phase)

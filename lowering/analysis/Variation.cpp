@@ -18,7 +18,7 @@ static Value asIndex(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   Operation *owner = argument ? argument.getOwner()->getParentOp() : nullptr;
   if (auto sweep = dyn_cast_if_present<tile::SweepOp>(owner))
-    return sweep.getParentOp().getCoordinate(sweep.getAxis());
+    return sweep.getCoordinate();
   if (isa_and_present<tile::MapOp, tile::GatherOp>(owner) && value.getType().isInteger())
     return value;
   return {};
@@ -73,7 +73,7 @@ Grains Variation::compute(Value value) {
             [&](auto entry) { return llvm::is_contained(reduce.getOver(), entry.first); });
         merge(grains, ofAll(reduce.getWithin()));
       })
-      .Case([&](alg::ContractOp contract) { grains.erase(contract.getOver()); })
+      .Case<alg::ContractOp, alg::FoldOp>([&](auto sum) { grains.erase(sum.getOver()); })
       .Case([&](tile::ReduceOp reduce) {
         auto map = reduce->getParentOfType<tile::MapOp>();
         for (auto [axis, block] : llvm::enumerate(reduce.getBlock()))
@@ -82,7 +82,7 @@ Grains Variation::compute(Value value) {
       })
       .Case([&](tile::SweepOp sweep) {
         grains = ofAll(sweep.getBody()->getTerminator()->getOperands());
-        grains.erase(sweep.getParentOp().getCoordinate(sweep.getAxis()));
+        grains.erase(sweep.getCoordinate());
       });
   return grains;
 }

@@ -61,9 +61,15 @@ tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, 
   return best;
 }
 
+std::array<int64_t, 2> vectorsOf(const Problem &problem, const Schedule &schedule) {
+  // Each step of a pairwise reduction is loaded once for all the rows that a thread holds.
+  int64_t shared = problem.isPairwise ? std::gcd(schedule.rows, kSharedRows) : 1;
+  return {std::max(problem.axes[kRows].vector, shared), problem.axes[kColumns].vector};
+}
+
 tile::LayoutAttr findLayout(const Problem &problem, const Schedule &schedule) {
   return findLayout(problem.launch->getContext(), {schedule.rows, schedule.columns}, schedule.warps,
-                    {problem.axes[kRows].vector, problem.axes[kColumns].vector},
+                    vectorsOf(problem, schedule),
                     {problem.axes[kRows].block, problem.axes[kColumns].block});
 }
 

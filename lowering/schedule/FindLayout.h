@@ -14,4 +14,7 @@ tile::LayoutAttr findLayout(mlir::MLIRContext *context, std::array<int64_t, 2> s
                             std::array<int64_t, 2> vectors, std::array<int64_t, 2> blocks);
 tile::LayoutAttr findLayout(const Problem &problem, const Schedule &schedule);
 
+/// The neighbours along each axis that should share a thread.
+std::array<int64_t, 2> vectorsOf(const Problem &problem, const Schedule &schedule);
+
 } // namespace octile::lowering

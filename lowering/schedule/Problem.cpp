@@ -44,7 +44,7 @@ public:
     else if (failed(findStreamAxes()))
       return failure();
     for (Value index : problem.launch.getOps<alg::IndexOp>()) {
-      if (index == problem.sum.index || findAxis(index))
+      if (index == problem.sum.index || findAxis(index) || isFolded(index))
         continue;
       problem.groups.push_back(index);
       problem.typicalGroups *= typicalCount(index);
@@ -101,8 +101,14 @@ private:
   /// Reductions need their indices in the tile. After those, memory order decides.
   LogicalResult findStreamAxes() {
     llvm::SmallSetVector<Value, 4> wanted;
-    for (alg::ReduceOp reduce : problem.launch.getOps<alg::ReduceOp>())
+    auto reductions = problem.launch.getOps<alg::ReduceOp>();
+    for (alg::ReduceOp reduce : reductions)
       wanted.insert_range(reduce.getOver());
+    // Rows that share the loads of such a reduction save more than any order of memory.
+    for (alg::ReduceOp reduce : reductions)
+      for (Value index : indicesOf(reduce.getResult()))
+        if (reduce.getType().isInteger() && isPairwise(reduce, index))
+          wanted.insert(index);
     SmallVector<Value> values;
     for (alg::StoreOp store : problem.stores)
       values.push_back(store.getValue());
@@ -120,13 +126,20 @@ private:
         if (variation.slope(subscript, index) == 1)
           wanted.insert(index);
     wanted.insert_range(problem.launch.getOps<alg::IndexOp>());
+    wanted.remove_if(isFolded);
 
     SmallVector<Value> chosen(wanted.getArrayRef().take_front(2));
     chosen.resize(2);
-    if (contiguous && chosen.back() == contiguous)
+    problem.isPairwise = llvm::any_of(reductions, [&](alg::ReduceOp reduce) {
+      return llvm::equal(reduce.getOver(), ArrayRef(chosen.front())) &&
+             isPairwise(reduce, chosen.back());
+    });
+    if (contiguous && chosen.back() == contiguous && !problem.isPairwise)
       std::swap(chosen.front(), chosen.back());
     problem.axes[kColumns].index = chosen.front();
     problem.axes[kRows].index = chosen.back();
+    if (problem.isPairwise)
+      problem.work = measureWork(problem.launch, chosen.back(), chosen.front());
     return success();
   }
 
@@ -189,7 +202,10 @@ private:
     if (!isFull(subscripts))
       return;
     int64_t bits = alg::bitWidth(alg::declarationOf(tensor).getFormat());
-    bytes += static_cast<double>(bits) / 8;
+    int64_t steps = 1;
+    for (Value index : indicesOf(subscripts))
+      steps *= isFolded(index) ? typicalValue(extentOf(index), kTypicalGroups) : 1;
+    bytes += static_cast<double>(steps * bits) / 8;
     int64_t vector = std::min<int64_t>(kMaxVector, hopper::kVectorBytes * 8 / bits);
     Value subscript = contiguousSubscript(tensor, subscripts);
     for (Axis &axis : problem.axes)

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lowering/analysis/Variation.h"
+#include "lowering/analysis/Work.h"
 
 #include <array>
 
@@ -83,6 +83,10 @@ struct Problem {
   double visited = 1;
   /// The most registers that each point takes, in a launch without a matmul.
   double registers = 0;
+  /// Whether such a launch reduces along its columns what it loads once for all its rows. Its
+  /// instructions then decide its time.
+  bool isPairwise = false;
+  Work work;
 };
 
 } // namespace octile::lowering

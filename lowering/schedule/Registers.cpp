@@ -1,6 +1,7 @@
 #include "lowering/schedule/Registers.h"
 
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/FindLayout.h"
 #include "lowering/target/Hopper.h"
 
 namespace octile::lowering {
@@ -25,6 +26,11 @@ static int64_t neededToStream(const Problem &problem, const Schedule &schedule) 
   // Each vector that the end of a row may cut takes one more.
   const Axis &columns = problem.axes[kColumns];
   int64_t edges = columns.fixed ? 0 : points / std::max<int64_t>(columns.vector, 4);
+  // A pairwise reduction holds each row's key and sum, and each column's step.
+  if (problem.isPairwise) {
+    int64_t rows = vectorsOf(problem, schedule)[kRows];
+    edges = 3 * rows + points / rows;
+  }
   return values + edges + kSpareRegisters + kRegisterUnit;
 }
 

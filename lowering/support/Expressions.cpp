@@ -2,6 +2,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/Iterators.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
@@ -40,6 +41,36 @@ Value instantiate(OpBuilder &builder, Value value, Region &source, IRMapping &ma
     instantiate(builder, operand, source, mapping, special);
   builder.clone(*op, mapping);
   return mapping.lookup(value);
+}
+
+/// Whether `op` runs along `index` from end to end, and so hides any other meaning of it.
+static bool binds(Operation *op, Value index) {
+  return llvm::TypeSwitch<Operation *, bool>(op)
+      .Case([&](alg::ReduceOp reduce) {
+        return llvm::is_contained(reduce.getOver(), index) &&
+               !sliceOf(reduce.getWithin()).contains(index.getDefiningOp());
+      })
+      .Case<alg::ContractOp, alg::FoldOp>([&](auto sum) { return sum.getOver() == index; })
+      .Default(false);
+}
+
+SmallVector<Value> substitute(OpBuilder &builder, ValueRange roots, IRMapping mapping) {
+  auto replaced = llvm::to_vector(llvm::make_first_range(mapping.getValueMap()));
+  auto isLeaf = [&](Operation *op) {
+    return mapping.contains(op->getResult(0)) ||
+           llvm::any_of(replaced, [&](Value index) { return binds(op, index); });
+  };
+  auto isChanged = [&](Value operand) { return mapping.contains(operand); };
+  for (Operation *op : sliceOf(roots, isLeaf))
+    if (!isLeaf(op) && llvm::any_of(op->getOperands(), isChanged))
+      builder.clone(*op, mapping);
+  return llvm::map_to_vector(roots, [&](Value root) { return mapping.lookupOrDefault(root); });
+}
+
+Value substitute(OpBuilder &builder, Value root, Value from, Value to) {
+  IRMapping mapping;
+  mapping.map(from, to);
+  return substitute(builder, root, mapping).front();
 }
 
 void eraseDeadOps(Operation *root) {

@@ -37,10 +37,18 @@ inline bool isReduction(mlir::Operation *op) {
   return mlir::isa<alg::ReduceOp, alg::ContractOp>(op);
 }
 
-/// Whether `root` has a sum that is not a matmul's.
+/// Whether `root` has a sum that is not a matmul's, and whose result depends on its order.
 inline bool addsInTile(mlir::Operation *root) {
   return llvm::any_of(collect<alg::ReduceOp>(root), [](alg::ReduceOp reduce) {
-    return reduce.getCombiner() == alg::Combiner::Sum;
+    return reduce.getCombiner() == alg::Combiner::Sum && reduce.getType().isF32();
+  });
+}
+
+/// Whether `index` is that of an alg.fold, and so belongs to no tile.
+inline bool isFolded(mlir::Value index) {
+  return llvm::any_of(index.getUsers(), [&](mlir::Operation *user) {
+    auto fold = mlir::dyn_cast<alg::FoldOp>(user);
+    return fold && fold.getOver() == index;
   });
 }
 
@@ -50,6 +58,12 @@ inline bool addsInTile(mlir::Operation *root) {
 mlir::Value instantiate(mlir::OpBuilder &builder, mlir::Value value, mlir::Region &source,
                         mlir::IRMapping &mapping,
                         llvm::function_ref<mlir::Value(mlir::Operation *)> special = {});
+
+/// `roots` with the replacements in `mapping`. Only the ops that those change are copied.
+llvm::SmallVector<mlir::Value> substitute(mlir::OpBuilder &builder, mlir::ValueRange roots,
+                                          mlir::IRMapping mapping);
+mlir::Value substitute(mlir::OpBuilder &builder, mlir::Value root, mlir::Value from,
+                       mlir::Value to);
 
 /// Erases the ops under `root` that have no uses and no effects.
 void eraseDeadOps(mlir::Operation *root);

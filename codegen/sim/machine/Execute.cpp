@@ -30,6 +30,14 @@ void checkStep(Warp &warp) {
   }
 }
 
+void redux(Warp &warp, bool adds) {
+  warp.requireAllLanes("redux.sync");
+  const Lanes<uint32_t> &values = warp.operand(0);
+  auto asSigned = [](uint32_t value) { return static_cast<int32_t>(value); };
+  warp.result().fill(adds ? std::reduce(values.begin(), values.end())
+                          : std::ranges::max(values, {}, asSigned));
+}
+
 void shuffle(Warp &warp, bool butterfly) {
   warp.requireAllLanes("shfl.sync");
   const Lanes<uint32_t> &values = warp.operand(0);
@@ -181,6 +189,10 @@ bool Cluster::execute(Context &context) {
   case Opcode::ShuffleIndex:
   case Opcode::ShuffleButterfly:
     shuffle(warp, op.opcode == Opcode::ShuffleButterfly);
+    break;
+  case Opcode::ReduxSum:
+  case Opcode::ReduxMax:
+    redux(warp, op.opcode == Opcode::ReduxSum);
     break;
   case Opcode::VoteAll:
     warp.requireAllLanes("vote.sync");

@@ -80,6 +80,11 @@ uint64_t GlobalMemory::addressOf(size_t tensor) const {
   return ((2 * tensor + 3) << (kRegionShift - 1)) + tensors[tensor].alignment;
 }
 
+void GlobalMemory::allowUnwritten(std::string_view name) {
+  for (Tensor &tensor : tensors)
+    tensor.isPartial |= tensor.declaration.name == name;
+}
+
 void GlobalMemory::beginLaunch(const Program &program) {
   firstCluster = cluster + 1;
   bool hasFlags = std::ranges::count(program.instructions, Opcode::FlagRaise, &Instruction::opcode);
@@ -130,7 +135,7 @@ GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, siz
 
 void GlobalMemory::checkWriters(const Warp &warp, const Place &place, std::string_view verb) const {
   for (const uint32_t &writer : place.writers) {
-    if (writer != kNobody && (writer < firstCluster || writer == cluster))
+    if (writer == kNobody ? place.tensor.isPartial : writer < firstCluster || writer == cluster)
       continue;
     const std::vector<Event> &writes = place.tensor.writes;
     if (!writes.empty() &&

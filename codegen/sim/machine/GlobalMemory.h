@@ -16,6 +16,10 @@ public:
 
   uint64_t addressOf(size_t tensor) const;
 
+  /// Lets kernels read what nothing has written to a workspace tensor. Those bytes are all ones,
+  /// which is NaN in every format of numbers, so any use of them shows in a result.
+  void allowUnwritten(std::string_view name);
+
   /// Makes all that has been written visible to every cluster.
   void beginLaunch(const Program &program);
   void beginCluster();
@@ -60,6 +64,7 @@ private:
     /// The time of that write, kept only for a workspace tensor in a launch that has flags.
     std::vector<Event> writes;
     unsigned elementShift;
+    bool isPartial = false;
   };
 
   /// The part of an access that lies within a row.

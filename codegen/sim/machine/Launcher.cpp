@@ -17,12 +17,14 @@ Launcher::Launcher(runtime::Plan &plan, uint64_t seed, int64_t smCount,
   if (smCount < 1)
     runtime::fail(OCTILE_INVALID_ARGUMENT, "the simulator needs at least 1 SM, not ", smCount);
   requireWithinLimits(plan);
-  workspace.resize(plan.workspaceBytes());
+  workspace.resize(plan.workspaceBytes(), ~std::byte{});
   plan.bindWorkspace(workspace.data(), workspace.size());
   global = std::make_unique<GlobalMemory>(plan);
 }
 
 Launcher::~Launcher() = default;
+
+void Launcher::allowUnwritten(std::string_view name) { global->allowUnwritten(name); }
 
 runtime::ParameterValue Launcher::evaluate(const runtime::Parameter &parameter) const {
   runtime::ParameterValue value = plan.evaluate(parameter);

@@ -21,6 +21,9 @@ public:
            std::function<bool(double)> progress);
   ~Launcher();
 
+  /// As for GlobalMemory.
+  void allowUnwritten(std::string_view name);
+
   /// Runs one launch of the plan's variant, in their order. Throws a Fault if the kernel is at
   /// fault, and a runtime::Error otherwise.
   void run(const runtime::Launch &launch, const Program &program);

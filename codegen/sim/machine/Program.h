@@ -109,6 +109,8 @@ enum class Opcode : uint8_t {
   Elect,
   ShuffleIndex,
   ShuffleButterfly,
+  ReduxSum,
+  ReduxMax,
   VoteAll,
   LoadGlobal,
   StoreGlobal,

@@ -198,6 +198,18 @@ def Sm90_ShuffleOp : Sm90_Op<"shuffle", [AllTypesMatch<["value", "result"]>]> {
   let assemblyFormat = "$kind $value `,` $lane (`width` $width^)? attr-dict `:` type($value)";
 }
 
+def Sm90_ReduxOp : Sm90_Op<"redux"> {
+  let summary = "redux.sync: the sum or the signed maximum over the whole warp, in every lane";
+  let description = [{
+    ```mlir
+    %count = sm90.redux sum %own
+    ```
+  }];
+  let arguments = (ins Alg_Combiner:$combiner, I32:$value);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$combiner $value attr-dict";
+}
+
 def Sm90_VoteAllOp : Sm90_Op<"vote_all"> {
   let summary = "vote.sync.all over the whole warp";
   let arguments = (ins I1:$value);

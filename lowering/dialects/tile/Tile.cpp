@@ -9,6 +9,8 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
+using octile::alg::parseTypeUnlessF32;
+using octile::alg::printTypeUnlessF32;
 
 #include "lowering/dialects/tile/TileDialect.cpp.inc"
 #include "lowering/dialects/tile/TileEnums.cpp.inc"
@@ -206,8 +208,13 @@ LogicalResult MapOp::verify() {
   return success();
 }
 
+Value SweepOp::getCoordinate() {
+  std::optional<uint64_t> axis = getAxis();
+  return axis ? (*this)->getParentOfType<MapOp>().getCoordinate(*axis) : Value();
+}
+
 LogicalResult SweepOp::verify() {
-  if (getAxis() > kColumns || getBody()->getNumArguments() != 1)
+  if (getAxis().value_or(kRows) > kColumns || getBody()->getNumArguments() != 1)
     return emitOpError("needs an axis of the tile, and its coordinate as the one argument");
   bool combines = getCombiner().has_value();
   if (combines != static_cast<bool>(getResult()) ||

@@ -20,11 +20,6 @@ namespace octile::tile {
 constexpr unsigned kRows = 0;
 constexpr unsigned kColumns = 1;
 
-/// What a reduction gives when it has no points.
-inline float identityOf(alg::Combiner combiner) {
-  return combiner == alg::Combiner::Sum ? 0 : std::numeric_limits<float>::lowest();
-}
-
 /// The bytes of an operand's or a scale's buffer.
 int64_t sharedBytes(mlir::Type buffer);
 

@@ -9,6 +9,8 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
+def Tile_Scalar : AnyTypeOf<[F32, I32]>;
+
 class Tile_Array<int count> : ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<count>]>;
 
 //===----------------------------------------------------------------------===//
@@ -185,8 +187,8 @@ def Tile_GatherOp : Tile_Op<"gather", [SingleBlock]> {
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["GatherOp", "SweepOp"]>]> {
   let summary = "gives a region's value at one point";
-  let arguments = (ins Optional<F32>:$value);
-  let assemblyFormat = "($value^)? attr-dict";
+  let arguments = (ins Optional<Tile_Scalar>:$value);
+  let assemblyFormat = "($value^ `` custom<TypeUnlessF32>(type($value)))? attr-dict";
 }
 
 def Tile_MaskOp : Tile_Op<"mask"> {
@@ -345,25 +347,32 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
   let hasVerifier = 1;
 }
 
-def Tile_ReduceOp : Tile_Op<"reduce", [NoMemoryEffect, ParentOneOf<["MapOp", "SweepOp"]>]> {
+def Tile_ReduceOp : Tile_Op<"reduce", [NoMemoryEffect, SameOperandsAndResultType,
+                                       ParentOneOf<["MapOp", "SweepOp"]>]> {
   let summary = "combines a value over the block of the tile that holds this point";
-  let arguments = (ins Alg_Combiner:$combiner, F32:$value, Tile_Array<2>:$block);
-  let results = (outs F32:$result);
-  let assemblyFormat = "$combiner $value `block` $block attr-dict";
+  let arguments = (ins Alg_Combiner:$combiner, Tile_Scalar:$value, Tile_Array<2>:$block);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = "$combiner $value `block` $block attr-dict `` custom<TypeUnlessF32>(type($value))";
 }
 
-def Tile_SweepOp : Tile_Op<"sweep", [HasParent<"MapOp">, SingleBlock]> {
+def Tile_SweepOp : Tile_Op<"sweep", [ParentOneOf<["MapOp", "SweepOp"]>, SingleBlock]> {
   let summary = "moves the tile along one axis, to cover more of it than registers hold";
   let description = [{
     The body takes the coordinate along `axis`, from `lower` until a tile reaches `upper`. With a
-    combiner, the result combines what the body yields over the whole way.
+    combiner, the result combines what the body yields over the whole way. With no axis, the tile
+    stays in place, and the body takes each number from `lower` up to `upper`.
   }];
-  let arguments = (ins I64Attr:$axis, I32:$lower, I32:$upper, OptionalAttr<Alg_Combiner>:$combiner);
-  let results = (outs Optional<F32>:$result);
+  let arguments = (ins OptionalAttr<I64Attr>:$axis, I32:$lower, I32:$upper,
+                       OptionalAttr<Alg_Combiner>:$combiner);
+  let results = (outs Optional<Tile_Scalar>:$result);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    ($combiner^)? `axis` $axis `from` $lower `to` $upper (`:` type($result)^)?
+    ($combiner^)? (`axis` $axis^)? `from` $lower `to` $upper (`:` type($result)^)?
     attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    /// The coordinate of the map that the body's argument continues, or null if it has no axis.
+    ::mlir::Value getCoordinate();
   }];
   let hasVerifier = 1;
 }
@@ -382,7 +391,7 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments, ParentOneOf<["Map
     whose points all meet the condition writes through TMA, which can also `add` to the element.
     Without it, `add` is atomic.
   }];
-  let arguments = (ins AnyTypeOf<[F32, I32]>:$value, Alg_TensorType:$tensor,
+  let arguments = (ins Tile_Scalar:$value, Alg_TensorType:$tensor,
                        Variadic<I32>:$subscripts, Optional<I1>:$condition,
                        Optional<Tile_StagingType>:$staging, UnitAttr:$add);
   let assemblyFormat = [{

@@ -57,7 +57,8 @@ alg::IndexOp findTwin(alg::IndexOp index, alg::LaunchOp launch) {
 alg::IndexOp findOwnIndex(alg::LaunchOp launch, alg::LaunchOp other) {
   auto own = llvm::filter_to_vector(launch.getOps<alg::IndexOp>(),
                                     [&](alg::IndexOp index) { return !findTwin(index, other); });
-  if (own.size() != 1 || !launch.getOps<alg::ReduceOp>().empty())
+  if (own.size() != 1 || !launch.getOps<alg::ReduceOp>().empty() ||
+      !launch.getOps<alg::FoldOp>().empty())
     return {};
   Variation variation;
   bool isPlain = llvm::all_of(launch.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {

@@ -3,6 +3,7 @@
 // The stores that range over the same indices, and wait for the same number of earlier launches,
 // share a launch. Each launch gets its own copy of what lies behind its stores.
 
+#include "lowering/analysis/Interval.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/support/Builder.h"
@@ -84,14 +85,10 @@ SmallVector<Group> groupStores(alg::KernelOp kernel) {
 
 void createLaunch(alg::KernelOp kernel, const Group &group) {
   Builder builder(group.stores.front()->getLoc(), kernel.getBody(), kernel.getBody()->end());
-  Variation variation;
   // Declarations, and integers that depend on sizes alone, stay where the host sees them.
   auto keepOnHost = [&](Operation *op) -> Value {
     Value result = op->getResult(0);
-    bool onHost =
-        isa<alg::TensorOp>(op) || (result.getType().isInteger(32) && variation.of(result).empty() &&
-                                   findInSlice<alg::LoadOp>(result).empty());
-    return onHost ? result : Value();
+    return isa<alg::TensorOp>(op) || isOfSizes(result) ? result : Value();
   };
   builder.fill(alg::LaunchOp::create(builder).getRegion(), {}, [&](ValueRange) {
     IRMapping copies;

@@ -6,7 +6,9 @@
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/analysis/Variation.h"
+#include "lowering/analysis/Work.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Folds.h"
 #include "lowering/passes/alg/rewrite/Phases.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
@@ -41,12 +43,30 @@ void storeOncePerBlock(alg::StoreOp store) {
   rebuildOperands(store, starts);
 }
 
-/// Whether one CTA should walk the whole way: along rows in memory, or along a group's own range.
+void foldShortIndices(alg::ReduceOp reduce) {
+  for (Value index : findFoldedIndices(reduce))
+    foldAlong(reduce, index);
+}
+
+/// One CTA walks this many steps in about the time of a second launch.
+constexpr int64_t kShortWalk = 8192;
+/// With this many results, every SM has rows of its own to walk.
+constexpr double kManyResults = 1024;
+
+/// Whether one CTA should walk the whole way: along rows in memory, along a group's own range, or
+/// where whole numbers, whose order is free, are quicker so.
 bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
   if (whole.size() != 1 || !findInSlice<alg::ContractOp>(reduce.getValue()).empty())
     return false;
   if (!reduce.getConditions().empty())
     return true;
+  if (reduce.getType().isInteger() &&
+      (isPairwise(reduce) || indicesOf(reduce.getResult()).empty())) {
+    double steps = typicalPoints(Variation().ofAll(whole));
+    for (alg::FoldOp fold : findInSlice<alg::FoldOp>(reduce.getValue()))
+      steps *= typicalPoints(Variation().ofAll(fold.getOver()));
+    return steps <= kShortWalk || typicalPoints(Variation().of(reduce)) >= kManyResults;
+  }
   return whole.front() == Variation().findContiguousIndex(reduce.getValue()) &&
          !indicesOf(reduce.getResult()).empty();
 }
@@ -57,10 +77,7 @@ constexpr int64_t kLongSum = 2048;
 /// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
 /// costs less than the idle SMs. An epilogue with a sum is exempt, as its order would change.
 bool starves(alg::ContractOp contract) {
-  double points = 1;
-  for (Value index : indicesOf(contract.getResult()))
-    points *= static_cast<double>(typicalValue(extentOf(index)));
-  return points <= kFewPoints && !isPartlyWanted(contract) &&
+  return typicalPoints(Variation().of(contract), 1) <= kFewPoints && !isPartlyWanted(contract) &&
          typicalValue(extentOf(contract.getOver())) >= kLongSum &&
          !addsInTile(contract->getParentOp());
 }
@@ -149,29 +166,36 @@ Operation *findMisfit(alg::StoreOp store) {
   return nullptr;
 }
 
+/// Rewrites a reduction so that it can stay in the launch of `store`, if there is a way. `shared`
+/// has the indices that earlier calls made, which stay as they are.
+bool makeFit(alg::ReduceOp misfit, alg::StoreOp store, Indices &shared) {
+  if (isShort(misfit) && foldAlong(misfit, misfit.getOver().front()))
+    return true;
+  SmallVector<alg::ReduceOp> all;
+  for (Operation *op : reductionsBehind(store))
+    if (auto reduce = all.emplace_back(dyn_cast<alg::ReduceOp>(op));
+        !reduce || reduce.getOver().empty() || shared.contains(reduce.getOver().front()))
+      return false;
+  if (all.size() < 2 ||
+      !covers(indicesOf(misfit.getResult()), indicesOf(store->getOperands()).getArrayRef()))
+    return false;
+  Value index = shareIndex(all);
+  return index && shared.insert(index);
+}
+
 void cutMisfits(alg::KernelOp kernel) {
+  Indices shared;
   for (bool changed = true; changed;) {
     changed = false;
     for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>())) {
       Operation *misfit = findMisfit(store);
       if (!misfit)
         continue;
-      cut(misfit->getResult(0), [&](alg::StoreOp other) { return findMisfit(other) != misfit; });
+      if (auto reduce = dyn_cast<alg::ReduceOp>(misfit); !reduce || !makeFit(reduce, store, shared))
+        cut(misfit->getResult(0), [&](alg::StoreOp other) { return findMisfit(other) != misfit; });
       changed = true;
     }
   }
-}
-
-/// A workspace is written whole, whatever a `where` keeps of it.
-void warnOfUnwantedProducts(alg::StoreOp store) {
-  if (!alg::declarationOf(store.getTensor()).isWorkspace())
-    return;
-  for (alg::ContractOp contract : findInSlice<alg::ContractOp>(store.getValue()))
-    if (isPartlyWanted(contract))
-      emitWarning(contract.getLoc(), "this matmul's result goes on to a later launch, so it is "
-                                     "computed for the points that the 'where' leaves out too")
-              .attachNote()
-          << "store it as an output, and compute the rest in a kernel of its own";
 }
 
 struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
@@ -182,6 +206,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
         rewrite(reduce);
     };
     forEachReduction(storeBatches);
+    forEachReduction(foldShortIndices);
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(reduceAcrossTiles);
     // The first phase of a reduction across tiles may itself have awkward blocks.
@@ -190,7 +215,6 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
     cutMisfits(kernel);
     for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
       storeOncePerBlock(store);
-    kernel.walk(warnOfUnwantedProducts);
     eraseDeadOps(kernel);
   }
 };

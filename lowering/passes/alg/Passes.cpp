@@ -10,10 +10,15 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createMergeSums());
   kernel.addPass(createPadEdges());
   kernel.addPass(createIsolateContractions());
+  kernel.addPass(createSplitScans({options.batchInvariant}));
   kernel.addPass(createStoreMatmuls({options.smCount, options.bandwidth, options.batchInvariant}));
   kernel.addPass(createSplitRanges());
   kernel.addPass(createInsertWorkspaces());
+  kernel.addPass(createNarrowWorkspaces());
   kernel.addPass(createGroupLaunches());
+  kernel.addPass(createDropClears());
+  kernel.addPass(createUnrollFolds());
+  kernel.addPass(createGuardLoads());
   kernel.addPass(createFuseLaunches());
   kernel.addPass(createKeepOldValues());
 }

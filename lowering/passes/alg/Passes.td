@@ -193,6 +193,29 @@ def IsolateContractions : KernelPass<"isolate-contractions",
   }];
 }
 
+def SplitScans : KernelPass<"split-scans", "Split a long scan into blocks, and tabulate by keys"> {
+  let description = [{
+    A scan becomes the totals of its blocks, a scan of those, and the part inside one block. A
+    reduction that sees its result's indices only through keys of few values is computed once for
+    each key. Both need a further launch, so the typical sizes decide.
+
+    ```mlir
+    %rank = alg.reduce sum %has_key_of_c over(%d) where(%d_below_c) : i32
+    ```
+    becomes
+    ```mlir
+    %total = alg.reduce sum %has_key over(%d) within(%block_of_d) : i32
+    alg.store %total, %totals[%key, %block_of_d] : i32, <i32, 2>
+    %part = alg.load %totals[%key_of_c, %b] : <i32, 2> -> i32
+    %before = alg.reduce sum %part over(%b) where(%b_below_block_of_c) : i32
+    %inside = alg.reduce sum %has_key_of_c_0 over(%step) where(%d_below_c_0) : i32
+    %rank = arith.addi %before, %inside : i32
+    ```
+  }];
+  let options = [
+    Option<"batchInvariant", "batch-invariant", "bool", "false", "Choose alike for all row counts">];
+}
+
 def StoreMatmuls : KernelPass<"store-matmuls", "Store a matmul that would cost more to compute again"> {
   let description = [{
     Later launches read it from an output that holds it, or else from a workspace. Where a row-wide
@@ -219,7 +242,8 @@ def InsertWorkspaces : KernelPass<"insert-workspaces",
   let description = [{
     A reduction across CTAs leaves partial results in a workspace, and a second one combines them.
     Afterwards all the reductions that a store needs can take place in that store's tiles. A store
-    that is constant on blocks of any other index gets an index that counts the blocks.
+    that is constant on blocks of any other index gets an index that counts the blocks. A reduction
+    over a short index that memory does not run along becomes an `alg.fold`, and needs no workspace.
 
     ```mlir
     %amax = alg.reduce max %value over(%m, %k)
@@ -234,6 +258,25 @@ def InsertWorkspaces : KernelPass<"insert-workspaces",
     alg.store %total, %result[] : f32, <f32, 0>
     %amax = alg.load %result[] : <f32, 0> -> f32
     %scaled = arith.divf %value, %amax : f32
+    ```
+  }];
+}
+
+def NarrowWorkspaces : KernelPass<"narrow-workspaces",
+    "Write a workspace only under the conditions that its readers share"> {
+  let description = [{
+    Such a workspace is `partial`. If the conditions give each row an owner, it has no axis for that.
+
+    ```mlir
+    alg.store %h, %copy[%e, %m, %n] : f32, <f32, 3>
+    %kept = alg.load %copy[%e, %m, %n] : <f32, 3> -> f32
+    alg.store %kept, %y[%m, %n] where(%begun, %not_ended) : f32, <bf16, 2>
+    ```
+    becomes
+    ```mlir
+    alg.store %h, %copy[%m, %n] where(%begun, %not_ended) : f32, <f32, 2>
+    %kept = alg.load %copy[%m, %n] : <f32, 2> -> f32
+    alg.store %kept, %y[%m, %n] where(%begun, %not_ended) : f32, <bf16, 2>
     ```
   }];
 }
@@ -256,6 +299,68 @@ def GroupLaunches : KernelPass<"group-launches",
       %stored = alg.load %copy[%m] : <f32, 1> -> f32
       alg.store %stored, %y[%m] : f32, <f32, 1>
     }
+    ```
+  }];
+}
+
+def DropClears : KernelPass<"drop-clears", "Let the readers of a workspace find its zeros by a test"> {
+  let description = [{
+    Applies to a workspace that is cleared and then written under conditions, unless it holds a
+    matmul's operand.
+
+    ```mlir
+    alg.launch { ... alg.store %zero, %d[%m, %n] : f32, <f32, 2> }
+    alg.launch { ... alg.store %z, %d[%m, %n] where(%begun, %not_ended) : f32, <f32, 2> }
+    alg.launch { ... %x = alg.load %d[%slot, %n] : <f32, 2> -> f32 }
+    ```
+    becomes, with the conditions taken at `%slot` and `%owner`,
+    ```mlir
+    alg.launch {
+      alg.store %e, %owners[%m] where(%begun, %not_ended) : i32, <i32, 1>
+      alg.store %z, %d[%m, %n] where(%begun, %not_ended) : f32, <f32, 2>
+    }
+    alg.launch {
+      %owner = alg.load %owners[%slot] : <i32, 1> -> i32
+      %stored = alg.load %d[%slot, %n] : <f32, 2> -> f32
+      %x = arith.select %conditions_hold, %stored, %zero : f32
+    }
+    ```
+  }];
+}
+
+def UnrollFolds : KernelPass<"unroll-folds", "Write out the steps of each fold"> {
+  let description = [{
+    A fold of up to 16 steps disappears. Any other stays, and takes 8 steps at a time, or one if
+    its body is large.
+
+    ```mlir
+    %j = alg.index "j" to %c2
+    %x = alg.load %d[%j, %n] : <f32, 2> -> f32
+    %y = alg.fold sum %x over %j : f32
+    ```
+    becomes
+    ```mlir
+    %x0 = alg.load %d[%c0, %n] : <f32, 2> -> f32
+    %first = arith.addf %zero, %x0 : f32
+    %x1 = alg.load %d[%c1, %n] : <f32, 2> -> f32
+    %y = arith.addf %first, %x1 : f32
+    ```
+  }];
+}
+
+def GuardLoads : KernelPass<"guard-loads", "Skip the loads of gathered rows that nothing wants"> {
+  let description = [{
+    A padded load reads no memory outside its tensor, so an unwanted row is moved there.
+
+    ```mlir
+    %x = alg.load %d[%slot, %n] : <f32, 2> -> f32
+    %term = arith.select %is_present, %x, %zero : f32
+    ```
+    becomes
+    ```mlir
+    %row = arith.select %is_present, %clamped_slot, %minus_one : i32
+    %x = alg.load %d[%row, %n] padded 1 : <f32, 2> -> f32
+    %term = arith.select %is_present, %x, %zero : f32
     ```
   }];
 }

@@ -30,6 +30,13 @@ double typicalPoints(const Indices &indices) {
   return points;
 }
 
+/// The share of a product that is wanted. Experts divide its rows among them.
+double wantedShare(alg::ContractOp contract) {
+  Indices groups = indicesOf(contract.getResult());
+  groups.set_subtract(axesOf(contract));
+  return isPartlyWanted(contract) ? 1 / typicalPoints(groups) : 1;
+}
+
 /// How often its launch computes a contraction: once for each value of the indices that it lacks.
 double timesComputed(alg::ContractOp contract) {
   Indices others;
@@ -104,10 +111,12 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
     if (failed(times))
       return signalPassFailure();
     // Several matmuls may meet in one value, as a gate and its up projection do.
+    // Like the bytes below, the savings are scaled up to the whole product.
     llvm::MapVector<Value, double> savings;
     for (auto [contract, count] : llvm::zip_equal(contracts, *times))
-      if (count > 1 && !isPartlyWanted(contract))
-        savings[findNarrows(contract)] += (count - 1) * microsecondsOf(contract);
+      if (count > 1)
+        savings[findNarrows(contract)] +=
+            (count - 1) * microsecondsOf(contract) / wantedShare(contract);
     for (auto [value, saving] : savings) {
       alg::StoreOp output = findOutput(value);
       double bytes = output ? alg::bitWidth(output.getTensor().getType().getFormat()) / 8.0
@@ -142,7 +151,7 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
   double bytesPerMicrosecond() const { return static_cast<double>(bandwidth) * 1e3; }
 
   double microsecondsOf(alg::ContractOp contract) const {
-    double arithmetic = typicalPoints(indicesOf(contract->getOperands())) /
+    double arithmetic = typicalPoints(indicesOf(contract->getOperands())) * wantedShare(contract) /
                         (kEfficiency * hopper::kPeakMultiplies * static_cast<double>(smCount));
     // Storing changes the order of later sums, so the choice must not depend on the row count.
     // Arithmetic and the result's bytes both grow with the rows, but the weights' bytes do not.

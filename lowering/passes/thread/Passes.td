@@ -204,6 +204,26 @@ def LowerRoles : KernelPass<"lower-roles",
   }];
 }
 
+def JoinLaunches : KernelPass<"join-launches", "Make one program of the launches that share a grid"> {
+  let description = [{
+    resolve-schedule marks a launch as `joined` if it needs nothing from the ones before it, and has
+    the same CTAs. Afterwards the first CTAs of one grid do one part, and the next ones the other.
+
+    ```mlir
+    alg.launch { %number, %count = tile.worker of %few ... }
+    alg.launch attributes {joined} { %number, %count = tile.worker of %many ... }
+    ```
+    becomes
+    ```mlir
+    alg.launch {
+      %number, %count = tile.worker of %few_plus_many
+      scf.for %tile = %number to %few step %count { ... }
+      scf.for %tile = %number_minus_few to %many step %count { ... }
+    }
+    ```
+  }];
+}
+
 def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its offset"> {
   let description = [{
     Buffers lie end to end, the most strictly aligned first, and the schedule gets their total.

@@ -92,7 +92,10 @@ private:
 
   /// Whether `value` needs no reduction, and is the same on `rows` rows of a cluster's tiles.
   bool isUniform(Value value, int64_t rows) {
-    if (variation.grain(value, problem.sum.index) != 0 || llvm::any_of(sliceOf(value), isReduction))
+    auto loops = [](Operation *op) {
+      return isReduction(op) || (isa<alg::IndexOp>(op) && isFolded(op->getResult(0)));
+    };
+    if (variation.grain(value, problem.sum.index) != 0 || llvm::any_of(sliceOf(value), loops))
       return false;
     return llvm::all_of(ArrayRef{kRows, kColumns}, [&](unsigned axis) {
       const Axis &along = problem.axes[axis];

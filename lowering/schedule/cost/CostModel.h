@@ -27,6 +27,11 @@ Estimate estimate(const Problem &problem, const Schedule &schedule, const Option
 Estimate estimateMatmul(const Problem &problem, const Schedule &schedule, const Options &options,
                         const MatmulConstants &constants);
 
+/// What a launch without a matmul takes however little it does.
+constexpr double kStreamLatency = 2;
+
+Estimate estimateStream(const Problem &problem, const Schedule &schedule, const Options &options);
+
 /// The tiles along an axis. Ranges that the device decides are taken to vary by 30%.
 double tilesAlong(const Axis &axis, int64_t extent);
 

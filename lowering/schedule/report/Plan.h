@@ -12,6 +12,8 @@ struct PlannedLaunch {
   Candidate candidate;
   /// Whether the user's directives apply to this launch.
   bool isMain;
+  /// Whether it shares the grid of the launch before it.
+  bool isJoined = false;
 };
 
 double typicalBytes(alg::TensorOp tensor);
@@ -20,7 +22,8 @@ double argumentBytes(alg::KernelOp kernel);
 
 double totalMicroseconds(llvm::ArrayRef<PlannedLaunch> plan);
 
-/// What no plan can beat: the matmuls at the tensor cores' rate, and each argument moved once.
+/// What no plan can beat: the matmuls at the tensor cores' rate, the comparisons of short counts,
+/// and each argument moved once.
 double roofline(alg::KernelOp kernel, llvm::ArrayRef<PlannedLaunch> plan, const Options &options);
 
 /// Keeps the plan on the kernel, where it outlives the launches.

@@ -304,6 +304,12 @@ TEST_F(Lanes, ShuffleAndVote) {
                [](int) { return 2; });
 }
 
+TEST_F(Lanes, ReduceWholeNumbers) {
+  expectResult("%result = sm90.redux sum %thread", [](int) { return 31 * 32 / 2; });
+  expectResult("%signed = arith.subi %thread, %c5 : i32\n%result = sm90.redux max %signed",
+               [](int) { return 26; });
+}
+
 TEST_F(Lanes, LeaveALoopOneByOne) {
   expectResult(R"(
     %odd = sm90.variable %c0

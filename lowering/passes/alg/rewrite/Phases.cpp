@@ -2,7 +2,10 @@
 
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
+#include "lowering/support/Combiners.h"
 #include "lowering/support/Expressions.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -52,7 +55,8 @@ alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce) {
                                         keys, reduce.getConditions());
   shape.push_back(count);
   subscripts.push_back(place);
-  Value partials = createWorkspace(builder, alg::Format::F32, shape);
+  Value partials = createWorkspace(
+      builder, reduce.getType().isInteger() ? alg::Format::I32 : alg::Format::F32, shape);
   alg::StoreOp::create(builder, partial, partials, subscripts, ValueRange());
 
   subscripts.back() = alg::IndexOp::create(builder, alg::declarationOf(partials).getName(), count);
@@ -100,15 +104,47 @@ void reduceInPieces(alg::ReduceOp reduce) {
     // A load past the edge is clamped, and so repeats the block's last piece. That does not change
     // a maximum, but a sum must leave it out.
     Value next = alg::LoadOp::create(builder, stored.getTensor(), subscripts);
-    if (!total)
-      total = next;
-    else if (reduce.getCombiner() == alg::Combiner::Sum)
-      total = arith::AddFOp::create(builder, total, exists.select(next, builder.f32(0)));
-    else
-      total = arith::MaxNumFOp::create(builder, total, next);
+    if (total && reduce.getCombiner() == alg::Combiner::Sum)
+      next = contribute(builder, alg::Combiner::Sum, next, Value(exists));
+    total = total ? combine(builder, reduce.getCombiner(), total, next) : next;
   }
   reduce.replaceAllUsesWith(total);
   reduce.erase();
+}
+
+Value shareIndex(ArrayRef<alg::ReduceOp> reductions) {
+  alg::ReduceOp first =
+      *llvm::min_element(reductions, [](auto lhs, auto rhs) { return lhs->isBeforeInBlock(rhs); });
+  auto isPlain = [&](alg::ReduceOp reduce) {
+    auto runsAlong = [&](alg::StoreOp store) {
+      return sliceOf(store->getOperands()).contains(reduce) &&
+             indicesOf(store->getOperands()).contains(reduce.getOver().front());
+    };
+    return reduce.getOver().size() == 1 && reduce.getWithin().empty() &&
+           reductionsBehind(reduce).empty() &&
+           same(indicesOf(reduce.getResult()), indicesOf(first.getResult())) &&
+           llvm::none_of(reduce->getBlock()->getOps<alg::StoreOp>(), runsAlong);
+  };
+  if (!llvm::all_of(reductions, isPlain))
+    return {};
+
+  Builder builder(first);
+  Value extent = extentOf(first.getOver().front());
+  for (alg::ReduceOp reduce : reductions) {
+    hoistAbove(first, extentOf(reduce.getOver().front()));
+    extent = builder(extent).max(extentOf(reduce.getOver().front()));
+  }
+  Value shared = alg::IndexOp::create(builder, nameOf(first.getOver().front()), extent);
+  for (alg::ReduceOp reduce : reductions) {
+    builder.moveTo(reduce);
+    Value own = reduce.getOver().front();
+    IRMapping renamed;
+    renamed.map(own, shared);
+    reduce->setOperands(substitute(builder, reduce->getOperands(), renamed));
+    if (!isEqualConstantIntOrValue(extentOf(own), extent))
+      reduce.getConditionsMutable().append(Value(builder(shared) < extentOf(own)));
+  }
+  return shared;
 }
 
 void storeBatches(alg::ReduceOp reduce) {

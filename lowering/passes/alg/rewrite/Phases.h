@@ -18,6 +18,11 @@ alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce);
 /// Reduces each block in pieces that any tile can hold, which a later launch combines.
 void reduceInPieces(alg::ReduceOp reduce);
 
+/// Gives reductions along different indices a common one, so that one tile can do them all, and
+/// returns it. Returns null, and does nothing, unless their results are alike and need no such
+/// index.
+mlir::Value shareIndex(llvm::ArrayRef<alg::ReduceOp> reductions);
+
 /// A tile holds a part of one product, so a reduction along any other index, such as a batch,
 /// reads the products from a workspace.
 void storeBatches(alg::ReduceOp reduce);

@@ -30,6 +30,10 @@ static Value loadBehind(alg::StoreOp store) {
   return alg::LoadOp::create(builder, store.getTensor(), store.getSubscripts());
 }
 
+static alg::Format formatFor(Value value, alg::Format format) {
+  return value.getType().isInteger() ? alg::Format::I32 : format;
+}
+
 Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
   Variation variation;
   if (!contiguous)
@@ -46,14 +50,15 @@ Value storeInWorkspace(Value value, alg::Format format, Value contiguous) {
     shape.push_back(builder(extentOf(index)).ceilDiv(grain));
     subscripts.push_back(builder(index).floorDiv(grain));
   }
-  Value tensor = createWorkspace(builder, format, shape);
+  Value tensor = createWorkspace(builder, formatFor(value, format), shape);
   alg::declarationOf(tensor).setCopy(true);
   return loadBehind(alg::StoreOp::create(builder, value, tensor, subscripts, ValueRange()));
 }
 
 bool holdsAll(alg::StoreOp store, Value value, alg::Format format) {
   alg::TensorOp tensor = alg::declarationOf(store.getTensor());
-  return store.getValue() == value && tensor.getCopy() && tensor.getFormat() == format;
+  return store.getValue() == value && tensor.getCopy() &&
+         tensor.getFormat() == formatFor(value, format);
 }
 
 Value throughWorkspace(Value value, alg::Format format, Value contiguous) {
@@ -63,6 +68,31 @@ Value throughWorkspace(Value value, alg::Format format, Value contiguous) {
         (!contiguous || store.getSubscripts().back() == contiguous))
       return loadBehind(store);
   return storeInWorkspace(value, format, contiguous);
+}
+
+template <typename Access>
+static SmallVector<Access> accessesTo(alg::TensorOp tensor) {
+  return llvm::filter_to_vector(collect<Access>(tensor->getParentOp()),
+                                [&](Access access) { return access.getTensor() == tensor; });
+}
+
+SmallVector<alg::LoadOp> loadsOf(alg::TensorOp tensor) { return accessesTo<alg::LoadOp>(tensor); }
+
+SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor) {
+  return accessesTo<alg::StoreOp>(tensor);
+}
+
+void hoistAbove(Operation *op, Value value) {
+  for (Operation *part : sliceOf(value))
+    if (op->isBeforeInBlock(part))
+      part->moveBefore(op);
+}
+
+void eraseStore(alg::StoreOp store) {
+  auto launch = cast<alg::LaunchOp>(store->getParentOp());
+  store.erase();
+  if (launch.getOps<alg::StoreOp>().empty())
+    launch.erase();
 }
 
 void rebuildOperands(alg::StoreOp store, IRMapping &copies) {

@@ -15,7 +15,8 @@ mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRan
 llvm::SmallVector<mlir::Value> createIndices(Builder &builder, alg::TensorOp tensor);
 
 /// Stores `value` in a new workspace tensor, which has an axis for each index that the value
-/// depends on, and returns a load of it. The axis of `contiguous`, if given, comes last.
+/// depends on, and returns a load of it. The axis of `contiguous`, if given, comes last. A whole
+/// number is always stored as an i32.
 mlir::Value storeInWorkspace(mlir::Value value, alg::Format format = alg::Format::F32,
                              mlir::Value contiguous = {});
 
@@ -28,6 +29,16 @@ bool holdsAll(alg::StoreOp store, mlir::Value value, alg::Format format = alg::F
 
 /// Makes everything read `value` from a workspace, except the stores for which `direct` holds.
 void cut(mlir::Value value, llvm::function_ref<bool(alg::StoreOp)> direct = {});
+
+/// The accesses to a tensor, in the order of the program.
+llvm::SmallVector<alg::LoadOp> loadsOf(alg::TensorOp tensor);
+llvm::SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor);
+
+/// Moves what `value` is computed from in front of `op`, where it is not there yet.
+void hoistAbove(mlir::Operation *op, mlir::Value value);
+
+/// Erases a store, and its launch if that has no other.
+void eraseStore(alg::StoreOp store);
 
 /// Applies the replacements in `copies` to what `store` is computed from. The ops in between are
 /// cloned, since other stores may share them.

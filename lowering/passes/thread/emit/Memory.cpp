@@ -20,6 +20,11 @@ static constexpr int64_t kPackedRun = 8;
 /// The widest instruction that can move `bytes` from a multiple of `bytes`.
 static int64_t unitOf(int64_t bytes) { return std::gcd(bytes, hopper::kVectorBytes); }
 
+/// Whether `place` is from 0 up to `extent`.
+static Value isBelow(Builder &builder, Value place, Value extent) {
+  return builder.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, place, extent);
+}
+
 /// The sign of an i32, in all its bits.
 static Int signOf(Builder &builder, Value word) {
   return builder(arith::ShRSIOp::create(builder, word, builder.i32(31)));
@@ -99,7 +104,27 @@ void VectorAccess::prefetch(ValueRange subscripts) {
   sm90::PrefetchOp::create(builder, addressOf(clamp(subscripts)));
 }
 
-SmallVector<Value> VectorAccess::load(ValueRange subscripts) {
+SmallVector<Value> VectorAccess::load(ValueRange subscripts, unsigned padded) {
+  if (padded == 0)
+    return loadClamped(subscripts);
+  Int inside = builder.i1(true);
+  for (auto [axis, subscript, extent] : llvm::enumerate(subscripts, tensor.getShape()))
+    if ((padded >> axis & 1) != 0)
+      inside = inside & isBelow(builder, subscript, extent);
+  SmallVector<Value> words;
+  auto read = [&](OpBuilder &, Location) {
+    words = loadClamped(subscripts);
+    scf::YieldOp::create(builder, words);
+  };
+  auto skip = [&](OpBuilder &, Location) {
+    for (Value &word : words)
+      word = arith::ConstantOp::create(builder, builder.getZeroAttr(word.getType()));
+    scf::YieldOp::create(builder, words);
+  };
+  return scf::IfOp::create(builder, inside, read, skip).getResults();
+}
+
+SmallVector<Value> VectorAccess::loadClamped(ValueRange subscripts) {
   if (tensor.getByValue()) {
     Value word = sm90::ScalarOp::create(builder, tensor);
     return {alg::isInteger(tensor.getFormat())
@@ -143,7 +168,7 @@ Int VectorAccess::contains(ValueRange subscripts, int64_t offset) {
   Int inside = builder.i1(true);
   for (auto [axis, subscript, extent] : llvm::enumerate(subscripts, tensor.getShape())) {
     Value place = builder(subscript) + (axis == tensor.getMajor() ? offset : 0);
-    inside = inside & builder.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, place, extent);
+    inside = inside & isBelow(builder, place, extent);
   }
   return inside;
 }

@@ -19,7 +19,8 @@ public:
   static int64_t widest(mlir::Value tensor, int64_t multiple);
 
   /// The stored words. Subscripts are clamped, so past a row's end they may hold its padding.
-  llvm::SmallVector<mlir::Value> load(mlir::ValueRange subscripts);
+  /// Outside an axis that has a bit in `padded`, they are zeros and no memory is read.
+  llvm::SmallVector<mlir::Value> load(mlir::ValueRange subscripts, unsigned padded = 0);
 
   /// Brings what `load` would read into the L2 cache.
   void prefetch(mlir::ValueRange subscripts);
@@ -37,6 +38,7 @@ public:
   Int addressOf(mlir::ValueRange subscripts);
 
 private:
+  llvm::SmallVector<mlir::Value> loadClamped(mlir::ValueRange subscripts);
   llvm::SmallVector<mlir::Value> loadBytes(Int address, int64_t bytes, int64_t unit);
 
   Builder &builder;

@@ -18,9 +18,9 @@ Points::Points(Thread &thread, tile::MapOp map, ArrayRef<SmallVector<Value>> inp
   for (unsigned axis : {kRows, kColumns})
     alignment[axis] = knownMultiple(map.getOrigin(axis));
   for (tile::SweepOp sweep : map.getOps<tile::SweepOp>())
-    alignment[sweep.getAxis()] =
-        std::gcd(std::gcd(alignment[sweep.getAxis()], knownMultiple(sweep.getLower())),
-                 layout.getExtent(sweep.getAxis()));
+    if (std::optional<uint64_t> axis = sweep.getAxis())
+      alignment[*axis] = std::gcd(std::gcd(alignment[*axis], knownMultiple(sweep.getLower())),
+                                  layout.getExtent(*axis));
 
   for (unsigned axis : {kRows, kColumns})
     place(map.getCoordinate(axis), axis, map.getOrigin(axis));
@@ -142,14 +142,22 @@ SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point firs
 
   SmallVector<Value> subscripts = getAll(load.getSubscripts(), first);
   Builder atLoad(load.getLoc(), builder.getInsertionBlock(), builder.getInsertionPoint());
-  words = VectorAccess(atLoad, load.getTensor(), vector.width).load(subscripts);
+  words = VectorAccess(atLoad, load.getTensor(), vector.width).load(subscripts, load.getPadded());
   for (auto [number, word] : llvm::enumerate(words))
     built.insert(keyOfWord(static_cast<int64_t>(number)), word);
   return words;
 }
 
 void Points::startLoads(Block *body) {
-  auto loads = body->getOps<alg::LoadOp>();
+  // A load waits for those that give its position, so all of those go ahead of it.
+  llvm::SmallDenseMap<Operation *, int64_t> depths;
+  auto loads = llvm::to_vector(body->getOps<alg::LoadOp>());
+  for (alg::LoadOp load : loads)
+    for (alg::LoadOp earlier : findInSlice<alg::LoadOp>(load.getSubscripts()))
+      depths[load] = std::max(depths.lookup(load), depths.lookup(earlier) + 1);
+  llvm::stable_sort(loads, [&](alg::LoadOp lhs, alg::LoadOp rhs) {
+    return depths.lookup(lhs) < depths.lookup(rhs);
+  });
   auto followsRows = [&](Value load) {
     return variation.grain(load, map.getCoordinate(kRows)) != 0;
   };
@@ -159,7 +167,7 @@ void Points::startLoads(Block *body) {
     // each point, so it is loaded when needed.
     Point grain = grainOf(load.getResult());
     if ((hasRows && !followsRows(load) && grain == Point{1, 1}) ||
-        !findInSlice<tile::ReduceOp>(load.getSubscripts()).empty())
+        llvm::any_of(sliceOf(load.getSubscripts()), llvm::IsaPred<tile::ReduceOp, tile::SweepOp>))
       continue;
     Vector vector = vectorOf(load);
     for (Point point : all(grain))
@@ -172,7 +180,7 @@ void Points::prefetch(int64_t rows) {
   Value row = map.getCoordinate(kRows);
   Value column = map.getCoordinate(kColumns);
   auto needsData = [&](Operation *op) {
-    return isa<alg::LoadOp, tile::ReduceOp>(op) && map->isAncestor(op);
+    return isa<alg::LoadOp, tile::ReduceOp, tile::SweepOp>(op) && map->isAncestor(op);
   };
   for (alg::LoadOp load : map.getOps<alg::LoadOp>()) {
     if (variation.grain(load, row) != 1 || variation.grain(load, column) != 1 ||

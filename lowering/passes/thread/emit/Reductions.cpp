@@ -1,5 +1,6 @@
 #include "lowering/passes/thread/emit/Reductions.h"
 
+#include "lowering/support/Combiners.h"
 #include "lowering/target/Hopper.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -23,11 +24,7 @@ public:
 
   size_t size() const { return results.size(); }
 
-  Value combine(Value lhs, Value rhs) {
-    if (combiner == alg::Combiner::Sum)
-      return arith::AddFOp::create(builder, lhs, rhs);
-    return arith::MaxNumFOp::create(builder, lhs, rhs);
-  }
+  Value combine(Value lhs, Value rhs) { return lowering::combine(builder, combiner, lhs, rhs); }
 
   /// This thread's part of each result.
   SmallVector<Value> inRegisters(Value value) {
@@ -45,11 +42,7 @@ public:
   /// Completes the results from each thread's parts, and makes them the value of `result`.
   void acrossThreads(SmallVector<Value> parts, Value result) {
     DigitSplit lanes(points.layout, Owner::Lane, block);
-    for (int64_t bit = 1; bit < hopper::kLanes; bit *= 2)
-      if ((lanes.inside.mask() & bit) != 0)
-        for (Value &part : parts)
-          part = combine(part, sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Butterfly, part,
-                                                       builder.i32(bit)));
+    acrossLanes(parts, lanes);
     if (DigitSplit warps(points.layout, Owner::Warp, block); warps.inside.count > 1)
       acrossWarps(parts, lanes, warps);
 
@@ -57,7 +50,7 @@ public:
     for (auto [point, part] : llvm::zip_equal(results, parts))
       points.set(result, point,
                  combiner == alg::Combiner::Max
-                     ? combine(part, builder.f32(tile::identityOf(combiner)))
+                     ? combine(part, buildIdentity(builder, combiner, part.getType()))
                      : part);
   }
 
@@ -72,6 +65,20 @@ private:
       return terms.front();
     Value lhs = combineAll(terms.take_front(terms.size() / 2));
     return combine(lhs, combineAll(terms.drop_front(terms.size() / 2)));
+  }
+
+  void acrossLanes(MutableArrayRef<Value> parts, const DigitSplit &lanes) {
+    // redux.sync takes only whole numbers, and is slower than shuffles on a part of a warp.
+    if (parts.front().getType().isInteger() && lanes.inside.count == hopper::kLanes) {
+      for (Value &part : parts)
+        part = sm90::ReduxOp::create(builder, combiner, part);
+      return;
+    }
+    for (int64_t bit = 1; bit < hopper::kLanes; bit *= 2)
+      if ((lanes.inside.mask() & bit) != 0)
+        for (Value &part : parts)
+          part = combine(part, sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Butterfly, part,
+                                                       builder.i32(bit)));
   }
 
   /// The parts of one result lie side by side in shared memory, and every thread reads them all.
@@ -92,7 +99,7 @@ private:
     thread.synchronize();
 
     int64_t unit = std::gcd(resultBytes, hopper::kVectorBytes);
-    SmallVector<Type> words(unit / 4, builder.getF32Type());
+    SmallVector<Type> words(unit / 4, parts.front().getType());
     for (int64_t number = 0; number < std::ssize(parts); ++number) {
       SmallVector<Value> terms;
       for (int64_t start = 0; start < resultBytes; start += unit)
@@ -127,19 +134,24 @@ void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) 
       points.get(use->get(), point);
   });
 
-  unsigned axis = sweep.getAxis();
+  std::optional<uint64_t> axis = sweep.getAxis();
+  int64_t stride = axis ? points.layout.getExtent(*axis) : 1;
   Point block = {1, 1};
-  block[axis] = points.layout.getExtent(axis);
+  block[axis.value_or(kRows)] = stride;
   std::optional<Reduction> reduction;
   SmallVector<Value> identities;
   if (std::optional<alg::Combiner> combiner = sweep.getCombiner()) {
     reduction.emplace(points, *combiner, block, points.grainOf(sweep.getResult()));
-    identities.assign(reduction->size(), builder.f32(tile::identityOf(*combiner)));
+    identities.assign(reduction->size(),
+                      buildIdentity(builder, *combiner, sweep.getResult().getType()));
   }
 
   auto step = [&](Int origin, ValueRange carried) {
     Points::Nested nested(points);
-    points.place(sweep.getBody()->getArgument(0), axis, origin);
+    if (axis)
+      points.place(sweep.getBody()->getArgument(0), *axis, origin);
+    else
+      points.set(sweep.getBody()->getArgument(0), {}, origin);
     body();
     SmallVector<Value> parts;
     if (reduction)
@@ -150,7 +162,7 @@ void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) 
   };
   Value lower = points.get(sweep.getLower(), {});
   Value upper = points.get(sweep.getUpper(), {});
-  ValueRange parts = builder.loop(lower, upper, builder.i32(block[axis]), identities, step);
+  ValueRange parts = builder.loop(lower, upper, builder.i32(stride), identities, step);
   if (reduction)
     reduction->acrossThreads(parts, sweep.getResult());
 }

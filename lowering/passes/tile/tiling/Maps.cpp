@@ -2,6 +2,8 @@
 
 #include "lowering/analysis/Bounds.h"
 #include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/FindLayout.h"
+#include "lowering/support/Combiners.h"
 #include "lowering/support/Expressions.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -85,6 +87,8 @@ private:
   Value sweptIndex() const { return problem.axes[sweptAxis.value_or(kColumns)].index; }
 
   Value buildSpecial(Operation *op, TileScope &scope) {
+    if (auto fold = dyn_cast<alg::FoldOp>(op))
+      return buildFold(fold, scope);
     auto reduce = dyn_cast<alg::ReduceOp>(op);
     return reduce ? buildReduce(reduce, scope) : Value();
   }
@@ -100,15 +104,17 @@ private:
     return along.cutStart || axis == sweptAxis || knownMultiple(extentOf(along.index)) % span != 0;
   }
 
-  /// Walks the swept axis as far as `conditions` allow, with a `body` that computes `roots`.
-  Value sweep(TileScope &scope, ValueRange roots, ValueRange conditions, alg::CombinerAttr combiner,
+  /// Walks the swept axis as far as `conditions` allow, with a `body` that computes `roots`. For
+  /// a `reduce`, it combines what the body gives.
+  Value sweep(TileScope &scope, ValueRange roots, ValueRange conditions, alg::ReduceOp reduce,
               function_ref<Value(TileScope &)> body) {
     unsigned axis = sweptAxis.value_or(kColumns);
     scope.hoist(roots, sweptIndex(), [&](Operation *op) { return buildSpecial(op, scope); });
     Range range = scope.rangeOf(sweptIndex(), conditions);
     Int lower = range.lower.roundDown(startAlignment(problem, schedule, axis));
-    auto op = tile::SweepOp::create(builder, combiner ? builder.getF32Type() : Type(), axis, lower,
-                                    range.upper, combiner);
+    auto op = tile::SweepOp::create(builder, reduce ? reduce.getType() : Type(),
+                                    builder.getI64IntegerAttr(axis), lower, range.upper,
+                                    reduce ? reduce.getCombinerAttr() : nullptr);
     builder.fill(op.getRegion(), builder.getI32Type(), [&](ValueRange coordinate) {
       TileScope inner = scope.with(sweptIndex(), coordinate.front());
       tile::YieldOp::create(builder, body(inner));
@@ -116,12 +122,23 @@ private:
     return op.getResult();
   }
 
+  Value buildFold(alg::FoldOp fold, TileScope &scope) {
+    scope.hoist(fold.getValue(), fold.getOver(),
+                [&](Operation *op) { return buildSpecial(op, scope); });
+    auto op = tile::SweepOp::create(builder, fold.getType(), IntegerAttr(), builder.i32(0),
+                                    extentOf(fold.getOver()), fold.getCombinerAttr());
+    builder.fill(op.getRegion(), builder.getI32Type(), [&](ValueRange position) {
+      TileScope inner = scope.with(fold.getOver(), position.front());
+      tile::YieldOp::create(builder, get(fold.getValue(), inner));
+    });
+    return op.getResult();
+  }
+
   /// What a point adds to a reduction: nothing if it lies past an edge or fails a condition.
   Value buildContribution(alg::ReduceOp reduce, TileScope &scope) {
     Value value = get(reduce.getValue(), scope);
-    Int counts = builder.i1(true);
-    for (Value condition : reduce.getConditions())
-      counts = counts & get(condition, scope);
+    auto conditions = llvm::map_to_vector(reduce.getConditions(),
+                                          [&](Value condition) { return get(condition, scope); });
     // A maximum is not changed by seeing the last point again.
     bool takesRepeats =
         reduce.getCombiner() == alg::Combiner::Max && reduce.getConditions().empty();
@@ -129,8 +146,8 @@ private:
       if (Value index = problem.axes[axis].index;
           llvm::is_contained(reduce.getOver(), index) && overhangs(axis) &&
           !(takesRepeats && repeatsPastEnd(reduce.getValue(), index)))
-        counts = counts & (builder(scope.get(index)) < extentOf(index));
-    return counts.select(value, builder.f32(tile::identityOf(reduce.getCombiner())));
+        conditions.push_back(builder(scope.get(index)) < extentOf(index));
+    return contribute(builder, reduce.getCombiner(), value, conditions);
   }
 
   Value buildReduce(alg::ReduceOp reduce, TileScope &scope) {
@@ -148,12 +165,10 @@ private:
       else
         block[axis] = schedule.mapExtent(axis);
     }
-    auto contribute = [&](TileScope &inner) { return buildContribution(reduce, inner); };
+    auto term = [&](TileScope &inner) { return buildContribution(reduce, inner); };
     SmallVector<Value> roots = reduce.getConditions();
     roots.push_back(reduce.getValue());
-    Value value =
-        sweeps ? sweep(scope, roots, reduce.getConditions(), reduce.getCombinerAttr(), contribute)
-               : contribute(scope);
+    Value value = sweeps ? sweep(scope, roots, reduce.getConditions(), reduce, term) : term(scope);
     return tile::ReduceOp::create(builder, reduce.getLoc(), reduce.getCombiner(), value, block);
   }
 
@@ -263,7 +278,7 @@ LogicalResult buildMap(Builder &builder, const Problem &problem, const Schedule 
   auto map = tile::MapOp::create(
       builder, origin[kRows], origin[kColumns], sums,
       ArrayRef<int64_t>{schedule.mapExtent(kRows), schedule.mapExtent(kColumns)},
-      ArrayRef<int64_t>{rows.vector, columns.vector}, ArrayRef<int64_t>{rows.block, columns.block},
+      vectorsOf(problem, schedule), ArrayRef<int64_t>{rows.block, columns.block},
       tile::LayoutAttr());
   SmallVector<Type> types(2, builder.getI32Type());
   types.append(sums.size(), builder.getF32Type());

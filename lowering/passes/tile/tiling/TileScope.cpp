@@ -28,7 +28,9 @@ SmallVector<Value> TileScope::getAll(ValueRange values, Special special) {
 
 void TileScope::hoist(ValueRange roots, Value index, Special special) {
   auto isInvariant = [&](Operation *op) { return variation.grain(op->getResult(0), index) == 0; };
-  for (Operation *op : sliceOf(roots, isInvariant))
+  // What lies inside a fold needs the fold's own index.
+  auto isLeaf = [&](Operation *op) { return isInvariant(op) || isa<alg::FoldOp>(op); };
+  for (Operation *op : sliceOf(roots, isLeaf))
     if (isInvariant(op))
       get(op->getResult(0), special);
 }

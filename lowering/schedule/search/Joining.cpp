@@ -1,0 +1,105 @@
+#include "lowering/schedule/search/Joining.h"
+
+#include "lowering/support/Expressions.h"
+
+using namespace mlir;
+
+namespace octile::lowering {
+namespace {
+
+constexpr StringLiteral kJoined = "joined";
+
+/// Whether `writer` may change memory that `other` touches. An output may be an input's memory.
+bool disturbs(alg::LaunchOp writer, alg::LaunchOp other) {
+  return llvm::any_of(writer.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
+    ArrayAttr inputs = alg::declarationOf(store.getTensor()).getInPlaceAttr();
+    auto meets = [&](auto access) {
+      return access.getTensor() == store.getTensor() ||
+             (inputs &&
+              llvm::is_contained(inputs, alg::declarationOf(access.getTensor()).getNameAttr()));
+    };
+    return llvm::any_of(other.getOps<alg::LoadOp>(), meets) ||
+           llvm::any_of(other.getOps<alg::StoreOp>(), meets);
+  });
+}
+
+/// A persistent grid keeps all its CTAs to the end, so it has none to share.
+bool canJoin(const PlannedLaunch &lhs, const PlannedLaunch &rhs) {
+  return !lhs.problem.isMatmul() && !rhs.problem.isMatmul() && lhs.candidate.schedule.waves > 1 &&
+         lhs.candidate.schedule.waves == rhs.candidate.schedule.waves &&
+         !disturbs(lhs.problem.launch, rhs.problem.launch) &&
+         !disturbs(rhs.problem.launch, lhs.problem.launch);
+}
+
+/// The best schedule of each part with that many warps, or none if a part has none. The times in
+/// their estimates add up to that of the whole grid.
+std::vector<Candidate> planTogether(ArrayRef<PlannedLaunch> parts,
+                                    ArrayRef<std::vector<Candidate>> rankings, int64_t warps,
+                                    const Options &options) {
+  std::vector<Candidate> chosen;
+  int64_t occupancy = INT64_MAX;
+  for (auto [part, ranked] : llvm::zip_equal(parts, rankings)) {
+    auto best =
+        llvm::find_if(ranked, [&](const Candidate &it) { return it.schedule.warps == warps; });
+    // Another tile would reorder a sum, for reasons that lie in the other parts.
+    if (best == ranked.end() ||
+        (best != ranked.begin() && ignoresHints(part.problem.launch, options)))
+      return {};
+    occupancy = std::min(occupancy, chosen.emplace_back(*best).schedule.occupancy);
+  }
+
+  double longest = 0;
+  double shared = 0;
+  double apart = 0;
+  for (auto [part, candidate] : llvm::zip_equal(parts, chosen)) {
+    candidate.schedule.occupancy = occupancy;
+    Estimate &own = candidate.estimate = estimate(part.problem, candidate.schedule, options);
+    apart += own.time;
+    longest = std::max(longest, own.time - kStreamLatency);
+    shared += (own.time - kStreamLatency) * std::min(1.0, own.tiles / real(options.smCount));
+  }
+  for (Candidate &candidate : chosen)
+    candidate.estimate.time *= (kStreamLatency + std::max(longest, shared)) / apart;
+  return chosen;
+}
+
+/// Replans `parts` as one grid, if that is quicker than their present plans.
+bool tryJoining(MutableArrayRef<PlannedLaunch> parts, ArrayRef<std::vector<Candidate>> rankings,
+                const Options &options) {
+  if (!llvm::all_of(parts.drop_back(),
+                    [&](const PlannedLaunch &part) { return canJoin(part, parts.back()); }))
+    return false;
+  llvm::SmallSetVector<int64_t, 4> choices;
+  for (const std::vector<Candidate> &ranked : rankings)
+    choices.insert(ranked.front().schedule.warps);
+  for (int64_t warps : choices) {
+    std::vector<Candidate> chosen = planTogether(parts, rankings, warps, options);
+    double time = 0;
+    for (const Candidate &candidate : chosen)
+      time += candidate.estimate.time;
+    if (chosen.empty() || time >= totalMicroseconds(parts))
+      continue;
+    for (auto [part, candidate] : llvm::zip_equal(parts, chosen))
+      part.candidate = candidate;
+    parts.back().isJoined = true;
+  }
+  return parts.back().isJoined;
+}
+
+} // namespace
+
+void joinLaunches(MutableArrayRef<PlannedLaunch> plan, ArrayRef<std::vector<Candidate>> rankings,
+                  const Options &options) {
+  for (size_t first = 0, last = 1; last < plan.size(); ++last)
+    if (size_t count = last + 1 - first;
+        !tryJoining(plan.slice(first, count), rankings.slice(first, count), options))
+      first = last;
+}
+
+void markJoined(alg::LaunchOp launch) {
+  launch->setAttr(kJoined, UnitAttr::get(launch.getContext()));
+}
+
+bool isJoined(alg::LaunchOp launch) { return launch->hasAttr(kJoined); }
+
+} // namespace octile::lowering
