@@ -6,6 +6,7 @@
 #include "lowering/schedule/Directives.h"
 #include "lowering/schedule/Sections.h"
 #include "lowering/schedule/report/Warnings.h"
+#include "lowering/schedule/search/Joining.h"
 #include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
@@ -34,7 +35,7 @@ std::string printSource(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan) {
   SmallVector<std::string> lines;
   int sections = 0;
   for (const PlannedLaunch &launch : plan) {
-    if (!launch.isMain)
+    if (!launch.isScheduled)
       continue;
     if (++sections > 1)
       lines.push_back(formatv("{0} {1}", kSection, sections));
@@ -123,6 +124,7 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
     auto spills = kernel->getAttrOfType<DenseI64ArrayAttr>(kSpills);
     int64_t matmuls = 0;
     std::vector<PlannedLaunch> plan;
+    std::vector<std::vector<Candidate>> rankings;
     for (alg::LaunchOp launch : kernel.getOps<alg::LaunchOp>()) {
       FailureOr<Ranking> ranking = Ranking::of(launch, options);
       if (failed(ranking))
@@ -133,7 +135,14 @@ struct ResolveSchedule : impl::ResolveScheduleBase<ResolveSchedule> {
             passOverSpill(ranking->candidates);
         ++matmuls;
       }
-      plan.emplace_back(ranking->at(0)).candidate.schedule.attachTo(launch);
+      plan.push_back(ranking->at(0));
+      rankings.push_back(std::move(ranking->candidates));
+    }
+    joinLaunches(plan, rankings, options);
+    for (const PlannedLaunch &planned : plan) {
+      planned.candidate.schedule.attachTo(planned.problem.launch);
+      if (planned.isJoined)
+        markJoined(planned.problem.launch);
     }
     OpBuilder builder(kernel);
     if (!plan.empty())

@@ -96,7 +96,7 @@ static DictionaryAttr describe(ArrayRef<PlannedLaunch> parts) {
   fields.set("writes", tensorsOf<alg::StoreOp>(parts));
   fields.set("reads", tensorsOf<alg::LoadOp>(parts));
   fields.set("scheduled",
-             builder.getBoolAttr(llvm::any_of(parts, std::mem_fn(&PlannedLaunch::isMain))));
+             builder.getBoolAttr(llvm::any_of(parts, std::mem_fn(&PlannedLaunch::isScheduled))));
   count("parts", std::ssize(parts));
   count("matmuls", std::ssize(problem.contracts));
   count("reductions", std::ssize(collect<alg::ReduceOp>(launch)));

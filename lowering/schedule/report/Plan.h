@@ -11,7 +11,7 @@ struct PlannedLaunch {
   Problem problem;
   Candidate candidate;
   /// Whether the user's directives apply to this launch.
-  bool isMain;
+  bool isScheduled;
   /// Whether it shares the grid of the launch before it.
   bool isJoined = false;
 };
