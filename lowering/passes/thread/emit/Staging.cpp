@@ -1,4 +1,7 @@
 // Stores from a warp's 16 rows of a fragment, through shared memory and TMA.
+//
+// TMA writes whole boxes. A warp of which only some rows are wanted, as at the end of an expert,
+// reads those back from shared memory and stores them 16 bytes at a time.
 
 #include "lowering/dialects/sm90/Formats.h"
 #include "lowering/passes/thread/emit/Memory.h"
@@ -28,6 +31,8 @@ Staging::Staging(tile::StagingOp op, int64_t warps) : type(op.getType()) {
 int64_t Staging::rowBytes() const {
   return type.getColumns() * alg::bitWidth(type.getFormat()) / 8;
 }
+
+int64_t Staging::vectorWidth() const { return kVectorBytes * 8 / alg::bitWidth(type.getFormat()); }
 
 int64_t Staging::boxBytes() const { return rowBytes() * kWarpRows; }
 
@@ -97,6 +102,38 @@ void Staging::send(Points &points, tile::StoreOp store, Int buffer, int64_t firs
   sm90::TmaCommitOp::create(builder);
 }
 
+void Staging::sendRows(Points &points, tile::StoreOp store, Int buffer, int64_t first) const {
+  constexpr int64_t kRowLanes = 4;
+  Builder &builder = points.builder;
+  Int lane = makeOpaque(builder, points.thread.lane);
+  VectorAccess access(builder, store.getTensor(), vectorWidth());
+  SmallVector<Type> words(kVectorBytes / 4, builder.getI32Type());
+  for (int64_t gap : {int64_t{0}, kRowGap}) {
+    // These are the thread's own rows of the fragment, so it knows whether they are wanted.
+    Int wanted = builder(points.get(store.getCondition(), {gap, 0}));
+    Int row = lane / kRowLanes + gap;
+    Int rowOfTile = points.thread.warp * kWarpRows + points.map.getRow() + row;
+    for (int64_t box = 0; box < type.getBoxes() * type.getColumns(); box += type.getColumns()) {
+      for (int64_t start = 0; start < rowBytes(); start += kRowLanes * kVectorBytes) {
+        // Lanes that would pass the box's edge repeat its last piece.
+        Int offset = (lane % kRowLanes * kVectorBytes + start).min(rowBytes() - kVectorBytes);
+        Int column = offset / kVectorBytes * vectorWidth() + (first + box) + points.map.getColumn();
+        SmallVector<Value> subscripts =
+            subscriptsAt(builder, points.map, store.getSubscripts(), rowOfTile, column);
+        auto piece = sm90::LoadSharedOp::create(builder, words, addressIn(buffer, row, offset, box),
+                                                kVectorBytes);
+        builder.when(wanted & access.contains(subscripts, 0),
+                     [&] { access.store(subscripts, piece.getWords(), 0, vectorWidth()); });
+      }
+    }
+  }
+}
+
+bool Staging::hasWholeVectors(tile::StoreOp store) const {
+  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+  return knownMultiple(tensor.getShape()[tensor.getMajor()]) % vectorWidth() == 0;
+}
+
 Int Staging::canUseTma(Points &points, tile::StoreOp store) {
   Builder &builder = points.builder;
   Int usable = builder.i1(true);
@@ -106,13 +143,12 @@ Int Staging::canUseTma(Points &points, tile::StoreOp store) {
     usable = builder(sm90::VoteAllOp::create(builder, usable));
   }
   // TMA clips a row only to 16 bytes, so it would write past one of any other length.
+  if (hasWholeVectors(store))
+    return usable;
   alg::TensorOp tensor = alg::declarationOf(store.getTensor());
   Int length = builder(tensor.getShape()[tensor.getMajor()]);
-  int64_t unit = kVectorBytes * type.getColumns() / rowBytes();
-  if (knownMultiple(length) % unit == 0)
-    return usable;
   Value end = cornerOf(points, store, points.map.getShape()[kColumns])[tensor.getMajor()];
-  return usable & ((length % unit).equals(0) | (length >= end));
+  return usable & ((length % vectorWidth()).equals(0) | (length >= end));
 }
 
 LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
@@ -123,7 +159,10 @@ LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
   for (Point point : points.all())
     points.get(store.getValue(), point);
 
-  auto staged = [&] {
+  // A buffer is known to be free by counting committed groups. Where TMA has nothing to do, an
+  // empty group keeps that count right.
+  auto commitNothing = [&] { inOneLane(builder, [&] { sm90::TmaCommitOp::create(builder); }); };
+  auto staged = [&](Value isWhole) {
     Points::Nested nested(points);
     Int own = builder(memory) + points.thread.warp * (type.getBuffers() * bufferBytes);
     for (int64_t piece = 0; piece < pieces; ++piece) {
@@ -132,23 +171,32 @@ LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
       sm90::TmaWaitOp::create(builder, type.getBuffers() - 1);
       sm90::SyncWarpOp::create(builder);
       fill(points, store.getValue(), buffer, piece * columns);
-      sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
-      sm90::SyncWarpOp::create(builder);
-      inOneLane(builder, [&] { send(points, store, buffer, piece * columns); });
+      auto sendBoxes = [&] {
+        sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
+        sm90::SyncWarpOp::create(builder);
+        inOneLane(builder, [&] { send(points, store, buffer, piece * columns); });
+      };
+      builder.when(isWhole, sendBoxes, [&] {
+        sm90::SyncWarpOp::create(builder);
+        sendRows(points, store, buffer, piece * columns);
+        commitNothing();
+      });
     }
   };
   LogicalResult built = success();
   auto direct = [&] {
     Points::Nested nested(points);
     built = buildDirectStore(points, store);
-    // A buffer is known to be free by counting committed groups, so an empty group keeps that count
-    // right.
-    inOneLane(builder, [&] {
-      for (int64_t piece = 0; piece < pieces; ++piece)
-        sm90::TmaCommitOp::create(builder);
-    });
+    for (int64_t piece = 0; piece < pieces; ++piece)
+      commitNothing();
   };
-  builder.when(canUseTma(points, store), staged, direct);
+  Value condition = store.getCondition();
+  bool cutsRows =
+      condition && points.variation.grain(condition, points.map.getCoordinate(kColumns)) == 0;
+  if (cutsRows && hasWholeVectors(store) && !store.getAdd())
+    staged(canUseTma(points, store));
+  else
+    builder.when(canUseTma(points, store), [&] { staged(builder.i1(true)); }, direct);
   uses += pieces;
   return built;
 }

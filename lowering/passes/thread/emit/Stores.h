@@ -19,13 +19,17 @@ public:
 
 private:
   int64_t rowBytes() const;
+  /// The elements in 16 bytes.
+  int64_t vectorWidth() const;
   int64_t boxBytes() const;
   int64_t swizzle() const;
 
+  bool hasWholeVectors(tile::StoreOp store) const;
   Int canUseTma(Points &points, tile::StoreOp store);
   Int addressIn(Int buffer, Int row, Int offset, int64_t column) const;
   void fill(Points &points, mlir::Value value, Int buffer, int64_t first) const;
   void send(Points &points, tile::StoreOp store, Int buffer, int64_t first) const;
+  void sendRows(Points &points, tile::StoreOp store, Int buffer, int64_t first) const;
 
   tile::StagingType type;
   mlir::Value memory;
