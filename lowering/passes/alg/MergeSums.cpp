@@ -182,15 +182,15 @@ private:
   bool suitsTma(Value operand, alg::ContractOp contract, Value rows) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+    bool gathered = isGathered(operand, rows);
     auto isLoadedAlongBox = [&](Value subscript) {
-      return (varies(subscript) || variation.grain(subscript, rows) != 0) &&
+      return (varies(subscript) || (!gathered && variation.grain(subscript, rows) != 0)) &&
              !findInSlice<alg::LoadOp>(subscript).empty();
     };
     Value depth = contract.getOver();
     bool endsAtEdge = load.getSubscripts()[tensor.getMajor()] == depth &&
                       tensor.getShape()[tensor.getMajor()] == extentOf(depth);
-    return rows && load.getPadded() == 0 &&
-           (endsAtEdge || knownMultiple(extentOf(depth)) % kStep == 0) &&
+    return load.getPadded() == 0 && (endsAtEdge || knownMultiple(extentOf(depth)) % kStep == 0) &&
            llvm::none_of(load.getSubscripts(), isLoadedAlongBox);
   }
 
