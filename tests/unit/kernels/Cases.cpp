@@ -54,6 +54,7 @@ Lines drawDirectives(Dice &dice, bool isMatmul) {
   maybe(3, "preload ", dice.pick({"on", "on", "off"}));
   maybe(2, "loaders ", dice.between(1, 2));
   maybe(3, "prefetch ", dice.pick({0, 1, 4}));
+  maybe(2, "async ", dice.pick({"on", "off"}));
   maybe(2, "staged ", dice.pick({"on", "off"}));
   return lines;
 }
@@ -101,7 +102,7 @@ public:
   Sizes draw() {
     Sizes sizes = fixed;
     if (names.contains("E"))
-      sizes.try_emplace("E", dice.pick({1, 2, 3, 5, 8}));
+      sizes.try_emplace("E", dice.pick({1, 2, 3, 5, 8, 37}));
     if (names.contains("K"))
       sizes.try_emplace("K", depth());
     // Without a sum, a point costs about as much as 256 multiply-adds.
@@ -188,6 +189,9 @@ Cases drawCases(Dice &dice, int count, int64_t work) {
 
   SizeDrawer drawer(dice, cases.build, work, cases.features);
   std::generate_n(std::back_inserter(cases.sizes), count, [&] { return drawer.draw(); });
+  for (const char *word : {"pick_m", "pick_n", "used"})
+    if (program.source.find(word) != std::string::npos)
+      cases.features.insert(word);
   for (const std::string &line : cases.build.recipe().directives) {
     cases.features.insert(line);
     cases.features.insert(line.substr(0, line.find(' ')));

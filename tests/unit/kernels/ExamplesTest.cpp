@@ -75,6 +75,36 @@ TEST(Gpu, ExamplesAgreeWithTheReference) {
   checkExamples(Device::Gpu);
 }
 
+/// Most experts are empty, and from 513 on several share a slot of the table.
+void checkManyExperts(Device device) {
+  std::vector<Recipe> recipes = {Recipe::ofExample("expert_quantizers.oct", "quantize_masked")};
+  for (const char *kernel : {"masked", "ragged", "gathered"}) {
+    for (const char *tile : {"swap on; tile m 8, n 64", "swap off; tile m 192, n 16; stream on"}) {
+      recipes.push_back(Recipe::ofExample("experts.oct", kernel));
+      recipes.back().directives = {tile};
+    }
+  }
+  forEachInParallel(std::ssize(recipes), [&](int64_t number) {
+    for (int64_t experts : {33, 512, 513, 1600}) {
+      Recipe recipe = recipes[number];
+      if (experts == 33 || experts == 1600)
+        recipe.fixed = {{"E", experts}};
+      Build build(recipe);
+      bool hasSlabs = recipe.kernel != "ragged" && recipe.kernel != "gathered";
+      Sizes sizes = {{"E", experts}, {"M", hasSlabs ? 3 : 300}, {"T", 9}, {"N", 16}, {"K", 48}};
+      Trial(build, sizes, experts).check(device);
+    }
+  });
+}
+
+TEST(Simulator, TilesFindTheirExpertAmongMany) { checkManyExperts(Device::Simulator); }
+
+TEST(Gpu, TilesFindTheirExpertAmongMany) {
+  if (std::string reason = whyNoGpu(); !reason.empty())
+    GTEST_SKIP() << reason;
+  checkManyExperts(Device::Gpu);
+}
+
 TEST(Simulator, TakesUnderTwoSecondsFor256x256x1024) {
   Build build(Recipe::ofExample("dense.oct"));
   Trial trial(build, {{"M", 256}, {"N", 256}, {"K", 1024}}, 0);

@@ -87,17 +87,25 @@ private:
   std::string silu(const std::string &x) { return call("silu", "x / (1 + exp(-x))", x); }
   std::string wideType() { return dice.pick({"bf16", "bf16", "f16", "f32"}); }
 
-  /// The factors of an FP8 tensor whose rows lie along `row`, with its scale if it has one.
-  Words quantised(const std::string &name, const Axes &outer, char row, char column) {
+  /// The factors of an FP8 tensor whose rows lie along `row`, with its scale if it has one. The
+  /// subscript `gathered` may stand in for that index.
+  Words quantised(const std::string &name, const Axes &outer, char row, char column,
+                  const std::string &gathered = "") {
+    auto rowsIn = [&](int grain) {
+      Axes axes = along(row, grain);
+      if (!gathered.empty() && grain != 0)
+        axes.front().subscript.replace(0, 1, gathered);
+      return axes;
+    };
     std::string format = dice.pick({"e4m3", "e4m3", "e5m2"});
-    Words factors = {declare(inputs, name, format, outer + along(row) + along(column))};
+    Words factors = {declare(inputs, name, format, outer + rowsIn(1) + along(column))};
     if (dice.oneIn(10))
       return factors;
     int rows = dice.pick({0, 1, 1, 1, 32, 64, 128, 128});
     int columns = dice.pick({0, 0, 32, 64, 96, 128, 128, 128, 128, 128, 256});
     std::string type = dice.pick({"f32", "f32", "f32", "bf16", "e8m0"});
     factors.push_back(declare(inputs, "s" + name, type,
-                              outer + along(row, rows) + along(column, columns), dice.oneIn(2)));
+                              outer + rowsIn(rows) + along(column, columns), dice.oneIn(2)));
     return factors;
   }
 
@@ -110,6 +118,17 @@ private:
   void maskRows() {
     inputs.emplace_back("rows: i32[E]");
     body.emplace_back("where m < rows[e]");
+  }
+
+  /// Now and then, a subscript that gathers the rows along `index`. Otherwise nothing.
+  std::string maybeGather(char index, int64_t odds) {
+    if (!dice.oneIn(odds))
+      return "";
+    Axis axis = along(index).front();
+    std::string type = dice.pick({"i32", "i32", "i64"});
+    std::string position = declare(inputs, "pick_" + axis.subscript, type, {axis});
+    return dice.pick({position, position, concat("(", position, "/2)"),
+                      concat("(", index, " - 3 + ", position, ")")});
   }
 
   std::string matmul() {
@@ -138,11 +157,17 @@ private:
       body.emplace_back("where begin[e] <= k < end[e]");
       groups = slabs = along('e');
       break;
+    case 5:
+      inputs.emplace_back("used: i32[E]");
+      body.emplace_back("where used[e] >= 2");
+      ofA = ofB = groups = slabs = along('e');
+      break;
     default:
       break;
     }
-    Words a = quantised("a", ofA, 'm', 'k');
-    std::string y = define("y", points, product(a, quantised("b", ofB, 'n', 'k')));
+    Words a = quantised("a", ofA, 'm', 'k', maybeGather('m', rowsMix ? 2 : 4));
+    std::string y =
+        define("y", points, product(a, quantised("b", ofB, 'n', 'k', maybeGather('n', 10))));
     if (!dice.oneIn(6))
       return y;
     std::string gate = define("gate", points, product(a, quantised("w", ofB, 'n', 'k')));

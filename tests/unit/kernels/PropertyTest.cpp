@@ -51,7 +51,7 @@ TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
       "1 step,stages - 1 steps,stages + 1 steps,2 * stages + 1 steps,odd tiles under a cluster,"
       "tile,swap on,consumers,chunk,stages,promote,partials 2,unroll,cluster m 2,cluster n 2,"
       "split 2,stream on,order,loaders 2,prefetch,staged on,staged off,overlap on,spread,skip on,"
-      "preload on,warps,waves,occupancy");
+      "preload on,async on,async off,warps,waves,occupancy,pick_m,pick_n,used");
   for (std::string feature; std::getline(wanted, feature, ',');)
     EXPECT_TRUE(features.contains(feature)) << "no case has '" << feature << "'";
 }

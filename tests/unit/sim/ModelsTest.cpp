@@ -54,6 +54,35 @@ TEST_F(Models, AtomicAdditionsOfAllClustersCount) {
   expectElements(total, [](int row, int column) { return column == 0 ? 3 * 31 * 16 : 0; });
 }
 
+TEST_F(Models, ACopyFillsWhatItDoesNotReadWithZeros) {
+  add({.name = "x"}).fill(numbered);
+  Matrix &out = add({.name = "dump", .access = "output", .columns = 128});
+  // Lane l reads l % 5 words. With none, its address is far outside the tensor.
+  ASSERT_EQ(run(R"(
+    %words = arith.remui %thread, %c5 : i32
+    %present = arith.muli %words, %c4 : i32
+    %none = arith.cmpi eq, %words, %c0 : i32
+    %far = arith.constant 0x7000000001 : i64
+    %source = arith.select %none, %far, %x : i64
+    %piece = arith.muli %thread, %c16 : i32
+    %place = arith.addi %buffer, %piece : i32
+    sm90.copy %source to %place bytes 16 present %present
+    sm90.copy_wait
+    sm90.sync_warp
+  )" + dump(512)),
+            "");
+  expectElements(out, [](int, int word) { return word % 4 < word / 4 % 5 ? word % 4 + 1 : 0; });
+}
+
+TEST_F(Models, RunsOfLanesShuffleAmongThemselves) {
+  Matrix &out = add({.name = "out", .access = "output"});
+  ASSERT_EQ(run(R"(
+    %value = sm90.shuffle index %thread, %c3 width 8 : i32
+    sm90.store_global %out_own bytes 4, %value : i32)"),
+            "");
+  expectElements(out, [](int, int lane) { return lane - lane % 8 + 3; });
+}
+
 class Swizzles : public Models, public testing::WithParamInterface<int> {};
 
 INSTANTIATE_TEST_SUITE_P(Bytes, Swizzles, testing::Values(32, 64, 128));

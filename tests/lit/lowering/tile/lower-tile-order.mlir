@@ -53,7 +53,7 @@ alg.kernel "in_panels" {
 // CHECK:         tile.count
 // CHECK:       scf.for %[[TILE:.*]] = %number to %total step %count
 // CHECK-NEXT:    %group, %place = tile.find_group %[[TILE]] in %table
-// CHECK:         alg.load %rows[%group]
+// CHECK:         arith.divui %place
 // CHECK-NOT:   scf.for
 alg.kernel "ragged" {
   %M = alg.size "M"
