@@ -65,13 +65,13 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   if (level == Level::Pipe)
     return;
 
+  kernel.addPass(createOrderLaunches());
   kernel.addPass(createHoistReciprocals());
   kernel.addPass(createExpandMath());
   kernel.addPass(createLowerGroupTables());
   kernel.addPass(createLowerCopies());
   kernel.addPass(createLowerTransfers());
   kernel.addPass(createDistribute());
-  kernel.addPass(createOrderLaunches());
   kernel.addPass(createLowerRings());
   kernel.addPass(createLowerRoles());
   kernel.addPass(createJoinLaunches());

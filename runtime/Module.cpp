@@ -184,7 +184,7 @@ ParameterValue Module::evaluate(const Plan &plan, const Parameter &parameter,
   return value;
 }
 
-void Module::launchOne(const Plan &plan, const Launch &launch, const Function &function,
+bool Module::launchOne(const Plan &plan, const Launch &launch, const Function &function,
                        const octile_launch_options &options) const {
   // The hardware spreads CTAs over idle SMs before it doubles up, so a cap allows one CTA per SM.
   bool capped = options.max_sms > 0 && options.max_sms < smCount;
@@ -192,7 +192,7 @@ void Module::launchOne(const Plan &plan, const Launch &launch, const Function &f
       capped ? std::min(function.resident, options.max_sms / launch.cluster) : function.resident;
   int64_t clusters = plan.clusters(launch, resident, capped);
   if (clusters == 0)
-    return;
+    return false;
 
   auto *stream = static_cast<cuda::Stream>(options.stream);
   std::array<cuda::EncodedMap, kMaxParameters> slots;
@@ -218,12 +218,19 @@ void Module::launchOne(const Plan &plan, const Launch &launch, const Function &f
           driver().launch(&shape.config, function.handle, pointers.data(), nullptr))
     fail(OCTILE_DRIVER_ERROR, "could not launch '", launch.function, "' with ",
          shape.config.grid[0], " CTAs of ", launch.threads, " threads: ", cuda::describe(result));
+  return true;
 }
 
 void Module::launch(const Plan &plan, const octile_launch_options &options) const {
   const std::vector<Launch> &launches = plan.variant().launches;
+  // A launch may read at once what the one before it does not write, counting on that one to have
+  // waited for all the earlier ones. A launch that is left out has not.
+  octile_launch_options serial = options;
+  serial.flags |= OCTILE_NO_DEPENDENT_LAUNCH;
+  bool overlaps = true;
   for (size_t i = 0; i < launches.size(); ++i)
-    launchOne(plan, launches[i], functions[plan.variantIndex()][i], options);
+    overlaps = launchOne(plan, launches[i], functions[plan.variantIndex()][i],
+                         overlaps ? options : serial);
 }
 
 } // namespace octile::runtime

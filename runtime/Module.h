@@ -33,7 +33,8 @@ private:
   };
 
   Function prepare(const Launch &launch) const;
-  void launchOne(const Plan &plan, const Launch &launch, const Function &function,
+  /// Returns false if the launch has no work.
+  bool launchOne(const Plan &plan, const Launch &launch, const Function &function,
                  const octile_launch_options &options) const;
   /// As Plan::evaluate, but with valid memory for an empty tensor.
   ParameterValue evaluate(const Plan &plan, const Parameter &parameter, cuda::Stream stream) const;

@@ -26,6 +26,7 @@ static std::optional<Opcode> opcodeOf(Operation *op) {
       .Case(FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
       .Case(FlagTakeOp::getOperationName(), Opcode::FlagTake)
       .Case(GridWaitOp::getOperationName(), Opcode::GridWait)
+      .Case(GridReleaseOp::getOperationName(), Opcode::GridRelease)
       .Case(CopyArriveOp::getOperationName(), Opcode::CopyArrive)
       .Case(CopyWaitOp::getOperationName(), Opcode::CopyWait)
       .Case(TmaCommitOp::getOperationName(), Opcode::TmaCommit)
@@ -164,9 +165,8 @@ bool Sm90Decoder::decodeSynchronisation(Operation *op) {
   } else if (auto wait = dyn_cast<TmaWaitOp>(op)) {
     code.emit(op, Opcode::TmaWait).immediate = wait.getPendingAttr().getInt();
   } else {
-    // No kernel follows the one that is simulated, so there is none to release. Nor is there
-    // a cache to fill.
-    return isa<GridReleaseOp, PrefetchOp>(op);
+    // There is no cache to fill.
+    return isa<PrefetchOp>(op);
   }
   return true;
 }

@@ -82,7 +82,8 @@ private:
   Cta &peer(const Warp &warp, uint32_t rank);
 
   // Transfer.cpp: instructions that move data.
-  void requireGridWait(const Warp &warp) const;
+  void requireGridWait(const Warp &warp, std::string_view deed = "accesses global memory") const;
+  void requireReadable(const Warp &warp, uint64_t address) const;
   void accessGlobal(Warp &warp);
   uint64_t flagAddress(const Warp &warp, unsigned lane) const;
   bool takeFlag(Warp &warp);

@@ -262,6 +262,10 @@ bool Cluster::execute(Context &context) {
   case Opcode::GridWait:
     warp.clock.learn(warp.active, previousKernel);
     break;
+  case Opcode::GridRelease:
+    // The next launch takes it that all before this one have ended.
+    requireGridWait(warp, "lets the next kernel start");
+    break;
 
   case Opcode::CopyAsync:
     copyAsync(context);

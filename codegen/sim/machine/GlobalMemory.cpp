@@ -86,6 +86,7 @@ void GlobalMemory::allowUnwritten(std::string_view name) {
 }
 
 void GlobalMemory::beginLaunch(const Program &program) {
+  ++launch;
   firstCluster = cluster + 1;
   bool hasFlags = std::ranges::count(program.instructions, Opcode::FlagRaise, &Instruction::opcode);
   for (Tensor &tensor : tensors)
@@ -96,6 +97,11 @@ void GlobalMemory::beginLaunch(const Program &program) {
 void GlobalMemory::beginCluster() {
   ++cluster;
   flags.beginCluster();
+}
+
+bool GlobalMemory::isSettled(uint64_t address) const {
+  size_t index = (address >> kRegionShift) - 1;
+  return index < tensors.size() && tensors[index].writtenIn + 1 < launch;
 }
 
 GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, size_t bytes,
@@ -110,6 +116,9 @@ GlobalMemory::Place GlobalMemory::locate(const Warp &warp, uint64_t address, siz
     warp.fail("out of bounds", concat("writes to '", name, "', which is an input"));
   if (isStore && !tensor.standIn.empty())
     warp.fail("out of bounds", concat("writes to '", name, "', which is empty"));
+
+  if (isStore)
+    tensor.writtenIn = launch;
 
   auto offset = static_cast<int64_t>(address - addressOf(index));
   bool found = tensor.seek(offset);

@@ -25,6 +25,10 @@ public:
   void beginCluster();
   void endLaunch() const { flags.checkLowered(); }
 
+  /// Whether this launch has a predecessor in its kernel, which has not written the tensor at an
+  /// address. Such a tensor can be read before the wait for that launch.
+  bool isSettled(uint64_t address) const;
+
   /// A load may run past its row, up to the tensor's alignment. Those bytes read as all ones.
   void load(const Warp &warp, uint64_t address, std::span<std::byte> out);
   void store(const Warp &warp, uint64_t address, std::span<const std::byte> value);
@@ -63,6 +67,8 @@ private:
     std::vector<uint32_t> writers;
     /// The time of that write, kept only for a workspace tensor in a launch that has flags.
     std::vector<Event> writes;
+    /// The last launch that has written it, counting from 1.
+    uint32_t writtenIn = 0;
     unsigned elementShift;
     bool isPartial = false;
   };
@@ -84,6 +90,7 @@ private:
 
   std::vector<Tensor> tensors;
   Flags flags;
+  uint32_t launch = 0;
   uint32_t cluster = kCaller;
   uint32_t firstCluster = kCaller;
 };

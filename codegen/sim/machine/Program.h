@@ -133,6 +133,7 @@ enum class Opcode : uint8_t {
   FlagRaise,
   FlagTake,
   GridWait,
+  GridRelease,
   CopyAsync,
   CopyArrive,
   CopyWait,

@@ -48,14 +48,21 @@ void requireAligned(const Warp &warp, uint64_t address) {
 
 } // namespace
 
-void Cluster::requireGridWait(const Warp &warp) const {
+void Cluster::requireGridWait(const Warp &warp, std::string_view deed) const {
   if (grid.launch.dependent && !warp.clock.follows(warp.active, previousKernel))
-    warp.fail("race", "accesses global memory in a dependent launch, and nothing orders that after "
-                      "a wait for the previous kernel");
+    warp.fail("race",
+              concat(deed, " in a dependent launch, and nothing orders that after a wait for "
+                           "the previous kernel"));
+}
+
+void Cluster::requireReadable(const Warp &warp, uint64_t address) const {
+  if (!grid.global.isSettled(address))
+    requireGridWait(warp);
 }
 
 void Cluster::accessGlobal(Warp &warp) {
-  requireGridWait(warp);
+  if (warp.instruction().opcode != Opcode::LoadGlobal)
+    requireGridWait(warp);
   const Instruction &op = warp.instruction();
   Words words(warp);
   for (unsigned lane : Bits{warp.active}) {
@@ -65,6 +72,7 @@ void Cluster::accessGlobal(Warp &warp) {
     } else if (op.opcode == Opcode::AddGlobal) {
       grid.global.add(warp, address, words.take(warp, lane), op.flag);
     } else {
+      requireReadable(warp, address);
       grid.global.load(warp, address, words.bytes());
       words.give(warp, maskOf(lane));
     }
@@ -168,7 +176,6 @@ void Cluster::storeRemote(Context &context) {
 void Cluster::copyAsync(Context &context) {
   const Warp &warp = context.warp;
   SharedMemory &shared = context.cta.shared;
-  requireGridWait(warp);
   const Instruction &op = warp.instruction();
   auto bytes = static_cast<uint32_t>(op.immediate);
   for (unsigned lane : Bits{warp.active}) {
@@ -183,6 +190,7 @@ void Cluster::copyAsync(Context &context) {
     if (present == 0)
       continue;
     uint64_t source = warp.registers.wide[op.operands[0]][lane];
+    requireReadable(warp, source);
     grid.global.load(warp, source, target.first(present));
     requireAligned(warp, source);
   }
@@ -194,7 +202,7 @@ const runtime::TensorMap &Cluster::mapOf(const Warp &warp, unsigned lane) const 
 
 void Cluster::loadBox(Context &context, unsigned lane) {
   const Warp &warp = context.warp;
-  requireGridWait(warp);
+  requireReadable(warp, mapOf(warp, lane).address);
   Box box(warp, lane, mapOf(warp, lane), grid.global);
   // A trimmed box still owns the whole buffer. The rest is filled with bytes that are NaN in every
   // format, so that any use of them shows.

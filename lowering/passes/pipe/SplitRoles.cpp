@@ -4,6 +4,7 @@
 // and some of the transfers, and runs ahead of the consumers through a ring of stages. Every role
 // runs the same loops, so they agree on the order of the stages without communicating.
 
+#include "lowering/analysis/Settled.h"
 #include "lowering/passes/pipe/Passes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
@@ -175,9 +176,13 @@ private:
   void addLoaders(size_t count, Transfers fetches, ArrayRef<Operation *> preloads) {
     // Assigning the largest transfers first gives the loaders about equal shares.
     llvm::stable_sort(fetches, [](auto *lhs, auto *rhs) { return bytesOf(lhs) > bytesOf(rhs); });
+    // But a loader that has only settled tensors, such as weights, need not wait for the previous
+    // launch.
+    bool apart = count > 1 && schedule.dependent &&
+                 !llvm::all_equal(llvm::map_range(fetches, readsOnlySettled));
     SmallVector<Transfers> loaders(count);
     for (auto [number, fetch] : llvm::enumerate(fetches))
-      loaders[number % count].push_back(fetch);
+      loaders[apart ? (readsOnlySettled(fetch) ? 0 : 1) : number % count].push_back(fetch);
     llvm::append_range(loaders.back(), preloads);
     for (const Transfers &work : loaders)
       addProducer("loader", work).setSolo(true);
@@ -191,7 +196,10 @@ private:
       fetches.insert(
           (schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs()).getDefiningOp());
     });
-    fetches.remove_if(llvm::IsaPred<tile::GatherOp>);
+    // A second loader starts on settled tensors by itself.
+    fetches.remove_if([&](Operation *op) {
+      return isa<tile::GatherOp>(op) || (schedule.loaders > 1 && readsOnlySettled(op));
+    });
     SmallVector<Value> needed;
     for (Operation *fetch : fetches)
       llvm::append_range(needed, fetch->getOperands());

@@ -4,6 +4,26 @@
 
 include "lowering/passes/KernelPass.td"
 
+def OrderLaunches : KernelPass<"order-launches",
+    "Let a launch overlap the kernels before and after it in its stream"> {
+  let description = [{
+    In a dependent launch, every role but an `early` one waits for the previous kernel before it
+    writes a tensor, or reads one that the previous launch may write.
+    The next kernel is released once the loaders have issued their last copy, or at once if there
+    are no loaders.
+
+    ```mlir
+    pipe.role "consumer" warps 4 { ... }
+    pipe.role "loader" warps 1 solo { ... }
+    ```
+    becomes
+    ```mlir
+    pipe.role "consumer" warps 4 { sm90.grid_wait ... }
+    pipe.role "loader" warps 1 solo { sm90.grid_wait ... sm90.grid_release }
+    ```
+  }];
+}
+
 def HoistReciprocals : KernelPass<"hoist-reciprocals",
     "Make division cheap where it runs at every point"> {
   let description = [{
@@ -130,25 +150,6 @@ def Distribute : KernelPass<"distribute",
     %partial:4 = sm90.wgmma_read %last : <8> -> f32, f32, f32, f32
     %next_0 = arith.addf %acc_0, %partial#0 : f32
     ... // and so for the other three registers
-    ```
-  }];
-}
-
-def OrderLaunches : KernelPass<"order-launches",
-    "Let a launch overlap the kernels before and after it in its stream"> {
-  let description = [{
-    In a dependent launch, every role but an `early` one starts by waiting for the previous kernel.
-    The next kernel is released once the loaders have issued their last copy, or at once if there
-    are no loaders.
-
-    ```mlir
-    pipe.role "consumer" warps 4 { ... }
-    pipe.role "loader" warps 1 solo { ... }
-    ```
-    becomes
-    ```mlir
-    pipe.role "consumer" warps 4 { sm90.grid_wait ... }
-    pipe.role "loader" warps 1 solo { sm90.grid_wait ... sm90.grid_release }
     ```
   }];
 }

@@ -123,6 +123,17 @@ TEST_F(LaunchTest, SwitchesDependentLaunchOff) {
   EXPECT_FALSE(state().launches.at(0).dependent);
 }
 
+TEST_F(LaunchTest, DoesNotOverlapALaunchWhoseForerunnerIsLeftOut) {
+  std::vector<Launch> &launches = manifest.variants.back().launches;
+  launches.resize(4, Launch(launches.front()));
+  launches[1].work = constant(0);
+  build().launch(tensors, options);
+  ASSERT_EQ(state().launches.size(), 3);
+  EXPECT_TRUE(state().launches[0].dependent);
+  EXPECT_FALSE(state().launches[1].dependent);
+  EXPECT_TRUE(state().launches[2].dependent);
+}
+
 TEST_F(LaunchTest, FillsTheDeviceUpToTheManifestsOccupancy) {
   EXPECT_EQ(gridOf(1, 1024, 1), 132);
   EXPECT_EQ(gridOf(1, 1024, 2), 264);

@@ -32,9 +32,9 @@ void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; 
 enum class Mutation : uint8_t { Drop, FlipParity };
 
 bool synchronises(Operation *op) {
-  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, FenceOp, FlagRaiseOp,
-             FlagTakeOp, GridWaitOp, SyncThreadsOp, SyncWarpOp, TmaCommitOp, TmaWaitOp,
-             WgmmaCommitOp, WgmmaFenceOp, WgmmaWaitOp>(op);
+  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, CopyArriveOp,
+             CopyWaitOp, FenceOp, FlagRaiseOp, FlagTakeOp, GridWaitOp, SyncThreadsOp, SyncWarpOp,
+             TmaCommitOp, TmaWaitOp, WgmmaCommitOp, WgmmaFenceOp, WgmmaWaitOp>(op);
 }
 
 void mutate(Operation *op, Mutation mutation) {
@@ -82,6 +82,11 @@ bool isInRole(Operation *op, StringRef name) {
                       [&](RoleOp role) { return role.getName() == name; });
 }
 
+bool hasGroupTable(Operation *op) {
+  return llvm::any_of(op->getParentOfType<LaunchOp>().getOps<AllocOp>(),
+                      [](AllocOp buffer) { return buffer.getName() == "groups"; });
+}
+
 /// Why dropping this op leaves a sound kernel; null if it does not.
 const char *whyRedundant(Operation *op, bool sumIsFixed) {
   if (isa<SyncWarpOp>(op) && closelyFollows<WgmmaWaitOp, LoadSharedOp, StoreSharedOp, StoreMatrixOp,
@@ -96,6 +101,8 @@ const char *whyRedundant(Operation *op, bool sumIsFixed) {
   if (isa<GridWaitOp>(op) && isInRole(op, "consumer") && sumIsFixed)
     return "the sum is never empty, so consumers first wait for a stage, which a loader fills "
            "after its own wait";
+  if (isa<GridWaitOp>(op) && !isInRole(op, "consumer") && hasGroupTable(op))
+    return "a producer first waits for the table of groups, which consumers build after their wait";
   return nullptr;
 }
 
@@ -208,10 +215,20 @@ const Subject kSubjects[] = {
      "tile m 64, n 128\n swap off\n chunk 64\n stages 2\n unroll 1\n overlap on",
      {kDenseSizes[0]}},
     {"Ragged", "experts.oct", "ragged", "tile m 64, n 64\n stages 2\n unroll 1", kExpertSizes},
+    {"Gathered", "experts.oct", "gathered", "tile m 128, n 64\n swap off\n stages 2\n unroll 1",
+     kExpertSizes},
+    {"GatheredColumns", "experts.oct", "gathered",
+     "tile m 16, n 64\n swap on\n stages 2\n unroll 1\n async off", kExpertSizes},
     {"GroupedGradient", "experts.oct", "grouped_wgrad", "tile n 64, k 64\n stages 2\n unroll 1",
      kExpertSizes},
     {"Swiglu", "swiglu.oct", "swiglu", "tile m 64, n 128\n swap off\n stages 2\n unroll 1",
      kDenseSizes},
+    {"TwoLaunches",
+     "composition.oct",
+     "mlp",
+     "tile m 64, n 128\n swap off\n stages 2\n unroll 1\n split 1\n stream off\n matmul 2\n"
+     "tile m 64, k 64\n swap off\n stages 2\n unroll 1\n split 1\n loaders 2\n stream off",
+     {kDenseSizes[0], kDenseSizes[2], {{"M", 64}, {"N", 0}, {"K", 64}}}},
     {"Quantiser",
      "quantize.oct",
      "quantize_both",

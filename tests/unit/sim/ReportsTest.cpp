@@ -52,6 +52,15 @@ protected:
     sm90.barrier_wait %barrier parity %c0
     %descriptor = arith.shrui %buffer, %c4 : i32
   )";
+
+  /// Each of 128 threads starts to copy four pieces of `x` into the buffer.
+  const std::string copyX = R"(
+    %piece = arith.muli %thread, %c16 : i32
+    scf.for %at = %piece to %c8192 step %c2048 : i32 {
+      %to = arith.addi %buffer, %at : i32
+      sm90.copy %x to %to bytes 16 present %c16
+    }
+  )";
 };
 
 TEST_F(Reports, NameTheLineOfTheSpecAndTheRole) {
@@ -194,6 +203,60 @@ TEST_F(Reports, AProxyFenceIsMissing) {
                      HasSubstr("note at sm90.store_shared")));
 }
 
+TEST_F(Reports, ACopyIsReadBeforeItLands) {
+  expectNeeded(R"(
+    %place = arith.addi %buffer, %ownByte : i32
+    sm90.copy %x to %place bytes 4 present %c4
+    sm90.copy_wait // needed
+    sm90.sync_warp
+    %word = sm90.load_shared %buffer bytes 4 : i32)",
+               AllOf(StartsWith("error at sm90.load_shared: race"),
+                     HasSubstr("note at sm90.copy: warp 0 (loader) of CTA 0 starts a cp.async")));
+}
+
+TEST_F(Reports, AnArrivalCoversOnlyEarlierCopiesAndOnlyIfItWaitsForThem) {
+  warps = 4;
+  arrivals = 128;
+  std::string read = R"(
+    sm90.barrier_wait %barrier parity %c0
+    %word = sm90.load_shared %buffer bytes 4 : i32
+    sm90.copy_wait)";
+  expect(copyX + "sm90.copy_arrive %barrier" + read, "");
+  expect(copyX + "sm90.barrier_arrive %barrier" + read, HasSubstr("load_shared: race"));
+  expect("sm90.copy_arrive %barrier" + copyX + "sm90.sync_threads 0 threads 128" + read,
+         HasSubstr("load_shared: race"));
+}
+
+TEST_F(Reports, AProxyFenceIsMissingAfterACopy) {
+  warps = 4;
+  arrivals = 128;
+  // A fence before the copies have landed does not count.
+  expectNeeded(copyX + R"(
+    sm90.copy_arrive %barrier
+    sm90.fence async_proxy
+    sm90.barrier_wait %barrier parity %c0
+    sm90.fence async_proxy // needed
+    %descriptor = arith.shrui %buffer, %c4 : i32
+    sm90.wgmma_fence
+    %p = sm90.wgmma e4m3 %descriptor, e4m3 %descriptor layout 0x40000040 slot 0 : <8>
+    sm90.wgmma_commit
+    sm90.wgmma_wait 0
+    sm90.copy_wait)",
+               AllOf(StartsWith("error at sm90.wgmma: missing proxy fence"),
+                     HasSubstr("note at sm90.copy")));
+}
+
+TEST_F(Reports, AWarpExitsUnderACopy) {
+  warps = 4;
+  expectNeeded(copyX + "sm90.copy_wait // needed\n",
+               HasSubstr("exits while a cp.async may still write shared memory"));
+}
+
+TEST_F(Reports, ACopyReadsMoreThanItsSize) {
+  expect("sm90.copy %x to %buffer bytes 4 present %c8",
+         HasSubstr("bad operand: warp 0 (loader) of CTA 0 reads 8 bytes in a cp.async of 4"));
+}
+
 TEST_F(Reports, ABufferIsRewrittenUnderAStore) {
   expectNeeded(
       R"(
@@ -302,6 +365,14 @@ TEST_F(Reports, ADependentLaunchDoesNotWait) {
     sm90.grid_wait // needed
     sm90.store_global %y_own bytes 4, %thread : i32)",
                StartsWith("error at sm90.store_global: race"));
+}
+
+TEST_F(Reports, AFirstLaunchReadsOrReleasesBeforeItsWait) {
+  dependent = true;
+  expectNeeded("\nsm90.grid_wait // needed\n%word = sm90.load_global %x bytes 4 : i32",
+               StartsWith("error at sm90.load_global: race"));
+  expectNeeded("\nsm90.grid_wait // needed\nsm90.grid_release",
+               HasSubstr("race: warp 0 (loader) of CTA 0 lets the next kernel start"));
 }
 
 TEST_F(Reports, AGlobalAccessIsOutOfBounds) {
