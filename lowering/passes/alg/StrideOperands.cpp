@@ -66,8 +66,8 @@ Value divideRows(Value subscript, Value index, int64_t step) {
 void stride(alg::ContractOp contract, unsigned side) {
   auto load = contract->getOperand(side).getDefiningOp<alg::LoadOp>();
   Variation variation;
-  for (auto [axis, subscript] :
-       llvm::reverse(llvm::to_vector(llvm::enumerate(load.getSubscripts())))) {
+  for (size_t axis : llvm::reverse(llvm::seq(load.getSubscripts().size()))) {
+    Value subscript = load.getSubscripts()[axis];
     for (Value index : llvm::make_first_range(variation.of(subscript))) {
       int64_t step = variation.slope(subscript, index).value_or(0);
       if (variation.grain(contract->getOperand(1 - side), index) == 1)

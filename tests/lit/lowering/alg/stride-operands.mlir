@@ -48,3 +48,22 @@ alg.kernel "unknown_first_row" {
   %total = alg.contract %lhs, %rhs over %k
   alg.store %total, %d[%m, %n] : f32, <f32, 2>
 }
+
+// The rows of an operand with many axes are found as those of any other.
+// CHECK-LABEL: alg.kernel "five_axes"
+// CHECK:       strided [3, 2, 0]
+alg.kernel "five_axes" {
+  %M = alg.size "M"
+  %c0 = arith.constant 0 : i32
+  %c2 = arith.constant 2 : i32
+  %a = alg.tensor input "a" [%M, %M, %M, %M, %M] major 4 : <e4m3, 5>
+  %d = alg.tensor output "d" [%M, %M] major 1 : <f32, 2>
+  %m = alg.index "m" to %M
+  %n = alg.index "n" to %M
+  %k = alg.index "k" to %M
+  %even = arith.muli %c2, %n : i32
+  %lhs = alg.load %a[%m, %c0, %c0, %c0, %k] : <e4m3, 5> -> f32
+  %rhs = alg.load %a[%c0, %c0, %c0, %even, %k] : <e4m3, 5> -> f32
+  %total = alg.contract %lhs, %rhs over %k
+  alg.store %total, %d[%m, %n] : f32, <f32, 2>
+}
