@@ -74,3 +74,26 @@ alg.kernel "independent" {
     pipe.role "worker" warps 4 { sm90.sync_warp }
   }
 }
+
+// A launch whose loader can run to its end without waiting is released at once.
+// CHECK-LABEL: alg.kernel "head_start"
+// CHECK:       pipe.role "consumer"
+// CHECK-NEXT:    sm90.grid_wait
+// CHECK-NEXT:    sm90.grid_release
+// CHECK-NEXT:    alg.load
+// CHECK:       pipe.role "loader"
+// CHECK-NEXT:    sm90.grid_wait
+// CHECK:       pipe.role "loader"
+// CHECK-NEXT:    alg.load
+// CHECK-NEXT:    sm90.grid_wait
+// CHECK-NEXT:    sm90.grid_release
+alg.kernel "head_start" {
+  %w = alg.tensor input "w" [] major 0 : <i32, 0>
+  alg.launch attributes {schedule = {dependent = 1, prefetch = 1}} {
+    pipe.role "consumer" warps 4 { %x = alg.load %w[] : <i32, 0> -> i32 }
+    pipe.role "loader" warps 1 solo { %x = alg.load %w[] : <i32, 0> -> i32 }
+  }
+  alg.launch attributes {schedule = {dependent = 1, prefetch = 1}} {
+    pipe.role "loader" warps 1 solo { %x = alg.load %w[] : <i32, 0> -> i32 }
+  }
+}
