@@ -1,12 +1,13 @@
 """An expert layer in plain PyTorch, one expert at a time, and inputs for it."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 
 import octile
-from reference import BF16, BLOCKS, E4M3, block_amax, spread, wide
+from reference import BF16, BLOCKS, E4M3, Expected, block_amax, spread, wide
+
+# Leaving out the activation's rounding would give 2.7%.
+MOST_ERROR = 0.02
 
 
 def gelu_tanh(x):
@@ -45,11 +46,12 @@ def draw_routing(tokens, top_k, popularity):
     return ids, torch.randn(tokens, top_k, device=popularity.device).softmax(1)
 
 
-class Result(NamedTuple):
-    """The layer's values, and how far another rounding of the activation may move each."""
-
-    value: torch.Tensor
-    slack: torch.Tensor
+def layer(tokens, device, experts=4, top_k=2, hidden=256, inner=128, parts=2, block=BLOCKS):
+    """The positional arguments of `octile.moe`."""
+    x = torch.randn(tokens, hidden, dtype=BF16, device=device)
+    ids, weights = draw_routing(tokens, top_k, torch.ones(max(experts, top_k), device=device))
+    gate_up = stack((experts, parts * inner, hidden), device, block)
+    return [x, ids, weights, gate_up, stack((experts, hidden, inner), device, block)]
 
 
 def plain_moe(
@@ -67,7 +69,10 @@ def plain_moe(
     per_token=False,
     power_of_two=False,
 ):
-    """Takes the arguments of `octile.moe`, but a user's own activation as a Python function."""
+    """Takes the arguments of `octile.moe`, but a user's own activation as a Python function.
+
+    The slack is how far another rounding of the activation may move each element.
+    """
 
     def block_for(weight):
         return 1, 128 if weight.block[1] == -1 and not per_token else weight.block[1]
@@ -76,28 +81,29 @@ def plain_moe(
         matrix = wide(octile.Fp8Tensor(weight.data[e], weight.scale[e], weight.block))
         return rows @ matrix.T + (0 if bias is None else bias[e].double()), matrix
 
-    def activate(z):
-        if activation in UNGATED:
-            return UNGATED[activation](z)
-        gate, up = (z[:, ::2], z[:, 1::2]) if interleaved else z.chunk(2, 1)
-        if bound := limit or (activation == "clamped_swiglu" and 7):
-            gate, up = gate.clamp(max=bound), up.clamp(-bound, bound)
-        return GATED.get(activation, activation)(gate, up)
-
     # BF16 tokens often land on a tie, which the last bit of a division then decides.
     a = wide(octile.quantize(x, block_for(gate_up), power_of_two=power_of_two))
     value, variance = torch.zeros_like(a), torch.zeros_like(a)
     for e in ids[(ids >= 0) & (ids < len(down.data))].unique().tolist():
         tokens, places = (ids == e).nonzero(as_tuple=True)
         z, _ = project(a[tokens], gate_up, gate_up_bias, e)
-        h = through_fp8(activate(z), block_for(down), power_of_two)
+        h = through_fp8(activate(z, activation, limit, interleaved), block_for(down), power_of_two)
         d, matrix = project(h, down, down_bias, e)
         p = weights[tokens, places, None].double()
         value.index_add_(0, tokens, p * d)
         # A step of E4M3 is at most an eighth of the value, and few elements move by one.
         moves = (h / 8).square() @ matrix.T.square() + (d * 2**-8).square()
         variance.index_add_(0, tokens, p.square() * moves)
-    return Result(value, 2 * variance.sqrt() + value.abs() * 2**-8)
+    return Expected(value, 2 * variance.sqrt() + value.abs() * 2**-8)
+
+
+def activate(z, activation, limit=None, interleaved=False):
+    if activation in UNGATED:
+        return UNGATED[activation](z)
+    gate, up = (z[:, ::2], z[:, 1::2]) if interleaved else z.chunk(2, 1)
+    if bound := limit or (activation == "clamped_swiglu" and 7):
+        gate, up = gate.clamp(max=bound), up.clamp(-bound, bound)
+    return GATED.get(activation, activation)(gate, up)
 
 
 def through_fp8(x, block, power_of_two):
@@ -105,3 +111,10 @@ def through_fp8(x, block, power_of_two):
     scale = torch.where(amax > 1e-30, amax / 448, 1)
     scale = spread(scale.log2().ceil().exp2() if power_of_two else scale, block, x.shape)
     return (x / scale).float().to(E4M3).double() * scale
+
+
+def assert_right(y, expected):
+    error = y.double() - expected.value
+    wrong = ~(error.abs() <= expected.slack)
+    assert not wrong.any(), f"{int(wrong.sum())} are wrong, the first at {wrong.nonzero()[0]}"
+    assert error.norm() <= MOST_ERROR * expected.value.norm()

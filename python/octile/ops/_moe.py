@@ -24,7 +24,7 @@ MOST_CHOICES = 2**18
 # Without a sort, two choices of one expert each read its weights. A sort takes about as long as
 # reading this many bytes.
 _BYTES_OF_A_SORT = 8e6
-MOST_UNSORTED_CHOICES = 64
+MOST_UNSORTED_TOKENS = 8
 
 
 def moe(
@@ -112,7 +112,7 @@ def most_unsorted_tokens(top_k: int, down: Sequence[int], total_experts: int | N
     bytes_for_a_pair = top_k**2 * experts / total**2 * 3 * hidden * inner
     pairs = _BYTES_OF_A_SORT / max(bytes_for_a_pair, 1)
     # T tokens make T * (T - 1) / 2 pairs.
-    return min(int(0.5 + math.sqrt(0.25 + 2 * pairs)), MOST_UNSORTED_CHOICES // max(top_k, 1))
+    return min(int(0.5 + math.sqrt(0.25 + 2 * pairs)), MOST_UNSORTED_TOKENS)
 
 
 def _parts(weight: Fp8Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -136,9 +136,16 @@ def _sorts(tensors: Tensors, layer: Layer) -> bool:
     return bool(tokens > most_unsorted_tokens(top_k, down.shape, layer.total_experts))
 
 
-def _table(tensors: Tensors, layer: Layer) -> _native.Table:
+def _room(max_choices: int | None) -> int | None:
+    """The workspace's rows. Each value has kernels of its own, so it is a power of two."""
+    if max_choices is None or max_choices > MOST_CHOICES // 2:
+        return None
+    return 1 << max(max_choices - 1, 0).bit_length()
+
+
+def _table(tensors: Tensors, layer: Layer, max_choices: int | None) -> _native.Table:
     absent = (tensor is None for tensor in tensors)
-    return tables[(layer, _settings.current, _sorts(tensors, layer), *absent)]
+    return tables[(layer, _settings.current, _sorts(tensors, layer), _room(max_choices), *absent)]
 
 
 def _launch_again(tensors: Tensors, layer: Layer, max_choices: int | None) -> bool:
@@ -149,14 +156,14 @@ def _launch_again(tensors: Tensors, layer: Layer, max_choices: int | None) -> bo
     if (ids.dim(), down.dim()) != (2, 3) or ids.numel() > MOST_CHOICES:
         return False
     given = [tensor for tensor in tensors if tensor is not None]
-    return _table(tensors, layer).launch(given, (), None)
+    return _table(tensors, layer, max_choices).launch(given, (), None)
 
 
 def _launch(inputs: Tensors, outputs: list[torch.Tensor], *options: Any) -> None:
     """Runs the layer now, whatever is tracing."""
     layer, max_choices = Layer._make(options[:-1]), options[-1]
     x, ids, weights, *stacks = inputs
-    step = max(MOST_CHOICES // max(ids.shape[1], 1), 1)
+    step = max(MOST_CHOICES // ids.shape[1], 1)
     chunks = [(x, ids, weights, outputs[0])]
     if len(x) > step:
         chunks = list(zip(*(tensor.detach().split(step) for tensor in chunks[0]), strict=True))
@@ -169,7 +176,7 @@ def _launch(inputs: Tensors, outputs: list[torch.Tensor], *options: Any) -> None
 
 def _launch_first(tensors: Tensors, layer: Layer, max_choices: int | None) -> None:
     """Leaves a launcher for the calls that are like this one."""
-    request, dropped_axes = request_for(tensors, layer, _sorts(tensors, layer))
+    request, dropped_axes = request_for(tensors, layer, _sorts(tensors, layer), _room(max_choices))
     given = [tensor for tensor in tensors if tensor is not None]
     device = given[0].device
     if device.type == "meta":
@@ -177,8 +184,10 @@ def _launch_first(tensors: Tensors, layer: Layer, max_choices: int | None) -> No
         return
     sources = [Source(*pair) for pair in enumerate(dropped_axes)]
     launch = Launch(_program.load(request, device), device, _settings.current, sources)
-    free_axes = [declared.axes_that_depend_on("T") for declared in signature(request).tensors]
-    _table(tensors, layer).add(given, free_axes, launch.native)
+    free_axes = [
+        declared.axes_that_depend_on(request.sweep or ()) for declared in signature(request).tensors
+    ]
+    _table(tensors, layer, max_choices).add(given, free_axes, launch.native)
     launch(given)
 
 

@@ -41,6 +41,7 @@ _WITH_OWN_ACTIVATION = """
 import "activation.oct"
 import "library/functions.oct"
 import "library/moe.oct"
+import "library/routing.oct"
 """
 
 Tensors: TypeAlias = Sequence[Any]
@@ -100,6 +101,8 @@ def _check_shapes(given: dict[str, torch.Tensor], layer: Layer) -> None:
     experts, _, inner = given["w2"].shape
     if 0 in (experts, inner):
         raise _wrong_shape("w2", given["w2"], "at least one expert and one inner column")
+    if top_k == 0:
+        raise _wrong_shape("ids", given["ids"], "at least one choice for each token")
     parts = _parts(layer, is_square=given["w1"].shape[1] == inner)
     rows = "I" if parts == 1 else "2 * I"
     wanted = {
@@ -148,7 +151,9 @@ def _parts(layer: Layer, is_square: bool) -> int:
     return 1 if is_ungated else 2
 
 
-def request_for(tensors: Tensors, layer: Layer, sorts: bool) -> tuple[Request, list[int]]:
+def request_for(
+    tensors: Tensors, layer: Layer, sorts: bool, room: int | None
+) -> tuple[Request, list[int]]:
     """Also gives, for each tensor that is there, a bit for each axis that the kernel lacks."""
     given = _by_name(tensors)
     experts, hidden, inner = given["w2"].shape
@@ -162,6 +167,10 @@ def request_for(tensors: Tensors, layer: Layer, sorts: bool) -> tuple[Request, l
     settings |= {"activation": ready or "activation", "limit": limit, "parts": parts}
     settings |= {"step": 2, "up": 1} if layer.interleaved else {}
     settings["scale"] = "e4m3_power_of_two" if layer.power_of_two else "e4m3_scale"
+    if sorts:
+        has_few = experts < given["ids"].shape[1]
+        settings["sort"], most = ("route_distinct", "T * E") if has_few else ("route", "T * J")
+        settings["rows"] = most if room is None else f"min({most}, {room})"
     dropped = dict.fromkeys(given, 0)
     operands = (("a", "w1", f"{parts} * I"), ("q", "w2", "H"))
     for (left, name, extent), (rows, cols) in zip(operands, layer.blocks().values(), strict=True):
@@ -180,10 +189,12 @@ def request_for(tensors: Tensors, layer: Layer, sorts: bool) -> tuple[Request, l
         files = (("activation.oct", layer.activation),)
         request = request._replace(source=_WITH_OWN_ACTIVATION, files=files)
     sizes = {"E": experts, "H": hidden, "I": inner, "J": given["ids"].shape[1]}
+    # The few counts that need no sort are each planned for exactly, where a ladder would blur them.
+    sizes |= {} if sorts else {"T": len(given["x"])}
     current = _settings.current
     return request._replace(
-        sizes=tuple(item for item in sizes.items() if item[1]),
-        sweep="T",
+        sizes=tuple(sizes.items()),
+        sweep="T" if sorts else None,
         schedule=current.schedule,
         batch_invariant=current.batch_invariant,
         tuning=current.tuning,
