@@ -14,6 +14,40 @@ bool isOfSizes(Value value) {
          llvm::none_of(sliceOf(value), llvm::IsaPred<alg::IndexOp, alg::LoadOp>);
 }
 
+std::pair<Value, int64_t> peelConstant(Value value) {
+  Operation *op = value.getDefiningOp();
+  for (unsigned side = 0; side < 2 && isa<arith::AddIOp, arith::SubIOp>(op); ++side) {
+    std::optional<int64_t> step = getConstantIntValue(op->getOperand(side));
+    if (!step || (side == 0 && isa<arith::SubIOp>(op)))
+      continue;
+    auto [base, offset] = peelConstant(op->getOperand(1 - side));
+    return {base, isa<arith::AddIOp>(op) ? offset + *step : offset - *step};
+  }
+  return {value, 0};
+}
+
+bool isAtMost(Value lhs, Value rhs) {
+  auto fromAbove = [&](Value part) { return isAtMost(part, rhs); };
+  auto fromBelow = [&](Value part) { return isAtMost(lhs, part); };
+  Operation *left = lhs.getDefiningOp();
+  Operation *right = rhs.getDefiningOp();
+  if (isa<arith::MaxSIOp>(left))
+    return llvm::all_of(left->getOperands(), fromAbove);
+  if (isa<arith::MinSIOp>(right))
+    return llvm::all_of(right->getOperands(), fromBelow);
+  if ((isa<arith::MinSIOp>(left) && llvm::any_of(left->getOperands(), fromAbove)) ||
+      (isa<arith::MaxSIOp>(right) && llvm::any_of(right->getOperands(), fromBelow)))
+    return true;
+  auto [base, offset] = peelConstant(lhs);
+  auto [otherBase, otherOffset] = peelConstant(rhs);
+  if (base == otherBase)
+    return offset <= otherOffset;
+  std::optional<int64_t> most = getConstantIntValue(base);
+  std::optional<int64_t> least =
+      otherBase.getDefiningOp<alg::SizeOp>() ? 0 : getConstantIntValue(otherBase);
+  return most && least && *most + offset <= *least + otherOffset;
+}
+
 namespace {
 
 /// A select has two arms, so the walk could take exponential time.
@@ -78,6 +112,17 @@ private:
 
 Interval buildInterval(Builder &builder, Value value, const Guards &guards) {
   return Intervals(builder).of(value, guards, 0);
+}
+
+Value withoutClamps(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!isa<arith::MinSIOp, arith::MaxSIOp>(op) || !isOfSizes(op->getOperand(1)))
+    return value;
+  Builder builder(op);
+  auto [lowest, highest] = buildInterval(builder, op->getOperand(0), {});
+  bool isIdle = isa<arith::MinSIOp>(op) ? highest && isAtMost(highest, op->getOperand(1))
+                                        : lowest && isAtMost(op->getOperand(1), lowest);
+  return isIdle ? withoutClamps(op->getOperand(0)) : value;
 }
 
 } // namespace octile::lowering

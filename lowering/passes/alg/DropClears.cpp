@@ -9,8 +9,6 @@
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 
-#include "mlir/IR/Matchers.h"
-
 using namespace mlir;
 
 namespace octile::lowering {
@@ -18,11 +16,6 @@ namespace octile::lowering {
 #include "lowering/passes/alg/Passes.h.inc"
 
 namespace {
-
-bool isClear(alg::StoreOp store) {
-  return store.getConditions().empty() && (matchPattern(store.getValue(), m_Zero()) ||
-                                           matchPattern(store.getValue(), m_PosZeroFloat()));
-}
 
 /// TMA and the tensor cores cannot test a condition.
 bool feedsMatmul(alg::LoadOp load) {

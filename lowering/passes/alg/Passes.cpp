@@ -10,6 +10,8 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createMergeSums());
   kernel.addPass(createPadEdges());
   kernel.addPass(createIsolateContractions());
+  kernel.addPass(createCoverScatters());
+  kernel.addPass(createInlineTables());
   kernel.addPass(createSplitScans({options.batchInvariant}));
   kernel.addPass(createStoreMatmuls({options.smCount, options.bandwidth, options.batchInvariant}));
   kernel.addPass(createSplitRanges());

@@ -193,6 +193,39 @@ def IsolateContractions : KernelPass<"isolate-contractions",
   }];
 }
 
+def CoverScatters : KernelPass<"cover-scatters", "Drop the clear ahead of a stable sort's scatter"> {
+  let description = [{
+    The places of a stable sort are a permutation, so such a scatter leaves no zero behind.
+
+    ```mlir
+    alg.store %zero, %token[%m] : i32, <i32, 1>
+    %smaller = alg.reduce sum %has_smaller_key over(%b) : i32
+    %earlier = alg.reduce sum %has_same_key over(%b) where(%b_below_c) : i32
+    %row = arith.addi %smaller, %earlier : i32
+    alg.store %c, %token[%row] : i32, <i32, 1>
+    ```
+    becomes the same without its first line.
+  }];
+}
+
+def InlineTables : KernelPass<"inline-tables", "Count again where that saves a short scan a launch"> {
+  let description = [{
+    A table of counts is computed where a short scan reads it, if that then waits for nothing.
+
+    ```mlir
+    %cut = alg.reduce sum %is_below_e over(%b) : i32
+    alg.store %cut, %cuts[%e] : i32, <i32, 1>
+    %smaller = alg.load %cuts[%key] : <i32, 1> -> i32
+    ```
+    becomes
+    ```mlir
+    %cut = alg.reduce sum %is_below_e over(%b) : i32
+    alg.store %cut, %cuts[%e] : i32, <i32, 1>
+    %smaller = alg.reduce sum %is_below_key over(%b) : i32
+    ```
+  }];
+}
+
 def SplitScans : KernelPass<"split-scans", "Split a long scan into blocks, and tabulate by keys"> {
   let description = [{
     A scan becomes the totals of its blocks, a scan of those, and the part inside one block. A

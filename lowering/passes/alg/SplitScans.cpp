@@ -24,23 +24,8 @@ namespace octile::lowering {
 
 namespace {
 
-/// The pairs that a GPU compares in the time of one more launch.
-constexpr double kLaunchPoints = 6e6;
 /// How many pairs a point costs that has a load of its own.
 constexpr double kLoadPoints = 3;
-
-/// `value` as a base plus a constant.
-std::pair<Value, int64_t> peelConstant(Value value) {
-  Operation *op = value.getDefiningOp();
-  for (unsigned side = 0; side < 2 && isa<arith::AddIOp, arith::SubIOp>(op); ++side) {
-    std::optional<int64_t> step = getConstantIntValue(op->getOperand(side));
-    if (!step || (side == 0 && isa<arith::SubIOp>(op)))
-      continue;
-    auto [base, offset] = peelConstant(op->getOperand(1 - side));
-    return {base, isa<arith::AddIOp>(op) ? offset + *step : offset - *step};
-  }
-  return {value, 0};
-}
 
 /// For `t * J + j`, where `j` runs to `J`: `t` and `J`.
 std::pair<Value, Value> matchDigits(Value value) {

@@ -1,7 +1,9 @@
 #include "lowering/passes/alg/rewrite/Workspace.h"
 
-#include "lowering/analysis/Variation.h"
+#include "lowering/analysis/Reductions.h"
 #include "lowering/support/Expressions.h"
+
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 
@@ -80,6 +82,26 @@ SmallVector<alg::LoadOp> loadsOf(alg::TensorOp tensor) { return accessesTo<alg::
 
 SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor) {
   return accessesTo<alg::StoreOp>(tensor);
+}
+
+bool isClear(alg::StoreOp store) {
+  return store.getConditions().empty() && !store.getAtomic() &&
+         (matchPattern(store.getValue(), m_Zero()) || matchPattern(store.getValue(), m_PosZeroFloat()));
+}
+
+alg::StoreOp findTable(alg::LoadOp load) {
+  alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+  SmallVector<alg::StoreOp> stores = storesOf(tensor);
+  if (stores.size() != 1 || tensor.getAccess() == alg::Access::Accumulate)
+    return {};
+  alg::StoreOp store = stores.front();
+  auto spans = [](Value subscript, Value extent) {
+    return subscript.getDefiningOp<alg::IndexOp>() && extentOf(subscript) == extent;
+  };
+  bool isPlain = store.getConditions().empty() &&
+                 llvm::all_of_zip(store.getSubscripts(), tensor.getShape(), spans) &&
+                 indicesOf(store->getOperands()).size() == tensor.getRank();
+  return isPlain ? store : nullptr;
 }
 
 void hoistAbove(Operation *op, Value value) {

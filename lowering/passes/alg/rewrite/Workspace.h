@@ -8,6 +8,9 @@
 
 namespace octile::lowering {
 
+/// What the launch costs that a workspace needs: the pairs that a GPU compares in that time.
+constexpr double kLaunchPoints = 6e6;
+
 /// Declares a workspace tensor whose last axis is contiguous.
 mlir::Value createWorkspace(Builder &builder, alg::Format format, mlir::ValueRange shape);
 
@@ -33,6 +36,13 @@ void cut(mlir::Value value, llvm::function_ref<bool(alg::StoreOp)> direct = {});
 /// The accesses to a tensor, in the order of the program.
 llvm::SmallVector<alg::LoadOp> loadsOf(alg::TensorOp tensor);
 llvm::SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor);
+
+/// Whether `store` writes 0 with no condition.
+bool isClear(alg::StoreOp store);
+
+/// The store whose value `load` reads, if it is the tensor's only one and has an index of its own
+/// all along each axis.
+alg::StoreOp findTable(alg::LoadOp load);
 
 /// Moves what `value` is computed from in front of `op`, where it is not there yet.
 void hoistAbove(mlir::Operation *op, mlir::Value value);
