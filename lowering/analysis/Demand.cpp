@@ -69,6 +69,12 @@ void Demand::visit(Operation *op) {
         note(select.getTrueValue(), with(own, select.getCondition()));
         note(select.getFalseValue(), with(own, select.getCondition(), /*holds=*/false));
       })
+      .Case<arith::AndIOp, arith::OrIOp>([&](auto both) {
+        // The right side matters only where the left leaves the answer open.
+        note(both.getLhs(), own);
+        note(both.getRhs(),
+             both.getType().isInteger(1) ? with(own, both.getLhs(), isa<arith::AndIOp>(op)) : own);
+      })
       .Default([&](Operation *) { note(op->getOperands(), own); });
 }
 

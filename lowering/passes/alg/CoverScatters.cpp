@@ -25,8 +25,8 @@ bool areAlike(Value lhs, Value rhs, IRMapping &known) {
     return known.lookupOrDefault(lhs) == rhs;
   auto compare = [&](Value left, Value right) { return success(areAlike(left, right, known)); };
   auto note = [&](Value left, Value right) { known.map(left, right); };
-  return OperationEquivalence::isEquivalentTo(lhs.getDefiningOp(), rhs.getDefiningOp(), compare, note,
-                                              OperationEquivalence::IgnoreLocations);
+  return OperationEquivalence::isEquivalentTo(lhs.getDefiningOp(), rhs.getDefiningOp(), compare,
+                                              note, OperationEquivalence::IgnoreLocations);
 }
 
 /// The comparison whose true points `value` counts along one index, or null.
@@ -51,7 +51,8 @@ private:
   bool matchEarlier(Value value) {
     arith::CmpIOp same = matchCount(value);
     auto count = value.getDefiningOp<alg::ReduceOp>();
-    if (!same || same.getPredicate() != arith::CmpIPredicate::eq || count.getConditions().size() != 1)
+    if (!same || same.getPredicate() != arith::CmpIPredicate::eq ||
+        count.getConditions().size() != 1)
       return false;
     std::optional<Order> order = matchOrder({count.getConditions().front()});
     if (!order || !order->isStrict || order->small != count.getOver().front() ||
@@ -98,7 +99,8 @@ private:
 };
 
 bool reachesAll(alg::StoreOp scatter) {
-  if (scatter.getAtomic() || !scatter.getConditions().empty() || scatter.getSubscripts().size() != 1)
+  if (scatter.getAtomic() || !scatter.getConditions().empty() ||
+      scatter.getSubscripts().size() != 1)
     return false;
   auto place = scatter.getSubscripts().front().getDefiningOp<arith::AddIOp>();
   Value extent = alg::declarationOf(scatter.getTensor()).getShape().front();

@@ -2,12 +2,16 @@
 //
 // A reader tests the conditions itself instead. To do that it needs the owner of its row, such as
 // an expert, so the writer notes that in a table. The table is not cleared either: a row that has
-// an owner finds it there, and one that has none fails the test with whatever it finds.
+// an owner finds it there, and one that has none fails the test with whatever it finds. Cuts that
+// the kernel has counted itself need no table.
 
+#include "lowering/analysis/Interval.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
+
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 
@@ -24,6 +28,51 @@ bool feedsMatmul(alg::LoadOp load) {
   });
 }
 
+/// Whether `value` never falls as `index` grows, since it counts the keys below that.
+bool ascends(Value value, Value index) {
+  auto isFree = [&](Value other) { return !indicesOf(other).contains(index); };
+  return llvm::TypeSwitch<Operation *, bool>(value.getDefiningOp())
+      .Case([&](arith::SelectOp count) {
+        std::optional<Order> order = matchOrder({count.getCondition()});
+        return order && order->large == index && isFree(order->small) &&
+               matchPattern(count.getTrueValue(), m_One()) &&
+               matchPattern(count.getFalseValue(), m_Zero());
+      })
+      .Case<alg::ReduceOp, alg::FoldOp>([&](auto total) {
+        return llvm::all_of(total->getOperands().drop_front(), isFree) &&
+               ascends(total.getValue(), index);
+      })
+      .Case([&](alg::LoadOp load) {
+        alg::TensorOp tensor = alg::declarationOf(load.getTensor());
+        SmallVector<alg::StoreOp> stores = storesOf(tensor);
+        std::optional<unsigned> axis = Variation().findSubscript(load.getSubscripts(), index);
+        if (!axis || stores.size() != 1 || !stores.front().getConditions().empty() ||
+            tensor.getAccess() == alg::Access::Accumulate)
+          return false;
+        Value own = stores.front().getSubscripts()[*axis];
+        return own.getDefiningOp<alg::IndexOp>() && extentOf(own) == tensor.getShape()[*axis] &&
+               Variation().findSubscript(stores.front().getSubscripts(), own) == axis &&
+               ascends(stores.front().getValue(), own);
+      })
+      .Default([](Operation *) { return false; });
+}
+
+/// Whether the two conditions are `cuts[owner] <= row` and `row < cuts[owner + 1]`, for cuts that
+/// ascend. The ranges then follow one another, and leave no gap.
+bool areCuts(ValueRange conditions, Value owner) {
+  std::optional<Order> begun = matchOrder({conditions.front()});
+  std::optional<Order> open = matchOrder({conditions.back()});
+  if (conditions.size() != 2 || !begun || !open || begun->isStrict || !open->isStrict ||
+      begun->large != open->small || indicesOf(open->small).contains(owner))
+    return false;
+  auto begin = begun->small.getDefiningOp<alg::LoadOp>();
+  auto end = open->large.getDefiningOp<alg::LoadOp>();
+  return begin && end && begin.getTensor() == end.getTensor() &&
+         llvm::equal(begin.getSubscripts(), ArrayRef(owner)) &&
+         peelConstant(end.getSubscripts().front()) == std::pair(owner, int64_t{1}) &&
+         ascends(begin, owner);
+}
+
 class Ownership {
 public:
   explicit Ownership(alg::StoreOp store) : store(store) {
@@ -34,6 +83,7 @@ public:
       else
         rows.push_back(index);
     }
+    hasNoGaps = owners.size() == 1 && areCuts(store.getConditions(), owners.front());
   }
 
   /// Whether the store writes each element that meets its conditions, and a reader can test those.
@@ -50,6 +100,8 @@ public:
   }
 
   void noteOwners() {
+    if (hasNoGaps)
+      return;
     Builder host(*store->getParentOp()->getBlock()->getOps<alg::LaunchOp>().begin());
     Builder builder(store);
     for (Value owner : owners) {
@@ -69,12 +121,17 @@ public:
       there.map(row,
                 position.emplace_back(builder(load.getSubscripts()[axis]).clampTo(extentOf(row))));
     }
-    for (auto [owner, table] : llvm::zip_equal(owners, tables))
+    for (auto [table, owner] : llvm::zip_first(tables, owners))
       there.map(owner,
                 builder(alg::LoadOp::create(builder, table, position)).clampTo(extentOf(owner)));
     Int isOwned = builder.i1(true);
-    for (Value condition : store.getConditions())
-      isOwned = isOwned & instantiate(builder, condition, *store->getParentRegion(), there);
+    for (auto [number, condition] : llvm::enumerate(store.getConditions())) {
+      IRMapping copies = there;
+      if (hasNoGaps)
+        copies.map(owners.front(),
+                   Value(number == 0 ? builder.i32(0) : builder(extentOf(owners.front())) - 1));
+      isOwned = isOwned & instantiate(builder, condition, *store->getParentRegion(), copies);
+    }
     Value zero = arith::ConstantOp::create(builder, builder.getZeroAttr(load.getType()));
     load.replaceAllUsesWith(Value(isOwned.select(builder.clone(*load)->getResult(0), zero)));
     load.erase();
@@ -85,6 +142,8 @@ private:
   /// The indices of the conditions: those that place an element, and the others.
   SmallVector<Value> rows, owners;
   SmallVector<Value> tables;
+  /// Whether a row needs only to lie between the first range's start and the last one's end.
+  bool hasNoGaps = false;
 };
 
 void dropClear(alg::TensorOp tensor) {

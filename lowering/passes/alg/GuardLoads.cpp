@@ -10,6 +10,7 @@
 #include "lowering/support/Expressions.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 
@@ -29,7 +30,8 @@ std::optional<unsigned> findRowAxis(alg::LoadOp load) {
   return std::nullopt;
 }
 
-void guardLoad(alg::LoadOp load, unsigned axis, const Guards &guards) {
+/// Returns the guards that it used. Where one of them fails, the load gives 0.
+Guards guardLoad(alg::LoadOp load, unsigned axis, Guards guards) {
   alg::TensorOp tensor = alg::declarationOf(load.getTensor());
   Indices along = indicesOf(load.getSubscripts()[tensor.getMajor()]);
   Indices rows = indicesOf(load.getSubscripts());
@@ -39,17 +41,50 @@ void guardLoad(alg::LoadOp load, unsigned axis, const Guards &guards) {
   auto changesWithRows = [&](const std::pair<Value, int64_t> &entry) {
     return rows.contains(entry.first) && entry.second % variation.grain(load, entry.first) == 0;
   };
+  llvm::erase_if(guards, [&](Guard guard) {
+    return !llvm::all_of(variation.of(guard.condition), changesWithRows) ||
+           llvm::any_of(sliceOf(guard.condition), isReduction);
+  });
+  if (along.empty() || guards.empty())
+    return {};
+
   Builder builder(load);
   Int isWanted = builder.i1(true);
   for (auto [condition, holds] : guards)
-    if (llvm::all_of(variation.of(condition), changesWithRows) &&
-        llvm::none_of(sliceOf(condition), isReduction))
-      isWanted = isWanted & (builder(condition) ^ builder.i1(!holds));
-  if (along.empty() || matchPattern(Value(isWanted), m_One()))
-    return;
+    isWanted = isWanted & (builder(condition) ^ builder.i1(!holds));
   OpOperand &row = load.getSubscriptsMutable()[axis];
   row.set(isWanted.select(builder(row.get()).clampTo(tensor.getShape()[axis]), -1));
   load.setPadded(1U << axis);
+  return guards;
+}
+
+/// Whether `user` chooses between `value` and 0 by conditions that are all among `guards`.
+bool selectsZero(Operation *user, Value value, const Guards &guards) {
+  auto select = dyn_cast<arith::SelectOp>(user);
+  if (!select)
+    return false;
+  bool holds = select.getTrueValue() == value;
+  return matchPattern(holds ? select.getFalseValue() : select.getTrueValue(), m_PosZeroFloat()) &&
+         llvm::all_of(with({}, select.getCondition(), holds),
+                      [&](Guard guard) { return llvm::is_contained(guards, guard); });
+}
+
+/// The guarded load is 0 already, so a select of 0 need not run at each element. One behind a
+/// product moves to the other factor, such as the row's weight.
+void dropSelects(Value load, const Guards &guards) {
+  for (Operation *user : llvm::to_vector(load.getUsers()))
+    if (selectsZero(user, load, guards))
+      user->getResult(0).replaceAllUsesWith(load);
+  for (Operation *user : llvm::to_vector(load.getUsers())) {
+    if (!isa<arith::MulFOp>(user) || !user->hasOneUse() ||
+        !selectsZero(*user->user_begin(), user->getResult(0), guards))
+      continue;
+    Operation *select = *user->user_begin();
+    OpOperand &weight = user->getOpOperand(user->getOperand(0) == load ? 1 : 0);
+    select->getResult(0).replaceAllUsesWith(user->getResult(0));
+    select->replaceUsesOfWith(user->getResult(0), weight.get());
+    weight.set(select->getResult(0));
+  }
 }
 
 struct GuardLoads : impl::GuardLoadsBase<GuardLoads> {
@@ -58,9 +93,12 @@ struct GuardLoads : impl::GuardLoadsBase<GuardLoads> {
       if (!launch.getOps<alg::ContractOp>().empty())
         continue;
       Demand demand(*launch.getBody());
+      SmallVector<std::pair<Value, Guards>> guarded;
       for (alg::LoadOp load : collect<alg::LoadOp>(launch))
         if (std::optional<unsigned> axis = findRowAxis(load); axis && load.getType().isF32())
-          guardLoad(load, *axis, demand.of(load));
+          guarded.emplace_back(load, guardLoad(load, *axis, demand.of(load)));
+      for (const auto &[load, guards] : guarded)
+        dropSelects(load, guards);
       sortTopologically(launch.getBody());
     }
     eraseDeadOps(getOperation());

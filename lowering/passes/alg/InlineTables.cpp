@@ -5,6 +5,7 @@
 #include "lowering/analysis/Work.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
+#include "lowering/support/Combiners.h"
 #include "lowering/support/Expressions.h"
 
 using namespace mlir;
@@ -32,6 +33,22 @@ bool gainsLaunch(alg::StoreOp store, alg::LoadOp load, alg::ReduceOp entry) {
          llvm::count_if(findInSlice<alg::LoadOp>(store->getOperands()), isComputed) == 1;
 }
 
+/// Makes one walk of two sums along the same index that are added.
+void mergeCounts(arith::AddIOp sum) {
+  auto lhs = sum.getLhs().getDefiningOp<alg::ReduceOp>();
+  auto rhs = sum.getRhs().getDefiningOp<alg::ReduceOp>();
+  constexpr alg::Combiner kSum = alg::Combiner::Sum;
+  if (!lhs || !rhs || lhs.getCombiner() != kSum || rhs.getCombiner() != kSum ||
+      !llvm::equal(lhs.getOver(), rhs.getOver()))
+    return;
+  Builder builder(sum);
+  Value first = contribute(builder, kSum, lhs.getValue(), lhs.getConditions());
+  Value both = builder(first) + contribute(builder, kSum, rhs.getValue(), rhs.getConditions());
+  sum.replaceAllUsesWith(
+      alg::ReduceOp::create(builder, kSum, both, lhs.getOver(), ValueRange(), ValueRange())
+          .getResult());
+}
+
 void inlineEntry(alg::LoadOp load) {
   alg::StoreOp table = findTable(load);
   auto entry = table ? table.getValue().getDefiningOp<alg::ReduceOp>() : nullptr;
@@ -48,7 +65,11 @@ void inlineEntry(alg::LoadOp load) {
   IRMapping position;
   for (auto [index, subscript] : llvm::zip_equal(table.getSubscripts(), load.getSubscripts()))
     position.map(index, withoutClamps(builder(subscript).clampTo(extentOf(index))));
-  load.replaceAllUsesWith(substitute(builder, entry.getResult(), position).front());
+  Value count = substitute(builder, entry.getResult(), position).front();
+  load.replaceAllUsesWith(count);
+  for (Operation *user : llvm::to_vector(count.getUsers()))
+    if (auto sum = dyn_cast<arith::AddIOp>(user))
+      mergeCounts(sum);
 }
 
 struct InlineTables : impl::InlineTablesBase<InlineTables> {

@@ -53,12 +53,14 @@ constexpr int64_t kShortWalk = 8192;
 /// With this many results, every SM has rows of its own to walk.
 constexpr double kManyResults = 1024;
 
-/// Whether one CTA should walk the whole way: along rows in memory, along a group's own range, or
-/// where whole numbers, whose order is free, are quicker so.
+/// Whether one CTA should walk the whole way: along rows in memory, along a group's own range,
+/// along just one block, or where whole numbers, whose order is free, are quicker so.
 bool canSweep(alg::ReduceOp reduce, ArrayRef<Value> whole) {
   if (whole.size() != 1 || !findInSlice<alg::ContractOp>(reduce.getValue()).empty())
     return false;
-  if (!reduce.getConditions().empty())
+  if (!reduce.getConditions().empty() ||
+      (reduce.getWithin().empty() &&
+       getConstantIntValue(extentOf(whole.front())).value_or(INT64_MAX) <= kTileBlock))
     return true;
   if (reduce.getType().isInteger() &&
       (isPairwise(reduce) || indicesOf(reduce.getResult()).empty())) {

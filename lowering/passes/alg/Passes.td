@@ -392,8 +392,7 @@ def GuardLoads : KernelPass<"guard-loads", "Skip the loads of gathered rows that
     becomes
     ```mlir
     %row = arith.select %is_present, %clamped_slot, %minus_one : i32
-    %x = alg.load %d[%row, %n] padded 1 : <f32, 2> -> f32
-    %term = arith.select %is_present, %x, %zero : f32
+    %term = alg.load %d[%row, %n] padded 1 : <f32, 2> -> f32
     ```
   }];
 }

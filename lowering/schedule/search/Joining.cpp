@@ -8,6 +8,7 @@ namespace octile::lowering {
 namespace {
 
 constexpr StringLiteral kJoined = "joined";
+constexpr double kFewWaves = 2;
 
 /// Whether `writer` may change memory that `other` touches. An output may be an input's memory.
 bool disturbs(alg::LaunchOp writer, alg::LaunchOp other) {
@@ -31,16 +32,17 @@ bool canJoin(const PlannedLaunch &lhs, const PlannedLaunch &rhs) {
          !disturbs(rhs.problem.launch, lhs.problem.launch);
 }
 
-/// The best schedule of each part with that many warps, or none if a part has none. The times in
-/// their estimates add up to that of the whole grid.
+/// The best schedule of each part with that many warps and at least that occupancy, or none if a
+/// part has none. The times in their estimates add up to that of the whole grid.
 std::vector<Candidate> planTogether(ArrayRef<PlannedLaunch> parts,
                                     ArrayRef<std::vector<Candidate>> rankings, int64_t warps,
-                                    const Options &options) {
+                                    int64_t least, const Options &options) {
   std::vector<Candidate> chosen;
   int64_t occupancy = INT64_MAX;
   for (auto [part, ranked] : llvm::zip_equal(parts, rankings)) {
-    auto best =
-        llvm::find_if(ranked, [&](const Candidate &it) { return it.schedule.warps == warps; });
+    auto best = llvm::find_if(ranked, [&](const Candidate &it) {
+      return it.schedule.warps == warps && it.schedule.occupancy >= least;
+    });
     // Another tile would reorder a sum, for reasons that lie in the other parts.
     if (best == ranked.end() ||
         (best != ranked.begin() && ignoresHints(part.problem.launch, options)))
@@ -51,8 +53,13 @@ std::vector<Candidate> planTogether(ArrayRef<PlannedLaunch> parts,
   double longest = 0;
   double shared = 0;
   double apart = 0;
-  for (auto [part, candidate] : llvm::zip_equal(parts, chosen)) {
+  for (auto [part, ranked, candidate] : llvm::zip_equal(parts, rankings, chosen)) {
     candidate.schedule.occupancy = occupancy;
+    // Many waves of loads would lose more by other CTAs than a launch costs.
+    const Candidate &best = ranked.front();
+    if (!part.problem.isPairwise && best.estimate.waves > kFewWaves &&
+        (warps != best.schedule.warps || occupancy != best.schedule.occupancy))
+      return {};
     Estimate &own = candidate.estimate = estimate(part.problem, candidate.schedule, options);
     apart += own.time;
     longest = std::max(longest, own.time - kStreamLatency);
@@ -69,11 +76,12 @@ bool tryJoining(MutableArrayRef<PlannedLaunch> parts, ArrayRef<std::vector<Candi
   if (!llvm::all_of(parts.drop_back(),
                     [&](const PlannedLaunch &part) { return canJoin(part, parts.back()); }))
     return false;
-  llvm::SmallSetVector<int64_t, 4> choices;
+  llvm::SmallSetVector<std::pair<int64_t, int64_t>, 8> choices;
   for (const std::vector<Candidate> &ranked : rankings)
-    choices.insert(ranked.front().schedule.warps);
-  for (int64_t warps : choices) {
-    std::vector<Candidate> chosen = planTogether(parts, rankings, warps, options);
+    for (int64_t least : {int64_t{1}, ranked.front().schedule.occupancy})
+      choices.insert({ranked.front().schedule.warps, least});
+  for (auto [warps, least] : choices) {
+    std::vector<Candidate> chosen = planTogether(parts, rankings, warps, least, options);
     double time = 0;
     for (const Candidate &candidate : chosen)
       time += candidate.estimate.time;

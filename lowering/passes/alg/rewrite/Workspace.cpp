@@ -86,7 +86,8 @@ SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor) {
 
 bool isClear(alg::StoreOp store) {
   return store.getConditions().empty() && !store.getAtomic() &&
-         (matchPattern(store.getValue(), m_Zero()) || matchPattern(store.getValue(), m_PosZeroFloat()));
+         (matchPattern(store.getValue(), m_Zero()) ||
+          matchPattern(store.getValue(), m_PosZeroFloat()));
 }
 
 alg::StoreOp findTable(alg::LoadOp load) {

@@ -148,6 +148,13 @@ SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point firs
   return words;
 }
 
+/// Keeps the back end from computing `words` any later.
+static void pin(Builder &builder, SmallVector<Value> words) {
+  for (Value &word : words)
+    word = builder.createOrFold<arith::BitcastOp>(builder.getF32Type(), word);
+  sm90::PinOp::create(builder, ValueRange(words).getTypes(), words);
+}
+
 void Points::startLoads(Block *body) {
   // A load waits for those that give its position, so all of those go ahead of it.
   llvm::SmallDenseMap<Operation *, int64_t> depths;
@@ -162,7 +169,12 @@ void Points::startLoads(Block *body) {
     return variation.grain(load, map.getCoordinate(kRows)) != 0;
   };
   bool hasRows = llvm::any_of(loads, followsRows);
+  // A padded load is a branch, and LLVM would sink the other loads down to their uses beyond it.
+  bool branches = llvm::any_of(loads, std::mem_fn(&alg::LoadOp::getPadded));
+  SmallVector<Value> loose;
   for (alg::LoadOp load : loads) {
+    if (load.getPadded() != 0 && !loose.empty())
+      pin(builder, std::exchange(loose, {}));
     // A value that all rows share stays in the cache. Loading it early would hold a register for
     // each point, so it is loaded when needed.
     Point grain = grainOf(load.getResult());
@@ -172,7 +184,8 @@ void Points::startLoads(Block *body) {
     Vector vector = vectorOf(load);
     for (Point point : all(grain))
       if (point[vector.axis] % vector.width == 0)
-        loadWords(load, vector, point);
+        if (auto words = loadWords(load, vector, point); branches && load.getPadded() == 0)
+          loose.append(words);
   }
 }
 

@@ -57,3 +57,40 @@ alg.kernel "scatter" {
   %kept = alg.load %d[%m] : <i32, 1> -> i32
   alg.store %kept, %y[%m] : i32, <i32, 1>
 }
+
+// Counts of smaller keys ascend, so the first cut and the last tell whether a row has an owner.
+// CHECK-LABEL: alg.kernel "counted"
+// CHECK-NOT:   alg.store %e
+// CHECK:       alg.load %slot[%t]
+// CHECK:       alg.load %cuts[%c0_i32
+// CHECK:       alg.load %cuts[
+// CHECK:       alg.load %d[
+alg.kernel "counted" {
+  %M = alg.size "M"
+  %E = arith.constant 4 : i32
+  %edges = arith.constant 5 : i32
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %slot = alg.tensor input "slot" [%M] major 0 : <i32, 1>
+  %y = alg.tensor output "y" [%M] major 0 : <i32, 1>
+  %cuts = alg.tensor workspace "cuts" [%edges] major 0 : <i32, 1>
+  %d = alg.tensor workspace "d" [%M] major 0 : <i32, 1>
+  %f = alg.index "f" to %edges
+  %t = alg.index "t" to %M
+  %row = alg.load %slot[%t] : <i32, 1> -> i32
+  %smaller = arith.cmpi slt, %row, %f : i32
+  %counts = arith.select %smaller, %one, %zero : i32
+  %cut = alg.reduce sum %counts over(%t) : i32
+  alg.store %cut, %cuts[%f] : i32, <i32, 1>
+  %e = alg.index "e" to %E
+  %m = alg.index "m" to %M
+  alg.store %zero, %d[%m] : i32, <i32, 1>
+  %next = arith.addi %e, %one : i32
+  %first = alg.load %cuts[%e] : <i32, 1> -> i32
+  %last = alg.load %cuts[%next] : <i32, 1> -> i32
+  %begun = arith.cmpi sle, %first, %m : i32
+  %not_ended = arith.cmpi slt, %m, %last : i32
+  alg.store %next, %d[%m] where(%begun, %not_ended) : i32, <i32, 1>
+  %kept = alg.load %d[%row] : <i32, 1> -> i32
+  alg.store %kept, %y[%t] : i32, <i32, 1>
+}
