@@ -1,6 +1,7 @@
 #include "lowering/analysis/Settled.h"
 
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/search/Joining.h"
 
 using namespace mlir;
 
@@ -8,24 +9,32 @@ namespace octile::lowering {
 
 static bool isRead(Operation *op) { return isa<alg::LoadOp, tile::FetchOp, tile::PreloadOp>(op); }
 
-static alg::LaunchOp launchBefore(alg::LaunchOp launch) {
-  Operation *op = launch->getPrevNode();
-  while (op && !isa<alg::LaunchOp>(op))
-    op = op->getPrevNode();
-  return cast_if_present<alg::LaunchOp>(op);
+/// The launches that share the grid before that of `launch`.
+static SmallVector<Operation *> gridBefore(alg::LaunchOp launch) {
+  SmallVector<Operation *> previous;
+  SmallVector<Operation *> present;
+  for (alg::LaunchOp other : launch->getBlock()->getOps<alg::LaunchOp>()) {
+    if (!isJoined(other))
+      previous = std::exchange(present, {});
+    if (other == launch)
+      break;
+    present.push_back(other);
+  }
+  return previous;
 }
 
-static bool writes(alg::LaunchOp launch, Value tensor) {
-  return llvm::any_of(tensor.getUsers(),
-                      [&](Operation *user) { return !isRead(user) && launch->isAncestor(user); });
+static bool writes(ArrayRef<Operation *> grid, Value tensor) {
+  return llvm::any_of(tensor.getUsers(), [&](Operation *user) {
+    return !isRead(user) && llvm::is_contained(grid, user->getParentOfType<alg::LaunchOp>());
+  });
 }
 
 bool readsOnlySettled(Operation *op) {
-  alg::LaunchOp previous = launchBefore(op->getParentOfType<alg::LaunchOp>());
+  SmallVector<Operation *> previous = gridBefore(op->getParentOfType<alg::LaunchOp>());
   WalkResult result = op->walk([&](Operation *inner) {
     for (Value operand : inner->getOperands())
       if (isa<alg::TensorType>(operand.getType()) &&
-          (!isRead(inner) || !previous || writes(previous, operand)))
+          (!isRead(inner) || previous.empty() || writes(previous, operand)))
         return WalkResult::interrupt();
     return WalkResult::advance();
   });
