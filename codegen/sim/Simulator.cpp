@@ -54,8 +54,10 @@ LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
       FailureOr<LocatedProgram> decoded = decode(function);
       if (failed(decoded))
         return failure();
+      // The gaps of an output hold what the caller passed, which a spec may read.
       for (alg::TensorOp tensor : function->getBlock()->getOps<alg::TensorOp>())
-        if (tensor.getPartial())
+        if (tensor.getPartial() ||
+            (tensor.getAccess() == alg::Access::Output && !tensor.getWhole()))
           launcher.allowUnwritten(tensor.getName());
       try {
         launcher.run(launch, decoded->program);

@@ -17,16 +17,14 @@ GlobalMemory::Tensor::Tensor(const runtime::Tensor &declaration, const octile_te
       alignment(std::max(declaration.alignment, runtime::elementBytes(declaration.format))),
       elementShift(std::countr_zero(std::max(1U, 0U + runtime::elementBytes(declaration.format)))) {
   bool isEmpty = runtime::isEmpty(view);
-  bool isRead = declaration.access == runtime::Access::Input ||
-                declaration.access == runtime::Access::Accumulate;
-  if (isEmpty && !isRead)
+  if (isEmpty && declaration.access == runtime::Access::Output)
     return;
   int64_t length = view.rank ? std::max<int64_t>(view.shape[declaration.major], 1) : 1;
   rowBytes = runtime::rowBytes(declaration.format, length);
   if (isEmpty) {
     standIn.resize(rowBytes);
     data = standIn.data();
-    if (declaration.access == runtime::Access::Accumulate)
+    if (declaration.access != runtime::Access::Input)
       writers.assign(rowBytes >> elementShift, kCaller);
     return;
   }

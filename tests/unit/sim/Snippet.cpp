@@ -71,9 +71,10 @@ std::string wrap(const Snippet &snippet, const std::string &body) {
   };
   for (const Matrix &matrix : snippet.matrices) {
     std::string type = concat(" : <", dsl::nameOf(matrix.format), ", 2>\n");
-    host += llvm::formatv("%{0}_tensor = alg.tensor {1} \"{0}\" [%n{2}, %n{3}] major 1 {4}"
+    host += llvm::formatv("%{0}_tensor = alg.tensor {1} \"{0}\" [%n{2}, %n{3}] major 1 {5} {4}"
                           "%host_{0} = sm90.address %{0}_tensor alignment 16 {4}",
-                          matrix.name, matrix.access, matrix.rows, matrix.columns, type);
+                          matrix.name, matrix.access, matrix.rows, matrix.columns, type,
+                          StringRef(matrix.access) == "output" ? "whole" : "");
     pass(matrix.name, "i64");
     device += llvm::formatv("%{0}_own = arith.addi %{0}, %ownOffset : i64\n", matrix.name);
     if (matrix.boxRows == 0)
