@@ -344,7 +344,7 @@ Definitions checkBody(const syntax::Kernel &source, const Frame &frame, Algebra 
   body.run();
   for (Tensor &tensor : kernel.tensors)
     tensor.isWhole =
-        tensor.access == Access::Output && body.scope.isWhole(*body.scope.find(tensor.name));
+        tensor.access == Access::Output && body.scope.isAllWritten(*body.scope.find(tensor.name));
   return definitions;
 }
 

@@ -44,6 +44,18 @@ std::vector<Digits> digitsIn(const Nodes &subscripts, Algebra &algebra) {
   return found;
 }
 
+Definition withoutDigits(Definition part, Algebra &algebra) {
+  for (auto [index, radix, high, low] : digitsIn(part.subscripts, algebra)) {
+    const Node *extent = index->extent();
+    if (extent->op != Op::Mul || !llvm::is_contained(extent->operands, radix))
+      continue;
+    const Node *rows = extent->operands[extent->operands[0] == radix ? 1 : 0];
+    part.subscripts[high] = algebra.graph.index(index->name + ".high", rows);
+    part.subscripts[low] = algebra.graph.index(index->name + ".low", radix);
+  }
+  return part;
+}
+
 static std::optional<Box> boxOf(const Definition &part, Algebra &algebra) {
   if (!part.conditions.empty())
     return std::nullopt;

@@ -26,6 +26,9 @@ struct Digits {
 
 std::vector<Digits> digitsIn(const Nodes &subscripts, Algebra &algebra);
 
+/// `part` with an index of its own for each digit, where the digits take every pair of values.
+Definition withoutDigits(Definition part, Algebra &algebra);
+
 /// The length of the axis that `pieces` fill from 0, end to end or interleaved, with none left
 /// over.
 std::optional<Polynomial> lengthFilledBy(std::vector<Progression> pieces, Algebra &algebra);

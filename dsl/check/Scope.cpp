@@ -79,8 +79,16 @@ std::optional<std::vector<Polynomial>> Scope::filledShape(const Symbol &symbol) 
       algebra);
 }
 
-bool Scope::isWhole(const Symbol &symbol) {
-  std::optional<std::vector<Polynomial>> filled = filledShape(symbol);
+bool Scope::isWhole(const Symbol &symbol) { return isShapeOf(symbol, filledShape(symbol)); }
+
+bool Scope::isAllWritten(const Symbol &symbol) {
+  if (symbol.parts.size() != 1)
+    return isWhole(symbol);
+  Definition box = withoutDigits(definitions[symbol.parts[0]], algebra);
+  return isShapeOf(symbol, shapeFilledBy({&box}, algebra));
+}
+
+bool Scope::isShapeOf(const Symbol &symbol, const std::optional<std::vector<Polynomial>> &filled) {
   return filled &&
          llvm::all_of_zip(*filled, symbol.shape, [&](const Polynomial &length, const Node *extent) {
            return extent && length == algebra.expand(extent);

@@ -73,6 +73,9 @@ public:
   /// Whether the parts of `symbol` provably give every element of its shape.
   bool isWhole(const Symbol &symbol);
 
+  /// The same, for one part that may be written at digits, as `y[c / J, c % J]` is.
+  bool isAllWritten(const Symbol &symbol);
+
   Location locationOf(const Symbol &symbol) const { return definitions[symbol.parts[0]].location; }
 
   Definitions &definitions;
@@ -103,6 +106,7 @@ private:
   bool isScattered(const Symbol &symbol) const;
   SpecError notCovered(const Symbol &symbol) const;
   std::optional<std::vector<Polynomial>> filledShape(const Symbol &symbol);
+  bool isShapeOf(const Symbol &symbol, const std::optional<std::vector<Polynomial>> &filled);
   Nodes shapeOfTemporary(const Symbol &symbol);
   Nodes originOf(const Nodes &subscripts);
   bool startsInside(const Definition &part, const Definition &other);

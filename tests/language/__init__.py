@@ -4,7 +4,7 @@ The evaluator follows docs/language.md and shares nothing with the compiler. Kee
 two disagree, the manual decides.
 
     reading     parser, modules, compose, signatures, syntax
-    evaluator   scopes, extents, stored, intervals, functions, formats, expectation
+    evaluator   scopes, extents, whole_numbers, stored, intervals, functions, formats, expectation
     generator   draft, program, stock.oct, and a draw_ file for each kind of construct
     comparison  trial, simulator, device, workers, shrink, campaign
 

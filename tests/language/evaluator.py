@@ -28,6 +28,7 @@ from language.syntax import (
     is_reduction,
     reads,
 )
+from language.whole_numbers import TRUTHS, Types
 
 SIMULATOR_LOSS, GPU_LOSS = 2.0**-21, 2.0**-13
 _WHOLE_REDUCTIONS = {
@@ -35,7 +36,6 @@ _WHOLE_REDUCTIONS = {
     "max": (np.maximum, -(2**31)),
     "min": (np.minimum, 2**31 - 1),
 }
-_TRUTHS = (*COMPARISONS, "and", "or")
 
 
 def extents_of(kernel, sizes):
@@ -106,7 +106,7 @@ class _Points:
         self.lengths = {name: extent.length for name, extent in run.extents.of[scope].items()}
         counts = [self.lengths[name] + (name in scope.fixed) for name in self.names]
         self.at = dict(zip(self.names, np.indices(counts, sparse=True), strict=True))
-        self.kept_shape, self.is_in_where = self.shape(scope.kept), False
+        self.kept_shape, self.types = self.shape(scope.kept), Types(self.stored)
 
     def shape(self, names):
         return tuple(self.at[name].size if name in names else 1 for name in self.names)
@@ -144,11 +144,11 @@ class _Points:
     def define_as_whole(self, stored):
         """The other reading of a temporary, which counts only if a reader asks for it."""
         value = self.scope.definition.value
-        if not self.is_whole(value) or (stored.array is not None and stored.whole is None):
+        if not self.types.is_whole(value) or (stored.array is not None and stored.whole is None):
             stored.whole = None
             return
         stored.whole = stored.whole or Stored("i32")
-        stored.has_quotient |= self.has_quotient(value)
+        stored.has_quotient |= self.types.has_quotient(value)
         try:
             self.keep(exact(self.whole(value)), stored.whole)
         except SpecError as error:
@@ -254,17 +254,17 @@ class _Points:
     def meets(self, comparisons):
         masks = []
         for comparison in comparisons:
-            self.is_in_where = True
+            self.types.is_in_where = True
             try:
                 masks.append(self.decide(comparison))
             finally:
-                self.is_in_where = False
+                self.types.is_in_where = False
             owners = indices(comparison) & set(self.scope.fixed)
             masks += [self.at[name] < self.lengths[name] for name in owners]
         return _all(masks)
 
     def decide(self, condition):
-        if is_apply(condition, *_TRUTHS):
+        if is_apply(condition, *TRUTHS):
             surely, possibly = intervals.compare("!=", self.real(condition), ZERO)
         else:
             surely, possibly = self.compare("!=", condition, Number(0, True))
@@ -380,54 +380,8 @@ class _Points:
         inside = _all((places[axis] >= 0) & (places[axis] < shape[axis]) for axis in zero_past)
         return choose(~inside, ZERO, value)
 
-    def is_whole(self, node):
-        if isinstance(node, Number):
-            return node.is_whole
-        if is_read(node):
-            return self.stored(node).format in WHOLE or self.stored(node).whole is not None
-        if is_apply(node, *_TRUTHS):
-            return True
-        if is_apply(node, "floor", "ceil"):
-            (inner,) = node.operands
-            return (
-                is_apply(inner, "/")
-                and self.is_whole(inner)
-                and not any(map(self.has_quotient, inner.operands))
-            )
-        if is_reduction(node) or is_apply(node, "i32"):
-            return self.is_whole(node.operands[0])
-        if is_apply(node, "/", "%") and (indices(node.operands[1]) or reads(node.operands[1])):
-            return False
-        if is_apply(node, "select"):
-            return all(map(self.is_whole, node.operands[1:]))
-        return isinstance(node, Size | Index) or (
-            node.operator in WHOLE_OPERATORS and all(map(self.is_whole, node.operands))
-        )
-
-    def arithmetic_in(self, node):
-        """The parts of an expression whose values its own is computed from."""
-        yield node
-        if not is_read(node) and not is_apply(node, *_TRUTHS, "i32", "floor", "ceil"):
-            for operand in node.operands[is_apply(node, "select") :]:
-                yield from self.arithmetic_in(operand)
-
-    def has_quotient(self, node):
-        return any(
-            is_apply(each, "/") or (is_read(each) and self.stored(each).has_quotient)
-            for each in self.arithmetic_in(node)
-        )
-
-    def prefers_number(self, node):
-        return any(
-            is_reduction(each)
-            or is_apply(each, "floor", "ceil")
-            or (is_read(each) and self.stored(each).format is None and not self.is_in_where)
-            for each in self.arithmetic_in(node)
-        )
-
     def compare(self, symbol, *sides):
-        keeps_quotient = any(map(self.has_quotient, sides)) and any(map(self.prefers_number, sides))
-        if all(map(self.is_whole, sides)) and not keeps_quotient:
+        if self.types.compares_whole(sides):
             return intervals.compare(symbol, *(self.whole_ends(each) for each in sides))
         a, b = map(self.real, sides)
         result = intervals.compare(symbol, a, b)
@@ -443,7 +397,7 @@ class _Points:
 
     def whole(self, node):
         """The value where a whole number is wanted, so that `/` rounds down."""
-        if not self.is_whole(node):
+        if not self.types.is_whole(node):
             raise SpecError("a whole number is wanted")
         if isinstance(node, Index):
             return self.at[node.name]
@@ -457,7 +411,7 @@ class _Points:
         if node.operator == "select":
             condition, a, b = node.operands
             return np.where(self.decide(condition), self.whole(a), self.whole(b))
-        if node.operator in _TRUTHS:
+        if node.operator in TRUTHS:
             return self.decide(node).astype(np.int64)
         if node.operator in ("i32", "floor"):
             return self.whole(node.operands[0])
@@ -482,7 +436,7 @@ class _Points:
     def real(self, node):
         if isinstance(node, Number):
             return exact(round_to("f32", node.value))
-        if isinstance(node, Size | Index) or (is_read(node) and self.is_whole(node)):
+        if isinstance(node, Size | Index) or (is_read(node) and self.types.is_whole(node)):
             return intervals.outward(
                 *(self.read(node) if is_read(node) else exact(self.whole(node)))
             )
@@ -502,7 +456,7 @@ class _Points:
         if node.operator == "select":
             return intervals.select(*operands)
         if node.operator == "%":
-            return functions.remainder(*operands, is_whole=self.is_whole(node))
+            return functions.remainder(*operands, is_whole=self.types.is_whole(node))
         return functions.apply(node.operator, *operands)
 
 

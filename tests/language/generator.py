@@ -10,6 +10,7 @@ from language import (
     draw_layers,
     draw_matmuls,
     draw_parts,
+    draw_routing,
     draw_stock,
 )
 from language.compose import parse_kernel
@@ -24,8 +25,12 @@ from language.syntax import SpecError, reads, sizes_in
 MOST_POINTS = 600_000
 MOST_TENSORS = 40
 
-_KINDS = draw_definitions.KINDS | draw_parts.KINDS | draw_stock.KINDS
-_FIRST_MATMUL_KINDS = {draw_matmuls.matmul: 12, draw_stock.dense: 1} | draw_layers.KINDS
+_KINDS = draw_definitions.KINDS | draw_parts.KINDS | draw_routing.KINDS | draw_stock.KINDS
+_FIRST_MATMUL_KINDS = {
+    draw_matmuls.matmul: 12,
+    draw_stock.dense: 1,
+    draw_routing.experts: 2,
+} | draw_layers.KINDS
 _MATMUL_KINDS = {
     draw_matmuls.matmul: 10,
     draw_matmuls.quantised: 1,

@@ -97,11 +97,16 @@ class Stored:
             raise SpecError("a gather needs an axis with an extent")
         positions, values = [], []
         for subscripts, terms, _, _ in self.writes:
-            inside = np.all([(at >= 0) & (at < n) for at, n in zip(subscripts, shape)], axis=0)
+            inside = np.all(
+                [(at >= 0) & (at < n) for at, n in zip(subscripts, shape, strict=True)], axis=0
+            )
             positions.append(np.ravel_multi_index([at[inside] for at in subscripts], shape))
             values.append(terms.map(lambda end, inside=inside: end[inside]))
         positions, count = np.concatenate(positions), math.prod(shape)
-        values, fold = Interval(*map(np.concatenate, zip(*values))), fold_by(positions, count)
+        values, fold = (
+            Interval(*map(np.concatenate, zip(*values, strict=True))),
+            fold_by(positions, count),
+        )
         if self.writes[0].adds:
             array = self._total(values, fold)
         else:

@@ -1,0 +1,167 @@
+"""Routing in the simulator and in the second evaluator, against values that neither gives."""
+
+import numpy as np
+import pytest
+
+import octile
+from language import simulator
+from language.cases import OLD, Case
+from language.evaluator import evaluate
+from language.formats import F32_MAX
+from language.program import told_sizes
+
+BIG = 2**30
+
+CASES = {
+    "a-sum-wraps-only-as-a-whole-number": Case(
+        """kernel f(x: i32[T]) -> (number: f32[], exact: i32[]) {
+             total[]  = sum(x[t])
+             number[] = total[]
+             exact[]  = sum(x[t] / 4 + 1)
+           }""",
+        {"T": 4},
+        {"x": BIG},
+        {"number": 4 * BIG, "exact": BIG + 4},
+    ),
+    "empty-extremes-are-those-of-their-type": Case(
+        """kernel f(x: i32[T], rows: i32[]) -> (low: i32[], high: i32[], number: f32[]) {
+             where t < rows[]
+             low[]    = max(x[t])
+             high[]   = min(x[t])
+             number[] = max(x[t])
+           }""",
+        {"T": 3},
+        {"x": 5, "rows": 0},
+        {"low": -(2**31), "high": 2**31 - 1, "number": -F32_MAX},
+    ),
+    "a-minimum-takes-the-lowest-whole-number": Case(
+        "kernel f(x: i32[T]) -> (y: i32[]) { y[] = min(x[t]) }",
+        {"T": 3},
+        {"x": [3, -(2**31), 0]},
+        {"y": -(2**31)},
+    ),
+    "a-comparison-of-sums-is-exact": Case(
+        "kernel f(x: i32[T]) -> (y: f32[]) { y[] = sum(x[t]) > 1073741824 }",
+        {"T": 2},
+        {"x": [BIG, 1]},
+        {"y": 1},
+    ),
+    "a-quotient-beside-a-reduction-stays-a-number": Case(
+        """kernel f(x: i32[T]) -> (kept: f32[], floored: f32[], cast: f32[]) {
+             share[]   = sum(x[t] > 0) / T
+             kept[]    = share[] > 0
+             floored[] = floor(sum(x[t] > 0) / T) > 0
+             cast[]    = i32(share[]) > 0
+           }""",
+        {"T": 4},
+        {"x": [1, 0, 0, 0]},
+        {"kept": 1, "floored": 0, "cast": 0},
+    ),
+    "a-temporary-rounds-down-in-a-subscript-alone": Case(
+        """kernel f(x: f32[T]) -> (y: f32[T]) {
+             where t < T
+             half[t] = t / 2
+             y[t]    = x[half[t]] + half[t]
+           }""",
+        {"T": 4},
+        {"x": [10, 20, 30, 40]},
+        {"y": [10, 10.5, 21, 21.5]},
+    ),
+    "a-scattered-temporary-is-zero-where-nothing-lands": Case(
+        """kernel f(x: f32[T], to: i32[T], keep: i32[T]) -> (y: f32[N], count: i32[N]) {
+             where keep[t] > 0
+             moved[to[t]] = x[t]
+             hits[to[t]] += 1
+             y[n]         = moved[n]
+             count[n]     = hits[n]
+           }""",
+        {"T": 5, "N": 4},
+        {"x": [1, 2, 3, 4, 1], "to": [2, 9, 0, 1, 2], "keep": [1, 1, 1, 0, 1]},
+        {"y": [3, 0, 1, 0], "count": [1, 0, 2, 0]},
+    ),
+    "a-scattered-output-is-read-as-the-caller-finds-it": Case(
+        """kernel f(x: f32[T], to: i32[T]) -> (cache: f32[N], y: f32[N]) {
+             cache[to[t]] = x[t]
+             y[n]         = 2 * cache[n]
+           }""",
+        {"T": 2, "N": 3},
+        {"x": [1, 2], "to": [2, 0]},
+        {"cache": [2, OLD, 1], "y": [4, 2 * OLD, 2]},
+    ),
+    "a-where-waits-for-what-it-reads": Case(
+        """kernel f(x: f32[T]) -> (before: f32[T], after: f32[T]) {
+             where t < count[]
+             before[t] = x[t]
+             count[]   = sum(x[t] > 0)
+             after[t]  = x[t]
+           }""",
+        {"T": 3},
+        {"x": [1, -2, 3]},
+        {"before": [1, -2, 3], "after": [1, -2, OLD]},
+    ),
+    "a-gather-finds-zero-in-a-row-with-no-owner": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[E, N, K], cuts: i32[E + 1], slot: i32[T])
+               -> (y: f32[T, N]) {
+             where cuts[e] <= m < cuts[e + 1]
+             d[m, n] = sum(a[m, k] * b[e, n, k])
+             y[t, n] = d[slot[t], n]
+           }""",
+        {"M": 4, "K": 16, "E": 2, "N": 1, "T": 4},
+        {"a": 1, "b": [[[1]], [[2]]], "cuts": [1, 2, 3], "slot": [3, 2, 1, 0]},
+        {"y": [[0], [32], [16], [0]]},
+    ),
+    "a-nan-stays-with-its-token": Case(
+        """kernel f(d: f32[M], slot: i32[T, J], p: f32[T, J]) -> (y: f32[T]) {
+             where slot[t, j] >= 0
+             y[t] = sum(p[t, j] * d[slot[t, j]])
+           }""",
+        {"M": 2, "T": 2, "J": 2},
+        {"d": [np.nan, 3], "slot": [[0, -1], [-1, 1]], "p": [[1, 1], [np.nan, 2]]},
+        {"y": [np.nan, 6]},
+    ),
+}
+
+
+def assert_gives(case):
+    kernel, data = case.kernel, case.data
+    fixed = {name: size for name, size in case.sizes.items() if name not in told_sizes(kernel)}
+    compiled, buffers = simulator.Compiled(case.source, fixed), simulator.place(kernel, data)
+    compiled.simulate(buffers, seed=0)
+    results, second = simulator.results(kernel, buffers), evaluate(kernel, case.sizes, data)
+    for name, values in case.expected.items():
+        np.testing.assert_array_equal(results[name], values, name)
+        assert second[name].mismatch(results[name]) is None, name
+    compiled.check(simulator.place(kernel, data), buffers, simulated=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_right_value(name):
+    assert_gives(CASES[name])
+
+
+@pytest.mark.parametrize("format", ["i32", "i64"])
+@pytest.mark.parametrize(
+    ("tokens", "choices", "experts", "low", "high"),
+    [(1, 8, 128, 0, 128), (37, 3, 5, -2, 7), (150, 2, 4, 2, 3), (9, 2, 3, -1, 0), (0, 2, 3, 0, 3)],
+    ids=["one token", "some absent", "one expert", "all absent", "no token"],
+)
+def test_route_is_a_stable_sort(format, tokens, choices, experts, low, high):
+    ids = np.random.default_rng(0).integers(low, high, (tokens, choices))
+    keys = np.where((ids >= 0) & (ids < experts), ids, experts).ravel()
+    order = np.argsort(keys, kind="stable")
+    expected = {
+        "slot": np.where(keys < experts, np.argsort(order), -1).reshape(ids.shape),
+        "token": order // choices,
+        "cuts": np.searchsorted(keys[order], np.arange(experts + 1)),
+    }
+    source = f'import "routing.oct"\nkernel f = route<ids = {format}>'
+    assert_gives(Case(source, {"T": tokens, "J": choices, "E": experts}, {"ids": ids}, expected))
+
+
+def test_a_whole_result_warns_of_a_quotient_that_is_not_rounded():
+    source = """kernel f(x: i32[T]) -> (y: i32[T]) {
+                  half[t] = x[t] / 2
+                  y[t]    = half[t] == 1
+                }"""
+    with pytest.warns(octile.CompileWarning, match="does not round its quotient down"):
+        octile.compile(source)
