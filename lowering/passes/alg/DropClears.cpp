@@ -107,7 +107,7 @@ public:
     for (Value owner : owners) {
       Value table = tables.emplace_back(
           createWorkspace(host, alg::Format::I32, llvm::map_to_vector(rows, extentOf)));
-      alg::declarationOf(table).setPartial(true);
+      keepNonEmpty(alg::declarationOf(table));
       alg::StoreOp::create(builder, owner, table, rows, store.getConditions());
     }
   }

@@ -135,6 +135,18 @@ void relieveEpilogue(alg::ReduceOp reduce) {
       cut(contract);
 }
 
+/// Takes a fold of whole tiles out of a matmul's epilogue, whose loads are narrow and few at a
+/// time.
+void separateFolds(alg::StoreOp store) {
+  for (alg::FoldOp fold :
+       findInSlice<alg::FoldOp>(store->getOperands(), llvm::IsaPred<alg::FoldOp>))
+    if (llvm::any_of(findInSlice<alg::ContractOp>(store->getOperands()), [&](alg::ContractOp sum) {
+          return !sliceOf(fold.getResult()).contains(sum) &&
+                 covers(indicesOf(fold.getResult()), axesOf(sum));
+        }))
+      cut(fold);
+}
+
 /// Whether a reduction can take place in the tiles of `store`, beside the `accepted` ones.
 bool fits(Operation *reduction, alg::StoreOp store, ArrayRef<Operation *> accepted) {
   Indices tile = tileIndicesOf(reduction);
@@ -214,6 +226,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
     // The first phase of a reduction across tiles may itself have awkward blocks.
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(relieveEpilogue);
+    llvm::for_each(collect<alg::StoreOp>(kernel), separateFolds);
     cutMisfits(kernel);
     for (alg::StoreOp store : llvm::to_vector(kernel.getOps<alg::StoreOp>()))
       storeOncePerBlock(store);

@@ -184,6 +184,7 @@ private:
                       .getDefiningOp<alg::LoadOp>();
     Int other = builder(alg::IndexOp::create(builder, (nameOf(scan.index) + ".block").str(),
                                              declarationOf(totals.getTensor()).getShape().back()));
+    keepNonEmpty(declarationOf(totals.getTensor()));
     SmallVector<Value> subscripts = totals.getSubscripts();
     subscripts.back() = other;
     Int own = builder(scan.pivot).floorDiv(block);

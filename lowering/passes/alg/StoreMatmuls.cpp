@@ -42,6 +42,7 @@ double timesComputed(alg::ContractOp contract) {
   Indices others;
   others.insert_range(contract->getBlock()->getOps<alg::IndexOp>());
   others.set_subtract(indicesOf(contract->getOperands()));
+  others.remove_if(isFolded);
   // A condition leaves about one value of an owner.
   for (alg::StoreOp store : contract->getBlock()->getOps<alg::StoreOp>())
     others.set_subtract(indicesOf(store.getConditions()));

@@ -19,6 +19,8 @@ namespace {
 constexpr double kCyclesPerMicrosecond = 1750;
 /// The comparisons, selects and whole-number additions that an SM does in a cycle.
 constexpr double kIntegerLanes = 64;
+/// The instructions of any kind that an SM issues in a cycle, for one thread each.
+constexpr double kLanesOfSm = 128;
 /// The cycles between two instructions of one warp, most of which wait for the one before.
 constexpr double kWarpCycles = 3;
 /// The cycles of a load that hits in L2.
@@ -50,7 +52,8 @@ double timeOfBytes(const Problem &problem, const Schedule &schedule, const Optio
   if (problem.axes[kRows].vector > 1)
     penalty += 0.08 * std::max(0.0, std::log2(128 / real(schedule.rows)));
   double idle = std::max(1.0, 2 * real(options.smCount) / estimate.tiles);
-  return estimate.memoryBound * penalty * std::sqrt(idle * coverage);
+  return std::max(estimate.memoryBound, estimate.arithmeticBound) * penalty *
+         std::sqrt(idle * coverage);
 }
 
 double timeOfPairs(const Problem &problem, const Schedule &schedule, const Options &options,
@@ -96,9 +99,9 @@ Estimate estimateStream(const Problem &problem, const Schedule &schedule, const 
   double bytes = std::max(problem.isPairwise ? 0.0 : 1.0, problem.bytesRead + problem.bytesWritten);
   result.memoryBound = points * problem.visited * bytes / (real(options.bandwidth) * 1e3);
   result.waves = result.tiles / real(options.smCount * schedule.occupancy);
-  if (problem.isPairwise)
-    result.arithmeticBound = points * problem.visited * problem.work.perPoint /
-                             (real(options.smCount) * kIntegerLanes * kCyclesPerMicrosecond);
+  result.arithmeticBound = points * problem.visited * problem.work.perPoint /
+                           (real(options.smCount) * kCyclesPerMicrosecond *
+                            (problem.isPairwise ? kIntegerLanes : kLanesOfSm));
 
   double time = problem.isPairwise
                     ? timeOfPairs(problem, schedule, options, result)

@@ -13,8 +13,8 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-static bool isFixedAndShort(Value index) {
-  return getConstantIntValue(extentOf(index)).value_or(INT64_MAX) <= kShortFold;
+static bool isFixedAndShort(Value index, int64_t most = kShortFold) {
+  return getConstantIntValue(extentOf(index)).value_or(INT64_MAX) <= most;
 }
 
 /// Whether `index` reaches the rows that `value` reads through a load, as in `d[slot[t, j], n]`.
@@ -46,13 +46,12 @@ SmallVector<Value> findFoldedIndices(alg::ReduceOp reduce) {
     return std::pair(!isFixedAndShort(index), typicalValue(extentOf(index)));
   });
   SmallVector<Value> folded = llvm::filter_to_vector(whole, [&](Value index) {
-    if (index != longest && reduce.getType().isInteger())
+    if (index != longest && (reduce.getType().isInteger() || isPairwise(reduce)))
       return !isLong(index);
-    if (index != longest && isPairwise(reduce))
-      return isFixedAndShort(index);
     if (!kept.contains(contiguous))
       return false;
-    if (isFixedAndShort(index))
+    // With rows that share its loads, as in a block of a scan, a fold pays at twice the length.
+    if (isFixedAndShort(index, isPairwise(reduce) && kept.size() > 1 ? 2 * kShortFold : kShortFold))
       return true;
     return kept.size() > 1 && !isLimited(index) &&
            (!isLong(index) || (picksRows(reduce.getValue(), index) &&

@@ -84,6 +84,13 @@ SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor) {
   return accessesTo<alg::StoreOp>(tensor);
 }
 
+void keepNonEmpty(alg::TensorOp workspace) {
+  Builder builder(workspace);
+  for (OpOperand &extent : workspace.getShapeMutable())
+    extent.set(builder(extent.get()).max(1));
+  workspace.setPartial(true);
+}
+
 bool isClear(alg::StoreOp store) {
   return store.getConditions().empty() && !store.getAtomic() &&
          (matchPattern(store.getValue(), m_Zero()) ||

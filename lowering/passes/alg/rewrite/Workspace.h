@@ -37,6 +37,10 @@ void cut(mlir::Value value, llvm::function_ref<bool(alg::StoreOp)> direct = {});
 llvm::SmallVector<alg::LoadOp> loadsOf(alg::TensorOp tensor);
 llvm::SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor);
 
+/// Gives each axis of a workspace at least one element, for the loads whose results a condition
+/// discards. That element may be unwritten, so the workspace is partial.
+void keepNonEmpty(alg::TensorOp workspace);
+
 /// Whether `store` writes 0 with no condition.
 bool isClear(alg::StoreOp store);
 
