@@ -95,8 +95,11 @@ void warnOfSlowPlan(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan, const Op
   int64_t guesses = countGuessedSizes(kernel);
   if (guesses > 1)
     return;
-  auto workspaces = llvm::filter_to_vector(kernel.getOps<alg::TensorOp>(),
-                                           std::mem_fn(&alg::TensorOp::isWorkspace));
+  // Routed rows outnumber the tokens by design, and only those that have an owner are written.
+  auto workspaces =
+      llvm::filter_to_vector(kernel.getOps<alg::TensorOp>(), [](alg::TensorOp tensor) {
+        return tensor.isWorkspace() && !(tensor.getPartial() && tensor.getShape().size() <= 2);
+      });
   double bytes = 0;
   for (alg::TensorOp workspace : workspaces)
     bytes += typicalBytes(workspace);
