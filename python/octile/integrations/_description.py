@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from octile.integrations._experts import is_swiglu
+from octile.integrations._gates import is_swiglu
 from octile.integrations._kinds import Kind, is_transposed
 from octile.integrations._stored import SCALE_SUFFIX, Scaling, Stored, narrow
 from octile.integrations._survey import is_bypassed

@@ -1,4 +1,7 @@
-"""What stacked experts do around their two matmuls. Routing stays on the device throughout."""
+"""Stacked experts in PyTorch operations around two matmuls, with routing on the device.
+
+This serves where `octile.moe` cannot: for a gradient, or an activation that only PyTorch has.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,6 @@ from typing import Any, NamedTuple
 import torch
 
 from octile.integrations._kinds import Kind, weight_names
-
-_SILU = ("torch.nn.modules.activation.SiLU", "transformers.activations.SiLUActivation")
 
 
 class Routing(NamedTuple):
@@ -37,8 +38,7 @@ class Routing(NamedTuple):
 
     @staticmethod
     def of_slabs(rows: torch.Tensor, count: int) -> Routing:
-        places = torch.arange(rows.shape[0], device=rows.device)
-        return Routing.of(places[:, None] // max(rows.shape[0] // count, 1), count)
+        return Routing.of(slab_ids(rows, count), count)
 
     def is_owned(self) -> torch.Tensor:
         return (self.experts < self.offsets.shape[0] - 1)[:, None]
@@ -58,6 +58,12 @@ class Routing(NamedTuple):
         """Adds up each token's rows."""
         unsorted = torch.empty_like(results).index_copy(0, self.order, results)
         return torch.unflatten(unsorted, 0, self.shape).sum(dim=1)
+
+
+def slab_ids(rows: torch.Tensor, count: int) -> torch.Tensor:
+    """Each row's one choice, where the experts get equal slabs."""
+    places = torch.arange(rows.shape[0], device=rows.device)
+    return places[:, None] // max(rows.shape[0] // count, 1)
 
 
 Multiply = Callable[[str, torch.Tensor], torch.Tensor]
@@ -80,19 +86,6 @@ def feed_forward(
     if getattr(module, "has_post_expert_norm", False):
         results = module._apply_post_expert_norm(results, routing.clamped())
     return results
-
-
-def is_swiglu(module: Any) -> bool:
-    """Whether the experts compute `down(silu(gate) * up)` and no more, with gates before ups."""
-    activation = type(getattr(module, "act_fn", None))
-    gate = getattr(module, "_apply_gate", None)
-    return (
-        getattr(module, "has_gate", True)
-        and not getattr(module, "has_bias", False)
-        and not getattr(module, "has_post_expert_norm", False)
-        and f"{activation.__module__}.{activation.__qualname__}" in _SILU
-        and (gate is None or getattr(gate, "__name__", None) == "_default_apply_gate")
-    )
 
 
 def _activate(module: Any, x: torch.Tensor) -> Any:

@@ -9,12 +9,18 @@ from typing import Any, ClassVar
 import torch
 
 from octile.integrations import _products
-from octile.integrations._experts import Routing, feed_forward, is_swiglu
+from octile.integrations._experts import Routing, feed_forward, slab_ids
+from octile.integrations._gates import moe_options
 from octile.integrations._kinds import Kind, graft, is_transposed, kind_of, weight_names
 from octile.integrations._merging import keep_base_across_merges
 from octile.integrations._stored import FP8_DTYPES, SCALE_SUFFIX, Scaling, Stored
 from octile.integrations._view import Fp8Data, WeightView, traceable
+from octile.ops._moe import MOST_UNSORTED_TOKENS
 from octile.ops._tensor import Fp8Tensor
+
+# What the families' configurations call these.
+_TOP_K = ("num_experts_per_tok", "moe_k", "moe_topk", "top_k_experts")
+_TOTAL_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 
 
 class _Parameters(dict[str, Any]):
@@ -185,6 +191,8 @@ class Fp8Experts(Fp8Module):
     def run(
         self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
     ) -> torch.Tensor:
+        if (y := self._fused(hidden_states, top_k_index, top_k_weights)) is not None:
+            return y
         routing = Routing.of(top_k_index, self._count())
         results = self._results(routing.gather(hidden_states), routing)
         weighted = results * routing.shares(top_k_weights)[:, None]
@@ -195,13 +203,39 @@ class Fp8Experts(Fp8Module):
         weight = self.stored("down_proj")
         return len(self.down_proj if weight is None else weight.data)
 
+    def _configured(self, names: tuple[str, ...]) -> int:
+        values = [getattr(getattr(self, "config", None), name, None) for name in names]
+        return max([1, *(value for value in values if isinstance(value, int))])
+
+    def _fused(
+        self, x: torch.Tensor, ids: torch.Tensor, shares: torch.Tensor, **options: Any
+    ) -> torch.Tensor | None:
+        """The whole layer from one kernel, unless that cannot compute it or its gradient."""
+        names = weight_names(self, Kind.EXPERTS)
+        first, second = (self._operand(name) for name in names)
+        activation = moe_options(self)
+        if not (first and second and activation) or not _products.can_fuse(first, second):
+            return None
+        if getattr(self, "has_bias", False):
+            options["gate_up_bias"], options["down_bias"] = (
+                getattr(self, f"{name}_bias") for name in names
+            )
+        inputs = (
+            x,
+            shares,
+            first.data,
+            second.data,
+            options.get("gate_up_bias"),
+            options.get("down_bias"),
+        )
+        if any(_products.needs_gradient(tensor) for tensor in inputs):
+            return None
+        if getattr(self, "_is_expert_parallel", False):
+            options["total_experts"] = max(self._configured(_TOTAL_EXPERTS), len(second.data))
+        return _products.expert_layer(x, ids, shares, first, second, **activation, **options)
+
     def _results(self, rows: torch.Tensor, routing: Routing) -> torch.Tensor:
         weights = {name: self._operand(name) for name in weight_names(self, Kind.EXPERTS)}
-        first, second = weights.values()
-        if first and second and not first.scaling.weights_only:
-            is_fused = is_swiglu(self) and _products.can_fuse(first, second)
-            if is_fused and not _products.needs_gradient(rows):
-                return _products.swiglu_experts(rows, first, second, routing.offsets)
 
         def multiply(name: str, x: torch.Tensor) -> torch.Tensor:
             weight = weights[name]
@@ -221,11 +255,16 @@ class Fp8Experts(Fp8Module):
         return y.where(is_owned, 0)  # type: ignore[no-any-return]
 
     def _example_tokens(self) -> Iterator[torch.Tensor]:
-        return self._example_rows(weight_names(self, Kind.EXPERTS)[0], 2 * self._count())
+        """Each count that skips the sort has its own kernel. The last stands for all others."""
+        for count in range(1, MOST_UNSORTED_TOKENS + 2):
+            yield from self._example_rows(weight_names(self, Kind.EXPERTS)[0], count)
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:
         for x in self._example_tokens():
-            yield x, x.new_empty(len(x), 1, dtype=torch.int64), x.new_empty(len(x), 1)
+            ids = x.new_empty(len(x), self._configured(_TOP_K), dtype=torch.int64)
+            # Some routers leave their weights in FP32.
+            for dtype in dict.fromkeys((x.dtype, torch.float32)):
+                yield x, ids, torch.empty_like(ids, dtype=dtype)
 
 
 class Fp8SlabExperts(Fp8Experts):
@@ -233,7 +272,9 @@ class Fp8SlabExperts(Fp8Experts):
 
     def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
         rows = hidden_states.flatten(0, -2)
-        return self._results(rows, Routing.of_slabs(rows, self._count()))
+        ids, ones = slab_ids(rows, self._count()), rows.new_ones(rows.shape[0], 1)
+        y = self._fused(rows, ids, ones, out_dtype=_products.output_dtype(rows))
+        return self._results(rows, Routing.of(ids, self._count())) if y is None else y
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:
         return ((x,) for x in self._example_tokens())

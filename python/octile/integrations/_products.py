@@ -9,7 +9,8 @@ import torch
 
 from octile._core._checks import expect
 from octile.integrations._stored import BLOCK, Scaling, Stored
-from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize, swiglu
+from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize
+from octile.ops._moe import moe
 from octile.ops._tensor import Fp8Tensor
 
 DEPTH = 32
@@ -38,20 +39,24 @@ def grouped(rows: torch.Tensor, weight: Stored, offsets: torch.Tensor) -> torch.
 
 
 def can_fuse(gate_up: Stored, down: Stored) -> bool:
-    """The fused kernel takes the gates and the ups apart, and gives blocks of 1 x 128."""
-    rows = gate_up.scaling.block[0]
-    is_split = gate_up.scaling.parts == 2 or (rows > 0 and gate_up.data.shape[1] // 2 % rows == 0)
-    return is_split and down.scaling.block[1] == 128
+    """`octile.moe` quantises the inputs of both matmuls, and by one rule."""
+    first, second = gate_up.scaling, down.scaling
+    is_wide = first.weights_only or second.weights_only
+    return not is_wide and first.power_of_two == second.power_of_two
 
 
-def swiglu_experts(
-    rows: torch.Tensor, gate_up: Stored, down: Stored, offsets: torch.Tensor
+def expert_layer(
+    x: torch.Tensor,
+    ids: torch.Tensor,
+    weights: torch.Tensor,
+    gate_up: Stored,
+    down: Stored,
+    **options: Any,
 ) -> torch.Tensor:
-    """Both matmuls and the SwiGLU between them, with no gradient."""
-    gate, up = gate_up.operands(2)
-    a = _cast(rows, gate_up.scaling)
-    inner = swiglu(a, gate, up, offsets, power_of_two=down.scaling.power_of_two)
-    return _ragged(inner, down.operands(), offsets, output_dtype(rows))
+    """`octile.moe`, with the inputs scaled as the checkpoint asks. It has no gradient."""
+    (first,), (second,) = gate_up.joined().operands(), down.operands()
+    powers = gate_up.scaling.power_of_two
+    return moe(x, ids, weights, first, second, per_token=True, power_of_two=powers, **options)
 
 
 def needs_gradient(tensor: torch.Tensor | None) -> bool:

@@ -78,13 +78,17 @@ class Stored(NamedTuple):
 
     @property
     def mT(self) -> Stored:
-        whole = self if self.scaling.parts == 1 else self.refined(self.joint_block())
+        whole = self.joined()
         rows, columns = whole.scaling.block
         return Stored(whole.data.mT, whole.scale.mT, whole.scaling._replace(block=(columns, rows)))
 
-    def operands(self, count: int = 0) -> list[Fp8Tensor]:
-        """Its parts, or that many equal runs of rows, as a matmul takes them."""
-        count, block = count or self.scaling.parts, self.scaling.block
+    def joined(self) -> Stored:
+        """The same values, as one part."""
+        return self if self.scaling.parts == 1 else self.refined(self.joint_block())
+
+    def operands(self) -> list[Fp8Tensor]:
+        """Its parts, as a matmul takes them."""
+        count, block = self.scaling.parts, self.scaling.block
         if count == 1:
             return [unchecked(self.data, self.scale, block)]
         pairs = zip(self.data.chunk(count, -2), self.scale.chunk(count, -2), strict=True)

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from octile.integrations._experts import Routing, feed_forward, is_swiglu
+from octile.integrations._experts import Routing, feed_forward
+from octile.integrations._gates import is_swiglu
 from octile.integrations._kinds import Kind, graft, is_transposed, weight_names
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
