@@ -11,8 +11,8 @@ SOURCES |= {f"library-{name}": (path, name) for name, path in _library.kernels()
 
 # The inputs that the compiler draws leave some experts empty.
 RAGGED_SIZES = [
-    {"M": 333, "T": 700, "N": 400, "K": 592, "E": 5, "P": 1400},
-    {"M": 7, "T": 130, "N": 100, "K": 200, "E": 3, "P": 512},
+    {"M": 333, "T": 700, "N": 400, "K": 592, "E": 5, "P": 1400, "H": 272, "I": 144, "J": 3},
+    {"M": 7, "T": 130, "N": 100, "K": 200, "E": 3, "P": 512, "H": 144, "I": 48, "J": 2},
 ]
 
 

@@ -72,7 +72,7 @@ def the_rest(device):
     with _program.recording() as calls:
         for run in (dense, grouped, quantisers):
             run("meta")
-    values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640}
+    values = {"M": 150, "N": 144, "K": 208, "E": 3, "P": 640, "T": 50, "H": 144, "I": 48, "J": 2}
     for name in sorted(_library.kernels().keys() - {call.request.kernel for call in calls}):
         kernel = octile.compile(_library.kernels()[name], name)
         sizes = {size: values[size] for size in kernel.sizes}

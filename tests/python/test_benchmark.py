@@ -42,6 +42,33 @@ def test_a_dry_run_checks_each_family_and_writes_each_report(tmp_path):
     assert paths["png"].read_bytes().startswith(b"\x89PNG")
 
 
+def test_expert_layers_are_checked_and_averaged_by_tokens(tmp_path):
+    path = tmp_path / "results.json"
+    bench(
+        "--dry-run", "--sections", "experts", "--match", "ep8", "--tokens", "1,128", "--json", path
+    )
+    results = json.loads(path.read_text())
+    assert [row["name"] for row in results["rows"]] == [f"deepseek-v3 ep8, {n}" for n in (1, 128)]
+    assert all(0 < row["trials"]["octile"]["relative_error"] < 0.02 for row in results["rows"])
+
+    # The best peer is the fastest that is right, whether it ran or is on record.
+    first, second = results["rows"]
+    first["trials"] = {"octile": {"us": 1}, "vllm_triton": {"us": 8}, "vllm_deepgemm": {"us": 9}}
+    second["trials"] = {"octile": {"us": 1}, "vllm_triton": {"us": 1, "wrong": "everywhere"}}
+    first["recorded"], second["recorded"] = {"hpc_ops": 10}, {"hpc_ops": 2}
+    path.write_text(json.dumps(results))
+    summary = bench("--load", path, "--markdown", tmp_path / "results.md")
+    assert re.search(r"(?m)^1 token +1 of 1 +over the best peer 8.000", summary)
+    assert "over the best peer 4.000 (least 2.00)  worst: deepseek-v3 ep8, 128" in summary
+    assert "| 2.0, hpc_ops on record | 2.00 |" in (tmp_path / "results.md").read_text()
+
+
+def test_another_expert_layer_compiles_for_its_own_token_count():
+    layer = ("--layers", "8,2,512,256,16", "--tokens", "300")
+    printed = bench("--compile-only", "--sections", "experts", *layer)
+    assert re.search(r"8 of 16 top 2 512x256, 300 +model \d", printed)
+
+
 def test_a_stored_seed_draws_the_same_shapes_and_each_is_predicted_at_its_own_size(tmp_path):
     path = tmp_path / "results.json"
     drawing = ("--compile-only", "--sections", "drawn", "--draws", "2", "--json", path)

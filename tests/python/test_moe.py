@@ -1,13 +1,14 @@
 """The whole expert layer, against a plain model of it."""
 
 import functools
+import json
 import math
 
 import pytest
 import torch
 
 import octile
-from octile._core import _program
+from octile._core import _compiler, _program
 from octile.ops import _moe
 from plain_experts import GATED, UNGATED, assert_right, layer, plain_moe, stack
 from reference import BF16, F16, F32, Guarded, assert_repeatable, bits, fit
@@ -235,6 +236,40 @@ def test_choices_beyond_a_stated_bound_spoil_their_own_tokens_loudly(device, mon
     assert_right(y[~lost], plain_moe(x, ids, weights, *stacks).at(~lost))
 
 
+def documented_bytes(tokens, experts, top_k, hidden, inner, max_choices):
+    tokens = min(tokens, 2**18 // top_k)
+    rows = min(tokens * min(top_k, experts), 2 ** math.ceil(math.log2(max_choices or 2**31)))
+    routing = tokens * top_k * (experts / 8 + 32)
+    return 9 / 8 * tokens * hidden + rows * (2 * hidden + 9 / 8 * inner + 16) + routing + 2**26
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (8192, 32, 8, 7168, 256, None),
+        (8192, 32, 8, 7168, 256, 9000),
+        (8192, 2, 8, 7168, 256, None),
+        (100_000, 512, 8, 1024, 128, None),
+        (300, 8, 2, 1024, 14336, None),
+    ],
+    ids=str,
+)
+def test_working_memory_is_within_the_documented_bound(device, sizes):
+    *shape, max_choices = sizes
+    with _program.recording() as calls:
+        octile.moe(*hollow(*shape), max_choices=max_choices)
+    request, values = calls[0]
+    alone = request._replace(sweep=None, hints=(*request.hints, ("T", values["T"])))
+    needed = json.loads(_compiler.build(alone, "plan"))["workspace_bytes"]
+    if device.type == "cuda":
+        arguments = layer(shape[0], device, *shape[1:])
+        out = torch.empty_like(arguments[0])
+        torch.cuda.reset_peak_memory_stats()
+        octile.moe(*arguments, max_choices=max_choices, out=out)
+        needed = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    assert 0 < needed <= documented_bytes(*sizes)
+
+
 def test_fewer_experts_than_choices(device, kernel):
     x, ids, *rest = layer(
         fit(device, 500, 21) if kernel == "sorted" else 5, device, experts=3, top_k=8
@@ -304,7 +339,7 @@ def test_precompile_builds_what_the_calls_need(device, monkeypatch):
     calls = [functools.partial(octile.moe, *hollow(tokens), **options) for tokens in counts]
     assert octile.precompile(calls, device=device, progress=False) == 2
     arguments = [layer(tokens, device) for tokens in counts]
-    monkeypatch.setattr(_program._compiler, "build", None)
+    monkeypatch.setattr(_compiler, "build", None)
     assert all(octile.moe(*each, **options).isfinite().all() for each in arguments)
 
 
