@@ -114,7 +114,7 @@ private:
         if (node && node->op == Op::And)
           llvm::append_range(pending, llvm::reverse(node->operands));
         else if (node && node->op != Op::Or)
-          conditions.push_back({node, number});
+          conditions.push_back({node, number, subtract(meaning.indices, meaning.truth->indices)});
         else
           throw SpecError(comparison.expr.location, "a where needs a comparison")
               .note("for example, 'where m < rows[e]' or 'where begin[e] <= m < end[e]'");

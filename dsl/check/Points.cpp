@@ -44,8 +44,11 @@ static void eliminateIndex(std::vector<Condition> &conditions, size_t place, con
   conditions.push_back(conditions[place]);
   conditions[place].node = graph.apply(Op::GreaterEqual, {value, graph.integer(0)});
   conditions.back().node = graph.apply(Op::Less, {value, index->extent()});
-  for (Condition &condition : conditions)
+  for (Condition &condition : conditions) {
     condition.node = substitute(condition.node, index, value, graph);
+    if (includes(condition.idle, {index}))
+      condition.idle = unite(subtract(condition.idle, {index}), value->indices);
+  }
 }
 
 static void appendOnce(Nodes &nodes, const Node *node) {
@@ -290,9 +293,9 @@ Nodes Points::findCombined(const Nodes &mentioned) const {
   for (bool takesAny : {false, true})
     if (mentioned.empty() && (!takesAny || over.empty()))
       for (const Condition &condition : conditions)
-        if (takesAny || overlap(condition.node->indices, subtract(settled, fixed)) ||
-            overlap(condition.node->indices, pinned))
-          over = unite(over, subtract(condition.node->indices, settled));
+        if (takesAny || overlap(condition.indices(), subtract(settled, fixed)) ||
+            overlap(condition.indices(), pinned))
+          over = unite(over, subtract(condition.indices(), settled));
 
   growToFixedPoint(over, [&] {
     for (const Node *subscript : left)
@@ -330,7 +333,7 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   Nodes bound = unite(over, unite(leftIndices, fixed));
   std::vector<Condition> limits;
   for (Condition &condition : conditions) {
-    if (overlap(condition.node->indices, over) && includes(bound, condition.node->indices)) {
+    if (overlap(condition.indices(), over) && includes(bound, condition.indices())) {
       condition.isUsed = true;
       limits.push_back(condition);
     }
@@ -379,7 +382,7 @@ Nodes Points::storeConditions() {
   }
   for (Condition &condition : conditions) {
     graph.spend(result.size());
-    if (includes(bound, condition.node->indices)) {
+    if (includes(bound, condition.indices())) {
       condition.isUsed = true;
       if (!restatesExtent(condition.node))
         appendOnce(result, condition.node);
@@ -403,7 +406,7 @@ void Points::describe(Definition &definition, const Nodes &named) {
   growToFixedPoint(owners, [&] {
     for (const Condition &condition : conditions) {
       if (overlap(condition.written, owners) &&
-          includes(unite(leftIndices, fixed), condition.node->indices)) {
+          includes(unite(leftIndices, fixed), condition.indices())) {
         appendOnce(definition.ownership, condition.node);
         owners = unite(owners, subtract(condition.written, leftIndices));
       }

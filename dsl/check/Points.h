@@ -17,10 +17,15 @@ struct Condition {
   const Node *node;
   /// The number of the comparison that it comes from.
   size_t source;
+  /// The indices that it names but does not vary with, as where a number stands for a tensor.
+  Nodes idle = {};
   /// The indices that it was written with.
-  Nodes written = node->indices;
+  Nodes written = indices();
   /// Whether it has gone on a reduction or on an output's elements.
   bool isUsed = false;
+
+  /// Those that decide where it applies.
+  Nodes indices() const { return unite(node->indices, idle); }
 };
 
 class Points {

@@ -25,12 +25,6 @@ struct Cost {
   bool isLookedUp = false;
 };
 
-Nodes readsIn(const Nodes &roots) {
-  Nodes reads = reachableFrom(roots);
-  std::erase_if(reads, [](const Node *node) { return node->op != Op::Read; });
-  return reads;
-}
-
 /// The indices of the positions of a read that are loaded, or of those that are not.
 Nodes indicesOfPositions(const Node *read, bool areLoaded) {
   Nodes positions = read->operands;
@@ -92,6 +86,13 @@ private:
     return reads;
   }
 
+  Nodes readsIn(const Nodes &roots) {
+    Nodes reads = reachableFrom(roots, [](const Node *node) { return !node->readsMemory; });
+    graph.spend(reads.size());
+    std::erase_if(reads, [](const Node *node) { return node->op != Op::Read; });
+    return reads;
+  }
+
   void markIf(const Nodes &reads, llvm::function_ref<bool(const Node *, const Cost &)> test) {
     graph.spend(reads.size());
     for (const Node *read : reads)
@@ -103,6 +104,7 @@ private:
     const Definition &reader = definitions[number];
     Nodes reads;
     Nodes indices;
+    Nodes combined;
     Nodes conditions = reader.conditions;
     llvm::append_range(conditions, reader.ownership);
     for (const Node *node : nodes) {
@@ -111,11 +113,14 @@ private:
       if (node->op == Op::Index)
         indices = unite(indices, {node});
       if (isReduction(node->op))
-        findLookupsInside(node);
+        llvm::append_range(combined, node->operands);
       llvm::append_range(conditions, node->conditions);
     }
+    if (!reads.empty())
+      findLookupsInside(combined);
     // A condition becomes the bound of a loop, or the test of a whole tile.
-    markIf(readsIn(conditions), [](auto *, const Cost &cost) { return !cost.reduced.empty(); });
+    markIf(readsIn(conditions),
+           [](auto *read, const Cost &cost) { return !cost.reduced.empty() && !picks(read); });
     markIf(reads, [&](const Node *read, const Cost &cost) {
       return cost.isTable && !picks(read) &&
              (gathers(read) || !includes(unite(read->indices, cost.reduced), indices));
@@ -132,9 +137,10 @@ private:
     });
   }
 
-  void findLookupsInside(const Node *reduction) {
-    for (const Node *node : reachableFrom(reduction->operands)) {
-      graph.spend();
+  /// Looks at the values that reductions combine.
+  void findLookupsInside(const Nodes &combined) {
+    for (const Node *node : reachableFrom(combined)) {
+      // Each step would otherwise wait for a reduction of its own before it could load.
       if (node->op == Op::Load || node->op == Op::Read)
         markIf(readsIn(node->operands),
                [](auto *read, const Cost &cost) { return cost.isTable && !picks(read); });

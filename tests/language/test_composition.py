@@ -62,6 +62,23 @@ def importer(top, value, expected, *files):
 
 
 RULES = {
+    "a-where-on-a-number-keeps-its-indices": Rule(
+        "f<keep = 0>",
+        {"v": 1},
+        {"y": [OLD] * 4, "z": [3] * 4},
+        """kernel f(keep: f32[K], v: f32[K]) -> (y: f32[K], z: f32[K]) {
+             where keep[k] > 0, j < K
+             y[k] = v[k]
+             z[j] = 3 * v[j]
+           }""",
+    ),
+    "the-callees-where-reads-a-temporary": caller(
+        "y: f32[K]",
+        "z[k] = v[k] - 1; y = positive(z)",
+        {"y": [OLD, 1, OLD, 2]},
+        top="kernel positive(v: f32[K]) -> (y: f32[K]) { where v[k] > 0; y[k] = v[k] }",
+        v=[1, 2, 0, 3],
+    ),
     # Parameters
     "defaults": Rule("peaks", {"x": X}, {"s": [[4, 34], [12, 14]]}),
     "a-number": Rule("peaks<block = 3>", {"x": X}, {"s": [[6, 34], [14, 0]]}),
