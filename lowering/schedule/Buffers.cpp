@@ -22,7 +22,6 @@ int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigne
   // Four f32 scales are the 16 bytes on which a TMA box must start. A narrow tile cannot spare the
   // three rows that this may waste, so cp.async copies its scales, as it does those of gathered
   // rows.
-  constexpr int64_t kNarrowTile = 32;
   bool copied = along.gathered || (schedule.async && schedule.extent(axis) <= kNarrowTile);
   return std::lcm(along.block, copied ? 1 : 4);
 }
@@ -70,7 +69,8 @@ static int64_t tableBytes(const Problem &problem, int64_t warps) {
 }
 
 int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
-  int64_t bytes = 2 * hopper::kBarrierBytes;
+  bool hasRelay = problem.axes[kRows].gathered || problem.axes[kColumns].gathered;
+  int64_t bytes = (hasRelay ? 3 : 2) * hopper::kBarrierBytes;
   for (unsigned axis : {kRows, kColumns})
     bytes += std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
   for (auto [scale, grains] : problem.scales) {

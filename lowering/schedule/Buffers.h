@@ -8,6 +8,9 @@
 
 namespace octile::lowering {
 
+/// The extent up to which `async` lets a tile start on any row.
+constexpr int64_t kNarrowTile = 32;
+
 /// What the start of an axis's range is rounded down to, where a condition cuts it.
 int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigned axis);
 

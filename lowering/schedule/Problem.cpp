@@ -244,6 +244,18 @@ private:
     problem.operands[side].insert(operand);
   }
 
+  void noteScale(Value scale) {
+    problem.scales[scale] = {variation.grain(scale, problem.sum.index),
+                             variation.grain(scale, problem.axes[kRows].index),
+                             variation.grain(scale, problem.axes[kColumns].index)};
+    auto load = scale.getDefiningOp<alg::LoadOp>();
+    for (Axis &axis : problem.axes)
+      axis.hasStridedScales |=
+          load && variation.grain(scale, axis.index) == 1 &&
+          variation.slope(contiguousSubscript(load.getTensor(), load.getSubscripts()),
+                          axis.index) != 1;
+  }
+
   bool picksGroups(Value condition) {
     Indices indices = indicesOf(condition);
     return !indices.empty() && covers(indicesOf(problem.groups), indices.getArrayRef()) &&
@@ -268,9 +280,7 @@ private:
       noteOperand(contract.getLhs());
       noteOperand(contract.getRhs());
       for (Value scale : contract.getScales())
-        problem.scales[scale] = {variation.grain(scale, problem.sum.index),
-                                 variation.grain(scale, problem.axes[kRows].index),
-                                 variation.grain(scale, problem.axes[kColumns].index)};
+        noteScale(scale);
     }
     for (unsigned side : {kRows, kColumns}) {
       SmallVector<Value> values(problem.operands[side].getArrayRef());

@@ -35,6 +35,8 @@ struct Axis {
   bool conditioned = false;
   /// An operand's rows along it do not lie next to each other, so threads gather them.
   bool gathered = false;
+  /// A scale has an entry for each of its points, and those do not lie next to each other.
+  bool hasStridedScales = false;
 };
 
 /// A scale's grains along K, the rows and the columns.

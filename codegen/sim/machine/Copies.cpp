@@ -6,7 +6,7 @@ namespace octile::sim {
 
 Event Copies::endOfAll(Mask lanes) {
   if (!first)
-    first = agents.add(kLanes);
+    first = agents.add(2 * kLanes);
   return {*first, warp.clock.present(lanes).time, lanes};
 }
 
@@ -20,6 +20,13 @@ void Copies::wait() {
   for (unsigned lane : Bits{warp.active})
     warp.clock.learn(maskOf(lane), endOfAll(maskOf(lane)));
   running &= ~warp.active;
+}
+
+void Copies::fence(Warp &fencing) const {
+  for (unsigned lane = 0; first && lane < kLanes; ++lane)
+    fencing.clock.learn(
+        fencing.active,
+        fenced({*first, fencing.clock.known(fencing.active, *first + lane), maskOf(lane)}));
 }
 
 void Copies::checkIdle() const {

@@ -238,6 +238,9 @@ bool Cluster::execute(Context &context) {
     return clusterBarrier.wait(warp);
   case Opcode::FenceAsyncProxy:
     warp.fenceProxy();
+    for (const Context &other : contexts)
+      if (&other.cta == &cta)
+        other.copies.fence(warp);
     break;
   case Opcode::FenceBarrierInit:
     cta.barriers.fenceInitialisation(warp);

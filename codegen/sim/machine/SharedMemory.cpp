@@ -2,6 +2,8 @@
 
 #include "codegen/sim/machine/SharedMemory.h"
 
+#include "codegen/sim/machine/Copies.h"
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -128,9 +130,9 @@ void SharedMemory::checkOrder(const SharedAccess &access, const Record &earlier,
     fail(access, offset, "race", ", and nothing orders that after another access", &earlier);
   if (!usesAsyncProxy(access.kind))
     return;
-  // The thread that starts a copy does not wait for it, so the fence falls to the next user.
-  if (earlier.kind == AccessKind::Copy && !access.deed.warp->hasFenced(access.lanes, event))
-    fail(access, offset, "missing proxy fence", ", and has no fence after the copy's end",
+  // The thread that starts a copy need not wait for it, so the fence may fall to any other.
+  if (earlier.kind == AccessKind::Copy && !follows(access, Copies::fenced(event)))
+    fail(access, offset, "missing proxy fence", ", and no fence comes after the copy's end",
          &earlier);
   if (earlier.kind != AccessKind::Store)
     return;

@@ -25,16 +25,6 @@ void Warp::requireAllLanes(std::string_view what) const {
                               " of its lanes, but all 32 must execute it"));
 }
 
-void Warp::fenceProxy() {
-  proxyFences.push_back(clock.present(active));
-  fenced = clock;
-}
-
-bool Warp::hasFenced(Mask lanes, const Event &event) const {
-  return !proxyFences.empty() && (lanes & ~proxyFences.back().lanes) == 0 &&
-         fenced.follows(lanes, event);
-}
-
 const Event *Warp::proxyFenceAfter(const Event &write) const {
   auto later = std::ranges::upper_bound(proxyFences, write.time, {}, &Event::time);
   auto fence = std::find_if(later, proxyFences.end(),

@@ -52,9 +52,7 @@ struct Warp {
   void requireAllLanes(std::string_view what) const;
 
   /// Records a `fence.proxy.async` in the active lanes.
-  void fenceProxy();
-  /// Whether `lanes` took part in the warp's last proxy fence, and `event` happens before that.
-  bool hasFenced(Mask lanes, const Event &event) const;
+  void fenceProxy() { proxyFences.push_back(clock.present(active)); }
   /// The first proxy fence after `write`, which one lane of this warp made; or null.
   const Event *proxyFenceAfter(const Event &write) const;
 
@@ -73,8 +71,6 @@ struct Warp {
   Registers registers;
   WarpClock clock;
   std::vector<Event> proxyFences;
-  /// The clock at the last of them.
-  WarpClock fenced = clock;
 };
 
 /// Calls `visit(lanes, first)` for each set of active lanes that agree on all of `values`.

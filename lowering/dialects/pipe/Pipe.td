@@ -84,6 +84,21 @@ def Pipe_ProduceOp : Pipe_Op<"produce", [NoTerminator, SingleBlock]> {
   let hasVerifier = 1;
 }
 
+def Pipe_RelayOp : Pipe_Op<"relay"> {
+  let summary = "waits for the next stage's `cp.async` copies, and makes them visible to WGMMA";
+  let description = [{
+    That takes a proxy fence after the copies have landed. Their own threads do not wait for that, and
+    a fence in the consumers would hold up the tensor cores. In a ring with a relay, `async` producers
+    signal it, and it signals the consumers.
+
+    ```mlir
+    pipe.role "relay" warps 1 { pipe.relay %ring }
+    ```
+  }];
+  let arguments = (ins Pipe_RingType:$ring);
+  let assemblyFormat = "$ring attr-dict";
+}
+
 def Pipe_PutOp : Pipe_Op<"put", [HasParent<"ProduceOp">, SameTypeOperands]> {
   let summary = "directs a `tile.fetch` or a `tile.gather` into a buffer";
   let arguments = (ins Tile_Shared:$transfer, Tile_Shared:$buffer);

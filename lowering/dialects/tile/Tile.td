@@ -119,20 +119,21 @@ def Tile_FetchOp : Tile_Op<"fetch", [AttrSizedOperandSegments]> {
     except that a subscript is clamped where the box is one element thick. With `multicast`, every
     CTA of the cluster wants the same box, and each copies a share of it to all. An operand that is
     longer than the box takes its last rows from another place, the row `tail`. With `trimmable`, the box
-    starts at a row that is not negative, and its rows past the tensor's end may hold anything.
-    `strided` is as for `alg.load`.
+    starts at a row that is not negative, and its rows past the tensor's end may hold anything. So may
+    those from `end` on. `strided` is as for `alg.load`.
 
     ```mlir
     %a = tile.fetch %tensor[%row, %k] box [128, 128] : <e4m3, 2> -> !tile.operand<128, e4m3>
     ```
   }];
   let arguments = (ins Alg_TensorType:$tensor, Variadic<I32>:$subscripts, DenseI64ArrayAttr:$box,
-                       Optional<I32>:$tail, UnitAttr:$multicast, UnitAttr:$trimmable,
-                       OptionalAttr<DenseI64ArrayAttr>:$strided);
+                       Optional<I32>:$tail, Optional<I32>:$end, UnitAttr:$multicast,
+                       UnitAttr:$trimmable, OptionalAttr<DenseI64ArrayAttr>:$strided);
   let results = (outs Tile_Shared:$result);
   let assemblyFormat = [{
     $tensor `[` $subscripts `]` `box` $box (`tail` $tail^)? (`multicast` $multicast^)?
-    (`trimmable` $trimmable^)? (`strided` $strided^)? attr-dict `:` type($tensor) `->` type($result)
+    (`trimmable` $trimmable^)? (`end` $end^)? (`strided` $strided^)? attr-dict
+    `:` type($tensor) `->` type($result)
   }];
   let extraClassDeclaration = [{
     /// The axis of the tensor along which an operand's rows lie.

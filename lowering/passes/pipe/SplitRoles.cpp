@@ -88,9 +88,14 @@ public:
     // The producers share one warpgroup. Each kind of work gets a warp, and the warps that are left
     // go where they help most.
     bool loads = !fetches.empty() || !preloads.empty();
-    int64_t spare = hopper::kGroupWarps - (loads ? 1 : 0);
-    for (const Transfers &work : {gathers[0], gathers[1], copies})
-      spare -= work.empty() ? 0 : 1;
+    bool relays = llvm::any_of(copies, [](Operation *copy) {
+      return isa<tile::OperandType>(copy->getResult(0).getType());
+    });
+    int64_t spare = hopper::kGroupWarps;
+    for (bool needed : {loads, relays, !copies.empty(), !gathers[0].empty(), !gathers[1].empty()})
+      spare -= needed ? 1 : 0;
+    if (spare < 0)
+      gathers[0].append(std::exchange(gathers[1], {}));
     auto takeSpare = [&](bool wanted) { return wanted && spare-- > 0; };
     int64_t copiers = takeSpare(llvm::any_of(copies, isLargeCopy)) ? 2 : 1;
     bool prefetches = takeSpare(!prefetched.empty());
@@ -98,6 +103,9 @@ public:
       addLoaders(takeSpare(schedule.loaders > 1 && fetches.size() > 1) ? 2 : 1, fetches, preloads);
     if (!copies.empty())
       addProducer("copier", copies, copiers);
+    if (relays)
+      addRole("relay", 1,
+              [&](IRMapping &) { pipe::RelayOp::create(builder, loop.getLoc(), ring); });
     for (const Transfers &work : gathers)
       if (!work.empty())
         addProducer("scale warp", work);

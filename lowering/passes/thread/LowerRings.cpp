@@ -2,7 +2,9 @@
 //
 // A stage has two barriers. `full` takes an arrival from each producer, and TMA's bytes. `empty`
 // takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
-// and flips its parity on each lap. A producer that uses cp.async arrives once for each thread.
+// and flips its parity on each lap. A producer that uses cp.async arrives once for each thread. If
+// the ring has a relay, it does so on a third barrier, `landed`, and the relay arrives in its
+// place.
 //
 // An mbarrier arrival does not wait for the warp's earlier shared loads, so the next copy could
 // overwrite scales that a delayed load has not read yet. Scales therefore have two buffers, and
@@ -29,10 +31,6 @@ constexpr int64_t kDescriptorAddress = 0x3FFFF;
 int64_t paddedBytes(Type buffer) {
   return static_cast<int64_t>(
       llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
-}
-
-bool isUsedOperand(Value buffer) {
-  return isa<tile::OperandType>(buffer.getType()) && !buffer.use_empty();
 }
 
 /// A stage, and which of its two sets of scales the present lap uses.
@@ -82,6 +80,8 @@ public:
         addProducer(role, produces.front());
       if (!collect<pipe::ConsumeOp>(role).empty())
         consumers.push_back(role);
+      if (!collect<pipe::RelayOp>(role).empty())
+        relay = role;
     }
   }
 
@@ -95,6 +95,11 @@ public:
       if (sharers > 1 && role == producers.front())
         drain(role, cursor);
     }
+    if (relay) {
+      Cursor cursor(relay, stages, 0);
+      for (pipe::RelayOp op : collect<pipe::RelayOp>(relay))
+        lower(op, cursor);
+    }
     for (pipe::RoleOp role : consumers) {
       Cursor cursor(role, stages, 0);
       for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(role))
@@ -106,10 +111,11 @@ public:
 private:
   void addProducer(pipe::RoleOp role, pipe::ProduceOp produce) {
     producers.push_back(role);
-    arrivals += produce.getAsync() ? role.getWarps() * hopper::kLanes : 1;
-    if (!produce.getAsync())
+    if (!produce.getAsync()) {
+      ++singleArrivals;
       return;
-    copiesOperand |= llvm::any_of(produce.getBuffers(), isUsedOperand);
+    }
+    copyingThreads += role.getWarps() * hopper::kLanes;
     // Shared memory must outlive the copies that write it.
     Builder end(role.getLoc(), role.getBody(), role.getBody()->end());
     sm90::CopyWaitOp::create(end);
@@ -126,7 +132,9 @@ private:
     uint64_t warps = 0;
     for (pipe::RoleOp role : consumers)
       warps += role.getWarps();
-    full = pipe::BarriersOp::create(builder, "full", stages, arrivals);
+    full = pipe::BarriersOp::create(builder, "full", stages,
+                                    singleArrivals + (relay ? 1 : copyingThreads));
+    landed = relay ? pipe::BarriersOp::create(builder, "landed", stages, copyingThreads) : full;
     empty = pipe::BarriersOp::create(builder, "empty", stages, warps * sharers);
   }
 
@@ -152,7 +160,7 @@ private:
   void lower(pipe::ProduceOp produce, const Cursor &cursor, bool solo) {
     builder.moveTo(produce);
     Place place = cursor.acquire(builder, empty);
-    Int barrier = place.stage * hopper::kBarrierBytes + full;
+    Int barrier = place.stage * hopper::kBarrierBytes + (produce.getAsync() ? landed : full);
     resolveAddresses(produce.getBuffers(), place);
     produce.getBarrier().replaceAllUsesWith(barrier);
     Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
@@ -173,12 +181,18 @@ private:
     produce.erase();
   }
 
+  void lower(pipe::RelayOp op, const Cursor &cursor) {
+    builder.moveTo(op);
+    Int barrier = cursor.acquire(builder, landed).stage * hopper::kBarrierBytes + full;
+    sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
+    sm90::SyncWarpOp::create(builder);
+    inOneLane(builder, [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), Value()); });
+    op.erase();
+  }
+
   void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
     builder.moveTo(consume);
     Place place = cursor.acquire(builder, full);
-    // cp.async writes through the generic proxy, and WGMMA reads through the async one.
-    if (copiesOperand && llvm::any_of(consume.getBuffers(), isUsedOperand))
-      sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     resolveAddresses(consume.getBuffers(), place);
 
     Operation *release = *consume.getStage().user_begin();
@@ -206,11 +220,14 @@ private:
   Builder builder;
   SmallVector<pipe::RoleOp> producers;
   SmallVector<pipe::RoleOp> consumers;
-  /// What fills a stage: the producers' arrivals, and whether cp.async brings an operand.
-  uint64_t arrivals = 0;
-  bool copiesOperand = false;
+  pipe::RoleOp relay;
+  /// The producers that arrive once, and the threads of those that use cp.async.
+  uint64_t singleArrivals = 0;
+  uint64_t copyingThreads = 0;
   SmallVector<Value> memory;
   Value full;
+  /// Where copies arrive, which without a relay is `full`.
+  Value landed;
   Value empty;
 };
 

@@ -4,7 +4,8 @@
 // lanes load the scales of many k-blocks at once, and each lane then writes its own to their stage.
 //
 // TMA is slow on rows that lie outside a tensor. Where the values of such rows do not matter, the
-// host trims a box to a shorter tensor, and the last tile of a longer one is copied in strips.
+// host trims a box to a shorter tensor, and the last tile of a longer one is copied in strips. So
+// is an expert's last tile, which leaves out the rows that follow the expert's own.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Memory.h"
@@ -71,7 +72,7 @@ int64_t stripRows(tile::FetchOp fetch) {
   int64_t rows = fetch.getBox()[axis];
   int64_t strip = std::lcm(kStripRows, sharersOf(fetch) * hopper::kSwizzleRows);
   Value extent = alg::declarationOf(fetch.getTensor()).getShape()[axis];
-  if (std::optional<int64_t> fixed = getConstantIntValue(extent)) {
+  if (std::optional<int64_t> fixed = getConstantIntValue(extent); fixed && !fetch.getEnd()) {
     int64_t last = *fixed % rows;
     if (last == 0 || findTrim(fetch) || std::cmp_greater_equal(llvm::alignTo(last, strip), rows))
       return 0;
@@ -152,8 +153,9 @@ void lowerLoad(tile::FetchOp fetch, pipe::PutOp put) {
     IRMapping copies;
     Value origin = instantiate(builder, fetch.getSubscripts()[axis], produce.getRegion(), copies);
     Int extent = builder(alg::declarationOf(fetch.getTensor()).getShape()[axis]);
+    Int end = fetch.getEnd() ? extent.min(fetch.getEnd()) : extent;
     // A tile that is wholly outside still takes a strip, which keeps a cluster's CTAs in step.
-    covered = (extent - origin).max(1).min(rows).ceilDiv(strip) * strip;
+    covered = (end - origin).max(1).min(rows).ceilDiv(strip) * strip;
     inStrips = builder(covered) < (findTrim(fetch) ? extent.min(rows) : builder.i32(rows));
     missing = inStrips.select((builder.i32(rows) - covered) * kStep, missing);
   }

@@ -84,9 +84,10 @@ bool tryToFetch(tile::GatherOp gather) {
       llvm::is_contained(gather.getBody()->getArguments(), load.getSubscripts()[major]);
   Builder builder(gather);
   inlineBlock(builder, gather.getBody(), gather.getOrigin());
-  gather.replaceAllUsesWith(Value(tile::FetchOp::create(
-      builder, gather.getType(), load.getTensor(), load.getSubscripts(), box, /*tail=*/Value(),
-      /*multicast=*/false, trimmable, /*strided=*/nullptr)));
+  gather.replaceAllUsesWith(
+      Value(tile::FetchOp::create(builder, gather.getType(), load.getTensor(), load.getSubscripts(),
+                                  box, /*tail=*/Value(), /*end=*/Value(),
+                                  /*multicast=*/false, trimmable, /*strided=*/nullptr)));
   gather.erase();
   load.erase();
   return true;

@@ -92,14 +92,20 @@ private:
     decide(schedule, &S::chunk, schedule.chunk);
   }
 
+  /// Whether cp.async should bring the scales of single rows along an axis. A warp that loads them
+  /// would wait for memory in every k-block. Where TMA can bring them, that is a little faster.
+  bool copiesScales(const Schedule &schedule, unsigned axis) const {
+    const Axis &along = problem.axes[axis];
+    if (along.gathered || (along.cutStart && schedule.extent(axis) <= kNarrowTile))
+      return true;
+    return problem.hasRaggedGroups() && along.hasStridedScales;
+  }
+
   void decideRing(Schedule &schedule) const {
     auto outputBytes =
         static_cast<int64_t>(problem.bytesWritten) * schedule.rows * schedule.columns;
     decide(schedule, &S::staged, !schedule.swap);
-    // A warp that loads scales waits for memory at the start of each tile. Experts have many short
-    // tiles, whose scales are seldom in the cache.
-    decide(schedule, &S::async,
-           problem.hasRaggedGroups() || llvm::any_of(problem.axes, std::mem_fn(&Axis::gathered)));
+    decide(schedule, &S::async, copiesScales(schedule, kRows) || copiesScales(schedule, kColumns));
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
     int64_t room =

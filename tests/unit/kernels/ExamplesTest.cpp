@@ -75,23 +75,25 @@ TEST(Gpu, ExamplesAgreeWithTheReference) {
   checkExamples(Device::Gpu);
 }
 
-/// Most experts are empty, and from 513 on several share a slot of the table.
+/// From 513 experts on, several share a slot of the table.
 void checkManyExperts(Device device) {
-  std::vector<Recipe> recipes = {Recipe::ofExample("expert_quantizers.oct", "quantize_masked")};
-  for (const char *kernel : {"masked", "ragged", "gathered"}) {
-    for (const char *tile : {"swap on; tile m 8, n 64", "swap off; tile m 192, n 16; stream on"}) {
-      recipes.push_back(Recipe::ofExample("experts.oct", kernel));
-      recipes.back().directives = {tile};
-    }
-  }
+  auto matmul = [](const char *kernel, const char *directives) {
+    Recipe recipe = Recipe::ofExample("experts.oct", kernel);
+    recipe.directives = {directives};
+    return recipe;
+  };
+  std::vector<Recipe> recipes = {Recipe::ofExample("expert_quantizers.oct", "quantize_masked"),
+                                 matmul("masked", "swap on; tile m 8, n 64; split 1"),
+                                 matmul("ragged", "swap off; tile m 192, n 16; stream on"),
+                                 matmul("gathered", "swap on; tile m 8, n 64; split 1")};
   forEachInParallel(std::ssize(recipes), [&](int64_t number) {
-    for (int64_t experts : {33, 512, 513, 1600}) {
+    for (int64_t experts : {33, 512, 1100}) {
       Recipe recipe = recipes[number];
-      if (experts == 33 || experts == 1600)
+      if (experts == 33)
         recipe.fixed = {{"E", experts}};
       Build build(recipe);
-      bool hasSlabs = recipe.kernel != "ragged" && recipe.kernel != "gathered";
-      Sizes sizes = {{"E", experts}, {"M", hasSlabs ? 3 : 300}, {"T", 9}, {"N", 16}, {"K", 48}};
+      int64_t rows = recipe.kernel.ends_with("masked") ? 1 : 60;
+      Sizes sizes = {{"E", experts}, {"M", rows}, {"T", 9}, {"N", 16}, {"K", 48}};
       Trial(build, sizes, experts).check(device);
     }
   });

@@ -74,21 +74,24 @@ private:
       bool isSum = place == alg::declarationOf(load.getTensor()).getMajor();
       box.push_back(isSum ? kStep : (isRows ? schedule.extent(axis) : 1));
     }
+    bool trimmable = !load.getStrided() && llvm::is_contained(subscripts, problem.axes[axis].index);
     return tile::FetchOp::create(builder, load.getLoc(), typeOf(load, axis), load.getTensor(),
-                                 scope.getAll(subscripts), box,
-                                 /*tail=*/Value(),
-                                 /*multicast=*/false,
-                                 /*trimmable=*/!load.getStrided() &&
-                                     llvm::is_contained(subscripts, problem.axes[axis].index),
-                                 load.getStridedAttr());
+                                 scope.getAll(subscripts), box, /*tail=*/Value(),
+                                 trimmable ? findEarlyEnd(axis) : Value(), /*multicast=*/false,
+                                 trimmable, load.getStridedAttr());
+  }
+
+  /// Where a condition ends the rows that must be read along an axis, or null. A block's reduction
+  /// may take in rows that no store writes.
+  Value findEarlyEnd(unsigned axis) const {
+    return problem.axes[axis].cutEnd && problem.axes[axis].block == 1 ? ends[axis] : Value();
   }
 
   /// Binds a gathered axis to `row`, and returns whether that row is wanted. One that is not reads
   /// no position of its own, since a routing table may end with the last wanted row.
   Int bindRow(TileScope &scope, unsigned axis, Int row) {
     const Axis &along = problem.axes[axis];
-    // A block's reduction may take in rows that no store writes.
-    Int end = builder(along.block == 1 ? ends[axis] : extentOf(along.index));
+    Int end = builder(findEarlyEnd(axis) ? findEarlyEnd(axis) : extentOf(along.index));
     scope.bind(along.index, row.min(end - 1));
     return row < end;
   }

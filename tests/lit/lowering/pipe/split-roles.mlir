@@ -132,6 +132,8 @@ alg.kernel "no_matmul" {
 // CHECK:         tile.find_group
 // CHECK:         pipe.produce async %{{.*}} bytes 0
 // CHECK-COUNT-2:   tile.gather async
+// CHECK:       pipe.role "relay" warps 1 {
+// CHECK:         pipe.relay
 // CHECK-NOT:   pipe.role
 alg.kernel "gathered" {
   %M = alg.size "M"

@@ -110,18 +110,24 @@ alg.kernel "scales_alternate" {
   }
 }
 
-// Each copying thread arrives, and outlives its copies. Consumers fence before their WGMMAs.
+// Each copying thread signals the relay, and outlives its copies. The relay fences for the consumers.
 // CHECK-LABEL: alg.kernel "copied_operand"
-// CHECK:       pipe.barriers "full" count 3 arrivals 64
+// CHECK:       %[[FULL:.*]] = pipe.barriers "full" count 3 arrivals 1
+// CHECK:       %[[LANDED:.*]] = pipe.barriers "landed" count 3 arrivals 64
 // CHECK:       pipe.role "consumer"
-// CHECK:         sm90.barrier_wait
-// CHECK:         sm90.fence async_proxy
-// CHECK:         sm90.load_shared
+// CHECK-NOT:     sm90.fence
 // CHECK:       pipe.role "copier"
 // CHECK:         sm90.barrier_wait
+// CHECK:         %[[SIGNALLED:.*]] = arith.addi {{.*}}%[[LANDED]]
 // CHECK:         sm90.copy %
-// CHECK-NEXT:    sm90.copy_arrive
+// CHECK-NEXT:    sm90.copy_arrive %[[SIGNALLED]]
 // CHECK-NEXT:    sm90.copy_wait
+// CHECK:       pipe.role "relay"
+// CHECK:         %[[AWAITED:.*]] = arith.addi {{.*}}%[[LANDED]]
+// CHECK:         sm90.barrier_wait %[[AWAITED]]
+// CHECK:         %[[SIGNALLED:.*]] = arith.addi {{.*}}%[[FULL]]
+// CHECK:         sm90.fence async_proxy
+// CHECK:         sm90.barrier_arrive %[[SIGNALLED]]
 alg.kernel "copied_operand" {
   %source = arith.constant 0 : i64
   alg.launch {
@@ -139,5 +145,6 @@ alg.kernel "copied_operand" {
         sm90.copy %source to %address bytes 16 present %address
       }
     }
+    pipe.role "relay" warps 1 { pipe.relay %ring }
   }
 }

@@ -119,3 +119,25 @@ alg.kernel "gathered" {
     }
   }
 }
+
+// The rows from a range's end on are left out too, though the tensor has whole tiles.
+// CHECK-LABEL: alg.kernel "early_end"
+// CHECK:       %[[END:.*]] = arith.minsi {{.*}}%M
+// CHECK:       arith.maxsi %[[END]], %c1_
+// CHECK:       sm90.tensor_map %a axes [1, 0] box [128, 32]
+alg.kernel "early_end" {
+  %M = alg.size "M"
+  %c0 = arith.constant 0 : i32
+  %c256 = arith.constant 256 : i32
+  %a = alg.tensor input "a" [%c256, %c256] major 1 : <e4m3, 2>
+  alg.launch {
+    %ring = pipe.ring stages 4 sharers 1 [!operand] names ["a"]
+    pipe.role "loader" warps 1 solo {
+      pipe.produce %ring bytes 16384 {
+      ^bb0(%barrier: i32, %buffer: !operand):
+        %x = tile.fetch %a[%c0, %c0] box [128, 128] trimmable end %M : <e4m3, 2> -> !operand
+        pipe.put %x in %buffer : !operand
+      }
+    }
+  }
+}
