@@ -109,9 +109,10 @@ private:
     auto [lowest, highest] = buildInterval(builder, value, guards);
     if (!lowest || !highest)
       return false;
-    Value extent = (builder(highest) - lowest + 1).max(1);
-    if (static_cast<double>(typicalValue(extent)) >= typicalPoints(grains, 1))
+    int64_t values = typicalValue(highest) - typicalValue(lowest) + 1;
+    if (values > INT32_MAX || static_cast<double>(values) >= typicalPoints(grains, 1))
       return false;
+    Value extent = (builder(highest) - lowest + 1).max(1);
     Int index = builder(alg::IndexOp::create(
         builder, "key." + std::to_string(places.getValueMap().size()), extent));
     keys.map(value, Value(index + lowest));

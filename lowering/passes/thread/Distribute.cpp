@@ -151,7 +151,7 @@ private:
 
   /// Control flow that depends on an ordinary load would cost the loops their uniform registers.
   void build(alg::LoadOp load) {
-    Value value = loadElement(builder, load.getTensor(), load.getSubscripts());
+    Value value = loadElement(builder, load.getTensor(), load.getSubscripts(), load.getPadded());
     uniformLoads.emplace_back(load,
                               load.getType().isInteger() ? makeUniform(builder, value) : value);
   }
@@ -229,7 +229,8 @@ struct Distribute : impl::DistributeBase<Distribute> {
     getOperation().walk([](Operation *op) {
       Builder builder(op);
       if (auto load = dyn_cast<alg::LoadOp>(op))
-        load.replaceAllUsesWith(loadElement(builder, load.getTensor(), load.getSubscripts()));
+        load.replaceAllUsesWith(
+            loadElement(builder, load.getTensor(), load.getSubscripts(), load.getPadded()));
       else if (auto rank = dyn_cast<tile::RankOp>(op))
         rank.replaceAllUsesWith(Value(sm90::SpecialOp::create(builder, sm90::Special::Rank)));
     });

@@ -173,8 +173,8 @@ Int VectorAccess::contains(ValueRange subscripts, int64_t offset) {
   return inside;
 }
 
-Value loadElement(Builder &builder, Value tensor, ValueRange subscripts) {
-  SmallVector<Value> words = VectorAccess(builder, tensor, 1).load(subscripts);
+Value loadElement(Builder &builder, Value tensor, ValueRange subscripts, unsigned padded) {
+  SmallVector<Value> words = VectorAccess(builder, tensor, 1).load(subscripts, padded);
   return sm90::decode(builder, alg::declarationOf(tensor).getFormat(), words, 1).front();
 }
 

@@ -48,7 +48,8 @@ private:
 };
 
 /// One element of a tensor, as alg.load gives it.
-mlir::Value loadElement(Builder &builder, mlir::Value tensor, mlir::ValueRange subscripts);
+mlir::Value loadElement(Builder &builder, mlir::Value tensor, mlir::ValueRange subscripts,
+                        unsigned padded = 0);
 
 /// What a TMA instruction needs to name a box.
 struct TmaBox {

@@ -27,10 +27,12 @@ SmallVector<Value> TileScope::getAll(ValueRange values, Special special) {
 }
 
 void TileScope::hoist(ValueRange roots, Value index, Special special) {
-  auto isInvariant = [&](Operation *op) { return variation.grain(op->getResult(0), index) == 0; };
-  // What lies inside a fold needs the fold's own index.
-  auto isLeaf = [&](Operation *op) { return isInvariant(op) || isa<alg::FoldOp>(op); };
-  for (Operation *op : sliceOf(roots, isLeaf))
+  // What depends on the index of a fold stays inside that.
+  auto isInvariant = [&](Operation *op) {
+    return llvm::none_of(llvm::make_first_range(variation.of(op->getResult(0))),
+                         [&](Value other) { return other == index || isFolded(other); });
+  };
+  for (Operation *op : sliceOf(roots, isInvariant))
     if (isInvariant(op))
       get(op->getResult(0), special);
 }
