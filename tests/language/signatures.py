@@ -87,7 +87,8 @@ def _prune_call(call, caller, needed):
             callee = redeclare(callee, formal, is_hidden=True, format=format)
     callee = prune(callee)
     bound = {formal: actual for formal, actual in call.bound.items() if formal in callee.tensors}
-    return Call(callee, bound, call.sizes) if callee.statements else None
+    has_result = any(tensor.is_output for tensor in callee.tensors.values())
+    return Call(callee, bound, call.sizes) if has_result else None
 
 
 def join(name, stages):

@@ -116,7 +116,7 @@ class Stored:
 
     def _total(self, terms, fold):
         if self.format in WHOLE:
-            return terms.map(lambda end: fold(end, np.add, 0.0))
+            return terms.map(lambda end: (fold(end, np.add, 0.0) + 2**31) % 2**32 - 2**31)
         return intervals.convert(self.format or "f32", intervals.total(terms, fold))
 
     def settle(self):

@@ -139,6 +139,23 @@ def test_right_value(name):
     assert_gives(CASES[name])
 
 
+def test_the_reference_knows_the_ranks_of_inexact_scores():
+    case = Case(
+        """kernel f(z: f32[E]) -> (rank: i32[E]) {
+             p[e]    = sigmoid(z[e])
+             rank[e] = sum(p[f] > p[e] or (p[f] == p[e] and f < e))
+           }""",
+        {"E": 4},
+        {"z": [0.3, -1, 2, 0.7]},
+        {"rank": [2, 3, 0, 1]},
+    )
+    assert_gives(case)
+    wrong = simulator.place(case.kernel, case.data | {"rank": [2, 3, 1, 1]})
+    before = simulator.place(case.kernel, case.data)
+    with pytest.raises(simulator.RunError, match="1 of 4 elements are wrong"):
+        simulator.Compiled(case.source, {}).check(before, wrong, simulated=True)
+
+
 @pytest.mark.parametrize("format", ["i32", "i64"])
 @pytest.mark.parametrize(
     ("tokens", "choices", "experts", "low", "high"),
