@@ -144,8 +144,8 @@ def _room(max_choices: int | None) -> int | None:
 
 
 def _table(tensors: Tensors, layer: Layer, max_choices: int | None) -> _native.Table:
-    absent = (tensor is None for tensor in tensors)
-    return tables[(layer, _settings.current, _sorts(tensors, layer), _room(max_choices), *absent)]
+    given = tuple([tensor is not None for tensor in tensors])
+    return tables[layer, _settings.current, _sorts(tensors, layer), _room(max_choices), given]
 
 
 def _launch_again(tensors: Tensors, layer: Layer, max_choices: int | None) -> bool:
