@@ -79,6 +79,10 @@ constexpr int64_t kLongSum = 2048;
 /// Whether tiles that hold whole blocks would be too few for a long sum. A second launch then
 /// costs less than the idle SMs. An epilogue with a sum is exempt, as its order would change.
 bool starves(alg::ContractOp contract) {
+  // So is a batch whose entries choose their experts, since each has tiles of its own.
+  for (Value operand : {contract.getLhs(), contract.getRhs()})
+    if (indicesOf(contract.getResult()).size() > 2 && findInSlice<alg::LoadOp>(operand).size() > 1)
+      return false;
   return typicalPoints(Variation().of(contract), 1) <= kFewPoints && !isPartlyWanted(contract) &&
          typicalValue(extentOf(contract.getOver())) >= kLongSum &&
          !addsInTile(contract->getParentOp());
