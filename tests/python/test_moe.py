@@ -42,6 +42,14 @@ def test_experts_of_several_tiles(device):
     check(layer(fit(device, 4099, 301), device, experts=3))
 
 
+@pytest.mark.parametrize(("experts", "max_choices"), [(40, None), (40, 4000), (5, None)])
+def test_a_sort_of_several_launches(device, experts, max_choices):
+    """Most choices are for other GPUs, which keeps the simulator's matmuls short."""
+    x, ids, *rest = layer(2501, device, experts, top_k=8, hidden=128)
+    arguments = [x, torch.randint_like(ids, 10 * experts), *rest]
+    assert_right(octile.moe(*arguments, max_choices=max_choices), plain_moe(*arguments))
+
+
 def test_empty_experts(device, kernel):
     x, ids, *rest = layer(9, device, top_k=2)
     check([x, 1 + ids % 2 * 2, *rest])
