@@ -32,6 +32,7 @@ inline nb::str decode(const std::string &text, const char *errors = "replace") {
 void bindCompiler(nb::module_ &module);
 void bindKernel(nb::module_ &module);
 void bindLauncher(nb::module_ &module);
+void bindTable(nb::module_ &module);
 void bindTensors(nb::module_ &module);
 
 } // namespace octile::python

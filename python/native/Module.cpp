@@ -29,5 +29,6 @@ NB_MODULE(_native, module) {
   bindTensors(module);
   bindKernel(module);
   bindLauncher(module);
+  bindTable(module);
   bindCompiler(module);
 }

@@ -11,7 +11,7 @@ namespace {
 
 /// What the package hands over once it has imported PyTorch.
 struct Torch {
-  nb::tuple plainTypes;
+  std::vector<nb::object> plainTypes;
   /// Null before PyTorch 2.10.
   const dlpack::Exchange *exchange;
   /// These two are for what DLPack cannot tell.
@@ -77,10 +77,8 @@ const dlpack::Exchange *openCapsule(nb::handle capsule) {
 } // namespace
 
 bool isPlainTensor(nb::handle object) {
-  for (nb::handle type : torch->plainTypes)
-    if (object.type().is(type))
-      return true;
-  return false;
+  return std::ranges::any_of(torch->plainTypes,
+                             [&](nb::handle type) { return object.type().is(type); });
 }
 
 bool isNegated(nb::handle tensor) { return torch->isNegated(tensor).is(Py_True); }
@@ -132,8 +130,8 @@ void bindTensors(nb::module_ &module) {
   module.attr("ELSEWHERE") = kElsewhere;
   module.def(
       "use_torch",
-      [](nb::tuple plainTypes, nb::handle capsule, nb::callable describe, nb::callable stream,
-         nb::callable allocate) {
+      [](std::vector<nb::object> plainTypes, nb::handle capsule, nb::callable describe,
+         nb::callable stream, nb::callable allocate) {
         torch = new Torch{std::move(plainTypes), openCapsule(capsule), std::move(describe),
                           std::move(stream), std::move(allocate)};
         return torch->exchange != nullptr;

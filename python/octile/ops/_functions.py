@@ -13,8 +13,17 @@ from octile.ops import _fusion
 from octile.ops._binding import ACCUMULATE, FRESH, NEVER_PROMOTE, POWER_OF_TWO
 from octile.ops._clearing import Cleared, clear_unowned
 from octile.ops._fusion import link
-from octile.ops._operation import Operation
-from octile.ops._tensor import WHOLE, Block, Fp8Tensor, check_block, check_matrix
+from octile.ops._operation import Operation, repeat
+from octile.ops._tensor import (
+    CONTIGUOUS,
+    WHOLE,
+    Block,
+    Fp8Tensor,
+    check_block,
+    check_matrix,
+    fp8_layouts,
+    unchecked,
+)
 
 QUANTIZE = Operation("quantize", outputs=2)
 QUANTIZE_STACK = Operation("quantize_stack", outputs=2)
@@ -77,11 +86,17 @@ def quantize(
         dtype: torch.float8_e4m3fn or torch.float8_e5m2.
         power_of_two: Rounds each scale up to a power of two.
     """
-    check_matrix("x", x)
-    q = _new_fp8(x.shape, block, dtype, x.device)
-    operation = QUANTIZE if x.dim() == 2 else QUANTIZE_STACK
+    checked = check_block("block", block)
     flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
-    _, q.data, q.scale = operation.run((x, q.data, q.scale), (q.block,), flags)
+    options = ("quantize", checked, dtype, flags)
+    if repeated := repeat(options, (x,)):
+        return unchecked(repeated[1], repeated[2], checked)
+    check_matrix("x", x)
+    q = _new_fp8(x.shape, checked, dtype, x.device)
+    operation = QUANTIZE if x.dim() == 2 else QUANTIZE_STACK
+    _, q.data, q.scale = operation.run_and_remember(
+        options, fp8_layouts(checked), (x, q.data, q.scale), (checked,), flags
+    )
     return q
 
 
@@ -140,12 +155,16 @@ def matmul(
     inputs: tuple[torch.Tensor, ...] = _operands(a, b)
     if bias is not None:
         inputs = (*inputs, bias)
-    if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
-        raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
-    shape = (a.data.shape[0], b.data.shape[0])
     flags = FRESH if out is None else ACCUMULATE if accumulate else 0
     if fast_accumulation:
         flags |= _fast_flag(a, b)
+    options = ("matmul", a.block, b.block, out_dtype, flags)
+    is_plain = out is None and not accumulate and varying == "M"
+    if is_plain and (repeated := repeat(options, inputs)):
+        return repeated[-1]
+    if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
+        raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
+    shape = (a.data.shape[0], b.data.shape[0])
     if out_dtype in _FP8 and out is None and not accumulate:
         q = Fp8Tensor.empty(shape, (1, 128), out_dtype, a.data.device)
         operation = DENSE_FP8 if bias is None else DENSE_BIAS_FP8
@@ -154,7 +173,10 @@ def matmul(
         return q
     out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     operation = DENSE if bias is None else DENSE_BIAS
-    return operation.run((*inputs, out), (a.block, b.block), flags, varying, 0, _NAMES)[-1]
+    tensors, pair = (*inputs, out), (a.block, b.block)
+    if is_plain:
+        return operation.run_and_remember(options, [CONTIGUOUS], tensors, pair, flags, _NAMES)[-1]
+    return operation.run(tensors, pair, flags, varying, 0, _NAMES)[-1]
 
 
 def grouped_matmul(

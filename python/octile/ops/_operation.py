@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import torch
 
@@ -15,7 +15,7 @@ from octile._core._launch import Launch, Source, tables
 from octile._core._signature import signature
 from octile._core._tracing import is_traced, mark_written, needs_dispatcher
 from octile.ops._binding import FRESH, NEVER_PROMOTE, OVERLAPPED, Binding
-from octile.ops._tensor import Block
+from octile.ops._tensor import Block, Layout
 
 # Beside another launch, a partial last wave leaves no SM idle, so stream-K would only cost.
 _DIRECTIVES = {NEVER_PROMOTE: "promote never", OVERLAPPED: "stream off"}
@@ -27,6 +27,17 @@ OPTIONS = "SymInt[] blocks, int flags, str varying, SymInt expected"
 def to_steps(blocks: Sequence[Block]) -> list[int]:
     """A custom op takes no nested list."""
     return [step for block in blocks for step in block]
+
+
+def repeat(options: Hashable, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+    """Runs a call whose like an operation has remembered, and gives its inputs and new outputs.
+
+    That earlier call had the same options, so nothing in them needs checking again.
+    """
+    if is_traced():
+        return None
+    table = tables.get((options, _settings.current))
+    return None if table is None else table.call(inputs)
 
 
 class Operation:
@@ -84,6 +95,22 @@ class Operation:
         return tensors
 
     __call__ = run  # A bound method is quicker to call than an object.
+
+    def run_and_remember(
+        self,
+        options: Hashable,
+        layouts: Sequence[Layout],
+        tensors: Sequence[torch.Tensor],
+        blocks: tuple[Block, ...],
+        flags: int,
+        names: Mapping[str, str] | None = None,
+    ) -> Sequence[torch.Tensor]:
+        """Runs a call with fresh outputs, and lets `repeat` make such outputs in these layouts."""
+        results = self.run(tensors, blocks, flags, names=names)
+        if not needs_dispatcher(tensors):
+            table = tables[self, _settings.current, blocks, flags, "M"]
+            tables[options, _settings.current].adopt(table, tensors, layouts)
+        return results
 
     def launch(
         self,

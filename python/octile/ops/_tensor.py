@@ -20,6 +20,10 @@ WHOLE = -1
 PER_TENSOR: Block = (WHOLE, WHOLE)
 PER_ROW: Block = (1, WHOLE)
 
+Layout = tuple[int, int]
+"""A tensor's contiguous axis, counted from the end, and the bytes that its rows are padded to."""
+CONTIGUOUS: Layout = (-1, 1)
+
 
 def check_block(name: str, block: Sequence[int]) -> Block:
     expect(name, block, (tuple, list))
@@ -38,6 +42,11 @@ def scale_shape(shape: Sequence[int], block: Block) -> tuple[int, ...]:
         1 if height == WHOLE else (rows + height - 1) // height,
         1 if width == WHOLE else (columns + width - 1) // width,
     )
+
+
+def fp8_layouts(block: Block) -> tuple[Layout, Layout]:
+    """Of the data and of the scales, as a matmul reads them fastest."""
+    return (-1, _layout.ALIGNMENT), (-2, _layout.ALIGNMENT) if block[0] == 1 else CONTIGUOUS
 
 
 def check_matrix(name: str, tensor: torch.Tensor) -> None:
@@ -91,12 +100,9 @@ class Fp8Tensor:
         scale_dtype: torch.dtype = torch.float32,
     ) -> Fp8Tensor:
         """Uninitialised, in the layout that a matmul reads fastest."""
-        blocks = scale_shape(shape, block)
-        if block[0] == 1:
-            scale = _layout.empty(blocks, scale_dtype, device, major=-2)
-        else:
-            scale = torch.empty(*blocks, dtype=scale_dtype, device=device)
-        return unchecked(_layout.empty(shape, dtype, device), scale, block)
+        of_data, of_scale = fp8_layouts(block)
+        scale = _layout.empty(scale_shape(shape, block), scale_dtype, device, *of_scale)
+        return unchecked(_layout.empty(shape, dtype, device, *of_data), scale, block)
 
     @property
     def shape(self) -> torch.Size:
