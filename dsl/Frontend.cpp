@@ -146,6 +146,9 @@ static mlir::DictionaryAttr buildHints(const NamedValues &hints, const Kernel &k
   for (const auto &node : kernel.nodes)
     if (node->op == Op::Index)
       names.push_back(node->name);
+  for (const Tensor &tensor : kernel.tensors)
+    if (tensor.access == Access::Input && isInteger(tensor.format) && !tensor.isByValue)
+      names.push_back(tensor.name);
   std::map<std::string, std::string> aliases = kernel.indexNames;
   std::erase_if(aliases, [&](const auto &alias) { return llvm::is_contained(names, alias.first); });
   llvm::append_range(names, llvm::make_first_range(aliases));

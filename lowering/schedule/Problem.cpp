@@ -5,6 +5,7 @@
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/Routing.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
 
@@ -59,6 +60,7 @@ public:
         registersPerPoint(problem.launch, [&](Value value) { return isFull(value); });
     if (problem.isMatmul() && failed(noteContracts()))
       return failure();
+    planForRouting(problem);
     return problem;
   }
 

@@ -194,6 +194,7 @@ def request_for(
     current = _settings.current
     return request._replace(
         sizes=tuple(sizes.items()),
+        hints=(("ids", layer.total_experts or experts),),
         sweep="T" if sorts else None,
         schedule=current.schedule,
         batch_invariant=current.batch_invariant,
