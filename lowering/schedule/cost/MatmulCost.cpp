@@ -1,8 +1,8 @@
 // Predicts how long a matmul takes.
 //
 // Three things can bound it: the work of one SM, the memory's bandwidth, and the power that the
-// chip may draw. The first is the time of the slowest unit that a k-block passes through, times the
-// k-blocks and the waves. The constants are in MatmulConstants.def.
+// chip may draw over the whole launch. The first is the time of the slowest unit that a k-block
+// passes through, times the k-blocks and the waves. The constants are in MatmulConstants.def.
 
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/cost/CostModel.h"
@@ -19,7 +19,7 @@ using tile::kRows;
 
 namespace {
 
-/// The H200's bandwidth, in gigabytes a second. An H100 has less, and fewer slices of L2 cache.
+/// The H200's bandwidth, in gigabytes a second. An H100 has less.
 constexpr double kFullBandwidth = 4400;
 
 /// The longest of some times that overlap imperfectly.
@@ -64,14 +64,14 @@ public:
     else if (problem.hasRaggedGroups() && uneven)
       rounds = std::max(result.waves + fitted.raggedWave, 1.0);
 
+    double warpgroups = real(schedule.consumers) * resident;
     bool hasRoom = schedule.occupancy > 1 && resident == 1;
-    double step = stepCycles(resident + (hasRoom ? fitted.doublingUp : 0),
-                             std::min(ctas / rounds, usable * resident)) *
-                  (1 + (schedule.cluster > 1 ? fitted.clusterLoss : 0) +
-                   (resident > 1 ? fitted.sharingLoss : 0));
+    double step = stepCycles(resident, std::min(ctas / rounds, usable * resident)) *
+                  (1 + (schedule.cluster > 1 ? fitted.clusterLoss : 0)) *
+                  (1 + (schedule.partials == 1 ? fitted.waitLoss / warpgroups : 0));
     double steps = std::ceil(real(problem.sum.typical) / kStep);
-    double between = epilogueCycles() * (schedule.overlap ? fitted.overlappedShare : 1) *
-                     (real(schedule.consumers) * resident > 2 ? fitted.crowdedShare : 1);
+    double between = epilogueCycles() * (warpgroups > 2 ? fitted.crowdedShare : 1) +
+                     (problem.hasRaggedGroups() ? fitted.groupLookup : 0);
     double cycles = rounds * std::ceil(steps / real(schedule.split)) * step +
                     std::max(rounds - 1, 0.0) * (between + combineCycles());
     double energy = multiplies * fitted.multiplyEnergy *
@@ -81,8 +81,8 @@ public:
                         (sharedCycles() * fitted.sharedCycleEnergy + l2Bytes * fitted.l2ByteEnergy);
 
     // Nothing overlaps the start, or what follows the last load.
-    double start = fitted.start - (hasRoom && ctas < 0.8 * sms ? fitted.savedByRoom : 0) -
-                   (schedule.prefetch > 0 ? fitted.savedByPrefetch : 0) +
+    double start = fitted.start - (hasRoom && ctas < 0.8 * sms ? fitted.savedByRoom : 0) +
+                   (problem.hasRaggedGroups() ? fitted.groupStart : 0) +
                    (schedule.cluster > 1 ? fitted.clusterStart : 0);
     double end =
         step + combineCycles() + fitted.tailShare * epilogueCycles() +
@@ -91,9 +91,10 @@ public:
     double idle = std::max(0.0, 1 - result.waves / rounds);
     double memory = result.memoryBound / fitted.bandwidthShare * (1 + repeatLoss()) *
                     (1 + fitted.idleLoss * idle * memoryShare * memoryShare);
-    double bound = softMax(fitted.boundSharpness,
-                           {cycles / fitted.cyclesPerMicrosecond, memory, energy / sms});
-    result.time = start + end / fitted.cyclesPerMicrosecond + bound * (1 + overallLoss(steps));
+    double atFullClock =
+        start + end / fitted.cyclesPerMicrosecond +
+        softMax(fitted.boundSharpness, {cycles / fitted.cyclesPerMicrosecond, memory});
+    result.time = softMax(fitted.powerSharpness, {atFullClock, energy / sms}) * (1 + overallLoss());
     return result;
   }
 
@@ -151,17 +152,9 @@ private:
   }
 
   /// What the three bounds leave out, as a share of the whole time.
-  double overallLoss(double steps) const {
-    bool takeTurns = schedule.consumers == 2 && schedule.partials == 1 && steps > 8;
-    bool sharesRows = problem.hasRaggedGroups() && schedule.cluster > 1 &&
-                      !problem.axes[schedule.clusterAxis].cutEnd;
-    bool drifts = problem.hasExperts() && tilePoints() <= 128 * 128;
-    return (schedule.rows > schedule.mapExtent(kRows) ? fitted.tallLoss : 0) +
-           (takeTurns ? fitted.turnLoss : 0) +
-           (secondMultiply > 0 && schedule.consumers < 3 ? fitted.exposedLoss : 0) +
-           (schedule.stream ? fitted.streamLoss : 0) +
-           (schedule.consumers == 3 && schedule.cluster == 1 ? fitted.unsharedLoss : 0) +
-           (sharesRows ? fitted.sharedRowsLoss : 0) +
+  double overallLoss() const {
+    bool drifts = problem.hasExperts() && schedule.cluster == 1 && tilePoints() <= 128 * 128;
+    return (schedule.stream ? fitted.streamLoss : 0) +
            (drifts ? fitted.driftLoss * (1 - memoryShare) : 0);
   }
 
@@ -184,7 +177,7 @@ private:
     double latency = fitted.mmaLatency * std::max(1.0, promotions);
     if (schedule.partials > 1)
       return fragments * std::max(product, promotion + latency / 2) + fitted.stepOverhead +
-             (fitted.drain + promotion) / real(schedule.unroll);
+             promotion / real(schedule.unroll);
     return fragments * (product + latency + promotion) +
            fitted.stepOverhead * (1 + 1 / real(schedule.unroll));
   }
@@ -192,12 +185,12 @@ private:
   /// The cycles of a k-block, when `resident` CTAs share an SM and `active` ones the L2 cache.
   double stepCycles(double resident, double active) const {
     double supply = sixthPowerMax(resident * fillBytes / fitted.fillBytes,
-                                  l2Bytes * active / sms / (fitted.l2Bytes * memoryShare));
-    return softMax(
-        fitted.stepSharpness,
-        {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
-         chainCycles(), supply, fitted.tmaIssue * std::ceil(copies / real(schedule.loaders)),
-         fitted.loadLatency * (repeats ? 1 + fitted.repeatDelay : 1) / real(schedule.stages - 1)});
+                                  l2Bytes * active / sms / fitted.l2Bytes);
+    return softMax(fitted.stepSharpness,
+                   {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
+                    chainCycles(), supply,
+                    fitted.tmaIssue * std::ceil(copies / real(schedule.loaders)),
+                    fitted.loadLatency / real(schedule.stages - 1)});
   }
 
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }

@@ -71,8 +71,6 @@ TEST(Fit, RecoversPerturbedConstants) {
   ASSERT_LT(score(data.heldOut, truth).error, 1e-12);
 
   MatmulConstants found = fitConstants(data.fitted, {.pull = 1e-8, .without = {}});
-  // Every schedule prefetches, so timings tell only the difference of these two.
-  found.start -= found.savedByPrefetch - truth.savedByPrefetch;
   for (auto member : kPerturbed) {
     const Constant &constant = *entryOf(member);
     EXPECT_NEAR(found.*member, truth.*member, 0.01 * (constant.most - constant.least))

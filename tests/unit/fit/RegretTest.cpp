@@ -9,20 +9,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For each file in tools/fit/timings, such as {"nvidia-h200.csv", 1.03}: the most that the
-/// geometric mean of its held-out regret may be.
-const std::map<std::string, double> kMostRegret = {};
+/// For each file in tools/fit/timings: the most that the geometric mean of its held-out regret
+/// may be.
+const std::map<std::string, double> kMostRegret = {{"nvidia-h200.csv", 1.017}};
 
 TEST(Regret, StaysWithinItsBoundOnHeldOutShapes) {
   fs::path folder = OCTILE_SOURCE_DIR "/tools/fit/timings";
   std::map<std::string, double> bounds = kMostRegret;
   // A file with no bound fails, and so shows the figure to pin.
-  if (fs::exists(folder))
-    for (const fs::path &path : fs::directory_iterator(folder))
-      if (path.extension() == ".csv")
-        bounds.try_emplace(path.filename(), 0);
-  if (bounds.empty())
-    GTEST_SKIP() << "there are no timings in " << folder;
+  for (const fs::path &path : fs::directory_iterator(folder))
+    if (path.extension() == ".csv")
+      bounds.try_emplace(path.filename(), 0);
 
   for (const auto &[name, bound] : bounds) {
     Timings timings = readTimings(folder / name);
