@@ -174,7 +174,9 @@ private:
       return decide(schedule, &S::order, 0);
     }
     // A narrow band of rows meets few experts, each of which has weights of its own.
-    decide(schedule, &S::orderAxis, problem.axes[kRows].experts > 1 ? kRows : schedule.clusterAxis);
+    // The tiles of one expert's few rows should also run side by side, to read its weights once.
+    bool byRows = problem.axes[kRows].experts > 1 || problem.axes[kRows].cutEnd;
+    decide(schedule, &S::orderAxis, byRows ? kRows : schedule.clusterAxis);
     int64_t width = kPanelTiles * std::max(schedule.rows, 2 * hopper::kMmaRows);
     decide(schedule, &S::order, std::max<int64_t>(1, width / schedule.extent(schedule.orderAxis)));
   }
