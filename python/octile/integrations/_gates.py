@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 # Each one's name in `octile.moe`, with a gate and without.
 _ACTIVATIONS = {
     "torch.nn.modules.activation.SiLU": ("swiglu", "silu"),
@@ -30,7 +32,8 @@ def moe_options(module: Any) -> dict[str, Any] | None:
     """The keywords with which `octile.moe` has this module's activation, if there are any."""
     if getattr(module, "has_post_expert_norm", False):
         return None
-    cls = type(getattr(module, "act_fn", None))
+    function = getattr(module, "act_fn", None)
+    cls = torch.nn.SiLU if function is torch.nn.functional.silu else type(function)
     gated, ungated = _ACTIVATIONS.get(f"{cls.__module__}.{cls.__qualname__}", (None, None))
     if not getattr(module, "has_gate", True):
         return {"activation": ungated} if ungated else None

@@ -54,6 +54,7 @@ def assert_agree(experts, reference, inputs):
         ("qwen3_moe", {}),
         ("qwen3_moe", {"hidden_act": "gelu_pytorch_tanh"}),
         ("gpt_oss", {}),
+        ("lfm2_moe", {}),
         ("nemotron_h", {}),
     ],
 )
