@@ -146,3 +146,40 @@ def test_under_load(gpu, b_block, schedule, depth):
     with octile.configure(schedule=schedule):
         assert_close(run(), product(a, b).plus(start))
         assert_repeatable(run, gpu, 100)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        None,
+        "tile m 128, n 256; swap off; stages 2",
+        "tile m 128, n 128; swap off; cluster m 2; skip on",
+        "tile m 16, n 128; swap on; stream on",
+        "tile m 64, n 64; swap off; split 2",
+    ],
+    ids=str,
+)
+def test_gathered_rows_under_load(gpu, schedule):
+    tokens, m, n, k = (fit(gpu, size) for size in (3000, 8192, 1024, 2048))
+    kernel = octile.compile(
+        ROOT / "examples/experts.oct",
+        "gathered",
+        sizes={"N": n, "K": k},
+        hints={"M": m},
+        schedule=schedule,
+    )
+    a, b = random_fp8((tokens, k), ROWS, gpu), random_fp8((5, n, k), BLOCKS, gpu)
+    token = torch.randint(tokens, (m,), dtype=torch.int32, device=gpu)
+    cuts = [0, 3, 3, m // 3, m - 1, m]
+    arguments = a.data, a.scale.contiguous(), token, int32(cuts, gpu), *b
+    traffic = torch.zeros(fit(gpu, 2**26), device=gpu)
+    beside = torch.cuda.Stream(gpu) if gpu.type == "cuda" else None
+
+    def run():
+        with torch.cuda.stream(beside):
+            traffic.add_(1)
+        return kernel(*arguments)
+
+    rows = Fp8Tensor(a.data.view(torch.uint8)[token].view(a.data.dtype), a.scale[token], ROWS)
+    assert_close(run(), grouped_product(rows, b, cuts))
+    assert_repeatable(run, gpu, 100)

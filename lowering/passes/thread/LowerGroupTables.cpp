@@ -27,7 +27,7 @@ using hopper::kLanes;
 namespace {
 
 constexpr int64_t kWordBytes = 4;
-/// A search compares this many ways at once, since the loads of one step overlap.
+/// A lone thread compares this many ways at once, since the loads of one step overlap.
 constexpr int64_t kSearchWays = 4;
 
 /// What the roles of a launch share.
@@ -145,7 +145,18 @@ private:
   }
 
   /// The last slot that starts at or before a tile. Empty slots ahead of it have the same start.
-  Int findSlot(Int tile) {
+  Int findSlot(Int tile) { return role.getSolo() ? narrowDown(tile) : compareAll(tile); }
+
+  /// A warp has all its loads in flight at once, which shortens the consumers' gap between tiles.
+  Int compareAll(Int tile) {
+    Int lane = buildLane(builder) % table.slots;
+    Int slot = builder.i32(0);
+    for (int64_t first = 0; first < table.slots; first += kLanes)
+      slot = (tile >= load(lane + first)).select(lane + first, slot);
+    return builder(sm90::ReduxOp::create(builder, alg::Combiner::Max, slot));
+  }
+
+  Int narrowDown(Int tile) {
     Int slot = builder.i32(0);
     for (int64_t width = table.slots; width > 1;) {
       int64_t ways = std::min(kSearchWays, width);

@@ -47,7 +47,8 @@ alg.kernel "few" {
   }
 }
 
-// A lone role needs no mbarrier. Any number of groups may share a slot, so a search ends in a loop.
+// A lone role needs no mbarrier, and a whole warp compares all the slots at once. Any number of
+// groups may share a slot, so a search ends in a loop.
 // CHECK-LABEL:   alg.kernel "any_number"
 // CHECK:         sm90.alloc "groups" bytes 1032
 // CHECK-NOT:     pipe.barriers
@@ -55,6 +56,7 @@ alg.kernel "few" {
 // CHECK:         scf.for %{{.*}} to %[[MEMBERS]]
 // CHECK-COUNT-4:   sm90.load_global
 // CHECK-COUNT-2: sm90.sync_threads 1 threads 64
+// CHECK:         sm90.redux max
 // CHECK:         %[[OTHERS:.*]] = arith.subi %[[MEMBERS]], %c1_
 // CHECK:         scf.for %{{.*}} to %[[OTHERS]]
 // CHECK:           sm90.load_global
