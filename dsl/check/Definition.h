@@ -27,6 +27,8 @@ struct Definition {
   bool hasWholeTwin = false;
   /// The parts that are written over `value`, in turn, if it stands for a scattered temporary.
   std::vector<unsigned> scatters;
+  /// Whether the first of them leaves nothing of `value`.
+  bool isFilled = false;
 
   /// The conditions under which an element of an output, or of a scatter, is written.
   Nodes conditions;

@@ -252,23 +252,31 @@ const Node *Scope::readScattered(const Symbol &symbol, Type type, const Nodes &s
   return makeRead(table, type, positions);
 }
 
+/// A definition for `symbol` that has a new index on each axis of `shape`, and no value yet.
+Definition Scope::blankOf(const Symbol &symbol, const Nodes &shape) {
+  Definition blank;
+  blank.location = locationOf(symbol);
+  blank.body = definitions[symbol.parts[0]].body;
+  for (auto [axis, length] : llvm::enumerate(shape))
+    blank.subscripts.push_back(
+        graph.index((symbol.name + "." + llvm::Twine(axis)).str(), length, kernel.nodes.size()));
+  blank.parameters = blank.points = indicesOf(blank.subscripts);
+  return blank;
+}
+
 /// The definition that is 0 all over `shape`, but for what the parts of `symbol` write.
 unsigned Scope::tableOf(const Symbol &symbol, Type type, const Nodes &shape) {
-  Definition table;
-  table.location = locationOf(symbol);
-  table.body = definitions[symbol.parts[0]].body;
+  std::vector<unsigned> parts;
   for (unsigned part : symbol.parts)
-    table.scatters.push_back(readingOf(part, type));
+    parts.push_back(readingOf(part, type));
   graph.spend(definitions.size());
   for (auto [number, other] : llvm::enumerate(definitions))
-    if (other.scatters == table.scatters &&
-        std::ranges::equal(other.subscripts, shape, {}, &Node::extent))
+    if (other.scatters == parts && std::ranges::equal(other.subscripts, shape, {}, &Node::extent))
       return number;
 
-  for (auto [axis, length] : llvm::enumerate(shape))
-    table.subscripts.push_back(
-        graph.index((symbol.name + "." + llvm::Twine(axis)).str(), length, definitions.size() + 1));
-  table.parameters = table.points = indicesOf(table.subscripts);
+  Definition table = blankOf(symbol, shape);
+  table.scatters = std::move(parts);
+  table.isFilled = isShapeOf(symbol, shapeFilledBy({&definitions[symbol.parts[0]]}, algebra));
   bool isWhole = llvm::all_of(table.scatters, [&](unsigned part) {
     return definitions[part].value->type == Type::Integer;
   });

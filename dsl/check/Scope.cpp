@@ -151,8 +151,8 @@ void Scope::checkApart(const Symbol &symbol, const Definition &earlier,
       (scattersOver(symbol, definition, earlier) || scattersOver(symbol, earlier, definition)))
     throw SpecError(definition.location, "two parts of " + quote(symbol.name) + " overlap")
         .note("the other is here", earlier.location)
-        .note("the parts are written in no order; scatter into a temporary, which is 0 elsewhere, "
-              "and 'select' from that");
+        .note("a scatter can write only over one earlier definition of all the elements, which "
+              "has no owner");
   if (llvm::all_of_zip(originOf(earlier.subscripts), originOf(definition.subscripts), isEqual))
     throw SpecError(definition.location, quote(symbol.name) + " is defined twice")
         .note("the first definition is here", earlier.location);
@@ -182,6 +182,30 @@ Nodes Scope::shapeOfTemporary(const Symbol &symbol) {
   return shape;
 }
 
+/// Whether `scatter` lands on the elements of `symbol`, all of which one definition has given.
+bool Scope::writesOver(const Symbol &symbol, const Definition &scatter) {
+  if (scatter.accumulates || !scatter.hasLoadedPosition() || symbol.parts.size() != 1 ||
+      !isWhole(symbol))
+    return false;
+  const Definition &fill = definitions[symbol.parts[0]];
+  return fill.ownership.empty() && (symbol.isDeclared() || scattersOver(symbol, scatter, fill));
+}
+
+/// The parts of a tensor are written in no order. So these go into a table, in turn, and a copy of
+/// that takes their place.
+Symbol &Scope::mergeParts(Symbol &symbol) {
+  Definition copy = blankOf(symbol, symbol.shape);
+  copy.tensor = symbol.tensor;
+  for (unsigned part : symbol.parts)
+    definitions[part].tensor.reset();
+  Type type = symbol.isDeclared() ? typeOf(symbol) : Type::Number;
+  copy.value = graph.round(readScattered(symbol, type, copy.subscripts), roundingOf(symbol));
+  const Node *whole =
+      symbol.holdsIntegers ? readScattered(symbol, Type::Integer, copy.subscripts) : nullptr;
+  symbol.parts.clear();
+  return define(symbol.name, std::move(copy), whole);
+}
+
 Symbol &Scope::define(StringRef name, Definition checked, const Node *whole) {
   auto number = static_cast<unsigned>(definitions.size());
   // A conversion can wait for the reader, unless it is what the points add up.
@@ -197,6 +221,11 @@ Symbol &Scope::define(StringRef name, Definition checked, const Node *whole) {
   graph.here = definition.location;
   Symbol &symbol = find(name) ? get(name, definition.subscripts.size(), definition.location)
                               : declare({name, std::nullopt, {}});
+  if (writesOver(symbol, definition)) {
+    symbol.holdsIntegers &= whole != nullptr;
+    symbol.parts.push_back(number);
+    return mergeParts(symbol);
+  }
   for (unsigned earlier : symbol.parts) {
     if (definitions[earlier].isFinal)
       throw SpecError(definition.location,

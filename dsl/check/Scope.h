@@ -99,6 +99,7 @@ private:
                             const std::vector<Polynomial> &facts);
   const Node *makeRead(unsigned part, Type type, const Substitution &positions);
   unsigned readingOf(unsigned part, Type type) const;
+  Definition blankOf(const Symbol &symbol, const Nodes &shape);
   unsigned tableOf(const Symbol &symbol, Type type, const Nodes &shape);
   const Node *lookUp(const Symbol &symbol, Node element, const std::vector<Polynomial> &facts);
   Nodes clampedUnder(const std::vector<Polynomial> &facts, Nodes subscripts, const Nodes &shape);
@@ -111,6 +112,8 @@ private:
   Nodes originOf(const Nodes &subscripts);
   bool startsInside(const Definition &part, const Definition &other);
   bool scattersOver(const Symbol &symbol, const Definition &scatter, const Definition &part);
+  bool writesOver(const Symbol &symbol, const Definition &scatter);
+  Symbol &mergeParts(Symbol &symbol);
   void checkApart(const Symbol &symbol, const Definition &earlier, const Definition &definition);
 
   const syntax::Kernel &source;

@@ -249,7 +249,7 @@ private:
     kernel.workspaces.push_back(std::move(tensor));
 
     std::vector<Store> stores;
-    if (!definition.ownership.empty() || !definition.scatters.empty())
+    if (!definition.ownership.empty() || (!definition.scatters.empty() && !definition.isFilled))
       stores.push_back(clear);
     for (unsigned part : definition.scatters)
       stores.push_back(storeOf(definitions[part], clear.tensor, definition.scatters));

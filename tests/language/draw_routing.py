@@ -153,6 +153,26 @@ def scattered_temporary(draft):
     _read_scattered(draft, name, axes)
 
 
+def scatter_over_fill(draft):
+    axis, is_whole = draft.pick(draft.axes), draft.chance(0.5)
+    n = _fresh(draft, axis)
+    writer = _writer(draft, n)
+    if is_whole:
+        name = _define_whole(draft, [n], f"{_along(draft, n).format(n)} + {writer.whole([n])}")
+    else:
+        assign(writer, [n], writer.expression([n], 1), may_add=False)
+        name = draft.defined[-1].name
+    known = draft.defined.pop()
+    for _ in range(draft.pick({1: 4, 2: 1})):
+        writer = Writer(draft)
+        moved = writer.index(draft.pick(draft.axes))
+        position = element(draft.positions([moved.axis], axis), [writer.anchor(moved)])
+        value = writer.whole([moved]) if is_whole else writer.expression([moved], 1)
+        draft.definitions.append(f"{name}[{position}] = {value}")
+    # Colliding points leave a whole number open, and the evaluator takes no open subscript.
+    draft.defined += [] if is_whole else [known]
+
+
 def _sort(draft, axis):
     """A stable counting sort. Gives the names of the cuts, each key's slot and each slot's key."""
     keys, cuts = _count_keys(draft, [axis], EXPERTS._replace(plus=1), "0 <= {} < {}")
@@ -225,6 +245,7 @@ KINDS = {
     histogram: 1,
     scan: 2,
     scattered_temporary: 1.5,
+    scatter_over_fill: 0.7,
     sorted_rows: 1,
     computed_limit: 0.7,
 }

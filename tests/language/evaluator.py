@@ -134,7 +134,7 @@ class _Points:
             self.define_as_whole(stored)
         elif not definition.adds:
             value = intervals.convert(format, value)
-        if expected is not None:
+        if expected is not None and not stored.is_filled:
             positions, inside = self.writes()
             expected.offer(self.pick(positions, inside), self.pick_ends(value, inside))
             optional = self.pick(positions, inside & self.is_optional())
@@ -212,6 +212,10 @@ class _Points:
     def keep(self, value, stored):
         """Stores what a read gives, which no condition limits."""
         run, left = self.run, self.scope.definition.left
+        if stored.is_filled and any(map(reads, left.operands)):
+            positions, inside = self.writes()
+            stored.write_over(self.pick(positions, inside), self.pick_ends(value, inside))
+            return
         if any(map(reads, left.operands)):
             self.note_writes(value, stored)
         value, chosen = self.choose_owners(value)
@@ -230,6 +234,9 @@ class _Points:
         positions, count = self.pick(positions, chosen), math.prod(shape)
         array = intervals.hull(self.pick_ends(value, chosen), fold_by(positions, count))
         array = array.map(lambda end: end.reshape(shape))
+        is_limited = self.scope.fixed or (stored.expected is not None and self.scope.limits)
+        is_whole = stored.scattered is None and len(np.unique(positions)) == count
+        stored.is_filled = is_whole and not is_limited and stored.array is None
         if stored.array is not None:
             defined = np.bincount(positions, minlength=count).reshape(shape) > 0
             array = choose(defined, array, stored.array)

@@ -10,7 +10,7 @@ class Expectation:
 
     def __init__(self, before):
         self.before = before
-        self.additions_collide = False
+        self.collides = False
         self.positions = np.zeros(0, np.int64)
         self.values = Interval(np.zeros(0), np.zeros(0))
 
@@ -26,7 +26,7 @@ class Expectation:
     @property
     def is_racy(self):
         """Whether two runs may differ."""
-        return self.additions_collide or len(self.positions) > self.written.sum()
+        return self.collides or len(self.positions) > self.written.sum()
 
     def tally(self):
         """How many values are offered, how many of them are exact, and how many have no bound."""

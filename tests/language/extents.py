@@ -176,6 +176,8 @@ class Extents:
         if name in self.axes and len(self._boxes.get(name, [[None] * 6])[0]) != len(subscripts):
             raise SpecError(f"{name} is defined twice")
         boxes = self._boxes.setdefault(name, [])
+        if len(boxes) == 1 and None not in boxes[0] and any(map(reads, subscripts)):
+            return  # A scatter writes over it.
         boxes.append([self._side(each, extents) for each in subscripts])
         if any(None in box for box in boxes):
             if len(boxes) > 1:
@@ -304,9 +306,11 @@ class Extents:
             if extent is None or axis in self._gaps:
                 continue
             if block := self._as_block(subscript):
-                if extent.points is None or extent.block != block[1]:
-                    continue
-                offer = IN_BLOCKS, extent.points
+                is_declared = extent.points is not None and extent.block == block[1]
+                offer = (
+                    IN_BLOCKS,
+                    extent.points if is_declared else Extent(extent.length * block[1]),
+                )
             elif not (part := self._as_part(subscript)):
                 continue
             elif fills_gap and not isinstance(subscript, Index):

@@ -42,6 +42,7 @@ class Stored:
         writes: What each definition at loaded positions has put at which subscripts, as Writes.
         whole: For a temporary that is a whole number, the Stored that holds it as one.
         has_quotient: Whether that rounds a quotient down.
+        is_filled: Whether one definition has given every element, so that a scatter writes over it.
         undefined: Why it has no values, if it has none.
         fp8_reads: How many FP8 tensors it brings to a product.
     """
@@ -50,7 +51,7 @@ class Stored:
         self.format, self.fp8_reads, self.is_input = format, int(format in FP8), False
         self.array = self.constant = self.expected = self.scattered = None
         self.writes, self.whole, self.has_quotient, self.undefined = [], None, False, None
-        self._added, self._is_read = [], False
+        self._added, self._is_read, self.is_filled = [], False, False
 
     @classmethod
     def given(cls, tensor, values):
@@ -114,6 +115,17 @@ class Stored:
             array = choose(is_written, intervals.hull(values, fold), ZERO)
         return _tightened(array.map(lambda end: np.broadcast_to(end, count).reshape(shape)))
 
+    def write_over(self, positions, values):
+        count, shape = self.array.low.size, self.array.low.shape
+        is_written = (np.bincount(positions, minlength=count) > 0).reshape(shape)
+        written = intervals.hull(values, fold_by(positions, count))
+        written = written.map(lambda end: end.reshape(shape))
+        self.array = _tightened(choose(is_written, written, self.array))
+        if self.expected is not None:
+            self.expected = Expectation(self.expected.before)
+            self.expected.offer(np.arange(count), self.array.map(np.ravel))
+            self.expected.collides = len(positions) > is_written.sum()
+
     def _total(self, terms, fold):
         if self.format in WHOLE:
             return terms.map(lambda end: (fold(end, np.add, 0.0) + 2**31) % 2**32 - 2**31)
@@ -130,7 +142,7 @@ class Stored:
         terms = Interval(*map(np.concatenate, zip(*(terms for _, terms in parts), strict=True)))
         fold = fold_by(np.searchsorted(touched, positions), len(touched))
         expected.offer(touched, self._total(terms, fold))
-        expected.additions_collide = len(positions) > 2 * len(touched)
+        expected.collides = len(positions) > 2 * len(touched)
         self.array = self._as_found()
 
     def _as_found(self):

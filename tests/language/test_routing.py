@@ -88,6 +88,18 @@ CASES = {
         {"x": [1, 2], "to": [2, 0]},
         {"cache": [2, OLD, 1], "y": [4, 2 * OLD, 2]},
     ),
+    "scatters-write-over-a-whole-definition-in-turn": Case(
+        """kernel f(x: f32[N], to: i32[T], i: i32) -> (y: bf16[N], early: f32[N], late: f32[N]) {
+             y[n]     = x[n]
+             early[n] = y[n]
+             y[to[t]] = 256.5 + 2 * t
+             y[i]     = 0
+             late[n]  = y[n]
+           }""",
+        {"T": 2, "N": 4},
+        {"x": [1, 2, 3, 4], "to": [3, 0], "i": 3},
+        {"y": [258, 2, 3, 0], "early": [1, 2, 3, 4], "late": [258, 2, 3, 0]},
+    ),
     "a-where-waits-for-what-it-reads": Case(
         """kernel f(x: f32[T]) -> (before: f32[T], after: f32[T]) {
              where t < count[]
