@@ -140,7 +140,7 @@ private:
       std::swap(chosen.front(), chosen.back());
     problem.axes[kColumns].index = chosen.front();
     problem.axes[kRows].index = chosen.back();
-    if (problem.isPairwise)
+    if (!reductions.empty() || !problem.launch.getOps<alg::FoldOp>().empty())
       problem.work = measureWork(problem.launch, chosen.back(), chosen.front());
     return success();
   }

@@ -42,9 +42,9 @@ arith::CmpIOp matchCount(Value value) {
 
 class Sort {
 public:
-  /// Whether `smaller + earlier` takes every value from 0 up to `extent`.
-  bool covers(Value smaller, Value earlier, Value extent) {
-    return matchEarlier(earlier) && matchSmaller(smaller) && isAtMost(extent, extentOf(point));
+  /// The number of points, if `smaller + earlier` takes every value below that, or else null.
+  Value match(Value smaller, Value earlier) {
+    return matchEarlier(earlier) && matchSmaller(smaller) ? extentOf(point) : Value();
   }
 
 private:
@@ -98,23 +98,40 @@ private:
   Value key;
 };
 
-bool reachesAll(alg::StoreOp scatter) {
+/// How many elements `scatter` fills from the first on, or null if it may leave gaps.
+Value findFilled(alg::StoreOp scatter) {
   if (scatter.getAtomic() || !scatter.getConditions().empty() ||
       scatter.getSubscripts().size() != 1)
-    return false;
+    return {};
   auto place = scatter.getSubscripts().front().getDefiningOp<arith::AddIOp>();
-  Value extent = alg::declarationOf(scatter.getTensor()).getShape().front();
-  return place && (Sort().covers(place.getLhs(), place.getRhs(), extent) ||
-                   Sort().covers(place.getRhs(), place.getLhs(), extent));
+  if (!place)
+    return {};
+  Value count = Sort().match(place.getLhs(), place.getRhs());
+  return count ? count : Sort().match(place.getRhs(), place.getLhs());
+}
+
+void dropClear(alg::TensorOp tensor) {
+  SmallVector<alg::StoreOp> stores = storesOf(tensor);
+  Value filled =
+      stores.size() == 2 && isClear(stores.front()) ? findFilled(stores.back()) : Value();
+  if (!filled)
+    return;
+  stores.front().erase();
+  Value extent = tensor.getShape().front();
+  if (isAtMost(extent, filled))
+    return;
+  tensor.setPartial(true);
+  for (alg::LoadOp load : loadsOf(tensor)) {
+    Builder builder(load);
+    zeroUnless(load, builder(load.getSubscripts().front()).clampTo(extent) < filled);
+  }
 }
 
 struct CoverScatters : impl::CoverScattersBase<CoverScatters> {
   void runOnOperation() override {
     for (alg::TensorOp tensor : collect<alg::TensorOp>(getOperation()))
-      if (SmallVector<alg::StoreOp> stores = storesOf(tensor);
-          tensor.isWorkspace() && stores.size() == 2 && isClear(stores.front()) &&
-          reachesAll(stores.back()))
-        stores.front().erase();
+      if (tensor.isWorkspace())
+        dropClear(tensor);
     eraseDeadOps(getOperation());
   }
 };

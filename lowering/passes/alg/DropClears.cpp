@@ -132,9 +132,7 @@ public:
                    Value(number == 0 ? builder.i32(0) : builder(extentOf(owners.front())) - 1));
       isOwned = isOwned & instantiate(builder, condition, *store->getParentRegion(), copies);
     }
-    Value zero = arith::ConstantOp::create(builder, builder.getZeroAttr(load.getType()));
-    load.replaceAllUsesWith(Value(isOwned.select(builder.clone(*load)->getResult(0), zero)));
-    load.erase();
+    zeroUnless(load, isOwned);
   }
 
 private:

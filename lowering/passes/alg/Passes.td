@@ -195,7 +195,8 @@ def IsolateContractions : KernelPass<"isolate-contractions",
 
 def CoverScatters : KernelPass<"cover-scatters", "Drop the clear ahead of a stable sort's scatter"> {
   let description = [{
-    The places of a stable sort are a permutation, so such a scatter leaves no zero behind.
+    The places of a stable sort are a permutation, so such a scatter leaves no zero behind. If the
+    tensor may have more elements than there are points, its readers test for those.
 
     ```mlir
     alg.store %zero, %token[%m] : i32, <i32, 1>
@@ -204,7 +205,12 @@ def CoverScatters : KernelPass<"cover-scatters", "Drop the clear ahead of a stab
     %row = arith.addi %smaller, %earlier : i32
     alg.store %c, %token[%row] : i32, <i32, 1>
     ```
-    becomes the same without its first line.
+    becomes
+    ```mlir
+    ...
+    %row = arith.addi %smaller, %earlier : i32
+    alg.store %c, %token[%row] : i32, <i32, 1>
+    ```
   }];
 }
 

@@ -91,6 +91,14 @@ void keepNonEmpty(alg::TensorOp workspace) {
   workspace.setPartial(true);
 }
 
+void zeroUnless(alg::LoadOp load, Value isWritten) {
+  Builder builder(load);
+  Value zero = arith::ConstantOp::create(builder, builder.getZeroAttr(load.getType()));
+  Value stored = builder.clone(*load)->getResult(0);
+  load.replaceAllUsesWith(Value(builder(isWritten).select(stored, zero)));
+  load.erase();
+}
+
 bool isClear(alg::StoreOp store) {
   return store.getConditions().empty() && !store.getAtomic() &&
          (matchPattern(store.getValue(), m_Zero()) ||

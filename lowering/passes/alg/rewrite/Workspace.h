@@ -41,6 +41,10 @@ llvm::SmallVector<alg::StoreOp> storesOf(alg::TensorOp tensor);
 /// discards. That element may be unwritten, so the workspace is partial.
 void keepNonEmpty(alg::TensorOp workspace);
 
+/// Replaces `load` by one that gives 0 where its element was not written, as if it had been
+/// cleared.
+void zeroUnless(alg::LoadOp load, mlir::Value isWritten);
+
 /// Whether `store` writes 0 with no condition.
 bool isClear(alg::StoreOp store);
 

@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: alg.kernel "gather"
 // CHECK:       %d = alg.tensor workspace "d"[%M] major 0 partial
-// CHECK:       %[[OWNERS:.*]] = alg.tensor workspace "{{.*}}"[%M] major 0 partial : <i32, 1>
+// CHECK:       %[[OWNERS:.*]] = alg.tensor workspace "{{.*}}"[%{{.*}}] major 0 partial : <i32, 1>
 // CHECK:       alg.launch
 // CHECK-NOT:   alg.launch
 // CHECK:         alg.store %e, %[[OWNERS]][%m] where(%[[BEGUN:.*]], %[[NOT_ENDED:.*]]) :
