@@ -39,7 +39,10 @@ def measure(source):
     return {
         "launches": len(variant["launches"]),
         "workspaces": len(variant["workspace"]),
-        "matmuls": tiles.count("tile.issue"),
+        # A schedule may issue a matmul in chunks, of which one is the first.
+        "matmuls": sum(
+            "tile.issue" in line and "at [0, 0, 0]" in line for line in tiles.split("\n")
+        ),
         "lines of alg": compilation.emit(ALG).count("\n"),
         "lines of tile": tiles.count("\n"),
     }
