@@ -80,6 +80,17 @@ private:
     return isSubscript;
   }
 
+  /// The store's own index for one that the readers have in its place, as a fold has. Null if none.
+  Value findStandIn(Value index) {
+    for (auto [axis, subscript] : llvm::enumerate(store.getSubscripts())) {
+      auto hasIndex = [&](alg::LoadOp load) { return load.getSubscripts()[axis] == index; };
+      if (subscript.getDefiningOp<alg::IndexOp>() && extentOf(subscript) == extentOf(index) &&
+          llvm::all_of(loads, hasIndex))
+        return subscript;
+    }
+    return {};
+  }
+
   /// Whether a condition of the readers means the same for the store, and is known by then.
   bool canTest(Value condition) {
     auto isLater = [&](Operation *user) {
@@ -91,10 +102,25 @@ private:
              (!load || llvm::none_of(load.getTensor().getUsers(), isLater));
     };
     return llvm::all_of(sliceOf(condition), isKnown) &&
-           llvm::all_of(indicesOf(condition), [&](Value index) { return isInStep(index); });
+           llvm::all_of(indicesOf(condition),
+                        [&](Value index) { return isInStep(index) || findStandIn(index); });
+  }
+
+  /// A condition of the readers, in the store's indices.
+  Value translate(Value condition) {
+    for (Value index : indicesOf(condition))
+      if (!isInStep(index))
+        translations.map(index, findStandIn(index));
+    Builder builder(store.getLoc(), store->getBlock(), store->getBlock()->end());
+    for (Operation *op : sliceOf(condition))
+      if (!translations.contains(op->getResult(0)) &&
+          llvm::any_of(op->getOperands(), [&](Value use) { return translations.contains(use); }))
+        builder.clone(*op, translations);
+    return translations.lookupOrDefault(condition);
   }
 
   Value buildAhead(Guard guard) {
+    guard.condition = translate(guard.condition);
     hoistAbove(store, guard.condition);
     Builder builder(store);
     return guard.holds ? guard.condition : builder(guard.condition) ^ builder.i1(true);
@@ -128,6 +154,7 @@ private:
   alg::TensorOp tensor;
   SmallVector<alg::LoadOp> loads;
   Variation variation;
+  IRMapping translations;
 };
 
 /// A `where` on a reduction alone leaves out points, but no tiles.

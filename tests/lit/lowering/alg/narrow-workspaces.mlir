@@ -73,3 +73,25 @@ alg.kernel "elsewhere" {
   %wanted = arith.cmpi slt, %m, %count : i32
   alg.store %kept, %y[%m] where(%wanted) : f32, <f32, 1>
 }
+
+// A reader may have an index of its own in the store's place. Its condition is then asked of the
+// store's index.
+// CHECK-LABEL: alg.kernel "other_index"
+// CHECK:       %[[ID:.*]] = alg.load %ids[%j]
+// CHECK:       %[[CHOSEN:.*]] = arith.cmpi slt, %[[ID]], %J
+// CHECK:       alg.store %{{.*}}, %copy[%j] where(%[[CHOSEN]]) :
+alg.kernel "other_index" {
+  %J = alg.size "J"
+  %ids = alg.tensor input "ids" [%J] major 0 : <i32, 1>
+  %x = alg.tensor input "x" [%J] major 0 : <f32, 1>
+  %y = alg.tensor output "y" [%J] major 0 : <f32, 1>
+  %copy = alg.tensor workspace "copy" [%J] major 0 copy : <f32, 1>
+  %j = alg.index "j" to %J
+  %value = alg.load %x[%j] : <f32, 1> -> f32
+  alg.store %value, %copy[%j] : f32, <f32, 1>
+  %l = alg.index "l" to %J
+  %kept = alg.load %copy[%l] : <f32, 1> -> f32
+  %id = alg.load %ids[%l] : <i32, 1> -> i32
+  %chosen = arith.cmpi slt, %id, %J : i32
+  alg.store %kept, %y[%l] where(%chosen) : f32, <f32, 1>
+}
