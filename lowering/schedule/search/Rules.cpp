@@ -17,6 +17,7 @@ namespace {
 using S = Schedule;
 
 constexpr int64_t kMostStages = 8;
+constexpr int64_t kShortSum = 6 * hopper::kStep;
 /// What one CTA can prefetch while the previous kernel ends. Prefetches that are still under way
 /// after that hold up the real loads, so more would be slower.
 constexpr int64_t kPrefetchBytes = 32L * 1024;
@@ -96,9 +97,18 @@ private:
   /// would wait for memory in every k-block. Where TMA can bring them, that is a little faster.
   bool copiesScales(const Schedule &schedule, unsigned axis) const {
     const Axis &along = problem.axes[axis];
-    if (along.gathered || (along.cutStart && schedule.extent(axis) <= kNarrowTile))
-      return true;
-    return problem.hasRaggedGroups() && along.hasStridedScales;
+    // Narrow tiles are few and short, so a warp's wait at the start of each would show too.
+    bool narrow = schedule.extent(axis) <= kNarrowTile;
+    return along.gathered || (problem.hasRaggedGroups() && (narrow || along.hasStridedScales));
+  }
+
+  bool readsWorkspace() const {
+    return llvm::any_of(
+        llvm::concat<const Value>(problem.operands[kRows], problem.operands[kColumns]),
+        [](Value operand) {
+          Value tensor = operand.getDefiningOp<alg::LoadOp>().getTensor();
+          return alg::declarationOf(tensor).isWorkspace();
+        });
   }
 
   void decideRing(Schedule &schedule) const {
@@ -108,8 +118,13 @@ private:
     decide(schedule, &S::async, copiesScales(schedule, kRows) || copiesScales(schedule, kColumns));
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
-    int64_t room =
-        hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule) - staging;
+    int64_t room = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+    // With a short K loop, an expert's stores matter more than a fourth stage. A warp that can
+    // stage all its rows never waits for TMA to have read them.
+    if (schedule.staged && problem.hasRaggedGroups() && problem.sum.typical <= kShortSum &&
+        room - outputBytes >= 3 * stageBytes(problem, schedule))
+      staging = outputBytes;
+    room -= staging;
     // A CTA that should have an SM to itself takes enough shared memory to keep a second one out.
     int64_t most = kMostStages;
     if (schedule.occupancy == 1)
@@ -118,7 +133,10 @@ private:
            std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, most));
 
     int64_t stepPoints = std::ssize(problem.contracts) * schedule.rows * schedule.columns;
-    decide(schedule, &S::loaders, stepPoints <= 128L * 64 ? 2 : 1);
+    // A loader of its own lets experts' weights arrive while an earlier launch makes the other
+    // operand.
+    decide(schedule, &S::loaders,
+           stepPoints <= 128L * 64 || (problem.hasRaggedGroups() && readsWorkspace()) ? 2 : 1);
     unsigned axis = problem.longAxis();
     int64_t stepBytes = std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
     int64_t tiles = llvm::divideCeilSigned(problem.axes[axis].typical, schedule.extent(axis));
