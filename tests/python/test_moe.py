@@ -144,12 +144,26 @@ def test_sizes_that_tma_cannot_use_as_they_lie(device, kernel):
         (octile.PER_TENSOR, {}),
         ((256, -1), {"per_token": True}),  # One scale for the gate, and one for up.
         ((64, 64), {}),
-        ((1, 32), {"power_of_two": True}),
     ],
     ids=str,
 )
 def test_each_kind_of_scale(device, kernel, block, options):
     check(layer(11, device, inner=256, block=block), **options)
+
+
+@pytest.mark.parametrize("tokens", [1, 11])
+def test_mxfp8(device, tokens):
+    check(layer(tokens, device, block=(1, 32)), power_of_two=True)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "total_experts", "name"),
+    [(1, 128, "moe_unsorted"), (16, 128, "moe"), (1, 256, "moe")],
+)
+def test_only_a_few_tokens_whose_experts_are_all_here_skip_the_sort(tokens, total_experts, name):
+    with _program.recording() as calls:
+        octile.moe(*hollow(tokens, 128, 8, 2048, 768), total_experts=total_experts)
+    assert [call.request.kernel for call in calls] == [name]
 
 
 @pytest.mark.parametrize("scale_dtype", [BF16, torch.float8_e8m0fnu], ids=str)
@@ -343,7 +357,7 @@ def test_a_traced_call_writes_into_out(device):
 
 
 def test_precompile_builds_what_the_calls_need(device, monkeypatch):
-    counts, options = (1, 50), {"activation": "geglu", "total_experts": 5}
+    counts, options = (1, 50), {"activation": "geglu", "limit": 5.0}
     calls = [functools.partial(octile.moe, *hollow(tokens), **options) for tokens in counts]
     assert octile.precompile(calls, device=device, progress=False) == 2
     arguments = [layer(tokens, device) for tokens in counts]

@@ -15,6 +15,7 @@ from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._launch import Launch, Source, tables
 from octile._core._signature import signature
 from octile._core._tracing import PLAIN_TENSORS, is_traced, mark_written, needs_dispatcher
+from octile.ops._binding import WGMMA_DEPTH
 from octile.ops._moe_binding import LAYER_SCHEMA, Layer, Tensors, check, request_for
 from octile.ops._tensor import Fp8Tensor
 
@@ -105,11 +106,16 @@ def moe(
 
 
 @functools.cache
-def most_unsorted_tokens(top_k: int, down: Sequence[int], total_experts: int | None) -> int:
+def most_unsorted_tokens(top_k: int, down: Sequence[int], layer: Layer) -> int:
     """Up to this many tokens, choosing an expert twice is expected to cost less than a sort."""
     experts, hidden, inner = down
-    total = max(total_experts or 0, experts, 1)
-    bytes_for_a_pair = top_k**2 * experts / total**2 * 3 * hidden * inner
+    # The unsorted kernel shares out the SMs as if every choice were here, so most would be idle.
+    if (layer.total_experts or 0) > experts:
+        return 0
+    # ptxas serialises the WGMMAs of a single row whose scales change at every step.
+    if WGMMA_DEPTH in (layer.w1_cols, layer.w2_cols):
+        return 0
+    bytes_for_a_pair = top_k**2 / max(experts, 1) * 3 * hidden * inner
     pairs = _BYTES_OF_A_SORT / max(bytes_for_a_pair, 1)
     # T tokens make T * (T - 1) / 2 pairs.
     return min(int(0.5 + math.sqrt(0.25 + 2 * pairs)), MOST_UNSORTED_TOKENS)
@@ -133,7 +139,7 @@ def _output(x: torch.Tensor, out: torch.Tensor | None, dtype: torch.dtype | None
 def _sorts(tensors: Tensors, layer: Layer) -> bool:
     _, ids, *_, down, _, _, _ = tensors
     tokens, top_k = ids.shape
-    return bool(tokens > most_unsorted_tokens(top_k, down.shape, layer.total_experts))
+    return bool(tokens > most_unsorted_tokens(top_k, down.shape, layer))
 
 
 def _room(max_choices: int | None) -> int | None:
