@@ -126,7 +126,8 @@ def test_built_in_functions_are_the_compilers():
 
 def test_directives_are_the_compilers():
     directives = words_of_source("lowering/schedule/Directives.cpp", '{"tile", ', r'\{"(\w+)"')
-    assert words_of_rule("directive") == directives
+    section = words_of_source("lowering/schedule/Sections.h", "kSection")
+    assert words_of_rule("directive") == directives | section
 
 
 def test_the_extension_names_its_files():

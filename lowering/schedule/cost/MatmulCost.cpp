@@ -1,8 +1,8 @@
 // Predicts how long a matmul takes.
 //
-// Three things can bound it: the work of one SM, the memory's bandwidth, and the power that the
-// chip may draw over the whole launch. The first is the time of the slowest unit that a k-block
-// passes through, times the k-blocks and the waves. The constants are in MatmulConstants.def.
+// The work of one SM or the memory's bandwidth bounds it, and the energy that it draws lowers the
+// clock. An SM's work is the time of the slowest unit that a k-block passes through, times the
+// k-blocks and the waves. The constants are in MatmulConstants.def.
 
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/cost/CostModel.h"
@@ -66,7 +66,8 @@ public:
 
     double warpgroups = real(schedule.consumers) * resident;
     bool hasRoom = schedule.occupancy > 1 && resident == 1;
-    double step = stepCycles(resident, std::min(ctas / rounds, usable * resident)) *
+    double step = stepCycles(resident + (hasRoom ? fitted.doublingUp : 0),
+                             std::min(ctas / rounds, usable * resident)) *
                   (1 + (schedule.cluster > 1 ? fitted.clusterLoss : 0)) *
                   (1 + (schedule.partials == 1 ? fitted.waitLoss / warpgroups : 0));
     double steps = std::ceil(real(problem.sum.typical) / kStep);
@@ -77,15 +78,14 @@ public:
     double energy = multiplies * fitted.multiplyEnergy *
                         (secondMultiply > 0 ? 1 + fitted.secondMultiplyEnergy : 1) +
                     bytes * fitted.memoryByteEnergy +
-                    result.tiles * steps *
-                        (sharedCycles() * fitted.sharedCycleEnergy + l2Bytes * fitted.l2ByteEnergy);
+                    result.tiles * steps * sharedCycles() * fitted.sharedCycleEnergy;
 
     // Nothing overlaps the start, or what follows the last load.
     double start = fitted.start - (hasRoom && ctas < 0.8 * sms ? fitted.savedByRoom : 0) +
                    (problem.hasRaggedGroups() ? fitted.groupStart : 0) +
                    (schedule.cluster > 1 ? fitted.clusterStart : 0);
     double end =
-        step + combineCycles() + fitted.tailShare * epilogueCycles() +
+        step + resident * combineCycles() + fitted.tailShare * epilogueCycles() +
         (schedule.stream ? fitted.streamOverhead + fitted.streamedPoint * contracts * tilePoints()
                          : 0);
     double idle = std::max(0.0, 1 - result.waves / rounds);
@@ -94,7 +94,7 @@ public:
     double atFullClock =
         start + end / fitted.cyclesPerMicrosecond +
         softMax(fitted.boundSharpness, {cycles / fitted.cyclesPerMicrosecond, memory});
-    result.time = softMax(fitted.powerSharpness, {atFullClock, energy / sms}) * (1 + overallLoss());
+    result.time = (atFullClock + energy / sms) * (1 + overallLoss());
     return result;
   }
 
@@ -154,7 +154,8 @@ private:
   /// What the three bounds leave out, as a share of the whole time.
   double overallLoss() const {
     bool drifts = problem.hasExperts() && schedule.cluster == 1 && tilePoints() <= 128 * 128;
-    return (schedule.stream ? fitted.streamLoss : 0) +
+    bool takeTurns = schedule.consumers == 2 && contracts == 1 && fragments > 1;
+    return (schedule.stream ? fitted.streamLoss : 0) + (takeTurns ? fitted.turnLoss : 0) +
            (drifts ? fitted.driftLoss * (1 - memoryShare) : 0);
   }
 

@@ -15,9 +15,9 @@ namespace octile::fit {
 namespace {
 
 /// The weight of a case's deviations together, against that of its level.
-constexpr double kRankingWeight = 4;
-/// A schedule that takes twice the best one's time has an eighth of its weight.
-constexpr double kFocus = 3;
+constexpr double kRankingWeight = 12;
+/// A schedule that takes a tenth longer than the best one has about half its weight.
+constexpr double kFocus = 8;
 /// Larger errors count in proportion instead of squared, so a few wild timings cannot steer the
 /// fit.
 constexpr double kOutlier = 0.1;
