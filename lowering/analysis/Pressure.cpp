@@ -4,6 +4,8 @@
 
 #include "lowering/analysis/Pressure.h"
 
+#include "lowering/analysis/Rare.h"
+
 using namespace mlir;
 
 namespace octile::lowering {
@@ -15,6 +17,7 @@ double registersPerPoint(alg::LaunchOp launch, function_ref<bool(Value)> isFull)
   // The first and the last phase in which each op reads its operands.
   DenseMap<Operation *, std::pair<int64_t, int64_t>> reads;
   int64_t next = phases;
+  double rare = 0;
   for (Operation &op : llvm::reverse(*launch.getBody())) {
     int64_t first = phases;
     int64_t last = 0;
@@ -32,13 +35,16 @@ double registersPerPoint(alg::LaunchOp launch, function_ref<bool(Value)> isFull)
     if (op.getNumResults() != 1 || !(op.getResult(0).getType().isF32() || isa<alg::LoadOp>(op)) ||
         !isFull(op.getResult(0)))
       continue;
-    if (auto load = dyn_cast<alg::LoadOp>(op))
+    // Rare loads come one at a time, beside the total that they update.
+    if (auto load = dyn_cast<alg::LoadOp>(op); load && isRare(load))
+      rare = std::max(rare, 1 + alg::bitWidth(load.getTensor().getType().getFormat()) / 32.0);
+    else if (load)
       for (int64_t phase = 0; phase <= own; ++phase)
         held[phase] += alg::bitWidth(load.getTensor().getType().getFormat()) / 32.0;
     for (int64_t phase = own + 1; phase <= last; ++phase)
       held[phase] += 1;
   }
-  return *llvm::max_element(held);
+  return *llvm::max_element(held) + rare;
 }
 
 } // namespace octile::lowering

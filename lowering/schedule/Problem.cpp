@@ -2,6 +2,7 @@
 
 #include "lowering/analysis/Bounds.h"
 #include "lowering/analysis/Pressure.h"
+#include "lowering/analysis/Rare.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
@@ -216,8 +217,11 @@ private:
   }
 
   void noteAccesses() {
-    for (alg::LoadOp load : problem.launch.getOps<alg::LoadOp>())
-      noteAccess(load.getTensor(), load.getSubscripts(), problem.bytesRead);
+    for (alg::LoadOp load : problem.launch.getOps<alg::LoadOp>()) {
+      double bytes = 0;
+      noteAccess(load.getTensor(), load.getSubscripts(), bytes);
+      problem.bytesRead += bytes * shareOf(load);
+    }
     for (alg::StoreOp store : problem.stores) {
       noteAccess(store.getTensor(), store.getSubscripts(), problem.bytesWritten);
       auto readsIt = [&](alg::LoadOp load) { return load.getTensor() == store.getTensor(); };

@@ -1,5 +1,6 @@
 #include "lowering/schedule/Routing.h"
 
+#include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
 
@@ -46,6 +47,18 @@ void keepShare(int64_t &count, double share) {
 }
 
 } // namespace
+
+double presentShare(alg::KernelOp kernel) {
+  for (alg::StoreOp store : collect<alg::StoreOp>(kernel)) {
+    Indices owners = indicesOf(store.getConditions());
+    owners.set_subtract(indicesOf(store.getSubscripts()));
+    std::optional<Routing> routing = findRouting(store->getParentOfType<alg::LaunchOp>());
+    if (routing && owners.size() == 1)
+      return std::min(1.0, static_cast<double>(typicalValue(extentOf(owners.front()))) /
+                               routing->experts);
+  }
+  return 1;
+}
 
 void planForRouting(Problem &problem) {
   std::optional<Routing> routing = findRouting(problem.launch);

@@ -10,4 +10,7 @@ namespace octile::lowering {
 /// that many experts at random. This counts only the groups that are then chosen, and their rows.
 void planForRouting(Problem &problem);
 
+/// The share of the choices whose experts own rows in a kernel's launches, by that hint, or 1.
+double presentShare(alg::KernelOp kernel);
+
 } // namespace octile::lowering

@@ -4,8 +4,11 @@
 // are wanted, and costs less than the test would.
 
 #include "lowering/analysis/Demand.h"
+#include "lowering/analysis/Rare.h"
 #include "lowering/analysis/Reductions.h"
+#include "lowering/analysis/Work.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/schedule/Routing.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
 
@@ -87,6 +90,39 @@ void dropSelects(Value load, const Guards &guards) {
   }
 }
 
+/// With more choices present, or too few points to fill the device, loading all rows at once is
+/// quicker than loading each in its own branch.
+constexpr double kRareShare = 0.25, kManyPoints = 1 << 21;
+
+/// Turns each `total + select(c, term, 0)` with a guarded load into `select(c, total + term,
+/// total)`, which becomes a branch. A total that starts from 0 is never -0, so no bit changes.
+void skipRareSteps(alg::LaunchOp launch, double share) {
+  for (arith::AddFOp add : collect<arith::AddFOp>(launch)) {
+    Value total = add.getLhs();
+    auto step = add.getRhs().getDefiningOp<arith::SelectOp>();
+    if (!step || !(matchPattern(total, m_PosZeroFloat()) || isRare(total.getDefiningOp())) ||
+        total.getDefiningOp<alg::LoadOp>() || typicalPoints(Variation().of(add)) < kManyPoints)
+      continue;
+    bool holds = matchPattern(step.getFalseValue(), m_PosZeroFloat());
+    Value term = holds ? step.getTrueValue() : step.getFalseValue();
+    auto loads = llvm::filter_to_vector(findInSlice<alg::LoadOp>(term),
+                                        std::mem_fn(&alg::LoadOp::getPadded));
+    if (loads.empty() || !(holds || matchPattern(step.getTrueValue(), m_PosZeroFloat())))
+      continue;
+    Builder builder(add);
+    Int counts = builder(step.getCondition()) ^ builder.i1(!holds);
+    auto update = arith::SelectOp::create(builder, counts,
+                                          arith::AddFOp::create(builder, total, term), total);
+    add.replaceAllUsesWith(update.getResult());
+    markRare(update, share);
+    for (alg::LoadOp load : loads)
+      markRare(load, share);
+    add.erase();
+    if (step.use_empty())
+      step.erase();
+  }
+}
+
 struct GuardLoads : impl::GuardLoadsBase<GuardLoads> {
   void runOnOperation() override {
     for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>()) {
@@ -97,6 +133,11 @@ struct GuardLoads : impl::GuardLoadsBase<GuardLoads> {
       for (alg::LoadOp load : collect<alg::LoadOp>(launch))
         if (std::optional<unsigned> axis = findRowAxis(load); axis && load.getType().isF32())
           guarded.emplace_back(load, guardLoad(load, *axis, demand.of(load)));
+      sortTopologically(launch.getBody());
+      // The branches want tiles of one row, which a reduction may not suit.
+      if (double share = presentShare(getOperation());
+          share <= kRareShare && launch.getOps<alg::ReduceOp>().empty())
+        skipRareSteps(launch, share);
       for (const auto &[load, guards] : guarded)
         dropSelects(load, guards);
       sortTopologically(launch.getBody());

@@ -389,7 +389,8 @@ def UnrollFolds : KernelPass<"unroll-folds", "Write out the steps of each fold">
 
 def GuardLoads : KernelPass<"guard-loads", "Skip the loads of gathered rows that nothing wants"> {
   let description = [{
-    A padded load reads no memory outside its tensor, so an unwanted row is moved there.
+    A padded load reads no memory outside its tensor, so an unwanted row is moved there. If a hint
+    says that most choices are absent, the steps of their sum are marked `rare`, and become branches.
 
     ```mlir
     %x = alg.load %d[%slot, %n] : <f32, 2> -> f32

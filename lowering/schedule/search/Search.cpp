@@ -2,6 +2,7 @@
 
 #include "lowering/schedule/search/Search.h"
 
+#include "lowering/analysis/Rare.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/Directives.h"
@@ -73,6 +74,10 @@ private:
     const Axis &rows = problem.axes[kRows];
     const Axis &columns = problem.axes[kColumns];
     Values warps = {4, 8, 16};
+    // A warp skips a rare step only if all its rows do, so it gets just one.
+    if (!columns.swept && rows.block == 1 && rows.vector == 1 &&
+        llvm::any_of(alg::LaunchOp(problem.launch).getOps<alg::LoadOp>(), isRare))
+      return {{&S::rows, {1}}, {&S::columns, streamExtents(columns, 8192)}, {&S::warps, {1, 2, 4}}};
     if (columns.swept && columns.fixed)
       warps = llvm::to_vector(llvm::seq_inclusive<int64_t>(1, 16));
     return {{&S::rows, rows.index ? streamExtents(rows, 256) : Values{1}},

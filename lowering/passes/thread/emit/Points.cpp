@@ -1,5 +1,6 @@
 #include "lowering/passes/thread/emit/Points.h"
 
+#include "lowering/analysis/Rare.h"
 #include "lowering/dialects/sm90/Formats.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/support/Expressions.h"
@@ -82,6 +83,10 @@ Value Points::get(Value value, Point point) {
   Operation *op = value.getDefiningOp();
   if (auto load = dyn_cast<alg::LoadOp>(op)) {
     buildLoad(load, point);
+    return built.lookup(key);
+  }
+  if (isRare(op) && grainOf(op->getOperand(0))[kColumns] == layout.getExtent(kColumns)) {
+    buildBranch(cast<arith::SelectOp>(op), point);
     return built.lookup(key);
   }
   SmallVector<Value> operands = getAll(op->getOperands(), point);
@@ -178,15 +183,49 @@ void Points::startLoads(Block *body) {
     // A value that all rows share stays in the cache. Loading it early would hold a register for
     // each point, so it is loaded when needed.
     Point grain = grainOf(load.getResult());
-    if ((hasRows && !followsRows(load) && grain == Point{1, 1}) ||
+    if ((hasRows && !followsRows(load) && grain == Point{1, 1}) || isRare(load) ||
         llvm::any_of(sliceOf(load.getSubscripts()), llvm::IsaPred<tile::ReduceOp, tile::SweepOp>))
       continue;
-    Vector vector = vectorOf(load);
-    for (Point point : all(grain))
-      if (point[vector.axis] % vector.width == 0)
-        if (auto words = loadWords(load, vector, point); branches && load.getPadded() == 0)
-          loose.append(words);
+    SmallVector<Value> words;
+    startLoad(load, all(grain), words);
+    if (branches && load.getPadded() == 0)
+      loose.append(words);
   }
+}
+
+void Points::startLoad(alg::LoadOp load, ArrayRef<Point> points, SmallVectorImpl<Value> &words) {
+  Vector vector = vectorOf(load);
+  for (Point point : points)
+    if (point[vector.axis] % vector.width == 0)
+      words.append(loadWords(load, vector, point));
+}
+
+/// Builds a select for the whole row of `point`, with its first arm and that arm's loads in a
+/// branch.
+void Points::buildBranch(arith::SelectOp select, Point point) {
+  SmallVector<Point> row = all(grainOf(select.getResult()));
+  llvm::erase_if(row, [&](Point other) {
+    return std::get<1>(keyOf(select, other)) != std::get<1>(keyOf(select, point));
+  });
+  auto along = [&](Value value) {
+    return llvm::map_to_vector(row, [&](Point other) { return get(value, other); });
+  };
+  SmallVector<Value> kept = along(select.getFalseValue());
+  auto branch =
+      scf::IfOp::create(builder, ValueRange(kept).getTypes(), get(select.getCondition(), point));
+  builder.fill(branch.getThenRegion(), {}, [&](ValueRange) {
+    Nested nested(*this);
+    auto isKept = [&](Operation *op) { return op == select.getFalseValue().getDefiningOp(); };
+    SmallVector<Value> words;
+    for (alg::LoadOp load : findInSlice<alg::LoadOp>(select.getTrueValue(), isKept))
+      if (isRare(load) && map->isAncestor(load) && grainOf(load.getResult()) == Point{1, 1})
+        startLoad(load, row, words);
+    scf::YieldOp::create(builder, along(select.getTrueValue()));
+  });
+  builder.fill(branch.getElseRegion(), {},
+               [&](ValueRange) { scf::YieldOp::create(builder, kept); });
+  for (auto [other, result] : llvm::zip_equal(row, branch.getResults()))
+    set(select, other, result);
 }
 
 void Points::prefetch(int64_t rows) {

@@ -67,6 +67,9 @@ private:
   Key keyOf(mlir::Value value, Point point);
   Vector vectorOf(alg::LoadOp load);
   llvm::SmallVector<mlir::Value> loadWords(alg::LoadOp load, Vector vector, Point first);
+  void startLoad(alg::LoadOp load, llvm::ArrayRef<Point> points,
+                 llvm::SmallVectorImpl<mlir::Value> &words);
+  void buildBranch(mlir::arith::SelectOp select, Point point);
   void buildLoad(alg::LoadOp load, Point point);
 
   Table built;
