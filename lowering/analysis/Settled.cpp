@@ -1,7 +1,7 @@
 #include "lowering/analysis/Settled.h"
 
 #include "lowering/dialects/tile/Tile.h"
-#include "lowering/schedule/search/Joining.h"
+#include "lowering/support/Grids.h"
 
 using namespace mlir;
 

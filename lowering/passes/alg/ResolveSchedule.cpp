@@ -5,10 +5,11 @@
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/schedule/Directives.h"
 #include "lowering/schedule/Sections.h"
+#include "lowering/schedule/grids/Joining.h"
 #include "lowering/schedule/report/Warnings.h"
-#include "lowering/schedule/search/Joining.h"
 #include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Grids.h"
 #include "lowering/target/Hopper.h"
 
 #include "llvm/Support/FormatVariadic.h"

@@ -3,9 +3,9 @@
 
 #include "lowering/analysis/Typical.h"
 #include "lowering/passes/thread/Passes.h"
-#include "lowering/schedule/search/Joining.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Grids.h"
 
 using namespace mlir;
 

@@ -11,8 +11,4 @@ namespace octile::lowering {
 void joinLaunches(llvm::MutableArrayRef<PlannedLaunch> plan,
                   llvm::ArrayRef<std::vector<Candidate>> rankings, const Options &options);
 
-/// Records on a launch that it shares the grid of the one before it, and reads that back.
-void markJoined(alg::LaunchOp launch);
-bool isJoined(alg::LaunchOp launch);
-
 } // namespace octile::lowering

@@ -1,4 +1,4 @@
-#include "lowering/schedule/search/Joining.h"
+#include "lowering/schedule/grids/Joining.h"
 
 #include "lowering/support/Expressions.h"
 
@@ -7,7 +7,6 @@ using namespace mlir;
 namespace octile::lowering {
 namespace {
 
-constexpr StringLiteral kJoined = "joined";
 constexpr double kFewWaves = 2;
 
 /// Whether `writer` may change memory that `other` touches. An output may be an input's memory.
@@ -103,11 +102,5 @@ void joinLaunches(MutableArrayRef<PlannedLaunch> plan, ArrayRef<std::vector<Cand
         !tryJoining(plan.slice(first, count), rankings.slice(first, count), options))
       first = last;
 }
-
-void markJoined(alg::LaunchOp launch) {
-  launch->setAttr(kJoined, UnitAttr::get(launch.getContext()));
-}
-
-bool isJoined(alg::LaunchOp launch) { return launch->hasAttr(kJoined); }
 
 } // namespace octile::lowering
