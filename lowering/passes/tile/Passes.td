@@ -33,7 +33,8 @@ def PlaceScales : KernelPass<"place-scales",
     "Let TMA copy the scales whose layout in memory is that of a stage's buffer"> {
   let description = [{
     A `tile.gather` becomes a `tile.fetch` if it only loads f32 that is contiguous along the rows or
-    the columns, has an entry for each, and starts on 16 bytes. Any other gather stays.
+    the columns, has an entry for each, and starts on 16 bytes. With the schedule's `async`, other
+    gathers that only load f32 become `async`.
 
     ```mlir
     %scales = tile.gather [%k, %row, %column] : <[1, 64, 1] by [128, 1, 8]> {

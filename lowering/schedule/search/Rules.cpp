@@ -203,7 +203,7 @@ private:
     for (Schedule denser = schedule; denser.occupancy * schedule.warps <= 64; ++denser.occupancy)
       if (denser.occupancy <= 16 && registersFit(denser))
         schedule.occupancy = denser.occupancy;
-    // With ragged groups, a CTA must scan them to find its tile. Persistent CTAs pay for that once.
+    // With ragged groups, a CTA must first count their tiles. Persistent CTAs pay for that once.
     schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
   }
 
