@@ -115,7 +115,8 @@ private:
                          : tilesAlong(along, schedule.extent(axis) * cluster) * real(cluster);
       result.tiles *= tiles;
       uneven |= along.cutEnd && tiles > 1;
-      repeats |= axis != problem.longAxis() && tiles > real(cluster);
+      if (axis != problem.longAxis())
+        readers = tiles / real(cluster);
 
       double operands = real(problem.operands[axis].size());
       bytes += operands * groups / real(along.sharers) *
@@ -146,9 +147,10 @@ private:
   }
 
   double repeatLoss() const {
-    if (!repeats)
+    if (readers <= 1)
       return 0;
-    return problem.hasRaggedGroups() ? fitted.groupRepeatLoss : fitted.repeatLoss;
+    return problem.hasRaggedGroups() ? fitted.groupRepeatLoss * std::log2(readers)
+                                     : fitted.repeatLoss;
   }
 
   /// What the three bounds leave out, as a share of the whole time.
@@ -227,7 +229,8 @@ private:
   // Totals for the whole problem.
   double multiplies = 0;
   double bytes = 0;
-  bool repeats = false;
+  /// The clusters that read each part of the larger operand.
+  double readers = 1;
   /// Whether the groups are likely to differ in their numbers of tiles.
   bool uneven = false;
 

@@ -102,10 +102,13 @@ private:
     // A gathering role is slower than TMA, and a cluster makes both CTAs wait for it.
     if (field == &S::cluster)
       return schedule.cluster > 1 && llvm::any_of(problem.axes, std::mem_fn(&Axis::gathered));
-    // Tiles of different experts have different weights, so a multicast has nothing to share.
     if (field == &S::clusterAxis)
       return schedule.cluster == 1 ? schedule.clusterAxis != kRows
-                                   : problem.axes[schedule.clusterAxis].experts > 1;
+                                   : !suitsCluster(static_cast<unsigned>(schedule.clusterAxis));
+    // A slab's rows are only the caller's guess, and a tall tile loses most if they are more.
+    if (field == &S::rows)
+      return schedule.rows > 2 * hopper::kMmaRows && problem.axes[kRows].cutEnd &&
+             !problem.axes[kRows].cutStart;
     if (field == &S::split)
       return schedule.split > 1 && schedule.cluster > 1;
     if (field == &S::consumers)
@@ -118,6 +121,12 @@ private:
     if (field == &S::spread)
       return schedule.spread != 0 && !spreadsEvenly(schedule);
     return false;
+  }
+
+  /// Tiles of different experts have different weights, so a multicast has nothing to share. And
+  /// tiles that share an expert's few rows drift from those that read the same weights.
+  bool suitsCluster(unsigned axis) const {
+    return problem.axes[axis].experts == 1 && !problem.axes[1 - axis].cutEnd;
   }
 
   static int64_t mostConsumers(int64_t rows) {
