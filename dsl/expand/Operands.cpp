@@ -25,6 +25,20 @@ static Nodes addedIndicesOf(const Node *element) {
   return indices;
 }
 
+namespace {
+enum class Change : uint8_t { Never, ByBlocks, AtEachStep };
+} // namespace
+
+/// How often a value changes along an index. The expert `b[expert[m/128], n, k]` does so by blocks.
+static Change changeOf(const Node *value, const Node *index) {
+  if (!value->dependsOn(index))
+    return Change::Never;
+  Nodes undivided = reachableFrom({value}, [](const Node *node) {
+    return node->op == Op::Div && node->operands[1]->op == Op::Constant;
+  });
+  return llvm::is_contained(undivided, index) ? Change::AtEachStep : Change::ByBlocks;
+}
+
 /// The parts of a value that are neither inside a reduction nor inside a subscript.
 static Nodes surfaceOf(const Node *value) {
   return reachableFrom({value}, [](const Node *node) {
@@ -62,8 +76,9 @@ std::vector<Operands::Operand> Operands::of(const Node *reduction) const {
                          [&](auto *other) { return !includes(addedIndicesOf(other), {index}); }))
           row = index;
       for (const Node *index : subtract(subscript->indices, reduction->over))
-        if (subscript->readsMemory &&
-            llvm::any_of(candidates, [&](auto *other) { return !other->dependsOn(index); }))
+        if (subscript->readsMemory && llvm::any_of(candidates, [&](auto *other) {
+              return changeOf(other, index) < changeOf(subscript, index);
+            }))
           gathered = index;
     }
     if (row || gathered)
