@@ -21,7 +21,8 @@ from reference import (
 )
 
 DENSE = ROOT / "examples" / "dense.oct"
-MARK = "stages 3"
+# The compiler never picks this itself.
+MARK = "unroll 3"
 
 
 def entry(directives=MARK, **changes):

@@ -79,7 +79,9 @@ double timeOfPairs(const Problem &problem, const Schedule &schedule, const Optio
   double busy = threads * instructions / kIntegerLanes;
   double waiting =
       std::max(1.0, estimate.waves) * (instructions * kWarpCycles + steps * kLoadCycles);
-  return std::max(std::hypot(busy, waiting) / kCyclesPerMicrosecond, estimate.memoryBound);
+  // std::hypot would tie the library to glibc 2.35.
+  return std::max(std::sqrt(busy * busy + waiting * waiting) / kCyclesPerMicrosecond,
+                  estimate.memoryBound);
 }
 
 } // namespace
