@@ -11,6 +11,7 @@ from octile._core._checks import check_amount, check_choice, check_integer
 from octile._core._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
+from octile.nn._hooks import can_fuse
 from octile.nn._recipe import Recipe
 from octile.nn._sources import ACTIVATIONS
 
@@ -27,17 +28,6 @@ def _hidden_width(inner_features: int, activation: str) -> int:
     _check_sizes(inner_features=inner_features)
     check_choice("activation", activation, tuple(ACTIVATIONS))
     return 2 * inner_features if activation == "swiglu" else inner_features
-
-
-def _can_fuse(child: torch.nn.Module, *kinds: type[torch.nn.Module]) -> bool:
-    """Whether a child's parameters tell all that a call of it would do.
-
-    Pruning and weight norm renew the weight in a hook, and an adapter replaces the child.
-    """
-    is_hooked = child._forward_pre_hooks or child._forward_hooks
-    is_hooked = is_hooked or child._backward_pre_hooks or child._backward_hooks
-    is_patched = "forward" in child.__dict__
-    return not (is_hooked or is_patched) and type(child).forward in [k.forward for k in kinds]
 
 
 def _activate(activation: str, hidden: torch.Tensor) -> torch.Tensor:
@@ -107,7 +97,7 @@ class NormLinear(Linear):
         return Parts(Weights(self.weight, self.bias, self.fp8), norm=self.norm)
 
     def fuses_norm(self) -> bool:
-        return _can_fuse(self.norm, torch.nn.LayerNorm, torch.nn.RMSNorm)
+        return can_fuse(self.norm, torch.nn.LayerNorm, torch.nn.RMSNorm)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if self.fuses_norm():
@@ -153,10 +143,10 @@ class MLP(torch.nn.Module):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         first = self.fc1
-        fuses_first = _can_fuse(first, Linear) or (
-            isinstance(first, NormLinear) and _can_fuse(first, NormLinear) and first.fuses_norm()
+        fuses_first = can_fuse(first, Linear) or (
+            isinstance(first, NormLinear) and can_fuse(first, NormLinear) and first.fuses_norm()
         )
-        if fuses_first and _can_fuse(self.fc2, Linear):
+        if fuses_first and can_fuse(self.fc2, Linear):
             return apply_layer(self.parts(), input)
         output: torch.Tensor = self.fc2(_activate(self.activation, first(input)))
         return output
@@ -245,7 +235,7 @@ class GroupedMLP(torch.nn.Module):
         self, input: torch.Tensor, counts: torch.Tensor, probs: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `GroupedLinear`'s. `probs`, a router's weight for each row, scales its activation."""
-        if _can_fuse(self.fc1, GroupedLinear) and _can_fuse(self.fc2, GroupedLinear):
+        if can_fuse(self.fc1, GroupedLinear) and can_fuse(self.fc2, GroupedLinear):
             return apply_layer(self.parts(), input, counts, probs)
         inner = _activate(self.activation, self.fc1(input, counts))
         if probs is not None:

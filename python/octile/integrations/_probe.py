@@ -1,0 +1,176 @@
+"""Runs a module's own `forward` on small CPU tensors, with stand-ins for what it holds.
+
+The module does not change and its weights are never read, so it may be on any device or sharded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Settings: TypeAlias = tuple[tuple[str, Any], ...]
+"""Attributes of a module, each with its value."""
+
+_SIMPLE = (bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType)
+
+
+class Call(NamedTuple):
+    """A call of a stand-in for a child.
+
+    Attributes:
+        inputs: Its tensor arguments, but for those that had been changed in place.
+        is_simple: Whether it had just one argument, by position.
+    """
+
+    name: str
+    inputs: tuple[torch.Tensor, ...]
+    is_simple: bool
+
+    def takes(self, tensor: torch.Tensor) -> bool:
+        return any(each is tensor for each in self.inputs)
+
+
+class Run(NamedTuple):
+    """What a `forward` did.
+
+    Attributes:
+        result: None if it raised an error, or if it changed an attribute of its module.
+        settings: The numbers, strings and functions that it read of its module.
+    """
+
+    result: Any
+    calls: list[Call]
+    settings: Settings
+
+
+class _Stub(torch.nn.Module):
+    def __init__(self, name: str, answer: Callable[..., Any], calls: list[Call]) -> None:
+        super().__init__()
+        self._name, self._answer, self._calls = name, answer, calls
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+        unchanged = tuple(x for x in tensors if not x._version)
+        self._calls.append(Call(self._name, unchanged, len(args) == 1 and not kwargs))
+        return self._answer(*tensors)
+
+
+class _Reads(dict[str, Any]):
+    """Remembers which of its values were asked for."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.read: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read.setdefault(name, super().__getitem__(name))
+
+
+class _OnlyArithmetic(TorchDispatchMode):
+    """A probe must not wait for another rank, run a foreign kernel or draw a random number."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace not in ("aten", "prim") or torch.Tag.nondeterministic_seeded in op.tags:
+            raise NotImplementedError(op)
+        return op(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def plain_modes() -> Iterator[None]:
+    """Undoes whatever `with` blocks the caller is in."""
+    with (
+        torch.device("cpu"),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autograd.set_multithreading_enabled(False),
+    ):
+        yield
+
+
+def settings_of(module: torch.nn.Module) -> Settings:
+    return tuple(
+        (name, value)
+        for name, value in vars(module).items()
+        if isinstance(value, _SIMPLE) and name not in vars(_BLANK)
+    )
+
+
+_BLANK = torch.nn.Module()
+
+
+def arguments_of(module: torch.nn.Module) -> dict[str, bool]:
+    """The named parameters of its `forward`, from its input on, and whether each is required."""
+    _, *parameters = inspect.signature(type(module).forward).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return {p.name: p.default is p.empty for p in named}
+
+
+def run(
+    module: torch.nn.Module,
+    x: torch.Tensor,
+    answers: Mapping[str, Callable[..., Any]],
+    *,
+    parameters: Mapping[str, torch.Tensor | None] | None = None,
+    others: Mapping[str, Any] | None = None,
+    training: bool = True,
+) -> Run:
+    """Calls a copy of a module on `x`.
+
+    Args:
+        module, x: Any other argument that is required is None.
+        answers: For some children, what stands in for them, as a function of their tensors. The
+            others run as they are, so they should have no parameters.
+        parameters: Values for its own parameters. Any other has no data.
+        others: More arguments.
+        training: The mode in which it runs.
+    """
+    calls: list[Call] = []
+    stubs = {name: _Stub(name, answer, calls) for name, answer in answers.items()}
+    double = _double(module, stubs, training)
+    double._parameters.update(parameters or {})
+    # An attribute that is missing is looked for among the buffers, which here record that.
+    own = [name for name, _ in settings_of(module) if not hasattr(type(module), name)]
+    reads = _Reads({name: vars(double).pop(name) for name in own})
+    vars(double)["_buffers"] = reads
+    vars(double).update({name: _hollow(buffer) for name, buffer in module._buffers.items()})
+    before = dict(vars(double))
+    _, *names = arguments = arguments_of(module)
+    absent = {name: None for name in names if arguments[name]}
+    result = None
+    # Where the code stops, for want of a real argument, the calls so far still tell something.
+    with contextlib.suppress(Exception), warnings.catch_warnings(), _OnlyArithmetic():
+        warnings.simplefilter("ignore")
+        result = type(module).forward(double, x, **{**absent, **(others or {})})
+    if any(before.get(name, before) is not value for name, value in vars(double).items()):
+        result = None
+    shadowing = [pair for pair in settings_of(module) if pair[0] not in own]
+    return Run(result, calls, (*reads.read.items(), *shadowing))
+
+
+def _double(module: Any, stubs: Mapping[str, _Stub], training: bool) -> Any:
+    """A copy with no hooks, and with nothing through which the module could be changed."""
+    double = object.__new__(type(module))
+    for name, value in vars(module).items():
+        vars(double)[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
+    vars(double).pop("forward", None)
+    vars(double).update(vars(torch.nn.Module()), training=training)
+    for name, child in module._modules.items():
+        double._modules[name] = stubs.get(name) or (child and _double(child, {}, training))
+    double._parameters.update({name: _hollow(x) for name, x in module._parameters.items()})
+    double._buffers.update({name: _hollow(x) for name, x in module._buffers.items()})
+    return double
+
+
+def _hollow(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    if tensor is None or torch.nn.parameter.is_lazy(tensor):
+        return None
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")

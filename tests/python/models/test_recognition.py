@@ -1,0 +1,106 @@
+"""Blocks are known by what they compute, whatever they are called."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+import tiny
+from octile.integrations._recognition import mlp_form, norm_form, norm_readers, shared_input
+
+
+class Norm(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.weight, self.eps = torch.nn.Parameter(torch.ones(16, device="meta")), 3e-6
+        self.function = function
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def unit(x, eps):
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+
+
+def test_a_norm_tells_its_formula():
+    assert norm_form(torch.nn.LayerNorm(16, 1e-12))[:3] == (True, 1e-12, 0)
+    assert norm_form(torch.nn.RMSNorm(16))[:3] == (False, torch.finfo().eps, 0)
+    norm = Norm(lambda self, x: unit(x, self.eps) * (1 + self.weight))
+    form = norm_form(norm)
+    assert form[:3] == (False, 3e-6, 1)
+    assert form.holds(norm)
+    norm.eps = 1e-3
+    assert not form.holds(norm)
+
+
+NOT_NORMS = {
+    "eps outside the root": lambda m, x: x / (x.square().mean(-1, True).sqrt() + m.eps) * m.weight,
+    "in groups": lambda m, x: unit(x.unflatten(-1, (2, 8)), m.eps).flatten(-2) * m.weight,
+    "a detached divisor": lambda m, x: x * (unit(x, m.eps) / x).detach() * m.weight,
+    "a wider result": lambda m, x: unit(x.float(), m.eps) * m.weight,
+    "with dropout": lambda m, x: functional.dropout(unit(x, m.eps) * m.weight, 0.01, m.training),
+}
+
+
+@pytest.mark.parametrize("name", NOT_NORMS)
+def test_what_is_nearly_a_norm_is_not_one(name):
+    assert norm_form(Norm(NOT_NORMS[name])) is None
+
+
+class Mlp(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.a, self.b, self.c = (torch.nn.Linear(16, 16, device="meta") for _ in range(3))
+        self.function, self.calls = function, 0
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def counted(m, x):
+    m.calls += 1
+    return m.c(functional.silu(m.a(x)) * m.b(x))
+
+
+def test_an_mlp_tells_which_projection_is_its_gate():
+    gelu, tanh = functional.gelu, {"approximate": "tanh"}
+    assert mlp_form(Mlp(lambda m, x: m.a(m.b(x) * gelu(m.c(x)))))[:3] == (("c", "b"), "geglu", "a")
+    assert mlp_form(Mlp(lambda m, x: m.c(gelu(m.a(x), **tanh) * m.b(x)))).activation == "geglu_tanh"
+
+
+NOT_MLPS = {
+    "a clamp": lambda m, x: m.c(functional.silu(m.a(x).clamp(max=1000)) * m.b(x)),
+    "a residual": lambda m, x: m.c(functional.silu(m.a(x)) * m.b(x)) + x,
+    "a scaled input": lambda m, x: m.c(functional.silu(m.a(x * 1.01)) * m.b(x)),
+    "a detached gate": lambda m, x: m.c(functional.silu(m.a(x)).detach() * m.b(x)),
+    "dropout": lambda m, x: functional.dropout(m.c(functional.silu(m.a(x)) * m.b(x)), 1e-4),
+    "a counter": counted,
+}
+
+
+@pytest.mark.parametrize("name", NOT_MLPS)
+def test_what_is_nearly_an_mlp_is_not_one_and_is_left_as_it_was(name):
+    mlp = Mlp(NOT_MLPS[name])
+    state = torch.get_rng_state()
+    assert mlp_form(mlp) is None
+    assert mlp.calls == 0
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+class CrossAttention(Mlp):
+    def forward(self, x, memory=None):
+        memory = x if memory is None else memory
+        return self.a(x) + self.b(memory) + self.c(x)
+
+
+def test_a_projection_that_may_read_another_argument_shares_nothing():
+    assert shared_input(CrossAttention(None)) == ("a", "c")
+
+
+def test_a_decoder_layer_is_understood_under_any_mode():
+    with torch.device("meta"), torch.inference_mode():
+        layer = tiny.build("cohere2").model.layers[0]
+        assert norm_form(layer.input_layernorm).centred
+        assert shared_input(layer.self_attn) == ("q_proj", "k_proj", "v_proj")
+        assert mlp_form(layer.mlp)[:3] == (("gate_proj", "up_proj"), "swiglu", "down_proj")
+        assert norm_readers(layer, ["input_layernorm"]) == {"input_layernorm": ("self_attn", "mlp")}
