@@ -13,6 +13,7 @@ from reference import (
     BLOCKS,
     F32,
     ROWS,
+    Expected,
     Guarded,
     assert_close,
     int32,
@@ -152,6 +153,41 @@ def test_a_cap_on_sms(device):
     assert deep_gemm.get_num_sms() == total
 
 
-def test_claims_no_attention_or_bf16_function():
-    for name, word in itertools.product(dir(deep_gemm), ("mqa", "einsum", "bf16", "cublaslt")):
+@pytest.mark.parametrize(
+    ("expr", "matmul", "recipe", "adds"),
+    [
+        ("bhr,hdr->bhd", "hbr,hdr->hbd", (1, 128, 128), False),
+        ("bhd,hdr->bhr", "hbd,hrd->hbr", (1, 128, 128), True),
+        ("bhd,bhr->hdr", "hdb,hrb->hdr", (1, 1, 128), True),
+    ],
+)
+def test_einsum(device, expr, matmul, recipe, adds):
+    """`matmul` names the same axes in the order of a stack of matmuls."""
+    axes = [text.replace("->", ",").split(",") for text in (matmul, expr)]
+
+    def as_passed(tensor, place):
+        return tensor.permute([axes[0][place].index(x) for x in axes[1][place]]).contiguous()
+
+    a, b = random_fp8((3, 20, 256), ROWS, device), random_fp8((3, 144, 256), recipe[1:], device)
+    pairs = [[as_passed(part, place) for part in q] for place, q in enumerate((a, b))]
+    start = torch.randn(3, 20, 144, device=device) * adds
+    c = as_passed(start, 2)
+    d = torch.full_like(c, torch.nan)
+    deep_gemm.fp8_einsum(expr, *pairs, d, c if adds else None, recipe=recipe)
+    assert_close(d, Expected(*(as_passed(x, 2) for x in product(a, b).plus(start))))
+
+
+def test_einsum_refuses_other_expressions_and_ranks():
+    a, b = operands(7, 48, 128, "cpu")
+    with pytest.raises(ValueError, match="expr is 'mk,nk->mn'; expected one of 'bhr,hdr->bhd'"):
+        deep_gemm.fp8_einsum("mk,nk->mn", a, b, torch.empty(7, 48))
+    with pytest.raises(ValueError, match=r"a has shape \[7, 128\]; expected three axes"):
+        deep_gemm.fp8_einsum("bhr,hdr->bhd", a, b, torch.empty(7, 48))
+
+
+def test_the_names_that_callers_probe():
+    assert deep_gemm.__version__ == "2.6.1"
+    assert deep_gemm.get_theoretical_mk_alignment_for_contiguous_layout(64, 8) == 128
+    assert not hasattr(deep_gemm, "einsum")  # DeepGEMM's is for BF16.
+    for name, word in itertools.product(dir(deep_gemm), ("mqa", "bf16", "cublaslt")):
         assert word not in name

@@ -1,6 +1,7 @@
 """DeepGEMM's Hopper FP8 matmul interface on Octile's kernels.
 
-`import octile.deep_gemm as deep_gemm` is the whole migration.
+Code that calls only those matmuls can `import octile.deep_gemm as deep_gemm`. There are no
+attention, BF16 or FP4 kernels, which vLLM, SGLang and transformers also take from DeepGEMM.
 """
 
 from octile.deep_gemm import utils
@@ -13,6 +14,7 @@ from octile.deep_gemm._config import (
     set_tc_util,
 )
 from octile.deep_gemm._dense import fp8_gemm_nn, fp8_gemm_nt, fp8_gemm_tn, fp8_gemm_tt
+from octile.deep_gemm._einsum import fp8_einsum
 from octile.deep_gemm._grouped import (
     k_grouped_fp8_gemm_nt_contiguous,
     m_grouped_fp8_gemm_nn_contiguous,
@@ -20,6 +22,9 @@ from octile.deep_gemm._grouped import (
     m_grouped_fp8_gemm_nt_masked,
 )
 from octile.deep_gemm.utils import *  # noqa: F403
+
+# Callers choose their arguments by this, so it is the release whose interface this module has.
+__version__ = "2.6.1"
 
 fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
 

@@ -39,7 +39,9 @@ def set_mk_alignment_for_contiguous_layout(new_value: int) -> None:
     _group_alignment = new_value
 
 
-def get_theoretical_mk_alignment_for_contiguous_layout(expected_m: int | None = None) -> int:
+def get_theoretical_mk_alignment_for_contiguous_layout(
+    expected_m: int | None = None, num_groups: int | None = None
+) -> int:
     return _GROUP_ROWS
 
 
