@@ -12,7 +12,7 @@ from octile.ops._operation import Operation
 
 _BATCHED = Operation("batched")
 
-# The orders that make a, b and d [E, M, K], [E, N, K] and [E, M, N]; and the size that counts tokens.
+# The orders that turn a, b and d into stacks of a matmul, and its size that counts tokens.
 _FORMS = {
     "bhr,hdr->bhd": ((1, 0, 2), (0, 1, 2), (1, 0, 2), "M"),
     "bhd,hdr->bhr": ((1, 0, 2), (0, 2, 1), (1, 0, 2), "M"),
