@@ -7,28 +7,26 @@ from typing import NamedTuple
 import torch
 
 from octile._core import _layout
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors, link
 
 _BLOCK = 128
 
 
 class Groups(NamedTuple):
-    """Expert e owns rows `begin[e]` up to `end[e]`, and columns from `to[e]` once transposed."""
+    """Expert e owns rows `begin[e]` up to `end[e]`, or columns `to[e]` up to `stop[e]`."""
 
     begin: torch.Tensor
     end: torch.Tensor
     to: torch.Tensor
+    stop: torch.Tensor
 
     @staticmethod
     def from_counts(counts: torch.Tensor, rows: int) -> Groups:
         """A negative count stands for 0, and counts are cut short at the last row."""
-        counts = counts.long().clamp(0, rows)
-        totals = counts.cumsum(0)
-        begin, end = (totals - counts).clamp(max=rows).int(), totals.clamp(max=rows).int()
-        # One spare block for each expert keeps their blocks apart, with no second prefix sum.
-        spare = torch.arange(
-            0, _BLOCK * len(counts), _BLOCK, dtype=begin.dtype, device=begin.device
-        )
-        return Groups(begin, end, (begin & -_BLOCK) + spare)
+        inputs = {"counts": counts, "rows": counts.new_empty(rows, 0, dtype=torch.float32)}
+        chain = link("cuts_from_counts") + link("place_experts")
+        return Groups(*_fusion.fill(chain, inputs, _new_places(counts, counts.shape[0])).values())
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """By the names that the kernels use."""
@@ -40,4 +38,29 @@ class Groups(NamedTuple):
 
     def columns(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Where each expert's columns begin and end."""
-        return self.to, self.to + (self.end - self.begin)
+        return self.to, self.stop
+
+
+def route(ids: torch.Tensor, p: torch.Tensor, experts: int) -> tuple[Groups, Tensors]:
+    """Sorts a router's choices by expert, into a row each.
+
+    Also gives each choice's "slot", which is its row or -1, and each row's "token" and "probs".
+    """
+    rows = ids.shape[0] * ids.shape[1]
+    outputs = {
+        "slot": ids.new_empty([*ids.shape], dtype=torch.int32),
+        "token": ids.new_empty(rows, dtype=torch.int32),
+        **_new_places(ids, experts),
+    }
+    slot, token, *places = _fusion.fill(
+        link("route") + link("place_experts"), {"ids": ids}, outputs
+    ).values()
+    probs = {"probs": ids.new_empty(rows, dtype=torch.float32)}
+    probs = _fusion.fill(link("spread_weights"), {"slot": slot, "p": p}, probs)
+    return Groups(*places), {"slot": slot, "token": token, **probs}
+
+
+def _new_places(like: torch.Tensor, experts: int) -> Tensors:
+    return {
+        name: like.new_empty(experts, dtype=torch.int32) for name in ("begin", "end", "to", "stop")
+    }

@@ -21,7 +21,7 @@ from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
 
 Tensors: TypeAlias = dict[str, torch.Tensor]
 
-_VARYING = ("M", "P")
+_VARYING = ("M", "P", "T")
 """The sizes that count tokens, and so stay run-time values."""
 
 
@@ -66,22 +66,27 @@ def run(chain: Chain, inputs: Tensors, outputs: Tensors) -> None:
         launch(_cached_pipeline(chain), inputs, outputs)
 
 
-def fill(chain: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
-    """Like `run`, for fresh outputs. Use those that it returns, since a tracer gets other ones."""
+def fill(chain: Chain, inputs: Tensors, outputs: Tensors, share: int = 0) -> Tensors:
+    """Like `run`, for fresh outputs. Use those that it returns, since a tracer gets other ones.
+
+    For a chain with an experts' matmul, `share` is an expert's typical rows, which then choose the
+    variant.
+    """
     if not needs_dispatcher([*inputs.values(), *outputs.values()]):
-        launch(_cached_pipeline(chain), inputs, outputs)
+        launch(_cached_pipeline(chain), inputs, outputs, share)
         return outputs
     names = " ".join([*inputs, *outputs])
-    filled = _FUNCTIONAL_OP([*inputs.values()], [*outputs.values()], pipeline(chain), names)
+    filled = _FUNCTIONAL_OP([*inputs.values()], [*outputs.values()], pipeline(chain), names, share)
     return dict(zip(outputs, filled, strict=True))
 
 
-def launch(pipeline: str, inputs: Tensors, outputs: Tensors) -> None:
+def launch(pipeline: str, inputs: Tensors, outputs: Tensors, share: int = 0) -> None:
     """Runs a pipeline now, whatever is tracing."""
     tensors = (*inputs.values(), *outputs.values())
     key = (pipeline, _settings.current, len(inputs), *inputs, *outputs)
     table = tables[key]
-    if table.launch(tensors, (), None) or not any(tensor.numel() for tensor in outputs.values()):
+    swept = (share,) if share else ()
+    if table.launch(tensors, swept, None) or not any(tensor.numel() for tensor in outputs.values()):
         return
     by_name = {**inputs, **outputs}
     request = _library.request(pipeline, _parameters(pipeline, by_name, [*outputs]))
@@ -91,17 +96,17 @@ def launch(pipeline: str, inputs: Tensors, outputs: Tensors) -> None:
     sizes = declared.infer_sizes([*used.values()], {})
     request = request._replace(
         sizes=tuple(sorted(item for item in sizes.items() if item[1] and item[0] not in _VARYING)),
-        sweep="M" if "M" in sizes else None,
+        sweep="m" if share else next((name for name in ("M", "T") if name in sizes), None),
         batch_invariant=_settings.current.batch_invariant,
     )
     if device.type == "meta":
-        _program.record(request, sizes)
+        _program.record(request, {**sizes, "m": share} if share else sizes)
         return
     sources = [Source([*inputs, *outputs].index(name)) for name in used]
     first = Launch(_program.load(request, device), device, _settings.current, sources)
     free_axes = [tensor.axes_that_depend_on(_VARYING) for tensor in declared.tensors]
     table.add(tensors, free_axes, first.native)
-    first(tensors)
+    first(tensors, swept)
 
 
 def _parameters(
@@ -129,11 +134,15 @@ def named(
 
 
 def _run_op(
-    inputs: list[torch.Tensor], outputs: list[torch.Tensor], pipeline: str, names: str
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    pipeline: str,
+    names: str,
+    share: int = 0,
 ) -> None:
-    launch(pipeline, *named(names, inputs, outputs))
+    launch(pipeline, *named(names, inputs, outputs), share)
 
 
 _OPTIONS = "str pipeline, str names"
 _MUTATING_OP = mutating_op("fused", _OPTIONS, _run_op)
-_FUNCTIONAL_OP = FunctionalOp("fused_functional", _OPTIONS, _run_op)
+_FUNCTIONAL_OP = FunctionalOp("fused_functional", f"{_OPTIONS}, SymInt share=0", _run_op)
