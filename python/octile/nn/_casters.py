@@ -12,14 +12,15 @@ from octile._core._checks import INT32_MAX, expect
 from octile._core._devices import CPU, Device
 from octile.nn import _sources
 from octile.nn._cache import WeightCache
-from octile.nn._job import GRADIENT, WEIGHT, Job
-from octile.nn._recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe
+from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
+from octile.nn._recipe import BlockScaling, CurrentScaling, DelayedScaling, Recipe, RowwiseScaling
 from octile.nn._sources import Source
 from octile.ops import _fusion
 from octile.ops._fusion import Chain, Tensors, link
-from octile.ops._tensor import PER_TENSOR, Block, Fp8Tensor, unchecked
+from octile.ops._tensor import PER_ROW, PER_TENSOR, Block, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
+_SQUARE = (128, 128)
 _CasterT = TypeVar("_CasterT", bound="Caster")
 
 
@@ -105,26 +106,58 @@ class BlockCaster(Caster):
     def cast(self, job: Job) -> Tensors:
         outputs = job.by_products()
         for way in job.ways:
-            fp8 = Fp8Tensor.empty(job.shape_of(way), self.block(job.role), _E4M3, job.device)
+            fp8 = Fp8Tensor.empty(job.shape_of(way), self.block(job.role, way), _E4M3, job.device)
             outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
         kernel = job.choose("quantize_both", "cast_expert_tiles", "cast_stack_blocks")
-        return job.fill(link(kernel, scale=self._rule()), {}, outputs)
+        settings: dict[str, str | float] = {"scale": scale_rule(self.recipe)}
+        if job.role == INPUT and "t" in job.ways and self.block(INPUT, "t") == _SQUARE:
+            # The scales of square blocks lie along the tokens, as those of a weight lie along K.
+            settings.update({"t_rows": 128, "st.major": "M" if job.groups is None else "P"})
+        return job.fill(link(kernel, **settings), {}, outputs)
 
-    def block(self, role: int) -> Block:
-        return (128, 128) if role == WEIGHT else (1, 128)
+    def block(self, role: int, way: str) -> Block:
+        if role == INPUT and way == "t":
+            tokens, features = self.recipe.wgrad_input_block
+            return features, tokens
+        return _SQUARE if role == WEIGHT else (1, 128)
 
     def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
-        return unchecked(cast[way], cast[f"s{way}"], self.block(role))
+        return unchecked(cast[way], cast[f"s{way}"], self.block(role, way))
 
     def plan_input(self, source: Source, has_experts: bool) -> tuple[Source, Source | None]:
         if self.recipe.saved_format == "e5m6":
             return _sources.with_copies(source, "e5m6", "e5m2_power_of_two", has_experts)
         if "x" in source.inputs:
             return source, None
-        return _sources.with_copies(source, "e4m3", self._rule(), has_experts)
+        return _sources.with_copies(source, "e4m3", scale_rule(self.recipe), has_experts)
 
-    def _rule(self) -> str:
-        return "e4m3_power_of_two" if self.recipe.power_of_two else "e4m3_scale"
+
+class RowCaster(Caster):
+    """Where a row is computed in parts, as the gate's gradient and up's are, each has a scale."""
+
+    recipe: RowwiseScaling
+
+    def cast(self, job: Job) -> Tensors:
+        outputs = job.by_products()
+        for way in job.ways:
+            block = _row_block(job.shape[-1], len(job.source.parts) if way == "q" else 1)
+            fp8 = Fp8Tensor.empty(job.shape_of(way), block, _E4M3, job.device)
+            outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
+        kernel = job.choose("cast_rows", "cast_expert_rows", "cast_stack_rows")
+        return job.fill(link(kernel, scale=scale_rule(self.recipe)), {}, outputs)
+
+    def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
+        data, scale = cast[way], cast[f"s{way}"]
+        return unchecked(data, scale, _row_block(data.shape[-1], scale.shape[-1]))
+
+
+def _row_block(columns: int, parts: int) -> Block:
+    return PER_ROW if parts == 1 else (1, columns // parts)
+
+
+def scale_rule(recipe: BlockScaling | RowwiseScaling) -> str:
+    """The fn that turns an amax into a scale."""
+    return "e4m3_power_of_two" if recipe.power_of_two else "e4m3_scale"
 
 
 class _TensorCaster(Caster):
@@ -255,6 +288,8 @@ def make_caster(recipe: Recipe | None, device: Device) -> Caster:
         return DelayedCaster(recipe, device)
     if isinstance(recipe, CurrentScaling):
         return CurrentCaster(recipe)
+    if isinstance(recipe, RowwiseScaling):
+        return RowCaster(recipe)
     recipe = BlockScaling() if recipe is None else recipe
-    expect("recipe", recipe, (BlockScaling, CurrentScaling, DelayedScaling))
+    expect("recipe", recipe, (BlockScaling, RowwiseScaling, CurrentScaling, DelayedScaling))
     return BlockCaster(recipe)

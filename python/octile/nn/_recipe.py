@@ -19,14 +19,32 @@ class BlockScaling:
         power_of_two: Rounds each scale up to a power of two.
         saved_format: How activations wait for the backward pass. "e5m6" takes 12 bits, with
             power-of-two scales.
+        wgrad_input_block: The tokens and features of the input that share a scale in the weight
+            gradient. (128, 128) saves that matmul a multiplication for each partial sum.
     """
 
     power_of_two: bool = False
     saved_format: Literal["e4m3", "e5m6"] = "e4m3"
+    wgrad_input_block: tuple[int, int] = (128, 1)
 
     def __post_init__(self) -> None:
         expect("power_of_two", self.power_of_two, (bool,))
         check_choice("saved_format", self.saved_format, ("e4m3", "e5m6"))
+        check_choice("wgrad_input_block", self.wgrad_input_block, ((128, 1), (128, 128)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowwiseScaling:
+    """torchao's "rowwise" recipe: E4M3, with a scale for each row that a matmul sums along.
+
+    Attributes:
+        power_of_two: Rounds each scale up to a power of two.
+    """
+
+    power_of_two: bool = True
+
+    def __post_init__(self) -> None:
+        expect("power_of_two", self.power_of_two, (bool,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,4 +84,4 @@ class DelayedScaling:
         check_choice("amax_compute_algo", self.amax_compute_algo, ("max", "most_recent"))
 
 
-Recipe: TypeAlias = BlockScaling | CurrentScaling | DelayedScaling
+Recipe: TypeAlias = BlockScaling | RowwiseScaling | CurrentScaling | DelayedScaling

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 import octile
-from octile.recipe import BlockScaling, CurrentScaling
+from octile.recipe import BlockScaling, CurrentScaling, RowwiseScaling
 
 E4M3 = torch.float8_e4m3fn
 ACTIVATIONS = {
@@ -53,6 +53,13 @@ class Blocks:
         """For a matmul that sums along x's rows."""
         return in_blocks(x, (128 if role == "weight" else 1, 128), self.recipe.power_of_two)
 
+    def transposes(self, role, x, counts):
+        """Each expert's operand of the weight gradient."""
+        tall = self.recipe.wgrad_input_block[1] if role == "input" else 1
+        return [
+            in_blocks(rows.T, (tall, 128), self.recipe.power_of_two) for rows in x.split(counts)
+        ]
+
     def saved(self, x, is_activation):
         if self.recipe.saved_format == "e5m6":
             return in_blocks(x, (1, 128), True, 57344, rounded_to_e5m6)
@@ -60,6 +67,17 @@ class Blocks:
 
     def end_step(self):
         pass
+
+
+class Rows(Blocks):
+    def cast(self, role, x):
+        return in_blocks(x, (1, max(x.shape[1], 1)), self.recipe.power_of_two)
+
+    def transposes(self, role, x, counts):
+        return self.cast(role, x.T).split(counts, dim=1)
+
+    def saved(self, x, is_activation):
+        return x
 
 
 class WholeTensors:
@@ -83,6 +101,9 @@ class WholeTensors:
         multiplier = self.multipliers[role]
         return rounded(x * multiplier, self.dtypes[role]) * (1 / multiplier)
 
+    def transposes(self, role, x, counts):
+        return self.cast(role, x.T).split(counts, dim=1)
+
     def saved(self, x, is_activation):
         return x
 
@@ -91,6 +112,10 @@ class WholeTensors:
             window = self.recipe.amax_history_len if self.recipe.amax_compute_algo == "max" else 1
             for role, peaks in self.history.items():
                 self.choose(role, max(peaks[-window:]))
+
+
+def scaling_for(recipe):
+    return {BlockScaling: Blocks, RowwiseScaling: Rows}.get(type(recipe), WholeTensors)(recipe)
 
 
 def product(a, b):
@@ -115,10 +140,12 @@ class Matmul(torch.autograd.Function):
     def backward(ctx, d):
         saved, weight, counts, scaling, dtype = ctx.saved
         scaling.observe("gradient", d)
-        dx, dweight, dbias = [], [], []
-        for g, x, w in zip(d.split(counts), saved.split(counts), weight, strict=True):
+        operands = [
+            scaling.transposes(*pair, counts) for pair in (("gradient", d), ("input", saved))
+        ]
+        dx, dweight, dbias = [], list(map(product, *operands)), []
+        for g, w in zip(d.split(counts), weight, strict=True):
             dx.append(product(scaling.cast("gradient", g), scaling.cast("weight", w.T)))
-            dweight.append(product(scaling.cast("gradient", g.T), scaling.cast("input", x.T)))
             dbias.append(g.sum(0))
         scaling.end_step()
         dx = torch.cat(dx).to(dtype).float()
@@ -140,9 +167,7 @@ class PlainLayer:
             for name, p in layer.named_parameters()
         }
         self.scalings = {
-            f"{name}." if name else "": (
-                Blocks if isinstance(inner.fp8.recipe, BlockScaling) else WholeTensors
-            )(inner.fp8.recipe)
+            f"{name}." if name else "": scaling_for(inner.fp8.recipe)
             for name, inner in layer.named_modules()
             if isinstance(inner, octile.nn.Linear | octile.nn.GroupedLinear)
         }

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from octile import nn
-from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling
+from octile.recipe import BlockScaling, CurrentScaling, DelayedScaling, RowwiseScaling
 from plain_recipes import PlainLayer, compare, error, uneven
 
 BF16, CPU = torch.bfloat16, torch.device("cpu")
@@ -14,6 +14,9 @@ RECIPES = {
     "block": BlockScaling(),
     "power_of_two": BlockScaling(power_of_two=True),
     "e5m6": BlockScaling(saved_format="e5m6"),
+    "square": BlockScaling(wgrad_input_block=(128, 128)),
+    "rowwise": RowwiseScaling(),
+    "rowwise_exact": RowwiseScaling(power_of_two=False),
     "current": CurrentScaling(),
     "current_e4m3": CurrentScaling(gradient_dtype=torch.float8_e4m3fn),
     "delayed": DelayedScaling(amax_history_len=2, margin=1),
@@ -47,7 +50,7 @@ def test_small_gradients_survive(device):
 
 
 @pytest.mark.parametrize("bad", [torch.inf, torch.nan])
-@pytest.mark.parametrize("recipe", ["block", "current", "delayed"])
+@pytest.mark.parametrize("recipe", ["block", "rowwise", "current", "delayed"])
 def test_a_bad_value_in_a_gradient_stays_visible(device, recipe, bad):
     layer = nn.Linear(FEATURES, OUTPUTS, True, device, BF16, recipe=RECIPES[recipe])
     x, d = uneven(ROWS, FEATURES, device).requires_grad_(), uneven(ROWS, OUTPUTS, device)
@@ -76,6 +79,8 @@ def test_norm_linear(device, norm, recipe):
     [
         ("swiglu", 128, "block"),
         ("swiglu", 48, "block"),
+        ("swiglu", 128, "square"),
+        ("swiglu", 128, "rowwise"),
         ("swiglu", 128, "delayed"),
         ("gelu", 256, "block"),
         ("gelu_tanh", 256, "block"),
@@ -93,6 +98,8 @@ def test_mlp(device, activation, inner, recipe):
         ([0, 133, 0, 17], "block"),
         ([5, 1, 130, 0], "block"),
         ([0, 0, 0, 0], "block"),
+        ([5, 0, 130, 2], "square"),
+        ([5, 0, 130, 2], "rowwise_exact"),
         ([5, 0, 130, 2], "current"),
         ([5, 0, 130, 2], "delayed"),
     ],
@@ -107,7 +114,7 @@ def test_grouped_mlp(device):
     compare(layer, ROWS, device, [3, 0, 131, 10], with_probs=True)
 
 
-@pytest.mark.parametrize("recipe", ["block", "e5m6", "current", "delayed"])
+@pytest.mark.parametrize("recipe", ["block", "e5m6", "rowwise", "current", "delayed"])
 @pytest.mark.parametrize(("activation", "rows"), [("swiglu", 40), ("gelu", 40), ("swiglu", 0)])
 def test_grouped_mlp_with_a_bias_and_odd_sizes(recipe, activation, rows):
     layer = nn.GroupedMLP(3, 52, 44, True, CPU, BF16, activation=activation, recipe=RECIPES[recipe])
@@ -239,6 +246,8 @@ def test_wrong_calls_name_their_argument():
         (lambda: grouped(x, counts.float()), TypeError, "counts has dtype torch.float32"),
         (lambda: grouped(x, counts, torch.ones(3)), ValueError, r"probs has shape \[3\]"),
         (lambda: BlockScaling(saved_format="bf16"), ValueError, "saved_format is 'bf16'"),
+        (lambda: BlockScaling(wgrad_input_block=(1, 128)), ValueError, r"block is \(1, 128\)"),
+        (lambda: RowwiseScaling(power_of_two=1), TypeError, "power_of_two is of type int"),
         (lambda: CurrentScaling(gradient_dtype=BF16), TypeError, "gradient_dtype is torch.bf"),
         (lambda: DelayedScaling(amax_history_len=0), ValueError, "amax_history_len is 0"),
     ]
