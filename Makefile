@@ -9,6 +9,7 @@
 
 VENV ?= .venv
 JOBS ?= $(shell nproc)
+UV = .toolchain/venv/bin/uv
 
 export PATH := $(CURDIR)/.toolchain/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/python
@@ -61,7 +62,14 @@ configure:
 everything: configure
 	cmake --build build --parallel $(JOBS)
 
-$(VENV)/installed: tests/requirements.txt tools/dev/wheel-requirements.txt | configure
-	test -x $(VENV)/bin/python || python3 -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --requirement $<
+$(UV): | configure
+	test -x .toolchain/venv/bin/pip || python3 -m venv .toolchain/venv
+	.toolchain/venv/bin/pip install --quiet 'uv==0.14.*'
+
+# Megatron-Core needs Python 3.12, which Debian 12 lacks. uv fetches it if the machine has none, and
+# sees pyenv's only if that is asked for.
+$(VENV)/installed: tests/requirements.txt tools/dev/wheel-requirements.txt | $(UV)
+	test -x $(VENV)/bin/python3.12 || \
+	  PYENV_VERSION=3.12 $(UV) venv --quiet --no-project --seed --python 3.12 $(VENV)
+	$(UV) pip install --quiet --python $(VENV) --requirement $<
 	touch $@
