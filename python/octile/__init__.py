@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from octile.ops._functions import quantize as quantize
     from octile.ops._functions import quantize_both as quantize_both
     from octile.ops._functions import swiglu as swiglu
+    from octile.ops._linear import linear as linear
     from octile.ops._moe import moe as moe
     from octile.ops._precompile import precompile as precompile
     from octile.ops._tensor import PER_ROW as PER_ROW
@@ -48,6 +49,7 @@ _EXPORTS = {
         "swiglu",
     ),
     "_core._kernel": ("Kernel", "compile"),
+    "ops._linear": ("linear",),
     "ops._moe": ("moe",),
     "ops._precompile": ("precompile",),
     "_core._library": ("examples_dir",),

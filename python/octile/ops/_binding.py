@@ -58,7 +58,8 @@ class Binding:
 
     def parameters(self, flags: int) -> tuple[tuple[str, str], ...]:
         """The settings that give the kernel these arguments' formats, blocks and orders."""
-        settings = {}
+        # An FP8 tensor that stays inside the kernel is E4M3.
+        settings = {"scale": "e4m3_power_of_two"} if flags & POWER_OF_TWO else {}
         for parameter, tensor in self._arguments:
             name = parameter.name
             format = settings[name] = _layout.FORMATS[tensor.dtype]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -13,7 +13,12 @@ from octile._core import _devices, _program
 from octile._core._checks import check_integer
 from octile._core._devices import META, Device
 from octile.ops._functions import matmul
-from octile.ops._tensor import Fp8Tensor
+from octile.ops._linear import linear
+from octile.ops._tensor import Fp8Tensor, unchecked
+
+_Item: TypeAlias = (
+    tuple[int, int] | Fp8Tensor | tuple[Fp8Tensor, torch.Tensor | None] | Callable[[], object]
+)
 
 
 class _Example(NamedTuple):
@@ -26,7 +31,7 @@ class _Example(NamedTuple):
 
 
 def precompile(
-    target: torch.nn.Module | Iterable[tuple[int, int] | Callable[[], object]],
+    target: torch.nn.Module | Iterable[_Item],
     *,
     device: Device = None,
     jobs: int | None = None,
@@ -36,10 +41,11 @@ def precompile(
 
     Args:
         target: A model from `load_fp8`, which gets its kernels for every number of tokens. Or a
-            list, in which (N, K) stands for DeepSeek-V3's dense matmul at every M, and a function
-            for whatever ready functions it calls on meta tensors. For training layers, there is
+            list, in which (N, K) stands for DeepSeek-V3's dense matmul at every M; a weight, or a
+            pair of a weight and a bias, for `linear` on any number of BF16 rows; and a function for
+            whatever ready functions it calls on meta tensors. For training layers, there is
             `octile.nn.precompile`.
-        device: Where they will run: by default the model's device, or else the current GPU.
+        device: Where they will run: by default the weights' device, or else the current GPU.
         jobs: How many compile at once: by default, as many as there are cores.
         progress: Draws a bar on standard error.
     """
@@ -74,12 +80,24 @@ def precompile(
 def _item_example(item: Any) -> _Example:
     if callable(item):
         return _Example(item, is_general=False)
+    if isinstance(item, Fp8Tensor):
+        return _linear_example(item, None)
     is_pair = isinstance(item, tuple | list) and len(item) == 2
+    if is_pair and isinstance(item[0], Fp8Tensor) and isinstance(item[1], torch.Tensor | None):
+        return _linear_example(*item)
     if not is_pair or not all(isinstance(size, int) and size > 0 for size in item):
-        raise ValueError(f"target holds {item!r}; expected (N, K) or a function")
+        raise ValueError(f"target holds {item!r}; expected (N, K), a weight or a function")
     operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=META)
     operands = operand((1, item[1]), (1, 128)), operand(item, (128, 128))
     return _Example(functools.partial(matmul, *operands), is_general=True)
+
+
+def _linear_example(weight: Fp8Tensor, bias: torch.Tensor | None) -> _Example:
+    data, scale = (torch.empty_like(tensor, device=META) for tensor in weight)
+    x = torch.empty(1, weight.shape[-1], dtype=torch.bfloat16, device=META)
+    arguments = x, unchecked(data, scale, weight.block), None if bias is None else bias.to(META)
+    home = None if weight.data.is_meta else weight.device
+    return _Example(functools.partial(linear, *arguments), True, home)
 
 
 def _model_examples(model: torch.nn.Module) -> Iterator[_Example]:
