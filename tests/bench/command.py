@@ -11,7 +11,7 @@ import supervisor
 from shapes import FAMILIES, USUAL_EXPECTATION, Layer
 
 SECTIONS = ("shapes", "others", "drawn", "experts", "streaming", "swiglu", "per_tensor")
-SECTIONS += ("host", "startup")
+SECTIONS += ("steps", "host", "startup")
 VERSION = 2
 
 

@@ -22,6 +22,7 @@ import overheads
 import planning
 import problems
 import shapes
+import training_steps
 import vllm_layers
 from supervisor import Failure, Worker, in_parallel
 
@@ -93,7 +94,12 @@ def run(options, setup):
         setup["seed"] = options.seed
         print(f"the drawn shapes are those of --seed {options.seed}", flush=True)
 
-    sections = [section for section in options.sections if section not in ("host", "startup")]
+    if "steps" in options.sections and not options.compile_only:
+        setup |= training_steps.versions(options)
+        yield from training_steps.run(options, device, deadline, CORES)
+
+    apart = ("steps", "host", "startup")
+    sections = [section for section in options.sections if section not in apart]
     jobs = [job for section in sections for job in jobs_of(section, options)]
     pool, worker = ThreadPoolExecutor(CORES), Worker()
     try:

@@ -106,6 +106,9 @@ def markdown(results):
     }
     for section, title in titles.items():
         text += _timings(title, report.in_section(results, section))
+    for row in report.in_section(results, "steps"):
+        header = ["Training step", *report.STEP_COLUMNS]
+        text += _grid(row["name"], header, [*report.step_figures(row)])
     shares = [[name, f"{share:.0%}"] for name, share in report.shares_of_copy(results).items()]
     text += _grid("Kernels with no matmul", ["Kernel", "Share of a copy's bandwidth"], shares)
     host = report.host_times(results).items()

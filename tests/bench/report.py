@@ -6,6 +6,7 @@ from shapes import FAMILIES
 
 PEERS = ("deepgemm", "cublas")
 COMPARED_SECTIONS = ("shapes", "others", "drawn", "swiglu", "per_tensor")
+STEP_COLUMNS = ("Wall, ms", "GPU, ms", "Peak, GB", "Over BF16", "Over torchao")
 
 
 def is_ours(name):
@@ -72,7 +73,36 @@ def has_failed(row):
     )
 
 
+def step_figures(row):
+    """For each contender in a training step: its name, and then the cells under STEP_COLUMNS."""
+    found, trials = times(row), row.get("trials", {})
+    for name, time in found.items():
+        trial, way = trials[name], "compiled" if "compiled" in name else "eager"
+        peers = [found.get(f"{peer} {way}") for peer in ("bf16", "torchao")]
+        amounts = [
+            (trial.get(key), unit)
+            for key, unit in (("us", 1e3), ("gpu_us", 1e3), ("peak_bytes", 1e9))
+        ]
+        cells = [f"{amount / unit:.2f}" if amount else "" for amount, unit in amounts]
+        yield [name, *cells, *(f"{peer / time:.2f}" if peer else "" for peer in peers)]
+
+
+def step_lines(row):
+    text = f"{row['name']:<34}" + "".join(f"{title:>14}" for title in STEP_COLUMNS)
+    for name, *cells in step_figures(row):
+        text += f"\n  {name:<32}" + "".join(f"{cell:>14}" for cell in cells)
+        for kernel, time in row["trials"][name].get("kernels", ()):
+            text += f"\n      {time / 1e3:7.2f} ms  {kernel[:80]}"
+    for name, trial in row.get("trials", {}).items():
+        text += "".join(
+            f"\n  {x.upper()} in {name}: {trial[x]}" for x in ("error", "wrong") if x in trial
+        )
+    return text + (f" FAILED: {row['error']}" if "error" in row else "")
+
+
 def line(row):
+    if row["section"] == "steps":
+        return step_lines(row)
     trials, found = row.get("trials", {}), times(row)
     text = f"{row['name']:<29} "
     if ours := found.pop("octile", None):

@@ -63,6 +63,26 @@ def test_expert_layers_are_checked_and_averaged_by_tokens(tmp_path):
     assert "| 2.0, hpc_ops on record | 2.00 |" in (tmp_path / "results.md").read_text()
 
 
+def test_a_training_step_is_checked_and_compared_with_bf16s(tmp_path):
+    path, table = tmp_path / "results.json", tmp_path / "results.md"
+    chosen = ("--match", "1.7B, (bf16|octile square) eager")
+    bench("--dry-run", "--sections", "steps", *chosen, "--json", path)
+    results = json.loads(path.read_text())
+    (trials,) = (row["trials"] for row in results["rows"])
+    assert [*trials] == ["bf16 eager", "octile square eager", "octile square eager reuse"]
+    assert (
+        0
+        == trials["bf16 eager"]["relative_error"]
+        < trials["octile square eager"]["relative_error"]
+    )
+
+    trials["bf16 eager"]["us"] = 3000
+    trials["octile square eager"] |= {"us": 2000, "gpu_us": 1000, "peak_bytes": 5e9}
+    path.write_text(json.dumps(results))
+    bench("--load", path, "--markdown", table)
+    assert "| octile square eager | 2.00 | 1.00 | 5.00 | 1.50 |" in table.read_text()
+
+
 def test_another_expert_layer_compiles_for_its_own_token_count():
     layer = ("--layers", "8,2,512,256,16", "--tokens", "300")
     printed = bench("--compile-only", "--sections", "experts", *layer)
