@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import octile
+from octile.recipe import Recipe
 
 VOCABULARY = 256
-HEAD_WIDTH = 64
+HEAD_WIDTH, ROTATED = 64, 32
 EXPERTS, CHOICES = 8, 2
 EPS = 1e-5
 
@@ -35,12 +36,12 @@ class PlainMLP(nn.Module):
 class Mixture(nn.Module):
     """Sends each token to two experts. The router stays in high precision."""
 
-    def __init__(self, width: int, inner: int, fp8: bool) -> None:
+    def __init__(self, width: int, inner: int, recipe: Recipe | None) -> None:
         super().__init__()
-        self.fp8 = fp8
+        self.fp8 = recipe is not None
         self.norm = nn.RMSNorm(width, EPS)
         self.router = nn.Linear(width, EXPERTS, bias=False)
-        self.experts = octile.nn.GroupedMLP(EXPERTS, width, inner)
+        self.experts = octile.nn.GroupedMLP(EXPERTS, width, inner, recipe=recipe)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the result, and a loss that balances the experts' loads."""
@@ -68,27 +69,38 @@ class Mixture(nn.Module):
         return inner.flatten(1) @ self.experts.fc2.weight.mT.flatten(0, 1)
 
 
+def place(heads: Tensor, cos: Tensor, sin: Tensor, delay: int) -> Tensor:
+    """Rotates half of each head by its position, and takes the rest from `delay` bytes before.
+
+    With delayed keys, one head can find what followed a byte earlier in the text. Otherwise two
+    must learn that together, at a step that chance decides, and the seeds' losses drift apart.
+    """
+    turning, still = functional.rms_norm(heads, [HEAD_WIDTH], eps=EPS).split(ROTATED, dim=-1)
+    turned = turning * cos + turning.roll(ROTATED // 2, -1) * sin
+    return torch.cat([turned, functional.pad(still, (0, 0, delay, -delay))], dim=-1)
+
+
 class Block(nn.Module):
-    def __init__(self, width: int, with_experts: bool, fp8: bool) -> None:
+    def __init__(self, width: int, with_experts: bool, recipe: Recipe | None) -> None:
         super().__init__()
-        if fp8:
-            self.qkv = octile.nn.NormLinear(width, 3 * width, False, norm="rmsnorm", eps=EPS)
-            self.out = octile.nn.Linear(width, width, False)
+        options = {"norm": "rmsnorm", "eps": EPS, "recipe": recipe}
+        if recipe is not None:
+            self.qkv = octile.nn.NormLinear(width, 3 * width, False, **options)
+            self.out = octile.nn.Linear(width, width, False, recipe=recipe)
         else:
             self.qkv = PlainNormLinear(width, 3 * width)
             self.out = nn.Linear(width, width, False)
         if with_experts:
-            self.mlp = Mixture(width, width, fp8)
-        elif fp8:
-            options = {"activation": "swiglu", "norm": "rmsnorm", "eps": EPS}
-            self.mlp = octile.nn.MLP(width, 3 * width, False, **options)
+            self.mlp = Mixture(width, width, recipe)
+        elif recipe is not None:
+            self.mlp = octile.nn.MLP(width, 3 * width, False, activation="swiglu", **options)
         else:
             self.mlp = PlainMLP(width, 3 * width)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor | float]:
         heads = self.qkv(x).unflatten(-1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        queries_and_keys, (values,) = heads.split([2, 1])
-        queries, keys = queries_and_keys * cos + queries_and_keys.roll(HEAD_WIDTH // 2, -1) * sin
+        queries, keys, values = heads.unbind()
+        queries, keys = place(queries, cos, sin, delay=0), place(keys, cos, sin, delay=1)
         attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         result, imbalance = self.mlp(x) if isinstance(self.mlp, Mixture) else (self.mlp(x), 0)
@@ -96,19 +108,27 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
+    """With no recipe, its layers are PyTorch's own."""
+
     def __init__(
-        self, width: int, depth: int, context: int, with_experts: bool, fp8: bool, seed: int
+        self,
+        width: int,
+        depth: int,
+        context: int,
+        with_experts: bool,
+        recipe: Recipe | None,
+        seed: int,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, width)
-        self.blocks = nn.ModuleList(Block(width, with_experts, fp8) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(width, with_experts, recipe) for _ in range(depth))
         self.head = PlainNormLinear(width, VOCABULARY)
 
-        rates = 10_000 ** -torch.arange(0, 1, 2 / HEAD_WIDTH)
+        rates = 10_000 ** -torch.arange(0, 1, 2 / ROTATED)
         angles = torch.arange(context)[:, None] * rates
         self.register_buffer("cos", torch.cat([angles.cos(), angles.cos()], dim=1))
         self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], dim=1))
-        # Both precisions have the same parameters, so a seed gives them the same start.
+        # All precisions have the same parameters, so a seed gives them the same start.
         generator = torch.Generator().manual_seed(seed)
         for _, parameter in sorted(self.named_parameters()):
             if parameter.dim() > 1:

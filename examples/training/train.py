@@ -1,6 +1,7 @@
 """Trains a dense and a mixture-of-experts transformer in BF16 and in FP8, and plots the losses.
 
-The text is the source of Python's standard library, unless --text names a file.
+BF16 runs first, and FP8 only if BF16's seeds agree well enough for a difference to show. The text
+is PyTorch's own Python source, unless --text names a file.
 """
 
 import argparse
@@ -8,18 +9,25 @@ import itertools
 import json
 import math
 import statistics
-import sysconfig
+import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 from model import CHOICES, HEAD_WIDTH, Transformer
 
 import octile
+from octile.recipe import BlockScaling, RowwiseScaling
 
 MODELS = ("dense", "experts")
-PRECISIONS = ("bf16", "fp8")
+RECIPES = {
+    "fp8": BlockScaling(),
+    "fp8-square": BlockScaling(wgrad_input_block=(128, 128)),
+    "fp8-rowwise": RowwiseScaling(),
+}
+SET_UP = ("steps", "batch", "context", "width", "depth", "rate")
 EAGER_STEPS = 3
 
 Runs = dict[str, list[list[float]]]
@@ -38,15 +46,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, required=True, help="the folder for losses.json and losses.png")
     add("--text", type=Path)
     add("--models", nargs="+", choices=MODELS, default=MODELS)
+    add("--recipes", nargs="+", choices=RECIPES, default=["fp8", "fp8-square"])
+    add("--bf16-only", action="store_true", help="stop at the range of BF16's seeds")
+    add("--spread", type=float, default=0.5, help="the widest such range, in %%, that lets FP8 run")
+    add("--resume", action="store_true", help="keep the runs in --out, which have the same set-up")
     add("--seeds", type=positive, default=3)
-    add("--steps", type=positive, default=1000)
-    add("--batch", type=positive, default=256)
-    # With a long context, a model learns to copy at a step that chance decides, and seeds differ
-    # by several per cent from then on. That would hide the effect of the precision.
-    add("--context", type=positive, default=32)
+    add("--steps", type=positive, default=1500)
+    add("--batch", type=positive, default=32)
+    add("--context", type=positive, default=512)
     add("--width", type=positive, default=384, help=f"a multiple of {HEAD_WIDTH}")
     add("--depth", type=positive, default=4)
-    add("--rate", type=float, default=1e-3, help="the learning rate at its peak")
+    add("--rate", type=float, default=2e-3, help="the learning rate at its peak")
     add("--device", default="cuda", help="'cpu' runs in the simulator, for tiny sizes only")
     add("--eager", action="store_true", help="use no CUDA graph")
     options = parser.parse_args()
@@ -62,10 +72,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def read_text(path: Path | None) -> torch.Tensor:
-    library = Path(sysconfig.get_path("stdlib"))
-    sources = sorted([*library.glob("*.py"), *library.glob("*/*.py")])
-    own = [file for file in sources if file.parent.name not in ("test", "site-packages")]
-    text = b"".join(file.read_bytes() for file in ([path] if path else own))
+    files = [path] if path else sorted(Path(torch.__file__).parent.rglob("*.py"))
+    text = b"".join(file.read_bytes() for file in files)
     return torch.frombuffer(bytearray(text), dtype=torch.uint8)
 
 
@@ -82,9 +90,9 @@ def train(
     """Gives the loss of each step. A step reads nothing from the host, so it can be a graph."""
     device = text.device
     shape = options.width, options.depth, options.context
-    model = Transformer(*shape, kind == "experts", precision == "fp8", seed)
+    model = Transformer(*shape, kind == "experts", RECIPES.get(precision), seed)
     model.to(device, torch.bfloat16)
-    if precision == "fp8":
+    if precision in RECIPES:
         tokens = options.batch * options.context
         octile.nn.precompile(model, tokens, expert_tokens=CHOICES * tokens, progress=False)
     rate = torch.zeros((), device=device)
@@ -128,14 +136,23 @@ def final_loss(losses: list[float]) -> float:
     return statistics.fmean(losses[-max(len(losses) // 10, 1) :])
 
 
+def spread(runs: Runs) -> float:
+    """The range of BF16's final losses, as a share of their mean."""
+    losses = [final_loss(losses) for losses in runs["bf16"]]
+    return (max(losses) - min(losses)) / statistics.fmean(losses)
+
+
 def summarise(runs: Runs) -> str:
-    bf16, fp8 = ([final_loss(losses) for losses in runs[name]] for name in PRECISIONS)
-    gaps = ", ".join(f"{ours / theirs - 1:+.2%}" for ours, theirs in zip(fp8, bf16, strict=True))
-    spread = (max(bf16) - min(bf16)) / statistics.fmean(bf16)
-    mean = statistics.fmean(fp8) / statistics.fmean(bf16) - 1
-    return (
-        f"FP8 against BF16: {mean:+.2%} ({gaps})\nBF16's range over {len(bf16)} seeds: {spread:.2%}"
-    )
+    bf16 = [final_loss(losses) for losses in runs["bf16"]]
+    mean, seeds = statistics.fmean(bf16), len(bf16)
+    lines = [f"bf16: {mean:.4f}, with a range of {spread(runs):.2%} over {seeds} seeds"]
+    for name in filter(runs.get, RECIPES):
+        gaps = [
+            final_loss(ours) / theirs - 1 for ours, theirs in zip(runs[name], bf16, strict=False)
+        ]
+        by_seed = ", ".join(f"{gap:+.2%}" for gap in gaps)
+        lines.append(f"{name} against bf16: {statistics.fmean(gaps):+.2%} ({by_seed})")
+    return "\n".join(lines)
 
 
 def plot(results: dict[str, Runs], path: Path) -> None:
@@ -143,19 +160,21 @@ def plot(results: dict[str, Runs], path: Path) -> None:
     panels = figure.subplots(2, len(results), sharex=True, squeeze=False).T
     for (kind, runs), (top, bottom) in zip(results.items(), panels, strict=True):
         span = max(len(runs["bf16"][0]) // 20, 1)
-        bf16, fp8 = (torch.tensor(runs[name]).unfold(1, span, 1).mean(2) for name in PRECISIONS)
+        curves = {name: torch.tensor(x).unfold(1, span, 1).mean(2) for name, x in runs.items()}
+        bf16 = curves.pop("bf16")
         steps = torch.arange(span, span + bf16.shape[1])
-        band = {"color": "0.82", "label": "BF16, range over seeds"}
+        band = {"color": "0.82", "label": "bf16, range over seeds"}
         top.fill_between(steps, bf16.amin(0), bf16.amax(0), **band)
-        top.plot(steps, bf16[0], color="black", label="BF16, seed 0")
-        top.plot(steps, fp8[0], "--", color="tab:orange", label="FP8, seed 0")
+        top.plot(steps, bf16[0], color="black", label="bf16, seed 0")
         top.set(ylabel=f"nats per byte, mean of {span} steps")
         top.set_title(f"{kind}\n{summarise(runs)}", fontsize=10)
         around = 100 * (bf16 / bf16.mean(0) - 1)
         bottom.fill_between(steps, around.amin(0), around.amax(0), **band)
-        for seed, gap in enumerate(100 * (fp8 / bf16 - 1)):
-            label = None if seed else "FP8 against BF16 of the same seed"
-            bottom.plot(steps, gap, color="tab:orange", linewidth=1, label=label)
+        for index, (name, fp8) in enumerate(curves.items()):
+            top.plot(steps, fp8[0], "--", color=f"C{index}", label=f"{name}, seed 0")
+            gaps = 100 * (fp8 / bf16[: len(fp8)] - 1)
+            first, *_ = bottom.plot(steps, gaps.T, color=f"C{index}", linewidth=1)
+            first.set_label(f"{name} against bf16 of the same seed")
         bottom.axhline(0, color="black", linewidth=0.5)
         bottom.set(xlabel="step", ylabel="difference, %")
         top.legend()
@@ -163,29 +182,59 @@ def plot(results: dict[str, Runs], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def start_record(text: torch.Tensor, options: argparse.Namespace) -> dict[str, Any]:
+    """What losses.json holds. Runs can be compared only if all but their losses is the same."""
+    hardware = torch.cuda.get_device_name() if text.is_cuda else "the simulator"
+    record = {"version": 2, "hardware": hardware, "bytes": len(text)}
+    record |= {name: getattr(options, name) for name in SET_UP}
+    path = options.out / "losses.json"
+    if not (options.resume and path.exists()):
+        return record | {"losses": {}}
+    earlier = json.loads(path.read_text())
+    for name, value in record.items():
+        if earlier.get(name) != value:
+            sys.exit(f"--resume: {path} has {name} {earlier.get(name)}; expected {value}")
+    return earlier
+
+
+def add_runs(
+    record: dict[str, Any], precisions: list[str], text: torch.Tensor, options: argparse.Namespace
+) -> None:
+    """Trains what the record lacks, and saves it after each run."""
+    results: dict[str, Runs] = record["losses"]
+    for kind in options.models:
+        for seed, precision in itertools.product(range(options.seeds), precisions):
+            runs = results.setdefault(kind, {}).setdefault(precision, [])
+            if seed == len(runs):
+                start = time.perf_counter()
+                runs.append(train(text, kind, precision, seed, options))
+                loss, seconds = final_loss(runs[-1]), time.perf_counter() - start
+                print(f"{kind} {precision} seed {seed}: {loss:.4f} ({seconds:.1f} s)", flush=True)
+                draft = options.out / "losses.draft"
+                draft.write_text(json.dumps(record))
+                draft.replace(options.out / "losses.json")
+        print(summarise(results[kind]), flush=True)
+        plot(results, options.out / "losses.png")
+
+
 def main() -> None:
     options = parse_arguments()
     options.out.mkdir(parents=True, exist_ok=True)
     text = read_text(options.text).to(options.device)
-    hardware = "the simulator"
     if text.is_cuda:
-        hardware = torch.cuda.get_device_name()
         torch.cuda.synchronize()
         torch.cuda.set_stream(torch.cuda.Stream())  # The default one cannot be captured.
-    print(f"{len(text) / 1e6:.1f} MB of text, on {hardware}")
+    record = start_record(text, options)
+    print(f"{len(text) / 1e6:.1f} MB of text, on {record['hardware']}")
 
-    results: dict[str, Runs] = {}
+    add_runs(record, ["bf16"], text, options)
     for kind in options.models:
-        runs = results[kind] = {name: [] for name in PRECISIONS}
-        for seed, precision in itertools.product(range(options.seeds), PRECISIONS):
-            start = time.perf_counter()
-            runs[precision].append(train(text, kind, precision, seed, options))
-            loss, seconds = final_loss(runs[precision][-1]), time.perf_counter() - start
-            print(f"{kind} {precision} seed {seed}: {loss:.4f} ({seconds:.1f} s)", flush=True)
-            record = {"version": 1, "hardware": hardware, "bytes": len(text), "losses": results}
-            (options.out / "losses.json").write_text(json.dumps(record))
-        print(summarise(runs), flush=True)
-        plot(results, options.out / "losses.png")
+        if not 100 * spread(record["losses"][kind]) <= options.spread:
+            sys.exit(
+                f"{kind}: BF16's seeds differ by more than --spread, which would hide FP8's effect"
+            )
+    if not options.bf16_only:
+        add_runs(record, options.recipes, text, options)
 
 
 if __name__ == "__main__":
