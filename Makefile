@@ -68,8 +68,10 @@ $(UV): | configure
 
 # Megatron-Core needs Python 3.12, which Debian 12 lacks. uv fetches it if the machine has none, and
 # sees pyenv's only if that is asked for.
-$(VENV)/installed: tests/requirements.txt tools/dev/wheel-requirements.txt | $(UV)
+$(VENV)/installed: tests/requirements.txt tests/requirements-vllm.txt \
+                   tools/dev/wheel-requirements.txt | $(UV)
 	test -x $(VENV)/bin/python3.12 || \
 	  PYENV_VERSION=3.12 $(UV) venv --quiet --no-project --seed --python 3.12 $(VENV)
 	$(UV) pip install --quiet --python $(VENV) --requirement $<
+	$(UV) pip install --quiet --python $(VENV) --no-deps --requirement tests/requirements-vllm.txt
 	touch $@

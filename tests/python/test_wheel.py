@@ -73,6 +73,10 @@ def test_the_wheel_installs_and_runs_outside_the_checkout(wheel, tmp_path):
     command = (home / "bin" / "octile", "compile", examples / "swiglu.oct", "--emit", "ptx")
     assert "wgmma" in run(*command, cwd=home, PATH=str(home / "bin"), OCTILE_PTXAS="")
 
+    # vLLM finds the plug-in, which imports nothing while it is off.
+    plug_in = "import importlib.metadata as m; (p,) = m.entry_points(group='vllm.general_plugins')"
+    assert run(python, "-c", f"{plug_in}; print(p.name, p.load()())", cwd=home) == "octile None\n"
+
     # The package then takes whichever PyTorch it finds.
     (site / "borrowed.pth").write_text(str(Path(torch.__file__).parents[1]))
     example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]

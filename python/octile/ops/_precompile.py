@@ -21,7 +21,7 @@ _Item: TypeAlias = (
 )
 
 
-class _Example(NamedTuple):
+class Example(NamedTuple):
     """A function that makes calls on meta tensors."""
 
     run: Callable[[], object]
@@ -57,7 +57,15 @@ def precompile(
         raise TypeError(f"target is of type {type(target).__name__}; expected a model or a list")
     if jobs is not None:
         check_integer("jobs", jobs, 1)
+    return compile_examples(examples, device, jobs, progress)
 
+
+def compile_examples(
+    examples: Iterable[Example],
+    device: Device = None,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> int:
     calls = []
     for run, is_general, home in examples:
         with _program.recording() as recorded:
@@ -77,9 +85,9 @@ def precompile(
     return len(needed)
 
 
-def _item_example(item: Any) -> _Example:
+def _item_example(item: Any) -> Example:
     if callable(item):
-        return _Example(item, is_general=False)
+        return Example(item, is_general=False)
     if isinstance(item, Fp8Tensor):
         return _linear_example(item, None)
     is_pair = isinstance(item, tuple | list) and len(item) == 2
@@ -89,18 +97,18 @@ def _item_example(item: Any) -> _Example:
         raise ValueError(f"target holds {item!r}; expected (N, K), a weight or a function")
     operand = functools.partial(Fp8Tensor.empty, dtype=torch.float8_e4m3fn, device=META)
     operands = operand((1, item[1]), (1, 128)), operand(item, (128, 128))
-    return _Example(functools.partial(matmul, *operands), is_general=True)
+    return Example(functools.partial(matmul, *operands), is_general=True)
 
 
-def _linear_example(weight: Fp8Tensor, bias: torch.Tensor | None) -> _Example:
+def _linear_example(weight: Fp8Tensor, bias: torch.Tensor | None) -> Example:
     data, scale = (torch.empty_like(tensor, device=META) for tensor in weight)
     x = torch.empty(1, weight.shape[-1], dtype=torch.bfloat16, device=META)
     arguments = x, unchecked(data, scale, weight.block), None if bias is None else bias.to(META)
     home = None if weight.data.is_meta else weight.device
-    return _Example(functools.partial(linear, *arguments), True, home)
+    return Example(functools.partial(linear, *arguments), True, home)
 
 
-def _model_examples(model: torch.nn.Module) -> Iterator[_Example]:
+def _model_examples(model: torch.nn.Module) -> Iterator[Example]:
     """A layer takes part by having `example_inputs()`: argument tuples of meta tensors."""
     seen = set()
     for layer in model.modules():
@@ -116,7 +124,7 @@ def _model_examples(model: torch.nn.Module) -> Iterator[_Example]:
         hollow = _hollow(layer)
         for inputs in hollow.example_inputs():
             # The class's own method, since hooks would move the inputs or wait for other ranks.
-            yield _Example(functools.partial(type(layer).forward, hollow, *inputs), True, home)
+            yield Example(functools.partial(type(layer).forward, hollow, *inputs), True, home)
 
 
 def _hollow(layer: torch.nn.Module) -> Any:
