@@ -185,9 +185,10 @@ def _scalars(group: dict[str, Any], device: torch.device) -> Tensors:
     }
 
 
-def _update(
-    parameter: torch.Tensor, gradient: torch.Tensor, state: Tensors, scalars: Tensors
-) -> None:
+def _update(parameter: Any, gradient: Any, state: Tensors, scalars: Tensors) -> None:
+    if hasattr(gradient, "placements") and gradient.placements != parameter.placements:
+        # Under sequence parallelism, each rank has only a part of a norm's gradient.
+        gradient = gradient.redistribute(placements=parameter.placements)
     weight = _local(parameter).detach()
     flat = weight.contiguous().view(-1)
     has_master = weight.dtype != torch.float32
