@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from octile._core._library import examples_dir as examples_dir
     from octile._core._settings import configure as configure
     from octile.integrations._convert import convert as convert
+    from octile.integrations._gathering import gather_in_fp8 as gather_in_fp8
     from octile.integrations.huggingface._export import export_fp8 as export_fp8
     from octile.integrations.huggingface._load import load_fp8 as load_fp8
     from octile.integrations.huggingface._quantizer import OctileConfig as OctileConfig
@@ -57,6 +58,7 @@ _EXPORTS = {
     "ops._tensor": ("PER_ROW", "PER_TENSOR", "Fp8Tensor"),
     "integrations.huggingface._load": ("load_fp8",),
     "integrations._convert": ("convert",),
+    "integrations._gathering": ("gather_in_fp8",),
     "integrations.huggingface._export": ("export_fp8",),
     "integrations.huggingface._quantizer": ("OctileConfig",),
     "nn._resume": ("load_checkpoint", "save_checkpoint"),
