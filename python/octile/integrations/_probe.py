@@ -135,6 +135,8 @@ def run(
     """
     calls: list[Call] = []
     stubs = {name: _Stub(name, answer, calls) for name, answer in answers.items()}
+    for name, stub in stubs.items():
+        vars(stub).update(settings_of(module.get_submodule(name)), forward=stub)
     double = _double(module, stubs, training)
     double._parameters.update(parameters or {})
     # An attribute that is missing is looked for among the buffers, which here record that.

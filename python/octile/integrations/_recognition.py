@@ -179,7 +179,7 @@ def shared_input(module: torch.nn.Module) -> tuple[str, ...]:
     if not projections or not _is_block(module):
         return ()
     x = _sample(next(iter(projections.values()))[0])
-    answers = dict.fromkeys(module._modules, _first)
+    answers = {name: _first for name, child in module._modules.items() if child is not None}
     answers |= {name: functools.partial(_zeros, n) for name, (_, n) in projections.items()}
     calls = _probe.run(module, x, answers).calls
     shared = dict.fromkeys(call.name for call in calls if call.name in projections)

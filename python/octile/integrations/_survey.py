@@ -15,6 +15,7 @@ import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
+from octile.integrations._blocks import Fused
 from octile.integrations._frozen import Fp8Module
 from octile.integrations._kinds import Kind, has_foreign_forward, kind_of, weight_names
 from octile.integrations._trainable import casters
@@ -33,10 +34,12 @@ class Report:
     Attributes:
         converted: The names of those that run in FP8.
         left: For each of the others, the reason.
+        fused: For each module around them that is fused, what it is.
     """
 
     converted: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
+    fused: dict[str, str] = field(default_factory=dict)
 
     def leave(self, name: str, reason: str) -> None:
         self.converted.remove(name)
@@ -44,6 +47,8 @@ class Report:
 
     def __str__(self) -> str:
         groups = {"converted": self.converted}
+        for name, what in self.fused.items():
+            groups.setdefault(f"fused ({what})", []).append(name)
         for name, reason in self.left.items():
             groups.setdefault(f"left ({reason})", []).append(name)
         lines = [f"  {title}: {_brief(names)}" for title, names in groups.items() if names]
@@ -54,11 +59,7 @@ class Report:
 def survey(model: torch.nn.Module, skip: Iterable[str]) -> tuple[dict[str, Kind], Report]:
     """The layers to convert, by name. Nothing changes yet."""
     modules = dict(model.named_modules(remove_duplicate=False))
-    spared: dict[int, str] = {}
-    for module, reason in _spared(model, modules, skip):
-        for inner in module.modules():
-            spared.setdefault(id(inner), reason)
-
+    spared = spared_modules(model, skip)
     chosen, report = {}, Report()
     for name, module in model.named_modules():
         kind = kind_of(module)
@@ -78,6 +79,15 @@ def survey(model: torch.nn.Module, skip: Iterable[str]) -> tuple[dict[str, Kind]
             chosen[name] = kind
             report.converted.append(name)
     return chosen, report
+
+
+def spared_modules(model: torch.nn.Module, skip: Iterable[str]) -> dict[int, str]:
+    """By its id, the reason for each module that must stay as it is."""
+    spared: dict[int, str] = {}
+    for module, reason in _spared(model, dict(model.named_modules(remove_duplicate=False)), skip):
+        for inner in module.modules():
+            spared.setdefault(id(inner), reason)
+    return spared
 
 
 def is_bypassed(name: str, modules: dict[str, Any]) -> bool:
@@ -173,8 +183,10 @@ def _uses_by_parent(name: str, modules: dict[str, Any]) -> set[str]:
 def _uses(cls: type) -> frozenset[tuple[str, str]]:
     """From a class's source, the children that it may "call", or "read" or "multiply" by."""
     uses = set()
-    for name in dir(cls):
-        if not inspect.isfunction(method := inspect.getattr_static(cls, name, None)):
+    # A fused block's own code still runs whenever it falls back.
+    bases = [base for base in reversed(cls.__mro__) if base.__module__ != Fused.__module__]
+    for name, method in {key: value for base in bases for key, value in vars(base).items()}.items():
+        if not inspect.isfunction(method):
             continue
         is_setup = name.lstrip("_").startswith(("init", "reset", "tie_"))
         home = method.__module__ or ""

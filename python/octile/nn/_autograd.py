@@ -1,23 +1,23 @@
-"""One autograd node for every layer: a norm, a matmul, an activation and another matmul.
-
-All but the first matmul are optional. They share a node so that each gradient can be computed
-inside the cast that consumes it.
-"""
+"""Turns a layer's call into a plan, and runs that as one autograd node."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
-from octile.nn import _ddp, _sources
-from octile.nn._casters import Caster
-from octile.nn._groups import Groups
+from octile._core._tracing import is_dynamo_tracing
+from octile.nn import _ddp, _notes, _traced
+from octile.nn._casters import BlockCaster, Caster
 from octile.nn._main_grad import has_main_grad
-from octile.nn._projection import Needs, Projection, Saved
+from octile.nn._node import Layer
+from octile.nn._notes import Normed, Shared
+from octile.nn._plan import Plan
+from octile.nn._projection import Needs, Projection
 from octile.nn._sources import Norm
 
 _Optional = torch.Tensor | None
@@ -32,149 +32,129 @@ class Weights(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """What a layer consists of. Each FP8 layer gives this from a method `parts`."""
+    """What a layer consists of. Each FP8 layer gives this from a method `parts`.
+
+    Attributes:
+        beside: More matmuls of the same input, for which `can_stack` holds. An activation takes all
+            their results side by side.
+    """
 
     first: Weights
     second: Weights | None = None
     activation: str = ""
     norm: torch.nn.LayerNorm | torch.nn.RMSNorm | None = None
+    beside: tuple[Weights, ...] = ()
 
-
-class _Plan(NamedTuple):
-    norm: Norm | None
-    first: Projection
-    activation: str
-    second: Projection | None
-    input_dtype: torch.dtype
-    dtype: torch.dtype
-    norm_needs: tuple[str, ...]
-    probs_needs: bool
-
-
-class _Layer(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        plan: _Plan,
-        counts: _Optional,
-        x: torch.Tensor,
-        gain: _Optional,
-        shift: _Optional,
-        weight: torch.Tensor,
-        bias: _Optional,
-        probs: _Optional,
-        second_weight: _Optional,
-        second_bias: _Optional,
-    ) -> torch.Tensor:
-        first, second = plan.first, plan.second
-        rows, dtype = x.shape[0], plan.dtype
-        groups = None if counts is None else Groups.from_counts(counts, rows)
-        again: _sources.Source | None = None
-        source = _sources.stored(x)
-        if plan.norm is not None and gain is not None:
-            source, again = plan.norm.source(x, gain, shift)
-        elif first.needs.weight:
-            source, again = first.caster.plan_input(source, groups is not None)
-        y, kept = first.forward(
-            source, again, weight, bias, groups, rows, dtype, clears=second is None
-        )
-        saved = [kept]
-
-        if second is not None and second_weight is not None:
-            source, again = _sources.activated(plan.activation, y, probs), None
-            if second.needs.input or second.needs.weight:
-                source, again = second.caster.plan_input(source, groups is not None)
-            y, kept = second.forward(
-                source, again, second_weight, second_bias, groups, rows, dtype, clears=True
-            )
-            saved.append(kept)
-
-        ctx.plan = plan
-        _save(ctx, saved, groups)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, d: torch.Tensor) -> tuple[_Optional, ...]:
-        if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
-            raise RuntimeError("create_graph is set; Octile's layers have no second derivative")
-        plan: _Plan = ctx.plan
-        saved, groups = _restore(ctx)
-        rows, device = d.shape[0], d.device
-        source = _sources.stored(d)
-        dprobs = dsecond_weight = dsecond_bias = None
-        if plan.second is not None:
-            dinner, dsecond_weight, dsecond_bias = plan.second.backward(
-                source, saved[1], groups, rows, device, plan.dtype, clears=False
-            )
-            if dinner is not None and plan.probs_needs and groups is not None:
-                dprobs = _sources.probs_gradient(plan.activation, saved[1].again(), dinner, groups)
-            if dinner is not None:
-                source = _sources.activation_gradient(plan.activation, saved[1].again(), dinner)
-
-        dtype = plan.input_dtype if plan.norm is None else plan.dtype
-        dx, dweight, dbias = plan.first.backward(
-            source, saved[0], groups, rows, device, dtype, clears=True
-        )
-        dgain = dshift = None
-        if plan.norm is not None and dx is not None:
-            gradients = plan.norm.backward(saved[0].again(), dx, plan.norm_needs)
-            dx, dgain, dshift = (gradients.get(name) for name in ("dinput", "dgain", "dshift"))
-        return None, None, dx, dgain, dshift, dweight, dbias, dprobs, dsecond_weight, dsecond_bias
-
-
-def _save(ctx: Any, saved: list[Saved], groups: Groups | None) -> None:
-    """Tensors go through autograd, so that recomputation and offloading see them."""
-    tables = [table for each in saved for table in (each.input, each.weight, each.operands)]
-    ctx.chains = [each.chain for each in saved]
-    ctx.names = [list(table) for table in tables]
-    tensors = [tensor for table in tables for tensor in table.values()]
-    tensors.extend(() if groups is None else groups)
-    if torch.compiler.is_dynamo_compiling():
-        # Dynamo names a value after its first variable. In PyTorch 2.6, it mixes up saved tensors
-        # whose names also occur in the backward pass, so each gets a name that does not.
-        for index, tensor in enumerate(list(tensors)):
-            saved_for_backward = tensor.detach()
-            tensors[index] = saved_for_backward
-    ctx.save_for_backward(*tensors)
-
-
-def _restore(ctx: Any) -> tuple[list[Saved], Groups | None]:
-    tensors = list(ctx.saved_tensors)
-    tables = [{name: tensors.pop(0) for name in names} for names in ctx.names]
-    saved = [
-        Saved(tables[3 * index], tables[3 * index + 1], tables[3 * index + 2], chain)
-        for index, chain in enumerate(ctx.chains)
-    ]
-    return saved, Groups(*tensors) if tensors else None
+    def matmuls(self) -> list[Weights]:
+        return [self.first, *self.beside, *([] if self.second is None else [self.second])]
 
 
 def apply_layer(
-    parts: Parts, input: torch.Tensor, counts: _Optional = None, probs: _Optional = None
+    parts: Parts,
+    input: torch.Tensor,
+    counts: _Optional = None,
+    probs: _Optional = None,
+    *,
+    reads_norm: bool = False,
 ) -> torch.Tensor:
-    """Checks a call's arguments, and runs the layer on the input's rows."""
-    first, second, activation, norm = parts
-    _check(input, first.weight, counts, probs)
-    x = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
-    gain, shift = (None, None) if norm is None else (norm.weight, getattr(norm, "bias", None))
-    named = (("input", x), ("gain", gain), ("shift", shift))
+    """Checks a call's arguments, and runs the layer on the input's rows.
+
+    With `reads_norm`, a norm that has left its note on the input is fused into the input's cast.
+    """
+    _check(input, parts.first.weight, counts, probs)
+    norm = None if parts.norm is None else _describe_norm(parts.norm)
+    matmuls = parts.matmuls()
+    if not is_dynamo_tracing():
+        return _apply(matmuls, parts.activation, norm, input, counts, probs, reads_norm)
+    if not all(map(is_stateless, matmuls)):
+        return run(matmuls, parts.activation, norm, None, input, counts, probs)[0]
+    own = None if norm is None else (tuple(norm.norm), norm.gain, norm.shift)
+    y: torch.Tensor = _apply_in_graph(flatten(matmuls), parts.activation, own, input, reads_norm)
+    return y
+
+
+def is_stateless(weights: Weights) -> bool:
+    """Whether a matmul's tensors and the settings of its recipe tell all that it does."""
+    weight, _, caster = weights
+    is_plain = weight.dim() == 2 and not (has_main_grad(weight) or hasattr(weight, "to_local"))
+    return is_plain and isinstance(caster, BlockCaster)
+
+
+def flatten(matmuls: list[Weights]) -> list[Any]:
+    """Stateless matmuls, as the tensors and constants that a graph can hold."""
+    return [(weight, bias, _traced.describe(caster)) for weight, bias, caster in matmuls]
+
+
+def unflatten(matmuls: list[Any]) -> list[Weights]:
+    return [Weights(weight, bias, _traced.stand_in(caster)) for weight, bias, caster in matmuls]
+
+
+# Dynamo can follow neither a tensor's version nor a note on it. The tracer after it can do both.
+@torch.compiler.allow_in_graph
+def _apply_in_graph(
+    matmuls: list[Any], activation: str, norm: Any, input: torch.Tensor, reads_norm: bool
+) -> torch.Tensor:
+    own = None if norm is None else _OwnNorm(Norm(*norm[0]), *norm[1:])
+    return _apply(unflatten(matmuls), activation, own, input, None, None, reads_norm)
+
+
+class _OwnNorm(NamedTuple):
+    norm: Norm
+    gain: torch.Tensor
+    shift: _Optional
+
+
+def _apply(
+    matmuls: list[Weights],
+    activation: str,
+    norm: _OwnNorm | None,
+    input: torch.Tensor,
+    counts: _Optional,
+    probs: _Optional,
+    reads_norm: bool,
+) -> torch.Tensor:
+    """Does less if a note on the input says that part of the work is done."""
+    shared = None if activation or norm else _notes.read(input, Shared)
+    if shared is not None and (y := shared.take(input, *matmuls[0][:2])) is not None:
+        return y
+    normed = _notes.take_normed(input) if reads_norm else None
+    return run(matmuls, activation, norm, normed, input, counts, probs)[0]
+
+
+def run(
+    matmuls: list[Weights],
+    activation: str,
+    own: _OwnNorm | None,
+    normed: Normed | None,
+    input: torch.Tensor,
+    counts: _Optional = None,
+    probs: _Optional = None,
+) -> list[torch.Tensor]:
+    """With an activation, the last matmul comes after it. Without one, each has an output."""
+    *lead, features = input.shape
+    x = input.reshape(math.prod(lead), features)
+    norm, gain, shift = (None, None, None) if own is None else own
+    named = () if own is None else (("input", x), ("gain", gain), ("shift", shift))
     norm_needs = tuple([name for name, tensor in named if _needs_gradient(tensor)])
-    projection = _describe(first, len(norm_needs) > 0)
-    inner_needs = any(projection.needs) or _needs_gradient(probs)
-    plan = _Plan(
-        None if norm is None else _describe_norm(norm),
-        projection,
-        activation,
-        None if second is None else _describe(second, inner_needs),
-        x.dtype,
-        _output_dtype(x),
+    stack = matmuls[:-1] if activation else matmuls
+    first = _describe(stack[0], len(norm_needs) > 0 or _needs_gradient(x), stack[1:])
+    if normed is not None and (normed.recipe != first.caster.recipe or not normed.is_current()):
+        normed = None
+    inner_needs, dtype = any(first.needs) or _needs_gradient(probs), _output_dtype(x)
+    plan = Plan(
+        norm if normed is None else normed.norm,
         norm_needs,
+        first,
+        len(stack) > 1 and not activation,
+        activation,
         _needs_gradient(probs),
+        _describe(matmuls[-1], inner_needs) if activation else None,
+        x.dtype if own is None else dtype,
+        dtype,
     )
-    last = (None, None) if second is None else (second.weight, second.bias)
-    y: torch.Tensor = _Layer.apply(
-        plan, counts, x, gain, shift, first.weight, first.bias, probs, *last
-    )
-    return y.view(*input.shape[:-1], y.shape[-1])
+    parameters = [tensor for weight, bias, _ in matmuls for tensor in (weight, bias)]
+    outputs = Layer.apply(plan, counts, normed, x, gain, shift, probs, *parameters)
+    return [y.view(*lead, y.shape[-1]) for y in outputs]
 
 
 def _needs_gradient(tensor: _Optional) -> bool:
@@ -186,36 +166,42 @@ def _output_dtype(x: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type) if is_cast else x.dtype
 
 
-def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> Norm:
+def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> _OwnNorm:
     expect("the norm's weight", norm.weight, (torch.Tensor,))
     eps = torch.finfo(torch.float32).eps if norm.eps is None else norm.eps
     # It goes into a kernel's text. Every release of Dynamo makes this call's result a constant.
     eps = math.fsum([eps])
-    return Norm(isinstance(norm, torch.nn.LayerNorm), eps)
+    own = Norm(isinstance(norm, torch.nn.LayerNorm), eps)
+    return _OwnNorm(own, norm.weight, getattr(norm, "bias", None))
 
 
-def _describe(weights: Weights, input_needs: bool) -> Projection:
+def _describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()) -> Projection:
     weight, bias, caster = weights
     _layout.check_dtype("weight", weight.dtype, _layout.WIDE_FORMATS)
     if hasattr(weight, "to_local"):
         raise ValueError("weight is a DTensor; expected it gathered, so shard the layer as a whole")
-    dtype = weight.dtype
-    if not torch.compiler.is_dynamo_compiling() and weight.is_leaf:
-        dtype = getattr(weight, "grad_dtype", None) or dtype
     # FSDP reduces `grad`, and gives the layer a gathered weight whose `main_grad` nobody reads.
     has_buffer = weight.requires_grad and has_main_grad(weight) and not caster.is_sharded
     # Recomputation first runs the layer with no gradients, and then outside DDP's forward pass.
     if has_buffer and (caster.training or torch.is_grad_enabled()):
         _ddp.check_main_grad_is_reduced()
+    widths = tuple([each.weight.shape[-2] for each in (weights, *below)])
     return Projection(
         caster,
-        tuple(weight.shape),
+        (*weight.shape[:-2], sum(widths), weight.shape[-1]),
+        widths,
         Needs(input_needs, _needs_gradient(weight), _needs_gradient(bias)),
-        dtype,
+        gradient_dtype(weight),
         None if bias is None else bias.dtype,
         weight if has_buffer else None,
         not caster.is_sharded and caster.cache.admits(weight),
     )
+
+
+def gradient_dtype(weight: torch.Tensor) -> torch.dtype:
+    if is_dynamo_tracing() or not weight.is_leaf:
+        return weight.dtype
+    return getattr(weight, "grad_dtype", None) or weight.dtype
 
 
 def _check(input: torch.Tensor, weight: torch.Tensor, counts: _Optional, probs: _Optional) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -56,7 +56,7 @@ class _Entry(NamedTuple):
     cast: Tensors
     identity: Hashable
     # Held so that no other tensor can get the same address.
-    memory: torch.Tensor
+    memory: list[torch.Tensor]
 
 
 class WeightCache:
@@ -83,21 +83,43 @@ class WeightCache:
     def clear(self) -> None:
         self._entries.clear()
 
-    def get(self, weight: torch.Tensor) -> Tensors | None:
-        entry = self._entries.get(_stream_of(weight))
-        return entry.cast if entry is not None and entry.identity == _identity(weight) else None
+    def get(self, weight: torch.Tensor, below: Sequence[torch.Tensor] = ()) -> Tensors | None:
+        """The cast of a weight, or of several that lie one below another."""
+        entry = self._entries.get(self._place(weight))
+        return entry.cast if entry and entry.identity == _identity(weight, *below) else None
 
-    def put(self, weight: torch.Tensor, cast: Tensors) -> None:
-        self._entries[_stream_of(weight)] = _Entry(cast, _identity(weight), weight.detach())
+    def put(self, weight: torch.Tensor, cast: Tensors, below: Sequence[torch.Tensor] = ()) -> None:
+        memory = [each.detach() for each in (weight, *below)]
+        self._entries[self._place(weight)] = _Entry(cast, _identity(weight, *below), memory)
         _filled.add(self)
         _drop_casts_after_steps()
+
+    def _place(self, weight: torch.Tensor) -> Hashable:
+        return _stream_of(weight)
+
+
+class SharedCache(WeightCache):
+    """The casts of all the weights that compiled layers multiply by.
+
+    Layers of one shape share their compiled code, which so knows them only by their weights.
+    """
+
+    def _is_steady(self, weight: torch.Tensor) -> bool:
+        # Any other tensor may be new at each call, and its casts would pile up.
+        if not (super()._is_steady(weight) and type(weight) is torch.nn.Parameter):
+            return False
+        # Inductor warms a CUDA graph up on a stream of its own, whose memory must not be kept.
+        return not weight.is_cuda or _stream_of(weight) == torch.cuda.default_stream(weight.device)
+
+    def _place(self, weight: torch.Tensor) -> Hashable:
+        return weight.data_ptr()
 
 
 def _stream_of(weight: torch.Tensor) -> Hashable:
     return torch.cuda.current_stream(weight.device) if weight.is_cuda else None
 
 
-def _identity(weight: torch.Tensor) -> Hashable:
+def _identity(*weights: torch.Tensor) -> Hashable:
     # What is made in inference mode cannot be saved for a backward pass.
     mode = torch.is_inference_mode_enabled()
-    return weight._version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, mode
+    return mode, *[(w._version, w.data_ptr(), w.shape, w.stride(), w.dtype) for w in weights]

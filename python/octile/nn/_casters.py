@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -66,22 +66,24 @@ class Caster(torch.nn.Module):
         multiplier: torch.Tensor | None = None,
         *,
         is_kept: bool = False,
+        below: Sequence[torch.Tensor] = (),
     ) -> Tensors:
+        """With more matrices `below` it, which only blocks allow, the cast is of them all."""
         if is_kept:
-            cast = self.cache.get(weight)
+            cast = self.cache.get(weight, below)
             if cast is not None and all(way in cast for way in ways):
                 return cast
             # Recomputation runs a layer with no gradients first.
             ways = "qt" if self.training and weight.requires_grad else ways
         stack = weight if weight.dim() == 3 else weight[None]
-        source = _sources.stored(stack)
-        cast = self.cast(
-            Job(WEIGHT, source, tuple(stack.shape), stack.device, ways, multiplier=multiplier)
-        )
+        source = _sources.stored(stack, *[each[None] for each in below])
+        experts, rows, columns = stack.shape
+        shape = (experts, rows + sum([each.shape[0] for each in below]), columns)
+        cast = self.cast(Job(WEIGHT, source, shape, stack.device, ways, multiplier=multiplier))
         if weight.dim() == 2:
             cast = {name: tensor[0] if tensor.dim() else tensor for name, tensor in cast.items()}
         if is_kept:
-            self.cache.put(weight, cast)
+            self.cache.put(weight, cast, below)
         return cast
 
     def _apply(

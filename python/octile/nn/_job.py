@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import torch
 
+from octile._core._layout import ceil_div
 from octile.nn._groups import Groups
 from octile.nn._sources import Source
-from octile.ops import _passes
+from octile.ops import _fusion, _passes
 from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._passes import STACKED, Pass
 
@@ -27,6 +28,9 @@ INPUT, WEIGHT, GRADIENT = range(3)
 
 # For each output, the axis along which the source's parts lie side by side.
 _COLUMN_AXES = {"q": -1, "sq": -1, "t": -2, "st": -2, "sums": -1, "amax": STACKED}
+# The same for weights, which lie one below another.
+_ROW_AXES = {"q": -2, "sq": -2, "t": -1, "st": -1}
+_BLOCK = 128
 # These cross the tiles that an expert's cast has, so each takes a pass of its own.
 _EXPERT_REDUCTIONS = {"sums": "expert_column_sums", "amax": "expert_amax"}
 
@@ -67,7 +71,12 @@ class Job(NamedTuple):
         """
         inputs = {**self.source.inputs, **inputs}
         if self.groups is None:
-            endings = [(cast + link("column_sums") if "sums" in outputs else cast, [*outputs])]
+            cast = cast + link("column_sums") if "sums" in outputs else cast
+            if self.source.pieces:
+                return self._fill_pieces(cast, inputs, outputs)
+            if len(self.source.parts) == 1 and "amax" not in outputs:
+                return _fusion.fill(self.source.parts[0] + cast, inputs, outputs)
+            endings = [(cast, [*outputs])]
         else:
             inputs.update(self.groups.tensors())
             endings = [(cast, [name for name in outputs if name not in _EXPERT_REDUCTIONS])]
@@ -81,6 +90,20 @@ class Job(NamedTuple):
             if names
         ]
         return _passes.fill(passes, inputs, outputs, _COLUMN_AXES)
+
+    def _fill_pieces(self, cast: Chain, inputs: Tensors, outputs: Tensors) -> Tensors:
+        axes = _ROW_AXES if self.role == WEIGHT else _COLUMN_AXES
+        widths = [piece.shape[axes["q"]] for piece in self.source.pieces]
+        blocks = [ceil_div(width, _BLOCK) for width in widths]
+        views = [
+            whole.split_with_sizes(
+                widths if whole.shape[axes[name]] == sum(widths) else blocks, axes[name]
+            )
+            for name, whole in outputs.items()
+        ]
+        for piece, *own in zip(self.source.pieces, *views, strict=True):
+            _fusion.run(cast, {**inputs, "x": piece}, dict(zip(outputs, own, strict=True)))
+        return outputs
 
     def by_products(self) -> Tensors:
         """The outputs other than the FP8 data and its scales."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import torch
 from torch.nn import functional
@@ -13,7 +13,6 @@ from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._hooks import can_fuse
 from octile.nn._recipe import Recipe
-from octile.nn._sources import ACTIVATIONS
 
 NormName: TypeAlias = Literal["layernorm", "rmsnorm"]
 Activation: TypeAlias = Literal["swiglu", "gelu", "gelu_tanh"]
@@ -26,7 +25,7 @@ def _check_sizes(**sizes: int) -> None:
 
 def _hidden_width(inner_features: int, activation: str) -> int:
     _check_sizes(inner_features=inner_features)
-    check_choice("activation", activation, tuple(ACTIVATIONS))
+    check_choice("activation", activation, get_args(Activation))
     return 2 * inner_features if activation == "swiglu" else inner_features
 
 

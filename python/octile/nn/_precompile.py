@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import torch
 
 from octile._core._checks import check_integer, expect
 from octile._core._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
+from octile.nn._cache import WeightCache
 from octile.nn._casters import Caster, make_caster
+from octile.nn._fused import share
 from octile.ops import _precompile
+
+_Rehearsal: TypeAlias = Callable[[int, torch.dtype], list[torch.Tensor]]
+"""From the rows and the type of an input, the outputs of a forward pass on meta tensors."""
 
 
 def precompile(
@@ -40,24 +45,37 @@ def precompile(
     expert_tokens = tokens if expert_tokens is None else expert_tokens
     check_integer("expert_tokens", expert_tokens, 0)
     calls = []
-    for parts in _all_parts(model):
-        weight = parts.first.weight
+    for weight, rehearse in _rehearsals(model):
         rows = expert_tokens if weight.dim() == 3 else tokens
         if device is None and not weight.is_meta:
             device = weight.device
-        calls.append(functools.partial(_rehearse, parts, rows, dtype or weight.dtype))
+        calls.append(functools.partial(_step, rehearse, rows, dtype or weight.dtype))
     return _precompile.precompile(calls, device=device, jobs=jobs, progress=progress)
 
 
-def _all_parts(module: Any) -> Iterator[Parts]:
+def _rehearsals(module: Any, norm: Any = None) -> Iterator[tuple[torch.Tensor, _Rehearsal]]:
+    """Each with a weight of its layer. `norm` is a fused one whose result the module reads."""
     is_layer = callable(getattr(module, "parts", None))
     if is_layer and any(isinstance(inner, Caster) for inner in module.modules()):
         # A layer that runs its matmuls one by one gives a list.
         parts = module.parts()
-        yield from [parts] if isinstance(parts, Parts) else parts
-    else:
-        for child in module.children():
-            yield from _all_parts(child)
+        for each in [parts] if isinstance(parts, Parts) else parts:
+            yield each.first.weight, functools.partial(_layer, each, None)
+        return
+
+    # These are the modules that `convert` has fused.
+    fused = module.fused_parts() if hasattr(module, "fused_parts") else None
+    matmuls = [] if fused is None else fused.matmuls()
+    if fused is not None:
+        yield fused.first.weight, functools.partial(_layer, fused, norm)
+    norms = [child for child in module.children() if hasattr(child, "fp8_readers")]
+    for own in norms:
+        # A norm inside attention may be one for each head.
+        for heads in {1, *(each.weight.shape[0] // own.weight.shape[0] for each in matmuls)}:
+            yield own.weight, functools.partial(_norm, own, heads)
+    for name, child in module.named_children():
+        if not any(getattr(child, "fp8", None) is each.caster for each in matmuls):
+            yield from _rehearsals(child, next((n for n in norms if name in n.fp8_readers), None))
 
 
 def _hollow(parameter: torch.Tensor) -> torch.nn.Parameter:
@@ -70,22 +88,65 @@ def _hollow(parameter: torch.Tensor) -> torch.nn.Parameter:
     return hollow  # type: ignore[no-any-return]
 
 
-def _hollow_weights(weights: Weights) -> Weights:
+class _RehearsalCache(WeightCache):
+    """Makes a layer cast its weight as it does under `reuse_casts`, or as it does outside."""
+
+    def __init__(self, is_open: bool) -> None:
+        super().__init__()
+        self._is_open = is_open
+
+    def admits(self, weight: torch.Tensor) -> bool:
+        return self._is_open
+
+
+def _hollow_weights(weights: Weights, reuses: bool) -> Weights:
     weight, bias, caster = weights
     hollow_bias = None if bias is None else _hollow(bias)
-    return Weights(_hollow(weight), hollow_bias, make_caster(caster.recipe, "meta"))
+    hollow_caster = make_caster(caster.recipe, "meta")
+    hollow_caster.cache = _RehearsalCache(reuses)
+    return Weights(_hollow(weight), hollow_bias, hollow_caster)
 
 
-def _rehearse(parts: Parts, rows: int, dtype: torch.dtype) -> None:
-    first, second, activation, norm = parts
-    if norm is not None:
-        norm = copy.deepcopy(norm, {id(p): _hollow(p) for p in norm.parameters()})
-    hollow = Parts(_hollow_weights(first), second and _hollow_weights(second), activation, norm)
-    *experts, _, features = first.weight.shape
-    x = torch.empty(rows, features, dtype=dtype, device="meta", requires_grad=True)
-    counts = x.new_empty(experts, dtype=torch.int32) if experts else None
-    probs = x.new_empty(rows, dtype=torch.float32).requires_grad_() if experts and second else None
+def _hollow_norm(norm: Any) -> Any:
+    return copy.deepcopy(norm, {id(p): _hollow(p) for p in norm.parameters()})
+
+
+def _step(rehearse: _Rehearsal, rows: int, dtype: torch.dtype) -> None:
     # The kernels are recorded on this thread.
     with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
-        y = apply_layer(hollow, x, counts, probs)
-        y.backward(torch.empty_like(y))
+        outputs = rehearse(rows, dtype)
+        torch.autograd.backward(outputs, [torch.empty_like(y) for y in outputs])
+
+
+def _input(rows: int, features: int, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(rows, features, dtype=dtype, device="meta", requires_grad=True)
+
+
+def _norm(norm: Any, heads: int, rows: int, dtype: torch.dtype) -> list[torch.Tensor]:
+    x = _input(heads * rows, norm.weight.shape[0], dtype)
+    return [type(norm).forward(_hollow_norm(norm), x)]
+
+
+def _layer(parts: Parts, before: Any, rows: int, dtype: torch.dtype) -> list[torch.Tensor]:
+    return [y for reuses in (False, True) for y in _call(parts, before, rows, dtype, reuses)]
+
+
+def _call(
+    parts: Parts, before: Any, rows: int, dtype: torch.dtype, reuses: bool
+) -> list[torch.Tensor]:
+    first, second, activation, norm, beside = parts
+    hollow = Parts(
+        _hollow_weights(first, reuses),
+        second and _hollow_weights(second, reuses),
+        activation,
+        None if norm is None else _hollow_norm(norm),
+        tuple(_hollow_weights(each, reuses) for each in beside),
+    )
+    *experts, _, features = first.weight.shape
+    x = _input(rows, features, dtype) if before is None else _norm(before, 1, rows, dtype)[0]
+    if beside and not second:
+        x = share(hollow.matmuls(), x, reads_norm=True)
+        return [apply_layer(Parts(each), x) for each in hollow.matmuls()]
+    counts = x.new_empty(experts, dtype=torch.int32) if experts else None
+    probs = x.new_empty(rows, dtype=torch.float32).requires_grad_() if experts and second else None
+    return [apply_layer(hollow, x, counts, probs, reads_norm=True)]

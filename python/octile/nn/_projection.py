@@ -1,11 +1,16 @@
-"""The three matmuls of one weight: the output, the input's gradient and the weight's."""
+"""The three matmuls of a weight: the output, the input's gradient and the weight's.
+
+Several weights that multiply one input are cast into one stack, and then count as one.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from octile._core._layout import ceil_div
 from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _main_grad
 from octile.nn._casters import Caster
@@ -18,7 +23,7 @@ from octile.ops._binding import FRESH
 from octile.ops._clearing import Cleared
 from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._operation import Operation
-from octile.ops._tensor import Fp8Tensor
+from octile.ops._tensor import Fp8Tensor, unchecked
 
 _SCALARS = ("scale", "multiplier", "amax")
 
@@ -36,11 +41,13 @@ class Saved(NamedTuple):
 
     Attributes:
         input, weight: What is left of their casts.
+        originals: The weights themselves. Casting them again keeps a step below BF16's memory.
         chain, operands: The source that gives the input again, if the transpose was not saved.
     """
 
     input: Tensors
     weight: Tensors
+    originals: Tensors
     operands: Tensors
     chain: Chain
 
@@ -52,47 +59,69 @@ class Projection(NamedTuple):
     """All that one call knows of a weight, apart from tensors that autograd tracks.
 
     Attributes:
+        shape: Of the weight, or of the stack.
+        widths: The outputs of each weight in the stack.
         owner: The weight, if its gradient goes into its `main_grad`.
         keeps_cast: Whether the weight's cast may come from the cache, and go into it.
     """
 
     caster: Caster
     shape: tuple[int, ...]
+    widths: tuple[int, ...]
     needs: Needs
     gradient_dtype: torch.dtype
     bias_dtype: torch.dtype | None
     owner: Any
     keeps_cast: bool
 
+    def cast_input(
+        self, source: Source, groups: Groups | None, rows: int, device: torch.device, *, both: bool
+    ) -> Tensors:
+        """With `both`, also gives the transpose, if the backward pass will need it."""
+        ways = "qt" if both and self.needs.weight else "q"
+        return self.caster.cast(Job(INPUT, source, (rows, self.shape[-1]), device, ways, groups))
+
     def forward(
         self,
-        source: Source,
+        x: Tensors,
         again: Source | None,
-        weight: torch.Tensor,
-        bias: torch.Tensor | None,
+        weights: Sequence[torch.Tensor],
+        biases: Sequence[torch.Tensor | None],
         groups: Groups | None,
-        rows: int,
         dtype: torch.dtype,
         *,
         clears: bool,
-    ) -> tuple[torch.Tensor, Saved]:
-        """The output, in `dtype`. With `clears`, its rows that no expert owns are zero."""
-        caster = self.caster
-        x_ways = "qt" if self.needs.weight and again is None else "q"
-        w_ways = "qt" if self.needs.input and not caster.is_sharded else "q"
-        x = caster.cast(Job(INPUT, source, (rows, self.shape[-1]), weight.device, x_ways, groups))
-        w = caster.cast_weight(weight, w_ways, is_kept=self.keeps_cast)
-        a, b = caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q")
-        y = _multiply(a, b, bias, groups, dtype, clears)
+        apart: bool = False,
+    ) -> tuple[list[torch.Tensor], Saved]:
+        """The output in `dtype`, from the input's cast.
 
-        # The cache may hold more than was asked for, but recomputation must save the same tensors.
-        kept_x, kept_w = _for_backward(x, x_ways), _for_backward(w, w_ways)
-        if caster.is_sharded:
-            kept_w["weight"] = weight
-        if again is None:
-            return y, Saved(kept_x, kept_w, {}, ())
-        operands = {**again.inputs, **{name: x[name] for name in source.outputs}}
-        return y, Saved(kept_x, kept_w, operands, again.parts[0])
+        Args:
+            again: Gives the input in the backward pass, unless `x` has its transpose.
+            clears: Makes the rows that no expert owns zero.
+            apart: Gives each weight an output of its own.
+        """
+        caster, (weight, *below) = self.caster, weights
+        ways = "qt" if self.needs.input and self.keeps_cast else "q"
+        w = caster.cast_weight(weight, ways, is_kept=self.keeps_cast, below=below)
+        a, b = caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q")
+        if apart and below:
+            pairs = list(zip(self._unstack(b), biases, strict=True))
+        else:
+            pairs = [(b, _joined(biases))]
+        outputs = [_multiply(a, part, bias, groups, dtype, clears) for part, bias in pairs]
+
+        originals = {str(i): each for i, each in enumerate(weights) if self.needs.input}
+        operands, chain = ({}, ()) if again is None else (again.inputs, again.parts[0])
+        kept = _select(x, ("t", "st", *_SCALARS))
+        return outputs, Saved(kept, _select(w, _SCALARS), originals, operands, chain)
+
+    def _unstack(self, stack: Fp8Tensor) -> list[Fp8Tensor]:
+        blocks = [ceil_div(width, stack.block[0]) for width in self.widths]
+        data, scales = (
+            stack.data.split_with_sizes(self.widths),
+            stack.scale.split_with_sizes(blocks),
+        )
+        return [unchecked(*pair, stack.block) for pair in zip(data, scales, strict=True)]
 
     def backward(
         self,
@@ -123,11 +152,13 @@ class Projection(NamedTuple):
         dinput = dweight = None
         shape = (rows, self.shape[-1])
         if needs.input:
-            w = saved.weight
-            if "t" not in w:
-                w = caster.cast_weight(w["weight"], "t", w.get("multiplier"))
+            weight, *below = saved.originals.values()
+            w = caster.cache.get(weight, below) if self.keeps_cast else None
+            if w is None or "t" not in w:
+                w = caster.cast_weight(weight, "t", saved.weight.get("multiplier"), below=below)
             a, b = caster.operand(d, GRADIENT, "q"), caster.operand(w, WEIGHT, "t")
             dinput = _multiply(a, b, None, groups, dtype, clears)
+            del w, b  # Their memory can serve the weight's gradient.
         if needs.weight:
             x = saved.input
             if "t" not in x:
@@ -155,10 +186,12 @@ class Projection(NamedTuple):
         return gradient
 
 
-def _for_backward(cast: Tensors, ways: str) -> Tensors:
-    """What a backward pass reads of a cast: the transpose if it was asked for, and any scalars."""
-    names = ("t", "st", *_SCALARS) if "t" in ways else _SCALARS
+def _select(cast: Tensors, names: tuple[str, ...]) -> Tensors:
     return {name: cast[name] for name in names if name in cast}
+
+
+def _joined(biases: Sequence[Any]) -> torch.Tensor | None:
+    return torch.cat([*biases]) if len(biases) > 1 and biases[0] is not None else biases[0]
 
 
 def _multiply(

@@ -14,11 +14,19 @@ from octile.ops._passes import Pass
 
 ACTIVATIONS = {
     "swiglu": ("silu", "silu_derivative"),
+    "geglu": ("gelu", "gelu_derivative"),
+    "geglu_tanh": ("gelu_tanh", "gelu_tanh_derivative"),
+    "silu": ("silu", "silu_derivative"),
     "gelu": ("gelu", "gelu_derivative"),
     "gelu_tanh": ("gelu_tanh", "gelu_tanh_derivative"),
+    "relu": ("relu", "relu_derivative"),
+    "relu2": ("relu2", "relu2_derivative"),
 }
 """The fns that compute each one and its derivative."""
 
+_GATED = ("swiglu", "geglu", "geglu_tanh")
+# The elements of a norm's input, and the rows, of which one CTA holds the backward pass well.
+_NORM_TILE, _NORM_ROWS = 8192, 16
 _BLOCK = 128
 
 
@@ -29,15 +37,18 @@ class Source(NamedTuple):
         parts: The matrix is cut into equal ranges of columns. For each, the chain that defines x.
         inputs: What the chains read.
         outputs: Fresh tensors for what they write along the way, which the cast then gives.
+        pieces: In place of all that, stored matrices that lie side by side, or for weights one
+            below another. All but the last are whole blocks wide.
     """
 
     parts: tuple[Chain, ...]
     inputs: Tensors
     outputs: Tensors
+    pieces: tuple[torch.Tensor, ...] = ()
 
 
-def stored(x: torch.Tensor) -> Source:
-    return Source(((),), {"x": x}, {})
+def stored(x: torch.Tensor, *others: torch.Tensor) -> Source:
+    return Source(((),), {}, {}, (x, *others)) if others else Source(((),), {"x": x}, {})
 
 
 def with_copies(source: Source, format: str, rule: str, has_experts: bool) -> tuple[Source, Source]:
@@ -71,46 +82,58 @@ def with_copies(source: Source, format: str, rule: str, has_experts: bool) -> tu
 
 
 class Norm(NamedTuple):
-    """LayerNorm, or RMSNorm if it is not centred."""
+    """LayerNorm, or RMSNorm if it is not centred.
+
+    Attributes:
+        offset: Is added to the gain.
+        format: What the result is rounded to.
+    """
 
     centred: bool
     eps: float
+    offset: int = 0
+    format: str = "f32"
 
-    def source(
-        self, input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None
-    ) -> tuple[Source, Source]:
-        """The norm's result, and the same again from the moments that the first leaves."""
-        inputs = {"input": input, "gain": gain}
-        if shift is not None:
+    def source(self, input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None) -> Source:
+        """The norm's result. It leaves each row's moments."""
+        names = ("mean", "rstd") if self.centred else ("rstd",)
+        moments = {name: input.new_empty(input.shape[0], dtype=torch.float32) for name in names}
+        (chain,), inputs, _, _ = self.again(input, gain, shift, {})
+        return Source((link("moments", eps=self.eps, **self._mean()) + chain,), inputs, moments)
+
+    def again(
+        self, input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None, filled: Tensors
+    ) -> Source:
+        """The same result, from the moments among what its source has filled."""
+        inputs = {name: filled[name] for name in ("mean", "rstd") if name in filled}
+        inputs.update({"input": input, "gain": gain})
+        absent = self._mean()
+        if shift is None:
+            absent["shift"] = 0
+        else:
             inputs["shift"] = shift
-        moments = {
-            name: input.new_empty(input.shape[0], dtype=torch.float32)
-            for name in (("mean", "rstd") if self.centred else ("rstd",))
-        }
-        mean = {} if self.centred else {"mean": 0}
-        normalize = link("normalize", **mean, **({"shift": 0} if shift is None else {}))
-        return (
-            Source((link("moments", eps=self.eps, **mean) + normalize,), inputs, moments),
-            Source((normalize,), {**inputs, **moments}, {}),
-        )
+        return Source((link("normalize", offset=self.offset, x=self.format, **absent),), inputs, {})
 
-    def backward(self, again: Source, d: torch.Tensor, wanted: tuple[str, ...]) -> Tensors:
+    def backward(self, operands: Tensors, d: torch.Tensor, wanted: tuple[str, ...]) -> Tensors:
         """Some of "dinput", "dgain" and "dshift", given the gradient of the result."""
-        gradients: Tensors = {}
-        chain = link("normalize_backward", **({} if self.centred else {"mean": 0, "centred": 0}))
-        # Sums along rows and sums along columns want tiles of opposite shapes, so they run apart.
-        for names in (("input",), ("gain", "shift")):
-            like = {f"d{name}": again.inputs[name] for name in names if name in wanted}
-            if like:
-                outputs = {name: tensor.new_empty([*tensor.shape]) for name, tensor in like.items()}
-                gradients.update(_fusion.fill(chain, {**again.inputs, "d": d}, outputs))
-        return gradients
+        settings: dict[str, str | float] = {"centred": int(self.centred), "offset": self.offset}
+        width = int(operands["gain"].shape[0])
+        # Wider rows are read twice: a tile would hold so few that their sums cost as much.
+        if 2 * width <= _NORM_TILE:
+            span = max(1 << (width - 1).bit_length(), _BLOCK)
+            settings.update(span=span, rows=min(_NORM_TILE // span, _NORM_ROWS))
+        chain = link("normalize_backward", **settings, **self._mean())
+        outputs = {f"d{name}": operands[name].new_empty([*operands[name].shape]) for name in wanted}
+        return _fusion.fill(chain, {**operands, "d": d}, outputs)
+
+    def _mean(self) -> dict[str, int]:
+        return {} if self.centred else {"mean": 0}
 
 
 def activated(activation: str, hidden: torch.Tensor, probs: torch.Tensor | None) -> Source:
-    """An activation's result. SwiGLU takes the gate from the first half of each row."""
+    """An activation's result. A gate is the first half of each row."""
     inputs = {"gate": hidden}
-    if activation == "swiglu":
+    if activation in _GATED:
         inputs["gate"], inputs["up"] = hidden.chunk(2, dim=1)
     if probs is not None:
         inputs["probs"] = probs
@@ -123,7 +146,7 @@ def activation_gradient(activation: str, again: Source, d: torch.Tensor) -> Sour
     function, derivative = ACTIVATIONS[activation]
     loads, ones = again.parts[0][:-1], _ones(activation, again.inputs)
     parts: tuple[Chain, ...] = (loads + link("gate_backward", derivative=derivative, **ones),)
-    if activation == "swiglu":
+    if activation in _GATED:
         parts = (*parts, loads + link("up_backward", activation=function, **ones))
     inputs = {**again.inputs, "d": d}
     rows, columns = d.shape
@@ -146,5 +169,5 @@ def probs_gradient(activation: str, again: Source, d: torch.Tensor, groups: Grou
 
 def _ones(activation: str, inputs: Tensors) -> dict[str, int]:
     """Settings for the factors that this activation lacks."""
-    ones = {} if activation == "swiglu" else {"up": 1}
+    ones = {} if activation in _GATED else {"up": 1}
     return ones if "probs" in inputs else {**ones, "probs": 1}

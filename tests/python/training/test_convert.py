@@ -1,5 +1,6 @@
 """Converting a model, compiling it, and exporting it."""
 
+import contextlib
 import copy
 import json
 import os
@@ -180,7 +181,9 @@ def test_torch_compile_with_dynamic_shapes(kind):
 
 def test_nothing_compiles_after_precompile(device, monkeypatch):
     layer = nn.Linear(64, 32, False, device, BF16)
-    assert nn.precompile(layer, 20, progress=False) == 6
+    assert nn.precompile(layer, 20, progress=False) == 8
     monkeypatch.setattr(_compiler, "build", lambda *_: pytest.fail("a kernel was compiled"))
-    y = layer(uneven(20, 64, device).requires_grad_())
-    y.backward(torch.ones_like(y))
+    for block in (contextlib.nullcontext, nn.reuse_casts):
+        with block():
+            y = layer(uneven(20, 64, device).requires_grad_())
+            y.backward(torch.ones_like(y))

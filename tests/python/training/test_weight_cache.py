@@ -32,10 +32,10 @@ def x(device):
 def weight_casts(monkeypatch):
     casts, launch = [], _fusion.launch
 
-    def counting(pipeline, inputs, outputs):
+    def counting(pipeline, *arguments):
         if "cast_stack" in pipeline:
             casts.append(pipeline)
-        launch(pipeline, inputs, outputs)
+        launch(pipeline, *arguments)
 
     monkeypatch.setattr(_fusion, "launch", counting)
     return casts

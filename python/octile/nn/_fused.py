@@ -1,0 +1,146 @@
+"""Fuses across the modules of someone else's model: a norm, and projections that share an input."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from octile._core._tracing import is_dynamo_tracing
+from octile.nn import _autograd, _notes, _traced
+from octile.nn._autograd import Weights
+from octile.nn._casters import Caster
+from octile.nn._job import INPUT, Job
+from octile.nn._node import refuse_second_derivative
+from octile.nn._notes import Normed, Shared
+from octile.nn._recipe import Recipe
+from octile.nn._sources import Norm
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors
+
+_BLOCK = 128
+_NORM_TENSORS = ("input", "gain", "shift")
+
+
+def can_stack(matmuls: list[Weights]) -> bool:
+    """Whether the weights of stateless matmuls, one below another, can be cast and trained as one.
+
+    Each then has the very FP8 values and scales that it has alone.
+    """
+    first, *others = [_traits(each) for each in matmuls]
+    leftovers = sum([each.weight.shape[0] % _BLOCK for each in matmuls[:-1]])
+    return not leftovers and others == [first] * len(others)
+
+
+def _traits(weights: Weights) -> tuple[Any, ...]:
+    weight, bias, caster = weights
+    return (
+        _traced.describe(caster),
+        (weight.shape[1], weight.device, weight.dtype, weight.requires_grad),
+        _autograd.gradient_dtype(weight),
+        None if bias is None else (bias.dtype, bias.requires_grad),
+    )
+
+
+def share(matmuls: list[Weights], input: torch.Tensor, *, reads_norm: bool) -> torch.Tensor:
+    """An alias of the input, on which these matmuls run as one node, when the first is called."""
+    if is_dynamo_tracing():
+        alias: torch.Tensor = _share_in_graph(_autograd.flatten(matmuls), input, reads_norm)
+        return alias
+    normed, alias = _notes.take_normed(input) if reads_norm else None, input.view_as(input)
+
+    def project(x: torch.Tensor) -> list[torch.Tensor]:
+        # Weights that do not stack still share the norm's cast.
+        stacks = [matmuls] if can_stack(matmuls) else [[each] for each in matmuls]
+        return [y for stack in stacks for y in _autograd.run(stack, "", None, normed, x)]
+
+    _notes.leave(alias, Shared([(weight, bias) for weight, bias, _ in matmuls], project))
+    return alias
+
+
+@torch.compiler.allow_in_graph
+def _share_in_graph(matmuls: list[Any], input: torch.Tensor, reads_norm: bool) -> torch.Tensor:
+    return share(_autograd.unflatten(matmuls), input, reads_norm=reads_norm)
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, norm: Norm, caster: Caster | None, cast: Tensors, *operands: Any
+    ) -> torch.Tensor:
+        """Also puts the result's cast into `cast`, if there is a caster."""
+        input = operands[0]
+        source = norm.source(*operands)
+        source.outputs["x"] = torch.empty_like(input)
+        if caster is None:
+            cast.update(_fusion.fill(source.parts[0], source.inputs, source.outputs))
+        else:
+            cast.update(caster.cast(Job(INPUT, source, input.shape, input.device, "q")))
+        saved = norm.again(*operands, cast).inputs  # type: ignore[call-arg]
+        ctx.norm, ctx.names = norm, list(saved)
+        ctx.save_for_backward(*saved.values())
+        return cast.pop("x")
+
+    @staticmethod
+    def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        refuse_second_derivative()
+        needs = zip(_NORM_TENSORS, ctx.needs_input_grad[3:], strict=True)
+        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        found = ctx.norm.backward(saved, d, tuple([name for name, is_needed in needs if is_needed]))
+        return None, None, None, found.get("dinput"), found.get("dgain"), found.get("dshift")
+
+
+def apply_norm(
+    norm: Norm,
+    input: torch.Tensor,
+    gain: torch.Tensor,
+    shift: torch.Tensor | None,
+    recipe: Recipe | None,
+    readers: int,
+) -> torch.Tensor:
+    """One kernel gives the result and, if there is a recipe, its cast for the next matmul."""
+    operands = _rows(input), gain, shift
+    caster = None if recipe is None else _traced.stand_in((_traced.settings_of(recipe), False))
+    cast: Tensors = {}
+    y: torch.Tensor = _Norm.apply(norm, caster, cast, *operands).view(input.shape)
+    if recipe is not None and readers:
+        _notes.leave(y, Normed(norm, operands, recipe, cast, readers))
+    return y
+
+
+def note_norm(
+    y: torch.Tensor,
+    norm: Norm,
+    input: torch.Tensor,
+    gain: torch.Tensor,
+    shift: torch.Tensor | None,
+    recipe: Recipe,
+    readers: int,
+) -> torch.Tensor:
+    """For a tracer: says that y is this norm's result, so that the next cast starts from its input.
+
+    The compiler then drops y if nothing else reads it, and joins its gradient to the residual's.
+    """
+    settings = _traced.settings_of(recipe)
+    noted: torch.Tensor = _note_in_graph(y, tuple(norm), input, gain, shift, settings, readers)
+    return noted
+
+
+@torch.compiler.allow_in_graph
+def _note_in_graph(
+    y: torch.Tensor,
+    norm: Any,
+    input: torch.Tensor,
+    gain: torch.Tensor,
+    shift: Any,
+    settings: Any,
+    readers: int,
+) -> torch.Tensor:
+    recipe = _traced.stand_in((settings, False)).recipe
+    _notes.leave(y, Normed(Norm(*norm), (_rows(input), gain, shift), recipe, None, readers))
+    return y
+
+
+def _rows(input: torch.Tensor) -> torch.Tensor:
+    return input.view(math.prod(input.shape[:-1]), input.shape[-1])
