@@ -17,7 +17,7 @@ __extension__ using Bytes = __int128;
 /// A view as rows of contiguous bytes.
 struct Rows {
   Rows(const octile_tensor &view, const Tensor &tensor)
-      : start(reinterpret_cast<uintptr_t>(view.data)),
+      : view(view), major(tensor.major), start(reinterpret_cast<uintptr_t>(view.data)),
         length(rowBytes(tensor.format, view.rank != 0 ? view.shape[tensor.major] : 1)),
         end(start + length) {
     for (int axis = 0; axis < view.rank; ++axis)
@@ -25,6 +25,8 @@ struct Rows {
         end += Bytes{view.strides[axis]} * (view.shape[axis] - 1);
   }
 
+  const octile_tensor &view;
+  int major;
   Bytes start, length, end;
 };
 
@@ -82,16 +84,14 @@ private:
   int patience = 1 << 20;
 };
 
-bool meet(const octile_tensor &lhs, const Tensor &left, const octile_tensor &rhs,
-          const Tensor &right) {
-  Rows first(lhs, left);
-  Rows second(rhs, right);
-  if (first.end <= second.start || second.end <= first.start || isEmpty(lhs) || isEmpty(rhs))
+bool meet(const Rows &first, const Rows &second) {
+  if (first.end <= second.start || second.end <= first.start || isEmpty(first.view) ||
+      isEmpty(second.view))
     return false;
 
   Steps steps;
-  steps.add(lhs, left.major, 1);
-  steps.add(rhs, right.major, -1);
+  steps.add(first.view, first.major, 1);
+  steps.add(second.view, second.major, -1);
   Bytes distance = second.start - first.start;
   return Search().reaches(steps.all(), distance - first.length + 1, distance + second.length - 1);
 }
@@ -136,9 +136,10 @@ void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> argu
       continue;
     if (meetsItself(arguments[out], output))
       fail(OCTILE_INVALID_ARGUMENT, "the rows of output '", output.name, "' overlap one another");
+    Rows written(arguments[out], output);
     for (size_t in = 0; in < out; ++in) {
       const Tensor &other = tensors[in];
-      if (other.byValue || !meet(arguments[out], output, arguments[in], other))
+      if (other.byValue || !meet(written, Rows(arguments[in], other)))
         continue;
       bool isAllowed = other.access == Access::Input &&
                        (!output.inPlace || std::ranges::count(*output.inPlace, other.name) != 0);

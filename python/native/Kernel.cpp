@@ -53,7 +53,7 @@ struct Query {
   Query(const LoadedKernel &kernel, nb::handle tensors, nb::handle given)
       : sizes(kernel.allSizes(given)) {
     for (nb::handle tensor : tensors)
-      views.push_back(tensor.is_none() ? kUndescribed : read(tensor).view);
+      views.push_back(tensor.is_none() ? kUndescribed : Argument(tensor).view);
     options.sizes = sizes.empty() ? nullptr : sizes.data();
     kernel.unpackRows(views, options);
   }

@@ -6,7 +6,9 @@
 namespace octile::python {
 namespace {
 
-octile_tensor squeeze(octile_tensor view, unsigned dropped) {
+void squeeze(octile_tensor &view, unsigned dropped) {
+  if (dropped == 0)
+    return;
   int rank = 0;
   for (int axis = 0; axis < view.rank; ++axis) {
     if (dropped >> axis & 1)
@@ -15,7 +17,6 @@ octile_tensor squeeze(octile_tensor view, unsigned dropped) {
     view.strides[rank++] = view.strides[axis];
   }
   view.rank = rank;
-  return view;
 }
 
 /// A kernel may read past the end of a row, and PyTorch need not own that much of such a tensor.
@@ -34,9 +35,10 @@ bool mayBeNegated(const octile_tensor &view) {
 
 Arguments readAll(nb::handle tensors) {
   Arguments arguments;
-  arguments.reserve(nb::len(tensors));
-  for (nb::handle tensor : tensors)
-    arguments.push_back(read(tensor));
+  size_t count = nb::len(tensors);
+  arguments.reserve(count);
+  for (size_t i = 0; i < count; ++i)
+    arguments.emplace_back(tensors[i]);
   return arguments;
 }
 
@@ -50,11 +52,15 @@ Launcher::Launcher(const LoadedKernel &outline, nb::callable load, std::vector<S
 }
 
 Launcher::Call Launcher::bind(const Arguments &arguments, nb::handle sizes) const {
-  Call call{{}, outline.allSizes(sizes), std::nullopt};
+  Call call;
+  call.given = outline.allSizes(sizes);
+  call.supplied = arguments.size();
   call.views.reserve(sources.size());
   for (auto [place, dropped] : sources)
-    call.views.push_back(place < arguments.size() ? squeeze(arguments[place].view, dropped)
-                                                  : kUndescribed);
+    if (place < arguments.size())
+      squeeze(call.views.emplace_back(arguments[place].view), dropped);
+    else
+      call.views.push_back(kUndescribed);
   LaunchOptions own = optionsOf(call);
   outline.unpackRows(call.views, own);
   call.sizes.emplace(outline.manifest, call.views, own.sizes);
@@ -74,7 +80,7 @@ octile_tensor Launcher::describe(const Call &call, size_t index) const {
 }
 
 void Launcher::place(Call &call, size_t index, const Argument &argument) const {
-  call.views[index] = squeeze(argument.view, sources[index].second);
+  squeeze(call.views[index] = argument.view, sources[index].second);
 }
 
 void Launcher::run(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
@@ -101,7 +107,7 @@ void Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bo
     return;
   }
   nb::object workspace = bytes != 0 ? allocate(bytes, options.device) : nb::object();
-  own.workspace = bytes != 0 ? read(workspace).view.data : nullptr;
+  own.workspace = bytes != 0 ? Argument(workspace).view.data : nullptr;
   own.workspace_bytes = bytes;
   own.stream = currentStream(options.device);
   // A launch blocks while the driver's queue is full.
@@ -138,8 +144,9 @@ std::vector<size_t> Launcher::findMisfits(const LoadedKernel &kernel, const Call
   std::vector<size_t> misfits;
   for (size_t i = 0; i < call.views.size(); ++i) {
     const octile_tensor &view = call.views[i];
+    size_t place = sources[i].first;
     if (!runtime::acceptsLayout(kernel.manifest.tensors[i], view) || isExpanded(view) ||
-        (mayBeNegated(view) && isNegated(tensors[sources[i].first])))
+        (place < call.supplied && mayBeNegated(view) && isNegated(tensors[place])))
       misfits.push_back(i);
   }
   return misfits;

@@ -23,6 +23,8 @@ public:
     std::vector<int64_t> given;
     std::optional<runtime::Sizes> sizes;
     size_t variant = 0;
+    /// The caller's tensors, which come before those that are allocated for it.
+    size_t supplied = 0;
   };
 
   Launcher(const LoadedKernel &outline, nb::callable load, std::vector<Source> sources, int device,

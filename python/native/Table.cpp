@@ -85,12 +85,12 @@ public:
   void adopt(const Table &other, nb::handle tensors, const std::vector<Layout> &layouts) {
     Arguments examples = readAll(tensors);
     const Entry *found = other.find(examples);
-    examples.resize(examples.size() - layouts.size());
+    examples.erase(examples.end() - std::ssize(layouts), examples.end());
     if (!found || find(examples))
       return;
     Entry entry = *found;
     entry.count = examples.size();
-    entry.patterns.resize(entry.count);
+    entry.patterns.erase(entry.patterns.end() - std::ssize(layouts), entry.patterns.end());
     for (size_t i = 0; i < layouts.size(); ++i)
       entry.outputs.emplace_back(tensors[entry.count + i], layouts[i]);
     entries.push_back(std::move(entry));
@@ -98,31 +98,36 @@ public:
 
   /// Gives false, having done nothing, for a call that is new or wrong, or that a tracer must see.
   bool launch(nb::handle tensors, nb::handle sizes, nb::handle prepare) const {
-    std::optional<Match> match = recognise(tensors, sizes);
-    if (!match)
+    auto [entry, call] = recognise(tensors, sizes);
+    if (!entry)
       return false;
     if (!prepare.is_none())
       prepare();
-    match->entry.launcher->run(match->call, tensors, sizes, /*mayCopy=*/true);
+    entry->launcher->run(call, tensors, sizes, /*mayCopy=*/true);
     return true;
   }
 
   /// Gives the inputs and then the new outputs, or None where `launch` would give false.
   nb::object call(nb::handle inputs) const {
     nb::tuple sizes;
-    std::optional<Match> match = recognise(inputs, sizes);
-    if (!match)
+    auto [entry, call] = recognise(inputs, sizes);
+    if (!entry)
       return nb::none();
-    auto &[entry, call] = *match;
-    nb::list tensors(inputs);
-    for (size_t i = 0; i < entry.outputs.size(); ++i) {
-      nb::object output = entry.outputs[i](entry.launcher->describe(call, entry.count + i));
+    size_t count = entry->count;
+    nb::object tensors = nb::steal(PyTuple_New(count + entry->outputs.size()));
+    auto set = [&](size_t index, nb::object tensor) {
+      PyTuple_SetItem(tensors.ptr(), index, tensor.release().ptr());
+    };
+    for (size_t i = 0; i < count; ++i)
+      set(i, inputs[i]);
+    for (const Allocator &allocate : entry->outputs) {
+      nb::object output = allocate(entry->launcher->describe(call, count));
       if (!isPlainTensor(output))
         return nb::none();
-      entry.launcher->place(call, entry.count + i, read(output));
-      tensors.append(output);
+      entry->launcher->place(call, count, Argument(output));
+      set(count++, std::move(output));
     }
-    entry.launcher->run(call, tensors, sizes, /*mayCopy=*/true);
+    entry->launcher->run(call, tensors, sizes, /*mayCopy=*/true);
     return tensors;
   }
 
@@ -136,23 +141,23 @@ private:
   };
 
   struct Match {
-    const Entry &entry;
+    const Entry *entry = nullptr;
     Launcher::Call call;
   };
 
-  std::optional<Match> recognise(nb::handle tensors, nb::handle sizes) const {
+  Match recognise(nb::handle tensors, nb::handle sizes) const {
     if (entries.empty())
-      return std::nullopt;
-    for (nb::handle tensor : tensors)
-      if (!isPlainTensor(tensor))
-        return std::nullopt;
+      return {};
+    for (size_t i = 0, count = nb::len(tensors); i < count; ++i)
+      if (!isPlainTensor(tensors[i]))
+        return {};
     try {
       Arguments arguments = readAll(tensors);
       if (const Entry *entry = find(arguments))
-        return Match{*entry, entry->launcher->bind(arguments, sizes)};
+        return {entry, entry->launcher->bind(arguments, sizes)};
     } catch (const Error &) { // NOLINT(bugprone-empty-catch): Python says what is wrong.
     }
-    return std::nullopt;
+    return {};
   }
 
   const Entry *find(const Arguments &arguments) const {

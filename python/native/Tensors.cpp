@@ -41,15 +41,14 @@ int32_t formatOf(const dlpack::Tensor &tensor) {
   return found == kTypes.end() ? -1 : static_cast<int32_t>(found - kTypes.begin());
 }
 
-std::optional<Argument> borrow(nb::handle object) {
+bool borrow(nb::handle object, Argument &argument) {
   dlpack::Tensor tensor{};
   if (torch->exchange->borrow(object.ptr(), &tensor) != 0) {
     PyErr_Clear();
-    return std::nullopt;
+    return false;
   }
   if (tensor.rank > OCTILE_MAX_RANK)
-    return std::nullopt;
-  Argument argument;
+    return false;
   argument.view.data = static_cast<std::byte *>(tensor.data) + tensor.byteOffset;
   argument.view.format = formatOf(tensor);
   argument.view.rank = tensor.rank;
@@ -61,7 +60,7 @@ std::optional<Argument> borrow(nb::handle object) {
     argument.device = tensor.deviceId;
   else if (tensor.deviceType == dlpack::DeviceType::Cpu)
     argument.device = kCpu;
-  return argument;
+  return true;
 }
 
 const dlpack::Exchange *openCapsule(nb::handle capsule) {
@@ -83,12 +82,12 @@ bool isPlainTensor(nb::handle object) {
 
 bool isNegated(nb::handle tensor) { return torch->isNegated(tensor).is(Py_True); }
 
-Argument read(nb::handle tensor) {
-  if (torch->exchange && isPlainTensor(tensor))
-    if (std::optional<Argument> argument = borrow(tensor))
-      return *argument;
-  auto [tuple, device] = nb::cast<std::pair<ViewTuple, int>>(torch->describe(tensor));
-  return {fromTuple(tuple), device};
+Argument::Argument(nb::handle tensor) {
+  if (torch->exchange && isPlainTensor(tensor) && borrow(tensor, *this))
+    return;
+  auto [tuple, number] = nb::cast<std::pair<ViewTuple, int>>(torch->describe(tensor));
+  view = fromTuple(tuple);
+  device = number;
 }
 
 void *currentStream(int device) {

@@ -10,6 +10,8 @@ namespace octile::python {
 constexpr int kCpu = -1, kElsewhere = -2;
 
 struct Argument {
+  explicit Argument(nb::handle tensor);
+
   /// Its format is -1 if no kernel takes its type. An e5m6 row is counted in bytes.
   octile_tensor view = kUndescribed;
   int device = kElsewhere;
@@ -22,7 +24,6 @@ bool isPlainTensor(nb::handle object);
 /// Whether PyTorch has put off changing its sign, which DLPack does not tell.
 bool isNegated(nb::handle tensor);
 
-Argument read(nb::handle tensor);
 void *currentStream(int device);
 /// A tensor of bytes. Once it is freed, its memory goes only to later work on the current stream.
 nb::object allocate(size_t bytes, int device);

@@ -10,6 +10,13 @@ PLAIN_TENSORS: list[type[torch.Tensor]] = [torch.Tensor, torch.nn.Parameter]
 # Unlike is_compiling(), this is false on other threads, and in code that a compiler runs.
 is_dynamo_tracing = torch.compiler.is_dynamo_compiling
 
+# Every call asks all of these, so they are looked up once. PyTorch has no public way to ask the
+# last four.
+_is_jit_tracing = torch.jit.is_tracing  # type: ignore[attr-defined]
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_function_modes = torch._C._len_torch_function_stack
+_is_transformed = torch._C._are_functorch_transforms_active
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
@@ -17,20 +24,16 @@ def is_traced() -> bool:
     """Whether a tracer or a mode has to see this thread's calls, as custom ops."""
     if is_dynamo_tracing():
         return True
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if _is_jit_tracing():
         raise RuntimeError(
             "torch.jit.trace drops Octile's kernels from its graph; expected torch.export or "
             "torch.compile"
         )
-    # PyTorch has no public way to ask any of these.
     return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
+        _dispatch_modes() > 0
+        or _is_transformed()
         # A tracer above the dispatcher comes with a function mode, which is quicker to ask for.
-        or (
-            torch._C._len_torch_function_stack() > 0
-            and torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-        )
+        or (_function_modes() > 0 and _is_included(_PRE_DISPATCH))
     )
 
 

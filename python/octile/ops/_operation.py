@@ -29,7 +29,7 @@ def to_steps(blocks: Sequence[Block]) -> list[int]:
     return [step for block in blocks for step in block]
 
 
-def repeat(options: Hashable, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor] | None:
+def repeat(options: Hashable, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor] | None:
     """Runs a call whose like an operation has remembered, and gives its inputs and new outputs.
 
     That earlier call had the same options, so nothing in them needs checking again.
