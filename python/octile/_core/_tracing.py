@@ -42,5 +42,10 @@ def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
     return is_traced() or any(type(tensor) not in PLAIN_TENSORS for tensor in tensors)
 
 
+def is_dtensor(tensor: object) -> bool:
+    """The class is slow to import, and Dynamo's `hasattr` does not see its methods."""
+    return hasattr(tensor, "placements")
+
+
 mark_written = torch.autograd.graph.increment_version
 """Makes autograd refuse a backward pass that would read what these tensors held before."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from octile._core import _layout
-from octile._core._tracing import needs_dispatcher
+from octile._core._tracing import is_dtensor, needs_dispatcher
 from octile.integrations._recognition import MlpForm, NormForm
 from octile.nn import _fused
 from octile.nn._autograd import Parts, Weights, apply_layer, is_stateless
@@ -132,7 +132,7 @@ def _is_local(tensor: Any) -> bool:
     """A DTensor, or a nested or quantised tensor, is for the modules' own code."""
     if not isinstance(tensor, torch.Tensor) or tensor.is_nested:
         return False
-    is_wrapper = hasattr(type(tensor), "__tensor_flatten__")
+    is_wrapper = is_dtensor(tensor) or hasattr(type(tensor), "__tensor_flatten__")
     return not is_wrapper and tensor.dim() > 0 and tensor.layout == torch.strided
 
 

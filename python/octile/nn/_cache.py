@@ -64,6 +64,7 @@ class WeightCache:
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
+        self._whole_version = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -82,6 +83,12 @@ class WeightCache:
 
     def clear(self) -> None:
         self._entries.clear()
+
+    def follow(self, whole: torch.Tensor) -> None:
+        """For the shard of a DTensor, whose own version does not tell of a write to the whole."""
+        if not whole.is_inference() and whole._version != self._whole_version:
+            self._whole_version = whole._version
+            self.clear()
 
     def get(self, weight: torch.Tensor, below: Sequence[torch.Tensor] = ()) -> Tensors | None:
         """The cast of a weight, or of several that lie one below another."""

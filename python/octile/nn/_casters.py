@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -36,6 +36,10 @@ class Caster(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return repr(self.recipe)
+
+    def named_modules(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, Any]]:
+        """`RowwiseParallel` takes each module of a Linear for a Linear, so only state is listed."""
+        return super().named_modules(*arguments, **options) if self._buffers else iter(())
 
     def cast(self, job: Job) -> Tensors:
         raise NotImplementedError

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from octile._core._checks import check_amount, check_choice, check_integer
 from octile._core._devices import Device
+from octile._core._tracing import is_dtensor
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
 from octile.nn._hooks import can_fuse
@@ -64,6 +65,10 @@ class Linear(torch.nn.Linear):
         return Parts(Weights(self.weight, self.bias, self.fp8))
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if is_dtensor(input):
+            from octile.nn._tensor_parallel import apply_sharded  # DTensor is slow to import.
+
+            return apply_sharded(self.parts().first, input)
         return apply_layer(self.parts(), input)
 
 

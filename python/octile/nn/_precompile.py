@@ -56,7 +56,7 @@ def precompile(
 def _rehearsals(module: Any, norm: Any = None) -> Iterator[tuple[torch.Tensor, _Rehearsal]]:
     """Each with a weight of its layer. `norm` is a fused one whose result the module reads."""
     is_layer = callable(getattr(module, "parts", None))
-    if is_layer and any(isinstance(inner, Caster) for inner in module.modules()):
+    if is_layer and any(isinstance(x, Caster) for own in module.modules() for x in own.children()):
         # A layer that runs its matmuls one by one gives a list.
         parts = module.parts()
         for each in [parts] if isinstance(parts, Parts) else parts:
