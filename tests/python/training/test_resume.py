@@ -11,7 +11,7 @@ from torch.utils.serialization import config as serialization_config
 import octile
 from octile import nn
 from octile.recipe import BlockScaling, DelayedScaling
-from plain_recipes import uneven
+from plain_recipes import error, uneven
 
 BF16 = torch.bfloat16
 
@@ -57,6 +57,26 @@ def test_a_checkpoint_of_version_1_opens():
     assert state["step"] == 1
     assert torch.equal(state["master"].to(BF16), model.weight)
     assert model.fp8.multipliers[0] == 448
+
+
+def test_a_converted_model_resumes_from_a_release_that_did_not_fuse_blocks():
+    transformers = pytest.importorskip("transformers")
+    path = Path(__file__).with_name("version1_converted.pt")
+    extra = torch.load(path)["extra"]
+    config = transformers.AutoConfig.for_model("qwen3_moe", **extra["config"])
+    changes = []
+    for convert in (octile.convert, lambda model: model):
+        model = convert(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32))
+        optimizer = torch.optim.AdamW(model.parameters())
+        octile.load_checkpoint(path, model, optimizer)
+        before = torch.nn.utils.parameters_to_vector(model.parameters())
+        loss = model(extra["tokens"], labels=extra["tokens"]).loss
+        assert loss.item() == pytest.approx(extra["next_loss"], rel=0.02)
+        loss.backward()
+        optimizer.step()
+        assert all(state["step"] == extra["step"] + 1 for state in optimizer.state.values())
+        changes.append(torch.nn.utils.parameters_to_vector(model.parameters()) - before)
+    assert 0 < error(*changes) < 0.08
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path):
