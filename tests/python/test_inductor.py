@@ -18,7 +18,8 @@ from reference import BF16, BLOCKS, ROOT, int32, random_fp8
 N, K = 136, 264
 # PyTorch guards on whether a transpose has padding, and on whether it has one block of scales.
 LATER_ROWS = 77
-MUTATING_OPS = re.compile(r"torch\.ops\.octile\.(?!\w+_(?:functional|cleared)\b|passes\b)(\w+)")
+FRESH_OPS = r"\w+_(?:functional|cleared)|passes|layer|layer_backward"
+MUTATING_OPS = re.compile(rf"torch\.ops\.octile\.(?!(?:{FRESH_OPS})\b)(\w+)")
 
 
 @pytest.fixture(autouse=True)
@@ -155,7 +156,4 @@ def test_a_training_step_has_no_copy(device, kind, dynamic):
     assert len(codes) == 2
     for code in codes:
         assert MUTATING_OPS.findall(code) == []
-        if kind == "experts":  # Inductor works out where each expert's tokens lie, in integers.
-            assert not re.search(r"empty_strided_\w+\(.*torch\.b?float", code)
-        else:
-            assert generated_kernels(code) == []
+        assert generated_kernels(code) == []

@@ -1,6 +1,7 @@
 """Stacked experts in PyTorch operations around two matmuls, with routing on the device.
 
-This serves where `octile.moe` cannot: for a gradient, or an activation that only PyTorch has.
+This serves where the compiler's layers cannot: for an activation that only PyTorch has, or for a
+gradient through frozen weights.
 """
 
 from __future__ import annotations

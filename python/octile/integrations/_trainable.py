@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 import torch
 
 from octile.integrations._experts import Routing, feed_forward
-from octile.integrations._gates import is_swiglu
+from octile.integrations._gates import moe_options
 from octile.integrations._kinds import Kind, graft, is_transposed, weight_names
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import Caster, make_caster
+from octile.nn._experts import ExpertParts, apply_experts
+from octile.nn._gating import Gating
 from octile.nn._layers import GroupedLinear, Linear
 from octile.nn._recipe import Recipe
 
@@ -48,35 +50,51 @@ class Experts(Converted):
     kind = Kind.EXPERTS
     down_proj: torch.Tensor
 
-    def parts(self) -> Parts | list[Parts]:
-        """SwiGLU fuses into one layer. Any other activation runs between two."""
-        first, second = map(self._weights, weight_names(self, self.kind))
-        return Parts(first, second, "swiglu") if is_swiglu(self) else [Parts(first), Parts(second)]
+    def parts(self) -> ExpertParts | list[Parts]:
+        """An activation that only PyTorch has, or a norm, needs the matmuls one by one."""
+        names, options = weight_names(self, self.kind), moe_options(self)
+        if options is None:
+            return [Parts(self._weights(name)) for name in names]
+        has_bias = getattr(self, "has_bias", False)
+        biases = [getattr(self, f"{name}_bias") if has_bias else None for name in names]
+        first, second = (
+            Weights(getattr(self, name), bias, getattr(self, _CASTERS[name]))
+            for name, bias in zip(names, biases, strict=True)
+        )
+        is_routed = self.kind is Kind.EXPERTS
+        return ExpertParts(
+            first, second, Gating(**options), is_routed, is_transposed(self, self.kind)
+        )
 
     def forward(
         self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
     ) -> torch.Tensor:
-        routing = Routing.of(top_k_index, self.down_proj.shape[0])
-        rows, shares = routing.gather(hidden_states), routing.shares(top_k_weights)
-        return routing.combine(self._results(rows, routing, shares)).to(hidden_states.dtype)
+        parts = self.parts()
+        if isinstance(parts, ExpertParts):
+            y = apply_experts(parts, hidden_states, top_k_index, top_k_weights)
+        else:
+            routing = Routing.of(top_k_index, self.down_proj.shape[0])
+            results = self._one_by_one(parts, routing.gather(hidden_states), routing)
+            y = routing.combine(results * routing.shares(top_k_weights)[:, None])
+        return y.to(hidden_states.dtype)
 
-    def _results(
-        self, rows: torch.Tensor, routing: Routing, shares: torch.Tensor | None
-    ) -> torch.Tensor:
-        counts, parts = routing.offsets.diff(), self.parts()
-        if isinstance(parts, Parts):
-            return apply_layer(parts, rows, counts, shares)
+    def _one_by_one(self, parts: list[Parts], rows: torch.Tensor, routing: Routing) -> torch.Tensor:
+        counts = routing.offsets.diff()
         layers = dict(zip(weight_names(self, self.kind), parts, strict=True))
-        y = feed_forward(self, rows, routing, lambda name, x: apply_layer(layers[name], x, counts))
-        return y if shares is None else y * shares[:, None]
+        return feed_forward(
+            self, rows, routing, lambda name, x: apply_layer(layers[name], x, counts)
+        )
 
 
 class SlabExperts(Experts):
     kind = Kind.SLAB_EXPERTS
 
     def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        rows = hidden_states.flatten(0, -2)
-        return self._results(rows, Routing.of_slabs(rows, self.down_proj.shape[0]), None)
+        rows, experts, parts = hidden_states.flatten(0, -2), self.down_proj.shape[0], self.parts()
+        if isinstance(parts, ExpertParts):
+            counts = rows.new_full([experts], rows.shape[0] // experts, dtype=torch.int32)
+            return apply_experts(parts, rows, counts)
+        return self._one_by_one(parts, rows, Routing.of_slabs(rows, experts))
 
 
 _CLASSES = {Kind.LINEAR: Linear, **{cls.kind: cls for cls in (Conv1D, Experts, SlabExperts)}}

@@ -2,6 +2,7 @@
 
 from octile.nn._cache import invalidate_weights, reuse_casts
 from octile.nn._layers import MLP, GroupedLinear, GroupedMLP, Linear, NormLinear
+from octile.nn._moe import MoE
 from octile.nn._precompile import precompile
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "GroupedLinear",
     "GroupedMLP",
     "Linear",
+    "MoE",
     "NormLinear",
     "invalidate_weights",
     "precompile",

@@ -53,7 +53,6 @@ def apply_layer(
     parts: Parts,
     input: torch.Tensor,
     counts: _Optional = None,
-    probs: _Optional = None,
     *,
     reads_norm: bool = False,
 ) -> torch.Tensor:
@@ -61,13 +60,13 @@ def apply_layer(
 
     With `reads_norm`, a norm that has left its note on the input is fused into the input's cast.
     """
-    _check(input, parts.first.weight, counts, probs)
+    check_call(input, parts.first.weight, counts)
     norm = None if parts.norm is None else _describe_norm(parts.norm)
     matmuls = parts.matmuls()
     if not is_dynamo_tracing():
-        return _apply(matmuls, parts.activation, norm, input, counts, probs, reads_norm)
-    if not all(map(is_stateless, matmuls)):
-        return run(matmuls, parts.activation, norm, None, input, counts, probs)[0]
+        return _apply(matmuls, parts.activation, norm, input, counts, reads_norm)
+    if counts is not None or not all(map(is_stateless, matmuls)):
+        return run(matmuls, parts.activation, norm, None, input, counts)[0]
     own = None if norm is None else (tuple(norm.norm), norm.gain, norm.shift)
     y: torch.Tensor = _apply_in_graph(flatten(matmuls), parts.activation, own, input, reads_norm)
     return y
@@ -76,7 +75,7 @@ def apply_layer(
 def is_stateless(weights: Weights) -> bool:
     """Whether a matmul's tensors and the settings of its recipe tell all that it does."""
     weight, _, caster = weights
-    is_plain = weight.dim() == 2 and not (has_main_grad(weight) or hasattr(weight, "to_local"))
+    is_plain = not (has_main_grad(weight) or hasattr(weight, "to_local"))
     return is_plain and isinstance(caster, BlockCaster)
 
 
@@ -95,7 +94,7 @@ def _apply_in_graph(
     matmuls: list[Any], activation: str, norm: Any, input: torch.Tensor, reads_norm: bool
 ) -> torch.Tensor:
     own = None if norm is None else _OwnNorm(Norm(*norm[0]), *norm[1:])
-    return _apply(unflatten(matmuls), activation, own, input, None, None, reads_norm)
+    return _apply(unflatten(matmuls), activation, own, input, None, reads_norm)
 
 
 class _OwnNorm(NamedTuple):
@@ -110,7 +109,6 @@ def _apply(
     norm: _OwnNorm | None,
     input: torch.Tensor,
     counts: _Optional,
-    probs: _Optional,
     reads_norm: bool,
 ) -> torch.Tensor:
     """Does less if a note on the input says that part of the work is done."""
@@ -118,7 +116,7 @@ def _apply(
     if shared is not None and (y := shared.take(input, *matmuls[0][:2])) is not None:
         return y
     normed = _notes.take_normed(input) if reads_norm else None
-    return run(matmuls, activation, norm, normed, input, counts, probs)[0]
+    return run(matmuls, activation, norm, normed, input, counts)[0]
 
 
 def run(
@@ -128,40 +126,38 @@ def run(
     normed: Normed | None,
     input: torch.Tensor,
     counts: _Optional = None,
-    probs: _Optional = None,
 ) -> list[torch.Tensor]:
     """With an activation, the last matmul comes after it. Without one, each has an output."""
     *lead, features = input.shape
     x = input.reshape(math.prod(lead), features)
     norm, gain, shift = (None, None, None) if own is None else own
     named = () if own is None else (("input", x), ("gain", gain), ("shift", shift))
-    norm_needs = tuple([name for name, tensor in named if _needs_gradient(tensor)])
+    norm_needs = tuple([name for name, tensor in named if needs_gradient(tensor)])
     stack = matmuls[:-1] if activation else matmuls
-    first = _describe(stack[0], len(norm_needs) > 0 or _needs_gradient(x), stack[1:])
+    first = describe(stack[0], len(norm_needs) > 0 or needs_gradient(x), stack[1:])
     if normed is not None and (normed.recipe != first.caster.recipe or not normed.is_current()):
         normed = None
-    inner_needs, dtype = any(first.needs) or _needs_gradient(probs), _output_dtype(x)
+    dtype = output_dtype(x)
     plan = Plan(
         norm if normed is None else normed.norm,
         norm_needs,
         first,
         len(stack) > 1 and not activation,
         activation,
-        _needs_gradient(probs),
-        _describe(matmuls[-1], inner_needs) if activation else None,
+        describe(matmuls[-1], any(first.needs)) if activation else None,
         x.dtype if own is None else dtype,
         dtype,
     )
     parameters = [tensor for weight, bias, _ in matmuls for tensor in (weight, bias)]
-    outputs = Layer.apply(plan, counts, normed, x, gain, shift, probs, *parameters)
+    outputs = Layer.apply(plan, counts, normed, x, gain, shift, None, *parameters)
     return [y.view(*lead, y.shape[-1]) for y in outputs]
 
 
-def _needs_gradient(tensor: _Optional) -> bool:
+def needs_gradient(tensor: _Optional) -> bool:
     return tensor is not None and tensor.requires_grad and torch.is_grad_enabled()
 
 
-def _output_dtype(x: torch.Tensor) -> torch.dtype:
+def output_dtype(x: torch.Tensor) -> torch.dtype:
     is_cast = not x.is_meta and torch.is_autocast_enabled(x.device.type)
     return torch.get_autocast_dtype(x.device.type) if is_cast else x.dtype
 
@@ -175,7 +171,7 @@ def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> _OwnNorm:
     return _OwnNorm(own, norm.weight, getattr(norm, "bias", None))
 
 
-def _describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()) -> Projection:
+def describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()) -> Projection:
     weight, bias, caster = weights
     _layout.check_dtype("weight", weight.dtype, _layout.WIDE_FORMATS)
     if hasattr(weight, "to_local"):
@@ -190,7 +186,7 @@ def _describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()
         caster,
         (*weight.shape[:-2], sum(widths), weight.shape[-1]),
         widths,
-        Needs(input_needs, _needs_gradient(weight), _needs_gradient(bias)),
+        Needs(input_needs, needs_gradient(weight), needs_gradient(bias)),
         gradient_dtype(weight),
         None if bias is None else bias.dtype,
         weight if has_buffer else None,
@@ -204,14 +200,16 @@ def gradient_dtype(weight: torch.Tensor) -> torch.dtype:
     return getattr(weight, "grad_dtype", None) or weight.dtype
 
 
-def _check(input: torch.Tensor, weight: torch.Tensor, counts: _Optional, probs: _Optional) -> None:
+def check_call(
+    input: torch.Tensor, weight: torch.Tensor, counts: _Optional, probs: _Optional = None
+) -> None:
     expect("input", input, (torch.Tensor,))
     _layout.check_dtype("input", input.dtype, _layout.WIDE_FORMATS)
     has_experts = weight.dim() == 3
     if input.shape[-1:] != weight.shape[-1:] or (has_experts and input.dim() != 2):
         expected = f"[{'tokens' if has_experts else '...'}, {weight.shape[-1]}]"
         raise ValueError(f"input has shape {list(input.shape)}; expected {expected}")
-    _check_device("input", input, weight)
+    check_device("input", input, weight)
     if has_experts:
         _check_vector("counts", counts, weight.shape[0], weight)
         if counts is not None and counts.dtype not in (torch.int32, torch.int64):
@@ -225,9 +223,9 @@ def _check_vector(name: str, vector: Any, length: int, weight: torch.Tensor) -> 
     expect(name, vector, (torch.Tensor,))
     if vector.shape != (length,):
         raise ValueError(f"{name} has shape {list(vector.shape)}; expected [{length}]")
-    _check_device(name, vector, weight)
+    check_device(name, vector, weight)
 
 
-def _check_device(name: str, tensor: torch.Tensor, weight: torch.Tensor) -> None:
+def check_device(name: str, tensor: torch.Tensor, weight: torch.Tensor) -> None:
     if tensor.device != weight.device:
         raise ValueError(f"{name} is on {tensor.device}; expected {weight.device}, like the weight")

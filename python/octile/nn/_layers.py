@@ -12,6 +12,8 @@ from octile._core._devices import Device
 from octile._core._tracing import is_dtensor
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._casters import make_caster
+from octile.nn._experts import ExpertParts, apply_experts
+from octile.nn._gating import Gating
 from octile.nn._hooks import can_fuse
 from octile.nn._recipe import Recipe
 
@@ -232,15 +234,15 @@ class GroupedMLP(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
 
-    def parts(self) -> Parts:
-        return Parts(self.fc1.parts().first, self.fc2.parts().first, self.activation)
+    def parts(self) -> ExpertParts:
+        return ExpertParts(self.fc1.parts().first, self.fc2.parts().first, Gating(self.activation))
 
     def forward(
         self, input: torch.Tensor, counts: torch.Tensor, probs: torch.Tensor | None = None
     ) -> torch.Tensor:
         """As `GroupedLinear`'s. `probs`, a router's weight for each row, scales its activation."""
         if can_fuse(self.fc1, GroupedLinear) and can_fuse(self.fc2, GroupedLinear):
-            return apply_layer(self.parts(), input, counts, probs)
+            return apply_experts(self.parts(), input, counts, probs)
         inner = _activate(self.activation, self.fc1(input, counts))
         if probs is not None:
             inner = (inner * probs.view(inner.shape[0], 1)).to(inner.dtype)

@@ -11,7 +11,7 @@ from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
 from octile.nn import _plan, _traced
 from octile.nn._groups import Groups
 from octile.nn._notes import Normed
-from octile.nn._plan import Plan
+from octile.nn._traced import AnyPlan
 
 _Optional = torch.Tensor | None
 
@@ -20,7 +20,7 @@ class Layer(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        plan: Plan,
+        plan: AnyPlan,
         counts: _Optional,
         normed: Normed | None,
         x: torch.Tensor,
@@ -52,7 +52,7 @@ class Layer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[_Optional, ...]:
         refuse_second_derivative()
-        plan: Plan = ctx.plan
+        plan: AnyPlan = ctx.plan
         kept, widths = list(ctx.saved_tensors), plan.first.widths
         gradients = _with_zeros(given, widths) if plan.apart else given
         if not gradients:
@@ -67,7 +67,7 @@ class Layer(torch.autograd.Function):
         return None, None, None, *results
 
 
-def _is_one_op(plan: Plan, tensors: list[_Optional]) -> bool:
+def _is_one_op(plan: AnyPlan, tensors: list[_Optional]) -> bool:
     is_seen = needs_dispatcher([tensor for tensor in tensors if tensor is not None])
     return is_seen and _traced.can_encode(plan)
 

@@ -39,7 +39,6 @@ class Plan(NamedTuple):
     first: Projection
     apart: bool
     activation: str
-    probs_needs: bool
     second: Projection | None
     input_dtype: torch.dtype
     dtype: torch.dtype
@@ -50,15 +49,15 @@ class Plan(NamedTuple):
         """The outputs, and what each matmul saves.
 
         Args:
-            tensors: The input, the norm's gain and shift, probs, and each weight with its bias.
+            tensors: The input, the norm's gain and shift, None, and each weight with its bias.
             groups: The experts' rows.
             cast: That of the norm's result, with the moments, if it has been made already.
         """
-        x, gain, shift, probs, *parameters = tensors
+        x, gain, shift, _, *parameters = tensors
         first, second, count = self.first, self.second, 2 * len(self.first.widths)
         again: Source | None = None
         if self.norm is None:
-            cast, again = _cast(first, _sources.stored(x), first.needs.weight, groups, x)
+            cast, again = cast_input(first, _sources.stored(x), first.needs.weight, groups, x)
         else:
             if cast is None:
                 source = self.norm.source(x, gain, shift)
@@ -72,8 +71,10 @@ class Plan(NamedTuple):
         if second is None:
             return outputs, [saved]
 
-        source = _sources.activated(self.activation, outputs.pop(), probs)
-        cast, again = _cast(second, source, second.needs.input or second.needs.weight, groups, x)
+        source = _sources.activated(self.activation, outputs.pop())
+        cast, again = cast_input(
+            second, source, second.needs.input or second.needs.weight, groups, x
+        )
         del source  # Unless it was saved, the activation's input can go before the matmul.
         weight, bias = parameters[count:]
         outputs, last = second.forward(
@@ -84,17 +85,14 @@ class Plan(NamedTuple):
     def backward(
         self, gradients: Sequence[torch.Tensor], saved: list[Saved], groups: Groups | None
     ) -> list[_Optional]:
-        """Those of the input, the gain, the shift, probs, and each matmul's weight and bias."""
+        """Those of the input, the gain, the shift, None, and each matmul's weight and bias."""
         rows, device = gradients[0].shape[0], gradients[0].device
         source = _sources.stored(*gradients)
-        dprobs = None
         last: Sequence[_Optional] = ()
         if self.second is not None:
             dinner, *last = self.second.backward(
                 source, saved[1], groups, rows, device, self.dtype, clears=False
             )
-            if dinner is not None and self.probs_needs and groups is not None:
-                dprobs = _sources.probs_gradient(self.activation, saved[1].again(), dinner, groups)
             if dinner is not None:
                 source = _sources.activation_gradient(self.activation, saved[1].again(), dinner)
 
@@ -105,7 +103,7 @@ class Plan(NamedTuple):
         if self.norm is not None and self.norm_needs and dx is not None:
             own = self.norm.backward(saved[0].operands, dx, self.norm_needs)
             dx, dgain, dshift = own.get("dinput"), own.get("dgain"), own.get("dshift")
-        return [dx, dgain, dshift, dprobs, dweight, dbias, *last]
+        return [dx, dgain, dshift, None, dweight, dbias, *last]
 
     def casters(self) -> list[Caster]:
         return (
@@ -113,7 +111,7 @@ class Plan(NamedTuple):
         )
 
 
-def _cast(
+def cast_input(
     projection: Projection, source: Source, is_saved: bool, groups: Groups | None, x: torch.Tensor
 ) -> tuple[Tensors, Source | None]:
     """A matmul's input, and what gives it again if the recipe does not save its transpose."""
@@ -121,10 +119,14 @@ def _cast(
     if is_saved:
         source, again = projection.caster.plan_input(source, groups is not None)
     cast = projection.cast_input(source, groups, x.shape[0], x.device, both=again is None)
-    if again is None:
-        return cast, None
-    written = {name: cast[name] for name in source.outputs}
-    return cast, Source(again.parts, {**again.inputs, **written}, {})
+    return cast, None if again is None else written(again, source, cast)
+
+
+def written(again: Source, source: Source, cast: Tensors) -> Source:
+    """`again`, reading what the cast of `source` wrote. A tracer's are not the tensors it gave."""
+    return Source(
+        again.parts, {**again.inputs, **{name: cast[name] for name in source.outputs}}, {}
+    )
 
 
 def pack(saved: list[Saved]) -> tuple[Layout, list[torch.Tensor]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from octile._core._devices import Device
 from octile.nn._autograd import Parts, Weights, apply_layer
 from octile.nn._cache import WeightCache
 from octile.nn._casters import Caster, make_caster
+from octile.nn._experts import ExpertParts, apply_experts
 from octile.nn._fused import share
 from octile.ops import _precompile
 
@@ -36,7 +38,8 @@ def precompile(
     Args:
         model: Ready to train, with any `main_grad` buffers in place.
         tokens: The rows in a layer's input.
-        expert_tokens: The same for all of a layer's experts together. The default is `tokens`.
+        expert_tokens: The same for all of a layer's experts together, which with a router is
+            `tokens` times its top-k. The default is `tokens`.
         dtype: The type of the layers' inputs: by default, that of their weights.
         device, jobs, progress: As for `octile.precompile`.
     """
@@ -45,7 +48,7 @@ def precompile(
     expert_tokens = tokens if expert_tokens is None else expert_tokens
     check_integer("expert_tokens", expert_tokens, 0)
     calls = []
-    for weight, rehearse in _rehearsals(model):
+    for weight, rehearse in _rehearsals(model, max(expert_tokens // max(tokens, 1), 1)):
         rows = expert_tokens if weight.dim() == 3 else tokens
         if device is None and not weight.is_meta:
             device = weight.device
@@ -53,12 +56,17 @@ def precompile(
     return _precompile.precompile(calls, device=device, jobs=jobs, progress=progress)
 
 
-def _rehearsals(module: Any, norm: Any = None) -> Iterator[tuple[torch.Tensor, _Rehearsal]]:
+def _rehearsals(
+    module: Any, top_k: int, norm: Any = None
+) -> Iterator[tuple[torch.Tensor, _Rehearsal]]:
     """Each with a weight of its layer. `norm` is a fused one whose result the module reads."""
     is_layer = callable(getattr(module, "parts", None))
     if is_layer and any(isinstance(x, Caster) for own in module.modules() for x in own.children()):
         # A layer that runs its matmuls one by one gives a list.
         parts = module.parts()
+        if isinstance(parts, ExpertParts):
+            yield parts.first.weight, functools.partial(_experts, parts, top_k)
+            return
         for each in [parts] if isinstance(parts, Parts) else parts:
             yield each.first.weight, functools.partial(_layer, each, None)
         return
@@ -75,7 +83,9 @@ def _rehearsals(module: Any, norm: Any = None) -> Iterator[tuple[torch.Tensor, _
             yield own.weight, functools.partial(_norm, own, heads)
     for name, child in module.named_children():
         if not any(getattr(child, "fp8", None) is each.caster for each in matmuls):
-            yield from _rehearsals(child, next((n for n in norms if name in n.fp8_readers), None))
+            yield from _rehearsals(
+                child, top_k, next((n for n in norms if name in n.fp8_readers), None)
+            )
 
 
 def _hollow(parameter: torch.Tensor) -> torch.nn.Parameter:
@@ -148,5 +158,23 @@ def _call(
         x = share(hollow.matmuls(), x, reads_norm=True)
         return [apply_layer(Parts(each), x) for each in hollow.matmuls()]
     counts = x.new_empty(experts, dtype=torch.int32) if experts else None
-    probs = x.new_empty(rows, dtype=torch.float32).requires_grad_() if experts and second else None
-    return [apply_layer(hollow, x, counts, probs, reads_norm=True)]
+    return [apply_layer(hollow, x, counts, reads_norm=True)]
+
+
+def _experts(parts: ExpertParts, top_k: int, rows: int, dtype: torch.dtype) -> list[torch.Tensor]:
+    x = _input(rows // top_k if parts.is_routed else rows, parts.features(), dtype)
+    if parts.is_routed:
+        choices = x.new_empty(len(x), top_k, dtype=torch.int64)
+        # Some routers leave their weights in FP32.
+        shape, dtypes = choices.shape, {dtype, torch.float32}
+    else:
+        choices = x.new_empty(len(parts.first.weight), dtype=torch.int32)
+        shape, dtypes = x.shape[:1], {torch.float32}
+    outputs = []
+    for reuses, each in itertools.product((False, True), dtypes):
+        first, second = (_hollow_weights(weights, reuses) for weights in parts[:2])
+        weights = x.new_empty(shape, dtype=each).requires_grad_()
+        outputs.append(
+            apply_experts(parts._replace(first=first, second=second), x, choices, weights)
+        )
+    return outputs

@@ -63,6 +63,7 @@ class Projection(NamedTuple):
         widths: The outputs of each weight in the stack.
         owner: The weight, if its gradient goes into its `main_grad`.
         keeps_cast: Whether the weight's cast may come from the cache, and go into it.
+        is_transposed: The weight, and so its gradient, has the last two axes of `shape` swapped.
     """
 
     caster: Caster
@@ -73,6 +74,7 @@ class Projection(NamedTuple):
     bias_dtype: torch.dtype | None
     owner: Any
     keeps_cast: bool
+    is_transposed: bool = False
 
     def cast_input(
         self, source: Source, groups: Groups | None, rows: int, device: torch.device, *, both: bool
@@ -80,6 +82,20 @@ class Projection(NamedTuple):
         """With `both`, also gives the transpose, if the backward pass will need it."""
         ways = "qt" if both and self.needs.weight else "q"
         return self.caster.cast(Job(INPUT, source, (rows, self.shape[-1]), device, ways, groups))
+
+    def operands(
+        self, x: Tensors, again: Source | None, weights: Sequence[torch.Tensor]
+    ) -> tuple[Fp8Tensor, Fp8Tensor, Saved]:
+        """Those of the output's matmul, and what the backward pass needs of them."""
+        caster, (weight, *below) = self.caster, weights
+        way = "t" if self.is_transposed else "q"
+        ways = "qt" if self.needs.input and self.keeps_cast else way
+        w = caster.cast_weight(weight, ways, is_kept=self.keeps_cast, below=below)
+        originals = {str(i): each for i, each in enumerate(weights) if self.needs.input}
+        operands, chain = ({}, ()) if again is None else (again.inputs, again.parts[0])
+        kept = _select(x, ("t", "st", *_SCALARS))
+        saved = Saved(kept, _select(w, _SCALARS), originals, operands, chain)
+        return caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, way), saved
 
     def forward(
         self,
@@ -100,20 +116,12 @@ class Projection(NamedTuple):
             clears: Makes the rows that no expert owns zero.
             apart: Gives each weight an output of its own.
         """
-        caster, (weight, *below) = self.caster, weights
-        ways = "qt" if self.needs.input and self.keeps_cast else "q"
-        w = caster.cast_weight(weight, ways, is_kept=self.keeps_cast, below=below)
-        a, b = caster.operand(x, INPUT, "q"), caster.operand(w, WEIGHT, "q")
-        if apart and below:
+        a, b, saved = self.operands(x, again, weights)
+        if apart and len(weights) > 1:
             pairs = list(zip(self._unstack(b), biases, strict=True))
         else:
             pairs = [(b, _joined(biases))]
-        outputs = [_multiply(a, part, bias, groups, dtype, clears) for part, bias in pairs]
-
-        originals = {str(i): each for i, each in enumerate(weights) if self.needs.input}
-        operands, chain = ({}, ()) if again is None else (again.inputs, again.parts[0])
-        kept = _select(x, ("t", "st", *_SCALARS))
-        return outputs, Saved(kept, _select(w, _SCALARS), originals, operands, chain)
+        return [multiply(a, part, bias, groups, dtype, clears) for part, bias in pairs], saved
 
     def _unstack(self, stack: Fp8Tensor) -> list[Fp8Tensor]:
         blocks = [ceil_div(width, stack.block[0]) for width in self.widths]
@@ -138,50 +146,75 @@ class Projection(NamedTuple):
 
         `dtype` and `clears` apply to the input's, as they do to the output in `forward`.
         """
-        caster, needs, owner = self.caster, self.needs, self.owner
-        if needs.weight and owner is not None and not is_dynamo_tracing():
-            demand = _main_grad.demand_for(owner)
-            needs = needs._replace(weight=demand is not Demand.NONE)
-            owner = owner if demand is Demand.ACCUMULATE else None
-        if not (needs.input or needs.weight or needs.bias):
+        own = self.for_this_pass()
+        if not any(own.needs):
             return None, None, None
-        ways = ("q" if needs.input else "") + ("t" if needs.weight else "")
-        sums = self.bias_dtype if needs.bias else None
-        d = caster.cast(Job(GRADIENT, source, (rows, self.shape[-2]), device, ways, groups, sums))
-
+        d = own.cast_gradient(source, groups, rows, device)
         dinput = dweight = None
-        shape = (rows, self.shape[-1])
-        if needs.input:
-            weight, *below = saved.originals.values()
-            w = caster.cache.get(weight, below) if self.keeps_cast else None
-            if w is None or "t" not in w:
-                w = caster.cast_weight(weight, "t", saved.weight.get("multiplier"), below=below)
-            a, b = caster.operand(d, GRADIENT, "q"), caster.operand(w, WEIGHT, "t")
-            dinput = _multiply(a, b, None, groups, dtype, clears)
-            del w, b  # Their memory can serve the weight's gradient.
-        if needs.weight:
-            x = saved.input
-            if "t" not in x:
-                multiplier = x.get("multiplier")
-                x = caster.cast(
-                    Job(INPUT, saved.again(), shape, device, "t", groups, multiplier=multiplier)
-                )
-            a, b = caster.operand(d, GRADIENT, "t"), caster.operand(x, INPUT, "t")
-            dweight = self._weight_gradient(a, b, groups, rows, owner)
-        caster.record(saved.input, saved.weight, d)
+        if own.needs.input:
+            dinput = multiply(*own.gradient_operands(d, saved), None, groups, dtype, clears)
+        if own.needs.weight:
+            x = own.transposed(INPUT, saved.input, saved.again(), groups, rows, device)
+            dweight = own.weight_gradient(d, x, groups, rows)
+        own.caster.record(saved.input, saved.weight, d)
         return dinput, dweight, d.get("sums")
 
-    def _weight_gradient(
-        self, d: Fp8Tensor, x: Fp8Tensor, groups: Groups | None, rows: int, owner: Any
+    def for_this_pass(self) -> Projection:
+        """A `main_grad` changes only in a backward pass that would change `grad`."""
+        if not self.needs.weight or self.owner is None or is_dynamo_tracing():
+            return self
+        demand = _main_grad.demand_for(self.owner)
+        needs = self.needs._replace(weight=demand is not Demand.NONE)
+        return self._replace(needs=needs, owner=self.owner if demand is Demand.ACCUMULATE else None)
+
+    def cast_gradient(
+        self, source: Source, groups: Groups | None, rows: int, device: torch.device
+    ) -> Tensors:
+        """The output's gradient in each way that is needed, and the bias's as "sums"."""
+        ways = ("q" if self.needs.input else "") + ("t" if self.needs.weight else "")
+        sums = self.bias_dtype if self.needs.bias else None
+        shape = (rows, self.shape[-2])
+        return self.caster.cast(Job(GRADIENT, source, shape, device, ways, groups, sums))
+
+    def gradient_operands(self, d: Tensors, saved: Saved) -> tuple[Fp8Tensor, Fp8Tensor]:
+        """Those of the matmul that gives the input's gradient."""
+        caster, (weight, *below) = self.caster, saved.originals.values()
+        way = "q" if self.is_transposed else "t"
+        w = caster.cache.get(weight, below) if self.keeps_cast else None
+        if w is None or way not in w:
+            w = caster.cast_weight(weight, way, saved.weight.get("multiplier"), below=below)
+        return caster.operand(d, GRADIENT, "q"), caster.operand(w, WEIGHT, way)
+
+    def transposed(
+        self,
+        role: int,
+        cast: Tensors,
+        source: Source,
+        groups: Groups | None,
+        rows: int,
+        device: torch.device,
+    ) -> Tensors:
+        """The cast of the input, or of the output's gradient, with the transpose if it lacks it."""
+        if "t" in cast:
+            return cast
+        shape, multiplier = (rows, self.shape[-1 if role == INPUT else -2]), cast.get("multiplier")
+        job = Job(role, source, shape, device, "t", groups, multiplier=multiplier)
+        return {**cast, **self.caster.cast(job)}
+
+    def weight_gradient(
+        self, d: Tensors, x: Tensors, groups: Groups | None, rows: int
     ) -> torch.Tensor | None:
+        a, b = self.caster.operand(d, GRADIENT, "t"), self.caster.operand(x, INPUT, "t")
+        if self.is_transposed:
+            a, b = b, a
         columns, share = None, 0
         if groups is not None:
             columns = groups.columns()
             share = _functions.typical_share("tokens", None, rows, self.shape[0])
-        if owner is not None:
-            return _main_grad.accumulate(owner, d, x, columns, share, self.gradient_dtype)
+        if self.owner is not None:
+            return _main_grad.accumulate(self.owner, a, b, columns, share, self.gradient_dtype)
         gradient: torch.Tensor = _main_grad.multiply(
-            d, x, columns, share, out_dtype=self.gradient_dtype
+            a, b, columns, share, out_dtype=self.gradient_dtype
         )
         return gradient
 
@@ -194,7 +227,7 @@ def _joined(biases: Sequence[Any]) -> torch.Tensor | None:
     return torch.cat([*biases]) if len(biases) > 1 and biases[0] is not None else biases[0]
 
 
-def _multiply(
+def multiply(
     a: Fp8Tensor,
     b: Fp8Tensor,
     bias: torch.Tensor | None,

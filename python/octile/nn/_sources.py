@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 
 from octile._core import _layout
-from octile.nn._groups import Groups
 from octile.ops import _fusion, _passes
 from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._passes import Pass
@@ -130,21 +129,19 @@ class Norm(NamedTuple):
         return {} if self.centred else {"mean": 0}
 
 
-def activated(activation: str, hidden: torch.Tensor, probs: torch.Tensor | None) -> Source:
+def activated(activation: str, hidden: torch.Tensor) -> Source:
     """An activation's result. A gate is the first half of each row."""
     inputs = {"gate": hidden}
     if activation in _GATED:
         inputs["gate"], inputs["up"] = hidden.chunk(2, dim=1)
-    if probs is not None:
-        inputs["probs"] = probs
-    ones = _ones(activation, inputs)
+    ones = _ones(activation)
     return Source((link("activate", activation=ACTIVATIONS[activation][0], **ones),), inputs, {})
 
 
 def activation_gradient(activation: str, again: Source, d: torch.Tensor) -> Source:
     """The gradient of an activation's input, given the activation and its result's gradient."""
     function, derivative = ACTIVATIONS[activation]
-    loads, ones = again.parts[0][:-1], _ones(activation, again.inputs)
+    loads, ones = again.parts[0][:-1], _ones(activation)
     parts: tuple[Chain, ...] = (loads + link("gate_backward", derivative=derivative, **ones),)
     if activation in _GATED:
         parts = (*parts, loads + link("up_backward", activation=function, **ones))
@@ -158,16 +155,6 @@ def activation_gradient(activation: str, again: Source, d: torch.Tensor) -> Sour
     return stored(_passes.fill(passes, inputs, {"x": x}, {})["x"])
 
 
-def probs_gradient(activation: str, again: Source, d: torch.Tensor, groups: Groups) -> torch.Tensor:
-    probs = again.inputs["probs"]
-    gradient = probs.new_empty(probs.shape[0])
-    ones = _ones(activation, again.inputs)
-    last = link("probs_backward", activation=ACTIVATIONS[activation][0], **ones)
-    inputs = {**again.inputs, **groups.tensors(), "d": d}
-    return _fusion.fill(again.parts[0][:-1] + last, inputs, {"dprobs": gradient})["dprobs"]
-
-
-def _ones(activation: str, inputs: Tensors) -> dict[str, int]:
+def _ones(activation: str) -> dict[str, int]:
     """Settings for the factors that this activation lacks."""
-    ones = {} if activation in _GATED else {"up": 1}
-    return ones if "probs" in inputs else {**ones, "probs": 1}
+    return {"probs": 1} if activation in _GATED else {"up": 1, "probs": 1}

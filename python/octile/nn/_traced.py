@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -18,10 +18,14 @@ from octile._core import _layout
 from octile.nn import _plan
 from octile.nn._cache import SharedCache
 from octile.nn._casters import BlockCaster, Caster
+from octile.nn._expert_plan import ExpertPlan
+from octile.nn._gating import Gating
 from octile.nn._plan import Layout, Plan
 from octile.nn._projection import Needs, Projection
 from octile.nn._recipe import BlockScaling, Recipe
 from octile.nn._sources import Norm
+
+AnyPlan: TypeAlias = Plan | ExpertPlan
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(BlockScaling))
 
@@ -54,20 +58,21 @@ def stand_in(description: tuple[Any, ...]) -> Caster:
     return _StandIn(BlockScaling(**dict(zip(_FIELDS, settings, strict=True))), is_sharded)
 
 
-def can_encode(plan: Plan) -> bool:
-    return all(
-        isinstance(each.caster, BlockCaster) and each.owner is None and len(each.shape) == 2
+def can_encode(plan: AnyPlan) -> bool:
+    # The ops do not take the counts of a single grouped matmul.
+    return (isinstance(plan, ExpertPlan) or len(plan.first.shape) == 2) and all(
+        isinstance(each.caster, BlockCaster) and each.owner is None
         for each in (plan.first, plan.second or plan.first)
     )
 
 
-def encode(plan: Plan) -> str:
+def encode(plan: AnyPlan) -> str:
     """A trace holds the plan itself, so that it also runs in another process."""
 
     def plain(value: Any) -> Any:
         return describe(value) if isinstance(value, Caster) else _layout.FORMATS[value]
 
-    return json.dumps(plan, default=plain, separators=(",", ":"))
+    return json.dumps([type(plan).__name__, plan], default=plain, separators=(",", ":"))
 
 
 def _frozen(value: Any) -> Any:
@@ -85,10 +90,14 @@ def _decode_projection(fields: Sequence[Any], keeps_cast: bool) -> Projection:
     )
 
 
-def _decode(text: str, keeps_casts: bool) -> Plan:
-    own = Plan(*_frozen(json.loads(text)))
-    return own._replace(
-        norm=own.norm and Norm(*own.norm),
+def _decode(text: str, keeps_casts: bool) -> AnyPlan:
+    kind, fields = _frozen(json.loads(text))
+    own: Any = (ExpertPlan if kind == ExpertPlan.__name__ else Plan)(*fields)
+    if isinstance(own, ExpertPlan):
+        own = own._replace(gating=Gating(*own.gating))
+    else:
+        own = own._replace(norm=own.norm and Norm(*own.norm))
+    return own._replace(  # type: ignore[no-any-return]
         first=_decode_projection(own.first, keeps_casts),
         second=own.second and _decode_projection(own.second, keeps_casts),
         input_dtype=_layout.DTYPES[str(own.input_dtype)],
@@ -127,7 +136,7 @@ class _Passes:
         self.given = [result is not None for result in results]
         return [result for result in results if result is not None]
 
-    def _plan(self, weights: list[torch.Tensor]) -> Plan:
+    def _plan(self, weights: list[torch.Tensor]) -> AnyPlan:
         casters = self._plans[0].casters()
         is_sharded = casters[0].is_sharded or casters[-1].is_sharded
         return self._plans[not is_sharded and all(map(casters[0].cache.admits, weights))]

@@ -27,6 +27,10 @@ def mlp_and_gradients(device, kind="dense"):
     if kind == "experts":
         layer = nn.GroupedMLP(4, 160, 128, False, device, BF16)
         arguments = x, torch.tensor([3, 0, 131, 10], device=device)
+    if kind == "routed":
+        layer, ids = nn.MoE(3, 160, 128, False, device, BF16), torch.randint(3, (21, 2))
+        x = uneven(21, 160, device).requires_grad_()
+        arguments = x, ids.to(device), torch.rand(21, 2, device=device)
     twin = copy.deepcopy(layer)
     gradients = torch.autograd.grad(twin(*arguments).sum(), (x, twin.fc2.weight))
     for weight in (layer.fc1.weight, layer.fc2.weight):
@@ -38,7 +42,7 @@ def is_untouched(weight):
     return weight.grad is None and bool((weight.main_grad == 1).all())
 
 
-@pytest.mark.parametrize("kind", ["dense", "experts"])
+@pytest.mark.parametrize("kind", ["dense", "experts", "routed"])
 def test_only_the_gradients_that_are_asked_for_accumulate(device, wrap, kind):
     layer, arguments, (dx, dweight) = mlp_and_gradients(device, kind)
     call, x = wrap(layer), arguments[0]

@@ -14,7 +14,9 @@ from megatron.core.utils import divide
 
 from octile.integrations.megatron._linear import check_config
 from octile.integrations.megatron._step import make_step_caster
-from octile.nn._autograd import Parts, Weights, apply_layer
+from octile.nn._autograd import Weights
+from octile.nn._experts import ExpertParts, apply_experts
+from octile.nn._gating import Gating
 from octile.nn._recipe import Recipe
 
 # What changes an expert's maths in ways that the fused kernels do not follow.
@@ -117,9 +119,9 @@ class GroupedExperts(MegatronModule):  # type: ignore[misc]
             world_size=self.tp_group.size(),
         )
 
-    def parts(self) -> Parts:
+    def parts(self) -> ExpertParts:
         first = Weights(self.weight1, None, self.fp8_1)
-        return Parts(first, Weights(self.weight2, None, self.fp8_2), self.activation)
+        return ExpertParts(first, Weights(self.weight2, None, self.fp8_2), Gating(self.activation))
 
     def forward(
         self, hidden_states: torch.Tensor, tokens_per_expert: torch.Tensor, probs: torch.Tensor
@@ -129,7 +131,7 @@ class GroupedExperts(MegatronModule):  # type: ignore[misc]
             if hasattr(stack, "expert_tp") and getattr(stack, "use_muon", True):
                 raise ValueError(_MATRICES_ONLY)
         counts = tokens_per_expert.to(hidden_states.device, non_blocking=True)
-        return apply_layer(self.parts(), hidden_states, counts, probs.float()), None
+        return apply_experts(self.parts(), hidden_states, counts, probs), None
 
     def backward_dw(self) -> None:
         """Weight gradients are never deferred."""

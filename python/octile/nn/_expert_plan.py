@@ -1,0 +1,156 @@
+"""What one call of a layer of experts computes: routing, two matmuls and the activation between.
+
+The router's weights multiply the activation. Their gradient then comes from that activation and
+its own gradient, so the experts' outputs are never saved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from octile._core import _layout
+from octile.nn import _sources
+from octile.nn._casters import BlockCaster, Caster, scale_rule
+from octile.nn._gating import Gating
+from octile.nn._job import GRADIENT, INPUT, Job
+from octile.nn._plan import cast_input, written
+from octile.nn._projection import Projection, Saved
+from octile.nn._rows import Rows
+from octile.nn._sources import Source
+from octile.ops import _fusion
+from octile.ops._fusion import Tensors, link
+from octile.ops._tensor import Fp8Tensor
+
+_Optional = torch.Tensor | None
+
+
+class ExpertPlan(NamedTuple):
+    """The autograd node and its custom ops take it in the place of a `Plan`.
+
+    Attributes:
+        is_routed: Whether the call has a router's ids, and not the counts of sorted rows.
+        weights_need: Whether the router's weights get a gradient.
+    """
+
+    first: Projection
+    second: Projection
+    gating: Gating
+    is_routed: bool
+    weights_need: bool
+    input_dtype: torch.dtype
+    dtype: torch.dtype
+    apart: bool = False
+
+    def casters(self) -> list[Caster]:
+        return [self.first.caster, self.second.caster]
+
+    def forward(self, tensors: Sequence[Any], *_: None) -> tuple[list[torch.Tensor], list[Saved]]:
+        """Takes the input, its ids or counts, None, the router's weights and the parameters."""
+        x, choices, _, weights, w1, b1, w2, b2 = tensors
+        first, second = self.first, self.second
+        if self.is_routed:
+            rows = Rows.routed(choices, weights, w1.shape[0])
+            cast = first.cast_input(_sources.stored(x), None, x.shape[0], x.device, both=False)
+            again = _sources.stored(x) if first.needs.weight else None
+        else:
+            rows = Rows.sorted(x.shape[0], choices, weights)
+            cast, again = cast_input(first, _sources.stored(x), first.needs.weight, rows.groups, x)
+        a, b, of_first = first.operands(cast, again, [w1])
+        cast, again = self._activate(a, b, b1, rows)
+        del a, b
+        a, b, of_second = second.operands(cast, again, [w2])
+        y = rows.to_tokens(a, b, b2, self.dtype)
+        bias = {"bias": b2} if b2 is not None and self.is_routed and self.weights_need else {}
+        return [y], [of_first, of_second, Saved(rows.tensors(), bias, {}, {}, ())]
+
+    def _activate(
+        self, a: Fp8Tensor, b: Fp8Tensor, bias: _Optional, rows: Rows
+    ) -> tuple[Tensors, Source | None]:
+        """The first matmul, and the cast of its activation. Also gives that activation again."""
+        caster, needs, names = self.second.caster, self.second.needs, self.gating.halves()
+        shape, format = (rows.length, self.second.shape[-1]), _layout.FORMATS[self.dtype]
+        settings = {"parts": len(names), "gate": format, "up": format, **self.gating.layout()}
+        project, operands = rows.projection(a, b, bias, settings)
+        # Only blocks have scales that one tile can find, and so a cast that fits an epilogue.
+        if isinstance(caster, BlockCaster):
+            halves = {name: a.data.new_empty(1, 1).expand(*shape) for name in names}
+        else:
+            halves = {name: a.data.new_empty(*shape, dtype=self.dtype) for name in names}
+            halves = _fusion.fill(project, operands, halves, rows.share())
+
+        probs, again = rows.probs(), None
+        source = Source((self.gating.apply(len(probs) > 0),), {**halves, **probs}, {})
+        if needs.input or needs.weight:
+            source, again = caster.plan_input(source, True)
+        if isinstance(caster, BlockCaster):
+            q = Fp8Tensor.empty(shape, caster.block(INPUT, "q"), torch.float8_e4m3fn, a.device)
+            quantize = link("quantize_ragged", scale=scale_rule(caster.recipe))
+            outputs = {**source.outputs, "q": q.data, "sq": q.scale}
+            chain = project + source.parts[0] + quantize
+            cast = _fusion.fill(chain, {**operands, **probs}, outputs, rows.share())
+        else:
+            cast = self.second.cast_input(source, *rows.place(), both=False)
+        if again is None:
+            return cast, None
+        # The rows are saved with their probs.
+        inputs = {
+            key: x for key, x in written(again, source, cast).inputs.items() if key != "probs"
+        }
+        return cast, Source(again.parts, inputs, {})
+
+    def backward(
+        self, gradients: Sequence[torch.Tensor], saved: list[Saved], _: None
+    ) -> list[_Optional]:
+        """A gradient for each of the forward pass's tensors.
+
+        The weights' gradients are the largest tensors, so each comes once all else is freed.
+        """
+        (dy,), (of_first, of_second, of_rows) = gradients, saved
+        rows = Rows.from_tensors(of_rows.input, dy.shape[0])
+        first, second = self.first.for_this_pass(), self.second.for_this_pass()
+        activation = Source((of_second.chain,), {**of_second.operands, **rows.probs()}, {})
+        dx = dweights = dw1 = db1 = dw2 = db2 = None
+
+        d: Tensors = {}
+        if second.needs.input:
+            groups = None if self.is_routed else rows.groups
+            ways = "qt" if second.needs.weight and not self.is_routed else "q"
+            job = Job(GRADIENT, _sources.stored(dy), (*dy.shape,), dy.device, ways, groups)
+            d = second.caster.cast(job)
+            dh = rows.to_rows(*second.gradient_operands(d, of_second), self.dtype)
+            loads, inputs = of_second.chain[:-1], {**activation.inputs, "d": dh}
+            if self.weights_need:
+                chain = loads + self.gating.apply(False)
+                dweights = rows.weights_gradient(chain, inputs, dy, of_rows.weight.get("bias"))
+            if any(first.needs):
+                source = Source((loads + self.gating.backward("probs" in inputs),), inputs, {})
+                dz = first.cast_gradient(source, *rows.place())
+                del dh, inputs, source
+                dx, dw1, db1 = self._first_backward(first, dz, of_first, rows)
+                del dz
+
+        if second.needs.weight:
+            d = second.transposed(GRADIENT, d, rows.source(dy), *rows.place())
+            h = second.transposed(INPUT, of_second.input, activation, *rows.place())
+            dw2 = second.weight_gradient(d, h, rows.groups, rows.length)
+        if second.needs.bias and second.bias_dtype is not None:
+            db2 = rows.bias_gradient(dy, second.bias_dtype)
+        if len(d) > 0:
+            second.caster.record(of_second.input, of_second.weight, d)
+        return [dx, None, None, dweights, dw1, db1, dw2, db2]
+
+    def _first_backward(
+        self, first: Projection, d: Tensors, saved: Saved, rows: Rows
+    ) -> tuple[_Optional, ...]:
+        dx = dweight = None
+        if first.needs.input:
+            dx = rows.to_tokens(*first.gradient_operands(d, saved), None, self.input_dtype)
+        if first.needs.weight:
+            source = rows.source(saved.operands["x"]) if self.is_routed else saved.again()
+            x = first.transposed(INPUT, saved.input, source, *rows.place())
+            dweight = first.weight_gradient(d, x, rows.groups, rows.length)
+        first.caster.record(saved.input, saved.weight, d)
+        return dx, dweight, d.get("sums")
