@@ -151,7 +151,7 @@ def rehearse(announce, model, precision, modes, device, threads):
     trainer = Trainer(model, 1, device)
     expected = trainer.microbatches(Mode(False, False), 1).float()
     trainer.convert(precision)
-    if precision in RECIPE_OPTIONS and device.type == "cuda":
+    if precision in RECIPE_OPTIONS:
         choices = model.tokens * model.sizes.get("num_experts_per_tok", 1)
         octile.nn.precompile(trainer.model, model.tokens, expert_tokens=choices, progress=False)
     trials = {}

@@ -34,9 +34,9 @@ def gather_in_fp8(model: torch.nn.Module) -> list[str]:
     Call it on the outermost module, after `fully_shard` and before the first forward pass.
     """
     expect("model", model, (FSDPModule,))
-    fsdp: Any = model
-    if fsdp._get_fsdp_state()._is_root is not None:  # FSDP looks for its extensions only once.
-        raise ValueError("model has run already; expected gather_in_fp8 before its first call")
+    for module in model.modules():
+        if isinstance(module, FSDPModule):
+            _check_state(module._get_fsdp_state())
     # Any other module that holds the same parameter needs it as it is.
     wide = {
         id(parameter)
@@ -62,6 +62,14 @@ def gather_in_fp8(model: torch.nn.Module) -> list[str]:
     # `to_empty`, `to` and loading with `assign=True` give a parameter another shard.
     model.register_forward_pre_hook(torch.compiler.disable(attach), prepend=True)
     return [*weights]
+
+
+def _check_state(state: Any) -> None:
+    """PyTorch has no public way to ask either of these."""
+    if state._is_root is not None:  # FSDP looks for its extensions only once.
+        raise ValueError("model has run already; expected gather_in_fp8 before its first call")
+    if state._fsdp_param_group is not None and state._fsdp_param_group._use_post_forward_mesh:
+        raise ValueError("reshard_after_forward is a number of ranks; expected True or False")
 
 
 def _weights(module: torch.nn.Module, prefix: str, group: _Group) -> Iterator[tuple[str, _Weight]]:
