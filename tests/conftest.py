@@ -86,3 +86,20 @@ def gpu(request):
     if request.config.getoption("rehearse"):
         return torch.device("cpu")
     return request.getfixturevalue("cuda")
+
+
+@pytest.fixture
+def weight_casts(monkeypatch):
+    """An entry for each launch that casts a weight. Nothing is replayed, as that would hide it."""
+    from octile._core import _replay
+    from octile.ops import _fusion
+
+    casts, launch = [], _fusion.launch
+
+    def counting(pipeline, *arguments):
+        casts.extend([pipeline] if "cast_stack" in pipeline else [])
+        launch(pipeline, *arguments)
+
+    monkeypatch.setattr(_fusion, "launch", counting)
+    monkeypatch.setattr(_replay, "needs_dispatcher", lambda tensors: True)
+    return casts

@@ -33,6 +33,7 @@ void bindCompiler(nb::module_ &module);
 void bindKernel(nb::module_ &module);
 void bindLauncher(nb::module_ &module);
 void bindTable(nb::module_ &module);
+void bindTapes(nb::module_ &module);
 void bindTensors(nb::module_ &module);
 
 } // namespace octile::python

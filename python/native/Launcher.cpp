@@ -6,6 +6,9 @@
 namespace octile::python {
 namespace {
 
+/// Is told of this thread's launches. Whoever set it keeps it alive.
+thread_local PyObject *observer = nullptr;
+
 void squeeze(octile_tensor &view, unsigned dropped) {
   if (dropped == 0)
     return;
@@ -93,9 +96,13 @@ void Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bo
   if (mayCopy) {
     if (std::vector<size_t> misfits = findMisfits(*variant.kernel, call, tensors);
         !misfits.empty()) {
+      if (observer)
+        nb::handle{observer}(nb::none(), nb::tuple());
       runOnCopies(tensors, sizes, misfits);
       return;
     }
+    if (observer)
+      report(call, tensors);
   }
   octile_kernel *kernel = variant.kernel->handle;
   LaunchOptions own = optionsOf(call);
@@ -113,6 +120,14 @@ void Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bo
   // A launch blocks while the driver's queue is full.
   GilReleased released;
   check(octile_kernel_launch(kernel, call.views.data(), call.views.size(), &own));
+}
+
+void Launcher::report(const Call &call, nb::handle tensors) {
+  nb::list used;
+  for (size_t i = 0; i < sources.size(); ++i)
+    used.append(nb::make_tuple(tensors[sources[i].first],
+                               outline.manifest.tensors[i].access == runtime::Access::Output));
+  nb::handle{observer}(BoundLaunch{this, nb::find(this), call}, used);
 }
 
 LaunchOptions Launcher::optionsOf(const Call &call) const {
@@ -153,6 +168,14 @@ std::vector<size_t> Launcher::findMisfits(const LoadedKernel &kernel, const Call
 }
 
 void bindLauncher(nb::module_ &module) {
+  nb::class_<BoundLaunch>(module, "BoundLaunch"); // NOLINT(bugprone-unused-raii)
+  module.def(
+      "observe_launches",
+      [](nb::handle next) {
+        PyObject *previous = std::exchange(observer, next.is_none() ? nullptr : next.ptr());
+        return previous ? nb::borrow(previous) : nb::none();
+      },
+      nb::arg().none());
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<const LoadedKernel &, nb::callable, std::vector<Source>, int, bool, int,
                     nb::callable>(),

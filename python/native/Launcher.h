@@ -49,6 +49,7 @@ private:
   };
 
   void launch(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy);
+  void report(const Call &call, nb::handle tensors);
   LaunchOptions optionsOf(const Call &call) const;
   bool writesNothing(const Call &call) const;
   const Variant &variantAt(size_t index);
@@ -60,6 +61,13 @@ private:
   std::vector<Source> sources;
   LaunchOptions options;
   std::vector<Variant> variants;
+};
+
+/// A launch that needs only its tensors' addresses to run again.
+struct BoundLaunch {
+  Launcher *launcher;
+  nb::object owner;
+  Launcher::Call call;
 };
 
 } // namespace octile::python

@@ -30,5 +30,6 @@ NB_MODULE(_native, module) {
   bindKernel(module);
   bindLauncher(module);
   bindTable(module);
+  bindTapes(module);
   bindCompiler(module);
 }

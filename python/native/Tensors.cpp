@@ -127,6 +127,8 @@ void bindTensors(nb::module_ &module) {
       std::vector<std::string>(runtime::kFormatNames.begin(), runtime::kFormatNames.end());
   module.attr("CPU") = kCpu;
   module.attr("ELSEWHERE") = kElsewhere;
+  module.def("current_stream",
+             [](int device) { return std::bit_cast<uintptr_t>(currentStream(device)); });
   module.def(
       "use_torch",
       [](std::vector<nb::object> plainTypes, nb::handle capsule, nb::callable describe,

@@ -14,11 +14,15 @@ from octile._core._settings import Settings
 tables: collections.defaultdict[Hashable, _native.Table] = collections.defaultdict(_native.Table)
 """The launchers of the library's kernels, by all that decides one apart from its tensors."""
 
+tapes: collections.defaultdict[Hashable, _native.Tapes] = collections.defaultdict(_native.Tapes)
+"""The same for whole series of launches."""
+
 
 def forget_kernels() -> None:
     """Makes each next call go to the disk cache, as a new process's would."""
     _program.forget_programs()
     tables.clear()
+    tapes.clear()
 
 
 class Source(NamedTuple):

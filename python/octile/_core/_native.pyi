@@ -17,6 +17,7 @@ CPU: int
 ELSEWHERE: int
 
 def query_device(index: int, /) -> tuple[str, int, int]: ...
+def current_stream(device: int, /) -> int: ...
 def use_torch(
     plain_types: tuple[type, ...],
     exchange: object,
@@ -89,3 +90,14 @@ class Table:
     def launch(
         self, tensors: _Tensors, sizes: _Sizes, prepare: Callable[[], object] | None, /
     ) -> bool: ...
+
+class BoundLaunch: ...
+
+_Observer: TypeAlias = Callable[[BoundLaunch | None, Sequence[tuple[torch.Tensor, bool]]], None]
+
+def observe_launches(observer: _Observer | None, /) -> _Observer | None:
+    """Gives the observer that this thread had."""
+
+class Tapes:
+    def add(self, inputs: _Tensors, steps: Sequence[Any], results: Any, /) -> None: ...
+    def replay(self, inputs: _Tensors, /) -> tuple[Any, list[torch.Tensor]] | None: ...

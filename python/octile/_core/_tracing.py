@@ -39,7 +39,7 @@ def is_traced() -> bool:
 
 def needs_dispatcher(tensors: Iterable[torch.Tensor]) -> bool:
     """Whether a tracer, a mode or a subclass has to see a call."""
-    return is_traced() or any(type(tensor) not in PLAIN_TENSORS for tensor in tensors)
+    return is_traced() or bool({*map(type, tensors)}.difference(PLAIN_TENSORS))
 
 
 def is_dtensor(tensor: object) -> bool:

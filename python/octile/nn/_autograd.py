@@ -190,7 +190,7 @@ def describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ())
         gradient_dtype(weight),
         None if bias is None else bias.dtype,
         weight if has_buffer else None,
-        not caster.is_sharded and caster.cache.admits(weight),
+        not caster.is_sharded and caster.cache.admits(weight, *[each.weight for each in below]),
     )
 
 

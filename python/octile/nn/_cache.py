@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from octile._core import _native
 from octile._core._tracing import needs_dispatcher
 from octile.ops._fusion import Tensors
 
@@ -69,14 +70,14 @@ class WeightCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def admits(self, weight: torch.Tensor) -> bool:
-        """Whether a call of the layer may read and fill the cache."""
+    def admits(self, weight: torch.Tensor, *others: torch.Tensor) -> bool:
+        """Whether a call may read and fill the cache. `others` are on the same device."""
         # A trace or a CUDA graph has to hold the cast, since it will run on later weights.
-        if needs_dispatcher((weight,)) or weight.is_meta or weight.is_inference():
+        if needs_dispatcher((weight, *others)) or not self._is_steady(weight):
             return False
-        if weight.is_cuda and torch.cuda.is_current_stream_capturing():
+        if weight.is_meta or any(map(torch.Tensor.is_inference, (weight, *others))):
             return False
-        return self._is_steady(weight)
+        return not (weight.is_cuda and torch.cuda.is_current_stream_capturing())
 
     def _is_steady(self, weight: torch.Tensor) -> bool:
         return _open_blocks > 0
@@ -111,19 +112,20 @@ class SharedCache(WeightCache):
     Layers of one shape share their compiled code, which so knows them only by their weights.
     """
 
-    def _is_steady(self, weight: torch.Tensor) -> bool:
+    def admits(self, weight: torch.Tensor, *others: torch.Tensor) -> bool:
         # Any other tensor may be new at each call, and its casts would pile up.
-        if not (super()._is_steady(weight) and type(weight) is torch.nn.Parameter):
+        if not _open_blocks or {*map(type, (weight, *others))} != {torch.nn.Parameter}:
             return False
         # Inductor warms a CUDA graph up on a stream of its own, whose memory must not be kept.
-        return not weight.is_cuda or _stream_of(weight) == torch.cuda.default_stream(weight.device)
+        return super().admits(weight, *others) and not _stream_of(weight)
 
     def _place(self, weight: torch.Tensor) -> Hashable:
         return weight.data_ptr()
 
 
-def _stream_of(weight: torch.Tensor) -> Hashable:
-    return torch.cuda.current_stream(weight.device) if weight.is_cuda else None
+def _stream_of(weight: torch.Tensor) -> int:
+    """0 is the default stream."""
+    return _native.current_stream(weight.get_device()) if weight.is_cuda else 0
 
 
 def _identity(*weights: torch.Tensor) -> Hashable:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
 import torch
 
+from octile._core._replay import replay_named
 from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _autograd, _notes, _traced
 from octile.nn._autograd import Weights
@@ -70,24 +72,31 @@ class _Norm(torch.autograd.Function):
         ctx: Any, norm: Norm, caster: Caster | None, cast: Tensors, *operands: Any
     ) -> torch.Tensor:
         """Also puts the result's cast into `cast`, if there is a caster."""
-        input = operands[0]
-        source = norm.source(*operands)
-        source.outputs["x"] = torch.empty_like(input)
-        if caster is None:
-            cast.update(_fusion.fill(source.parts[0], source.inputs, source.outputs))
-        else:
-            cast.update(caster.cast(Job(INPUT, source, input.shape, input.device, "q")))
-        saved = norm.again(*operands, cast).inputs  # type: ignore[call-arg]
-        ctx.norm, ctx.names = norm, list(saved)
+
+        def run() -> Tensors:
+            input, source = operands[0], norm.source(*operands)
+            source.outputs["x"] = torch.empty_like(input)
+            if caster is None:
+                return _fusion.fill(source.parts[0], source.inputs, source.outputs)
+            return caster.cast(Job(INPUT, source, input.shape, input.device, "q"))
+
+        cast.update(replay_named((norm, caster), [x for x in operands if x is not None], run))
+        saved = norm.operands(*operands, cast)  # type: ignore[call-arg]
+        ctx.norm, ctx.names = norm, tuple(saved)
         ctx.save_for_backward(*saved.values())
         return cast.pop("x")
 
     @staticmethod
     def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         refuse_second_derivative()
-        needs = zip(_NORM_TENSORS, ctx.needs_input_grad[3:], strict=True)
-        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-        found = ctx.norm.backward(saved, d, tuple([name for name, is_needed in needs if is_needed]))
+        needs, saved = ctx.needs_input_grad[3:], ctx.saved_tensors
+
+        def run() -> Tensors:
+            norm: Norm = ctx.norm
+            wanted = tuple(itertools.compress(_NORM_TENSORS, needs))
+            return norm.backward(dict(zip(ctx.names, saved, strict=True)), d, wanted)
+
+        found = replay_named((ctx.norm, needs), [d, *saved], run)
         return None, None, None, found.get("dinput"), found.get("dgain"), found.get("dshift")
 
 

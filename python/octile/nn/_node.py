@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
-from octile.nn import _plan, _traced
+from octile.nn import _repeats, _traced
 from octile.nn._groups import Groups
 from octile.nn._notes import Normed
-from octile.nn._traced import AnyPlan
+from octile.nn._repeats import AnyPlan
 
 _Optional = torch.Tensor | None
 
@@ -37,8 +37,8 @@ class Layer(torch.autograd.Function):
             outputs, kept = _traced.forward(ctx.traced, tensors)
         else:
             groups = None if counts is None else Groups.from_counts(counts, x.shape[0])
-            outputs, saved = plan.forward(tensors, groups, None if normed is None else normed.cast)
-            ctx.layout, kept = _plan.pack(saved)
+            cast, ctx.key = None if normed is None else normed.cast, _repeats.key_of(plan)
+            outputs, ctx.layout, kept = _repeats.forward(plan, ctx.key, tensors, groups, cast)
             kept.extend(() if groups is None else groups)
         if is_dynamo_tracing():
             # Dynamo names a value after its first variable. In PyTorch 2.6, it mixes up saved
@@ -60,8 +60,7 @@ class Layer(torch.autograd.Function):
         if ctx.traced is not None:
             results = _traced.backward(ctx.traced, gradients, kept)
         else:
-            saved = _plan.unpack(ctx.layout, kept)
-            results = plan.backward(gradients, saved, Groups(*kept) if kept else None)
+            results = _repeats.backward(plan, ctx.key, gradients, ctx.layout, kept)
         if len(widths) > 1:
             results[4:6] = _unstack(results[4:6], widths, given if plan.apart else widths)
         return None, None, None, *results
@@ -69,7 +68,7 @@ class Layer(torch.autograd.Function):
 
 def _is_one_op(plan: AnyPlan, tensors: list[_Optional]) -> bool:
     is_seen = needs_dispatcher([tensor for tensor in tensors if tensor is not None])
-    return is_seen and _traced.can_encode(plan)
+    return is_seen and _repeats.is_stateless(plan)
 
 
 def _with_zeros(given: Sequence[_Optional], widths: Sequence[int]) -> list[torch.Tensor]:

@@ -144,3 +144,13 @@ def unpack(layout: Layout, tensors: list[torch.Tensor]) -> list[Saved]:
         ]
         saved.append(Saved(input, weight, originals, operands, chain))
     return saved
+
+
+def weights(layout: Layout, tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    """Those that each matmul has saved."""
+    found, end = [], 0
+    for (input, weight, originals, operands), _ in layout:
+        start = end + len(input) + len(weight)
+        found.append(tensors[start : start + len(originals)])
+        end = start + len(originals) + len(operands)
+    return found

@@ -105,7 +105,7 @@ class _RehearsalCache(WeightCache):
         super().__init__()
         self._is_open = is_open
 
-    def admits(self, weight: torch.Tensor) -> bool:
+    def admits(self, weight: torch.Tensor, *others: torch.Tensor) -> bool:
         return self._is_open
 
 

@@ -83,14 +83,18 @@ class Projection(NamedTuple):
         ways = "qt" if both and self.needs.weight else "q"
         return self.caster.cast(Job(INPUT, source, (rows, self.shape[-1]), device, ways, groups))
 
+    def cast_weights(self, weights: Sequence[torch.Tensor]) -> Tensors:
+        """For the forward pass. A cast that is kept also serves the backward pass."""
+        way = "t" if self.is_transposed else "q"
+        ways = "qt" if self.needs.input and self.keeps_cast else way
+        return self.caster.cast_weight(weights[0], ways, is_kept=self.keeps_cast, below=weights[1:])
+
     def operands(
         self, x: Tensors, again: Source | None, weights: Sequence[torch.Tensor]
     ) -> tuple[Fp8Tensor, Fp8Tensor, Saved]:
         """Those of the output's matmul, and what the backward pass needs of them."""
-        caster, (weight, *below) = self.caster, weights
+        caster, w = self.caster, self.cast_weights(weights)
         way = "t" if self.is_transposed else "q"
-        ways = "qt" if self.needs.input and self.keeps_cast else way
-        w = caster.cast_weight(weight, ways, is_kept=self.keeps_cast, below=below)
         originals = {str(i): each for i, each in enumerate(weights) if self.needs.input}
         operands, chain = ({}, ()) if again is None else (again.inputs, again.parts[0])
         kept = _select(x, ("t", "st", *_SCALARS))

@@ -104,14 +104,21 @@ class Norm(NamedTuple):
         self, input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None, filled: Tensors
     ) -> Source:
         """The same result, from the moments among what its source has filled."""
-        inputs = {name: filled[name] for name in ("mean", "rstd") if name in filled}
-        inputs.update({"input": input, "gain": gain})
-        absent = self._mean()
-        if shift is None:
-            absent["shift"] = 0
-        else:
-            inputs["shift"] = shift
-        return Source((link("normalize", offset=self.offset, x=self.format, **absent),), inputs, {})
+        absent = {**self._mean(), **({"shift": 0} if shift is None else {})}
+        chain = link("normalize", offset=self.offset, x=self.format, **absent)
+        return Source((chain,), self.operands(input, gain, shift, filled), {})
+
+    @staticmethod
+    def operands(
+        input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None, filled: Tensors
+    ) -> Tensors:
+        moments = {name: filled[name] for name in ("mean", "rstd") if name in filled}
+        return {
+            "input": input,
+            "gain": gain,
+            **({} if shift is None else {"shift": shift}),
+            **moments,
+        }
 
     def backward(self, operands: Tensors, d: torch.Tensor, wanted: tuple[str, ...]) -> Tensors:
         """Some of "dinput", "dgain" and "dshift", given the gradient of the result."""

@@ -9,13 +9,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 
 from octile._core import _layout
-from octile.nn import _plan
+from octile.nn import _plan, _repeats
 from octile.nn._cache import SharedCache
 from octile.nn._casters import BlockCaster, Caster
 from octile.nn._expert_plan import ExpertPlan
@@ -23,9 +23,8 @@ from octile.nn._gating import Gating
 from octile.nn._plan import Layout, Plan
 from octile.nn._projection import Needs, Projection
 from octile.nn._recipe import BlockScaling, Recipe
+from octile.nn._repeats import AnyPlan
 from octile.nn._sources import Norm
-
-AnyPlan: TypeAlias = Plan | ExpertPlan
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(BlockScaling))
 
@@ -56,14 +55,6 @@ def describe(caster: Caster) -> tuple[Any, ...]:
 def stand_in(description: tuple[Any, ...]) -> Caster:
     settings, is_sharded = description
     return _StandIn(BlockScaling(**dict(zip(_FIELDS, settings, strict=True))), is_sharded)
-
-
-def can_encode(plan: AnyPlan) -> bool:
-    # The ops do not take the counts of a single grouped matmul.
-    return (isinstance(plan, ExpertPlan) or len(plan.first.shape) == 2) and all(
-        isinstance(each.caster, BlockCaster) and each.owner is None
-        for each in (plan.first, plan.second or plan.first)
-    )
 
 
 def encode(plan: AnyPlan) -> str:
@@ -120,26 +111,29 @@ class _Passes:
 
     def __init__(self, text: str) -> None:
         self._plans = _decode(text, False), _decode(text, True)
+        # A string is quicker to look up than all the settings that it holds.
+        is_replayed = _repeats.key_of(self._plans[0]) is not None
+        self._keys = [(text, keeps) if is_replayed else None for keeps in (False, True)]
+        casters = self._plans[0].casters()
+        self._cache = None if any(each.is_sharded for each in casters) else casters[0].cache
 
     def forward(self, tensors: list[Any]) -> list[torch.Tensor]:
-        outputs, saved = self._plan(tensors[4::2]).forward(tensors, None)
-        self.layout, kept = _plan.pack(saved)
+        outputs, self.layout, kept = _repeats.forward(*self._choose(tensors[4::2]), tensors)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self.places = [places.get(id(tensor)) for tensor in kept]
         return outputs + [tensor for tensor in kept if id(tensor) not in places]
 
     def backward(self, tensors: list[Any]) -> list[torch.Tensor]:
         count = len(tensors) - len(self.places)
-        saved = _plan.unpack(self.layout, tensors[count:])
-        weights = [weight for each in saved for weight in each.originals.values()]
-        results = self._plan(weights).backward(tensors[:count], saved, None)
+        gradients, kept = tensors[:count], tensors[count:]
+        weights = [weight for own in _plan.weights(self.layout, kept) for weight in own]
+        results = _repeats.backward(*self._choose(weights), gradients, self.layout, kept)
         self.given = [result is not None for result in results]
         return [result for result in results if result is not None]
 
-    def _plan(self, weights: list[torch.Tensor]) -> AnyPlan:
-        casters = self._plans[0].casters()
-        is_sharded = casters[0].is_sharded or casters[-1].is_sharded
-        return self._plans[not is_sharded and all(map(casters[0].cache.admits, weights))]
+    def _choose(self, weights: list[torch.Tensor]) -> tuple[AnyPlan, Hashable | None]:
+        keeps = bool(self._cache and weights and self._cache.admits(*weights))
+        return self._plans[keeps], self._keys[keeps]
 
 
 _passes = functools.cache(_Passes)

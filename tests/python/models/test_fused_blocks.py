@@ -15,7 +15,6 @@ import tiny
 from families import FAMILIES
 from octile._core import _compiler
 from octile.nn import _node
-from octile.ops import _fusion
 from octile.recipe import CurrentScaling
 from reference import BF16, F32
 from tiny import GRADIENT_ERROR, TOKENS, distance
@@ -288,18 +287,6 @@ def test_autocast_gives_the_types_that_it_gave(family, dtype, device):
         results.append((step(each), types))
     assert_close(results[0][0], results[1][0])
     assert results[0][1] == results[1][1]
-
-
-@pytest.fixture
-def weight_casts(monkeypatch):
-    casts, launch = [], _fusion.launch
-
-    def counting(pipeline, *arguments):
-        casts.extend([pipeline] if "cast_stack" in pipeline else [])
-        launch(pipeline, *arguments)
-
-    monkeypatch.setattr(_fusion, "launch", counting)
-    return casts
 
 
 def test_compiled_layers_share_a_graph_of_three_ops_and_reuse_their_casts(device, weight_casts):

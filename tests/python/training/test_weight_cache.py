@@ -11,7 +11,6 @@ from torch.utils.checkpoint import checkpoint
 
 import octile
 from octile import nn
-from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 
@@ -26,19 +25,6 @@ def layer(device):
 @pytest.fixture
 def x(device):
     return uneven(150, 160, device).requires_grad_()
-
-
-@pytest.fixture
-def weight_casts(monkeypatch):
-    casts, launch = [], _fusion.launch
-
-    def counting(pipeline, *arguments):
-        if "cast_stack" in pipeline:
-            casts.append(pipeline)
-        launch(pipeline, *arguments)
-
-    monkeypatch.setattr(_fusion, "launch", counting)
-    return casts
 
 
 def test_microbatches_and_recomputation_share_one_cast(layer, x, weight_casts):

@@ -1,0 +1,112 @@
+// Repeats a whole series of allocations and launches, for tensors that lie as earlier ones did.
+// octile/_core/_replay.py records them.
+
+#include "python/native/Launcher.h"
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+namespace octile::python {
+namespace {
+
+/// The most that any kernel asks of an address.
+constexpr uintptr_t kAlignment = 16;
+/// A model meets few shapes at a time, but ever new ones if its batches vary in length.
+constexpr size_t kMostTapes = 16;
+
+/// All about an input that a launch depends on, but for its address.
+struct Input {
+  explicit Input(nb::handle tensor) : argument(tensor), negated(isNegated(tensor)) {}
+
+  bool operator==(const Input &other) const {
+    const octile_tensor &a = argument.view, &b = other.argument.view;
+    auto misalignment = [](void *data) { return std::bit_cast<uintptr_t>(data) % kAlignment; };
+    return a.format == b.format && a.rank == b.rank && argument.device == other.argument.device &&
+           std::equal(a.shape, a.shape + a.rank, b.shape) &&
+           std::equal(a.strides, a.strides + a.rank, b.strides) && negated == other.negated &&
+           misalignment(a.data) == misalignment(b.data) && !a.data == !b.data;
+  }
+
+  Argument argument;
+  bool negated;
+};
+
+/// Where a kernel's tensor is: a slot, and the bytes from its start. The first slots hold the
+/// inputs, and each allocation takes the next.
+using Place = std::pair<size_t, ptrdiff_t>;
+
+/// What makes the slots that a launch needs first, the launch, its tensors, and the slots that no
+/// later one needs.
+using Step =
+    std::tuple<std::vector<nb::callable>, BoundLaunch, std::vector<Place>, std::vector<size_t>>;
+
+struct Tape {
+  std::vector<Input> inputs;
+  std::vector<Step> steps;
+  /// Is handed back with the slots.
+  nb::object results;
+};
+
+class Tapes {
+public:
+  void add(nb::handle tensors, std::vector<Step> steps, nb::object results) {
+    tapes.push_front(std::make_shared<Tape>(read(tensors), std::move(steps), std::move(results)));
+    if (tapes.size() > kMostTapes)
+      tapes.pop_back();
+  }
+
+  /// Gives a tape's results and slots, or None if there is none for such tensors.
+  nb::object replay(nb::handle tensors) const {
+    std::vector<Input> inputs = read(tensors);
+    auto found =
+        std::ranges::find_if(tapes, [&](const auto &tape) { return tape->inputs == inputs; });
+    if (found == tapes.end())
+      return nb::none();
+    // Another thread may drop it during a launch.
+    std::shared_ptr<const Tape> tape = *found;
+
+    nb::list slots;
+    slots.extend(tensors);
+    std::vector<std::byte *> addresses;
+    addresses.reserve(inputs.size());
+    for (const Input &input : inputs)
+      addresses.push_back(static_cast<std::byte *>(input.argument.view.data));
+    for (const auto &[allocations, launch, places, freed] : tape->steps) {
+      for (const nb::callable &allocate : allocations) {
+        nb::object tensor = allocate();
+        addresses.push_back(static_cast<std::byte *>(Argument(tensor).view.data));
+        slots.append(tensor);
+      }
+      Launcher::Call call = launch.call;
+      for (size_t i = 0; i < places.size(); ++i)
+        call.views.at(i).data = addresses.at(places[i].first) + places[i].second;
+      launch.launcher->run(call, nb::none(), nb::none(), /*mayCopy=*/false);
+      for (size_t slot : freed)
+        slots[slot] = nb::none();
+    }
+    return nb::make_tuple(tape->results, slots);
+  }
+
+private:
+  static std::vector<Input> read(nb::handle tensors) {
+    std::vector<Input> inputs;
+    inputs.reserve(nb::len(tensors));
+    for (nb::handle tensor : tensors)
+      inputs.emplace_back(tensor);
+    return inputs;
+  }
+
+  std::deque<std::shared_ptr<const Tape>> tapes;
+};
+
+} // namespace
+
+void bindTapes(nb::module_ &module) {
+  nb::class_<Tapes>(module, "Tapes")
+      .def(nb::init<>())
+      .def("add", &Tapes::add, nb::arg(), nb::arg(), nb::arg().none())
+      .def("replay", &Tapes::replay);
+}
+
+} // namespace octile::python
