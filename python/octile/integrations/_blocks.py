@@ -74,7 +74,7 @@ class FusedNorm(Fused):
 
     def _fits(self, x: Any) -> bool:
         gain, shift, form = self.weight, getattr(self, "bias", None), self.fp8_form
-        if form is None or not form.holds(self) or not (_is_local(x) and _is_local(gain)):
+        if form is None or not form.holds(self) or not (is_local(x) and is_local(gain)):
             return False
         if _layout.FORMATS.get(x.dtype) not in _layout.WIDE_FORMATS or not x.is_contiguous():
             return False
@@ -101,7 +101,7 @@ class FusedMlp(Fused):
         return Parts(first[0], last[0], form.activation, None, tuple(first[1:]))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        is_simple = len(args) == 1 and not kwargs and _is_local(args[0])
+        is_simple = len(args) == 1 and not kwargs and is_local(args[0])
         parts = self.fused_parts() if is_simple else None
         if parts is None:
             return super().forward(*args, **kwargs)
@@ -120,7 +120,7 @@ class FusedProjections(Fused):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         parts, form = self.fused_parts(), self.fp8_form
         x: Any = args[0] if args else form and kwargs.get(form.input)
-        if parts is None or not _is_local(x):
+        if parts is None or not is_local(x):
             return super().forward(*args, **kwargs)
         alias = _fused.share(parts.matmuls(), x, reads_norm=not self._forward_pre_hooks)
         args = tuple([alias if each is x else each for each in args])
@@ -128,7 +128,7 @@ class FusedProjections(Fused):
         return super().forward(*args, **kwargs)
 
 
-def _is_local(tensor: Any) -> bool:
+def is_local(tensor: Any) -> bool:
     """A DTensor, or a nested or quantised tensor, is for the modules' own code."""
     if not isinstance(tensor, torch.Tensor) or tensor.is_nested:
         return False

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from octile.integrations import _products
+from octile.integrations import _products, _shared_casts
 from octile.integrations._experts import Routing, feed_forward, slab_ids
 from octile.integrations._gates import moe_options
 from octile.integrations._kinds import Kind, graft, is_transposed, kind_of, weight_names
@@ -149,7 +149,7 @@ class _Dense(Fp8Module):
         weight = self._operand("weight")
         if weight is None:
             return super().forward(input)
-        return _products.linear(input, weight, self._parameters.get("bias"))
+        return _shared_casts.linear(input, weight, self._parameters.get("bias"))
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:
         return ((rows,) for rows in self._example_rows("weight", 2))

@@ -9,6 +9,7 @@ import torch
 
 from octile._core._checks import expect
 from octile.integrations._stored import BLOCK, Scaling, Stored
+from octile.ops import _linear
 from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize
 from octile.ops._moe import moe
 from octile.ops._tensor import Fp8Tensor
@@ -35,7 +36,7 @@ def grouped(rows: torch.Tensor, weight: Stored, offsets: torch.Tensor) -> torch.
     """Each expert's rows times its matrix. Rows that no expert owns give zeros."""
     if needs_gradient(rows):
         return _Grouped.apply(rows, offsets, *weight, output_dtype(rows))  # type: ignore[no-any-return]
-    return _ragged(_cast(rows, weight.scaling), weight.operands(), offsets, output_dtype(rows))
+    return _ragged(cast(rows, weight.scaling), weight.operands(), offsets, output_dtype(rows))
 
 
 def can_fuse(gate_up: Stored, down: Stored) -> bool:
@@ -69,16 +70,19 @@ def output_dtype(x: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(x.device.type)
 
 
-def _cast(x: torch.Tensor, scaling: Scaling) -> Fp8Tensor:
+def cast(x: torch.Tensor, scaling: Scaling) -> Fp8Tensor:
     return quantize(x, (1, scaling.block[1]), power_of_two=scaling.power_of_two)
 
 
 def _dense(x: torch.Tensor, weight: Stored, bias: torch.Tensor | None, dtype: torch.dtype) -> Any:
     (b,) = weight.operands()
-    if not weight.scaling.weights_only:
-        return matmul(_cast(x, weight.scaling), b, bias, out_dtype=dtype)
-    bias = None if bias is None else bias.to(dtype)
-    return torch.nn.functional.linear(x.to(dtype), dequantize(b, dtype), bias)
+    scaling = weight.scaling
+    if scaling.weights_only:
+        bias = None if bias is None else bias.to(dtype)
+        return torch.nn.functional.linear(x.to(dtype), dequantize(b, dtype), bias)
+    if scaling.block[1] == BLOCK[1] and dtype == x.dtype:
+        return _linear.linear(x, b, bias, power_of_two=scaling.power_of_two)
+    return matmul(cast(x, scaling), b, bias, out_dtype=dtype)
 
 
 def _ragged(
@@ -129,9 +133,7 @@ class _Grouped(torch.autograd.Function):
     ) -> torch.Tensor:
         ctx.save_for_backward(offsets, data, scale)
         ctx.scaling = scaling
-        return _ragged(
-            _cast(rows, scaling), Stored(data, scale, scaling).operands(), offsets, dtype
-        )
+        return _ragged(cast(rows, scaling), Stored(data, scale, scaling).operands(), offsets, dtype)
 
     @staticmethod
     def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

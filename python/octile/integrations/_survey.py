@@ -184,7 +184,7 @@ def _uses(cls: type) -> frozenset[tuple[str, str]]:
     """From a class's source, the children that it may "call", or "read" or "multiply" by."""
     uses = set()
     # A fused block's own code still runs whenever it falls back.
-    bases = [base for base in reversed(cls.__mro__) if base.__module__ != Fused.__module__]
+    bases = [base for base in reversed(cls.__mro__) if not issubclass(base, Fused)]
     for name, method in {key: value for base in bases for key, value in vars(base).items()}.items():
         if not inspect.isfunction(method):
             continue

@@ -109,7 +109,10 @@ def _linear_example(weight: Fp8Tensor, bias: torch.Tensor | None) -> Example:
 
 
 def _model_examples(model: torch.nn.Module) -> Iterator[Example]:
-    """A layer takes part by having `example_inputs()`: argument tuples of meta tensors."""
+    """A layer takes part by having `example_inputs()`: argument tuples of meta tensors.
+
+    They are for its `rehearse` if it has one, and otherwise for its `forward`.
+    """
     seen = set()
     for layer in model.modules():
         if not hasattr(layer, "example_inputs"):
@@ -122,9 +125,10 @@ def _model_examples(model: torch.nn.Module) -> Iterator[Example]:
         seen.add(kind)
         home = next((t.device for t in state if not t.is_meta), None)
         hollow = _hollow(layer)
+        # The class's own method, since hooks would move the inputs or wait for other ranks.
+        method = getattr(type(layer), "rehearse", type(layer).forward)
         for inputs in hollow.example_inputs():
-            # The class's own method, since hooks would move the inputs or wait for other ranks.
-            yield Example(functools.partial(type(layer).forward, hollow, *inputs), True, home)
+            yield Example(functools.partial(method, hollow, *inputs), True, home)
 
 
 def _hollow(layer: torch.nn.Module) -> Any:

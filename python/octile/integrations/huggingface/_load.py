@@ -23,6 +23,7 @@ def load_fp8(
     dtype: torch.dtype = torch.bfloat16,
     skip: Iterable[str] = (),
     strict: bool = True,
+    fuse: bool = True,
     **options: Any,
 ) -> Any:
     """Gives a frozen transformers model whose FP8 weights stay at one byte each.
@@ -34,7 +35,7 @@ def load_fp8(
         device: Where the whole model goes, unless an option places it: by default the current GPU,
             or the CPU if there is none.
         dtype: The type of activations, and of the weights that are not in FP8.
-        skip, strict: As for `OctileConfig`.
+        skip, strict, fuse: As for `OctileConfig`.
         options: For `from_pretrained`, such as `revision`, `device_map` or `attn_implementation`.
     """
     from octile.integrations.huggingface._quantizer import OctileConfig
@@ -51,7 +52,7 @@ def load_fp8(
         options["device_map"] = _devices.resolve(device)
     elif device is not None:
         raise ValueError(f"device and {placements[0]} are both given; expected one of them")
-    config = OctileConfig(skip=skip, strict=strict)
+    config = OctileConfig(skip=skip, strict=strict, fuse=fuse)
     loaded = _model_class(checkpoint, options).from_pretrained(
         checkpoint, dtype=dtype, quantization_config=config, **options
     )

@@ -20,6 +20,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from octile._core._checks import expect
 from octile.integrations._description import TO_QUANTIZE, WIDE_SCALES
 from octile.integrations._frozen import Fp8Experts, Fp8Module
+from octile.integrations._frozen_blocks import fuse_frozen
 from octile.integrations._kinds import Kind
 from octile.integrations._stored import FP8_DTYPES
 from octile.integrations.huggingface._checkpoint import checkpoint_of, write_wide_scales
@@ -43,17 +44,20 @@ class OctileConfig(QuantizationConfigMixin):  # type: ignore[misc]
     Args:
         skip: For a checkpoint that is not in FP8, modules to leave alone, as for `octile.convert`.
         strict: Refuses a checkpoint that lacks a tensor, or has one that the model cannot place.
+        fuse: Also fuses the norms, gated MLPs and attention projections that are found to compute
+            what Octile's kernels do.
 
     Attributes:
         stored: The checkpoint's own settings. They stand for this object in config.json.
     """
 
-    def __init__(self, *, skip: Iterable[str] = (), strict: bool = True) -> None:
+    def __init__(self, *, skip: Iterable[str] = (), strict: bool = True, fuse: bool = True) -> None:
         expect("skip", skip, (Iterable,))
         expect("strict", strict, (bool,))
+        expect("fuse", fuse, (bool,))
         self.quant_method = _NAME
         self.skip = [skip] if isinstance(skip, str) else list(skip)
-        self.strict = strict
+        self.strict, self.fuse = strict, fuse
         self.stored: dict[str, Any] | None = None
 
     @classmethod
@@ -61,7 +65,7 @@ class OctileConfig(QuantizationConfigMixin):  # type: ignore[misc]
         return cls(**{name: value for name, value in settings.items() if name != "quant_method"})
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"quant_method": _NAME, "skip": self.skip, "strict": self.strict}
+        own = {"quant_method": _NAME, "skip": self.skip, "strict": self.strict, "fuse": self.fuse}
         return copy.deepcopy(self.stored or own)
 
 
@@ -165,6 +169,8 @@ class OctileQuantizer(HfQuantizer):  # type: ignore[misc]
         if (getattr(model, "_fsdp_size", None) or 1) > 1:
             raise ValueError("distributed_config has fsdp_size; FP8 weights cannot be loaded so")
         layers.finish()
+        if self.quantization_config.fuse:
+            model.fp8_report.fused = fuse_frozen(model)
         model._weight_conversions = []  # What `get_state_dict_and_metadata` gives is final.
         for name, part in model.named_modules():
             is_model = isinstance(part, modeling_utils.PreTrainedModel)
@@ -246,7 +252,7 @@ def _choose_quantizer(config: Any, chosen: Any, *arguments: Any, **keywords: Any
     """Lets an `OctileConfig` overrule a checkpoint's method, which no hook of transformers can."""
     if not isinstance(chosen, OctileConfig):
         return _get_hf_quantizer(config, chosen, *arguments, **keywords)
-    chosen = OctileConfig(skip=chosen.skip, strict=chosen.strict)
+    chosen = OctileConfig(skip=chosen.skip, strict=chosen.strict, fuse=chosen.fuse)
     for holder in (config.get_text_config(decoder=True), config):
         if settings := vars(holder).pop("quantization_config", None):
             chosen.stored = settings.to_dict() if hasattr(settings, "to_dict") else settings
