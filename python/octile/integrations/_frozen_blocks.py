@@ -78,7 +78,7 @@ class FrozenBlock(Fused):
             return None
         # An adapter adds to a projection's result, which therefore has to exist.
         children: list[Any] = [self._modules[name] for name in (*form.first, form.last)]
-        if not all([can_fuse(child, Fp8Linear) for child in children]):
+        if not all(can_fuse(child, Fp8Linear) for child in children):
             return None
         first, last = first if len(first) == 2 else _halves(*first), _frozen(self, [form.last])
         if not (first and last and first[0].pairs_with(first[1])):
@@ -114,7 +114,7 @@ def _frozen(module: torch.nn.Module, names: Sequence[str]) -> list[Frozen]:
         linears.append(Frozen(weight, child._parameters.get("bias")))
         if needs_gradient(weight.data) or needs_gradient(linears[-1].bias):
             return []
-    return linears if all([x.cast_rule() == linears[0].cast_rule() for x in linears]) else []
+    return linears if all(x.cast_rule() == linears[0].cast_rule() for x in linears) else []
 
 
 def _halves(both: Frozen) -> list[Frozen]:

@@ -85,7 +85,7 @@ def share(linears: Sequence[Frozen], input: torch.Tensor, reads_norm: bool) -> t
     return alias
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _share_in_graph(flat: list[Any], input: torch.Tensor) -> torch.Tensor:
     linears = [Frozen(Stored(data, scale, Scaling(*how)), bias) for data, scale, how, bias in flat]
     return share(linears, input, reads_norm=False)
@@ -102,7 +102,7 @@ def linear(input: torch.Tensor, weight: Stored, bias: torch.Tensor | None) -> to
     return _products.linear(input, weight, bias) if y is None else y
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _linear_in_graph(
     input: torch.Tensor, data: torch.Tensor, scale: torch.Tensor, how: Any, bias: Any
 ) -> torch.Tensor:
@@ -148,8 +148,9 @@ def _norms_cast(input: torch.Tensor, reader: Frozen, reads_norm: bool) -> Fp8Ten
     return None if note is None else note.take(reader.cast_rule())
 
 
-def _multiply(a: Fp8Tensor, linear: Frozen, dtype: torch.dtype) -> Any:
-    return matmul(a, *linear.weight.operands(), linear.bias, out_dtype=dtype)
+def _multiply(a: Fp8Tensor, linear: Frozen, dtype: torch.dtype) -> torch.Tensor:
+    (b,) = linear.weight.operands()
+    return matmul(a, b, linear.bias, out_dtype=dtype)  # type: ignore[return-value]
 
 
 def _fill_from_pair(
