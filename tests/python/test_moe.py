@@ -419,6 +419,9 @@ MISTAKES = [
     ("max_choices", lambda _: -1, "max_choices is -1"),
     ("out", lambda _: torch.zeros(2, 256), r"out has shape \[2, 256\]"),
     ("out_dtype", lambda _: torch.int32, "out_dtype is torch.int32"),
+    ("out_dtype", lambda _: [BF16], r"out_dtype is \[torch.bfloat16\]; expected torch.bfloat16"),
+    ("limit", lambda _: [7.0], "limit is of type list"),
+    ("per_token", lambda _: [True], "per_token is of type list"),
 ]
 
 

@@ -32,7 +32,7 @@ WIDE_FORMATS = ("bf16", "f16", "f32")
 
 
 def check_dtype(name: str, dtype: torch.dtype, formats: Sequence[str]) -> None:
-    if FORMATS.get(dtype) not in formats:
+    if not isinstance(dtype, torch.dtype) or FORMATS.get(dtype) not in formats:
         expected = " or ".join(str(DTYPES[format]) for format in formats)
         verb = "is" if name.endswith("dtype") else "has dtype"
         raise TypeError(f"{name} {verb} {dtype}; expected {expected}")

@@ -16,7 +16,7 @@ from octile._core._launch import Launch, Source, tables
 from octile._core._signature import signature
 from octile._core._tracing import PLAIN_TENSORS, is_traced, mark_written, needs_dispatcher
 from octile.ops._binding import WGMMA_DEPTH
-from octile.ops._moe_binding import LAYER_SCHEMA, Layer, Tensors, check, request_for
+from octile.ops._moe_binding import LAYER_SCHEMA, Layer, Tensors, check, check_options, request_for
 from octile.ops._tensor import Fp8Tensor
 
 MOST_CHOICES = 2**18
@@ -81,7 +81,7 @@ def moe(
     if torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in inputs):
         raise RuntimeError(
             "an input of octile.moe requires a gradient, which it does not record; expected a "
-            "call under torch.no_grad(), or a layer of octile.nn for training"
+            "call under torch.no_grad(), or octile.nn.MoE for training"
         )
     expect("activation", activation, (str,))
     for name, count in (("total_experts", total_experts), ("max_choices", max_choices)):
@@ -89,6 +89,7 @@ def moe(
             check_integer(name, count, 0, INT32_MAX)
     blocks = gate_up.block + down.block
     layer = Layer(*blocks, total_experts, activation, limit, interleaved, per_token, power_of_two)
+    check_options(layer)
     y = _output(x, out, out_dtype)
 
     if not is_traced() and _launch_again((*inputs, y), layer, max_choices):

@@ -71,14 +71,19 @@ class Layer(NamedTuple):
         return {"w1": (self.w1_rows, self.w1_cols), "w2": (self.w2_rows, self.w2_cols)}
 
 
-def check(tensors: Tensors, layer: Layer) -> None:
-    """Raises for whatever is wrong with a call. A tracer comes here too."""
-    for name in ("interleaved", "per_token", "power_of_two"):
-        expect(name, getattr(layer, name), (bool,))
+def check_options(layer: Layer) -> None:
+    """This comes first, since a call is looked up by its options, and a list has no hash."""
+    if not type(layer.interleaved) is type(layer.per_token) is type(layer.power_of_two) is bool:
+        for name in ("interleaved", "per_token", "power_of_two"):
+            expect(name, getattr(layer, name), (bool,))
     if layer.limit is not None:
         check_amount("limit", layer.limit)
         if layer.limit == 0:
             raise ValueError("limit is 0; expected a positive number, or None for no limit")
+
+
+def check(tensors: Tensors, layer: Layer) -> None:
+    """Raises for whatever else is wrong with a call. A tracer comes here too."""
     given = _by_name(tensors)
     for name, tensor in given.items():
         label, formats = _TENSORS[name]
