@@ -37,13 +37,16 @@ def moe_options(module: Any) -> dict[str, Any] | None:
     gated, ungated = _ACTIVATIONS.get(f"{cls.__module__}.{cls.__qualname__}", (None, None))
     if not getattr(module, "has_gate", True):
         return {"activation": ungated} if ungated else None
-    gate = getattr(module, "_apply_gate", None)
+    if "_apply_gate" in module.__dict__:
+        return None
+    # Dynamo finds a bound method's name unequal to any string, so this is the class's function.
+    gate = getattr(type(module), "_apply_gate", None)
     if gate is None or getattr(gate, "__name__", None) == "_default_apply_gate":
         return {"activation": gated} if gated else None
 
     name = type(module).__name__
     is_original = type(module).__module__.startswith("transformers.models.")
-    if name not in CLAMPED or not is_original or "_apply_gate" in module.__dict__:
+    if name not in CLAMPED or not is_original:
         return None
     own, limit, alpha = CLAMPED[name]
     activation, bound = own or gated, getattr(module, limit, None)

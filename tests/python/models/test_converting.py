@@ -8,6 +8,8 @@ import pytest
 import torch
 import transformers
 from accelerate import hooks
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from transformers.integrations.moe import use_experts_implementation
 
 import octile
@@ -49,6 +51,26 @@ def test_other_kinds_of_layer_train_in_fp8_and_are_reported(family, layer, devic
     torch.save(model, file := io.BytesIO())
     file.seek(0)
     assert torch.equal(logits(torch.load(file, weights_only=False)), logits(model))
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "nemotron_h"])
+def test_compiled_experts_are_one_op(family):
+    torch.compiler.reset()
+    model = octile.convert(tiny.build(family, **FAMILIES[family]), verbose=False)
+    layer = next(module for name, module in model.named_modules() if name.endswith(".experts"))
+    ops = []
+
+    def note_ops(graph, _):
+        ops.extend(str(node.target) for node in graph.graph.nodes if node.op == "call_function")
+        return make_boxed_func(graph)
+
+    x = torch.randn(8, model.config.hidden_size, dtype=BF16, requires_grad=True)
+    inputs = x, torch.randint(2, (8, 2)), torch.rand(8, 2, dtype=BF16)
+    backend = aot_autograd(fw_compiler=note_ops)
+    assert torch.equal(
+        torch.compile(layer, fullgraph=True, backend=backend)(*inputs), layer(*inputs)
+    )
+    assert [op for op in ops if "getitem" not in op] == ["octile.layer.default"]
 
 
 def test_the_report_gives_a_reason_for_every_matrix_that_is_left(capsys):
