@@ -150,7 +150,11 @@ class RowCaster(Caster):
             fp8 = Fp8Tensor.empty(job.shape_of(way), block, _E4M3, job.device)
             outputs[way], outputs[f"s{way}"] = fp8.data, fp8.scale
         kernel = job.choose("cast_rows", "cast_expert_rows", "cast_stack_rows")
-        return job.fill(link(kernel, scale=scale_rule(self.recipe)), {}, outputs)
+        rule, inputs = scale_rule(self.recipe), {}
+        if job.groups is not None and "t" in job.ways:
+            scales = {"st": outputs.pop("st")}
+            inputs = job.fill(link("expert_column_scales", scale=rule), {}, scales)
+        return {**inputs, **job.fill(link(kernel, scale=rule), inputs, outputs)}
 
     def operand(self, cast: Tensors, role: int, way: str) -> Fp8Tensor:
         data, scale = cast[way], cast[f"s{way}"]

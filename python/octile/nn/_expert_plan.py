@@ -21,10 +21,11 @@ from octile.nn._projection import Projection, Saved
 from octile.nn._rows import Rows
 from octile.nn._sources import Source
 from octile.ops import _fusion
-from octile.ops._fusion import Tensors, link
+from octile.ops._fusion import Chain, Tensors, link
 from octile.ops._tensor import Fp8Tensor
 
 _Optional = torch.Tensor | None
+_BLOCK = 128
 
 
 class ExpertPlan(NamedTuple):
@@ -126,7 +127,7 @@ class ExpertPlan(NamedTuple):
                 chain = loads + self.gating.apply(False)
                 dweights = rows.weights_gradient(chain, inputs, dy, of_rows.weight.get("bias"))
             if any(first.needs):
-                source = Source((loads + self.gating.backward("probs" in inputs),), inputs, {})
+                source = self._hidden_gradient(loads, inputs, rows)
                 dz = first.cast_gradient(source, *rows.place())
                 del dh, inputs, source
                 dx, dw1, db1 = self._first_backward(first, dz, of_first, rows)
@@ -141,6 +142,17 @@ class ExpertPlan(NamedTuple):
         if len(d) > 0:
             second.caster.record(of_second.input, of_second.weight, d)
         return [dx, None, None, dweights, dw1, db1, dw2, db2]
+
+    def _hidden_gradient(self, loads: Chain, inputs: Tensors, rows: Rows) -> Source:
+        """The gradient of the first matmul's result."""
+        first, chain = self.first, loads + self.gating.backward("probs" in inputs)
+        # The gate's gradient and up's share their loads only in one pass over whole blocks of each.
+        is_one_pass = isinstance(first.caster, BlockCaster) and not first.needs.bias
+        is_aligned = not self.gating.interleaved and self.second.shape[-1] % _BLOCK == 0
+        if len(self.gating.halves()) == 1 or (is_one_pass and is_aligned):
+            return Source((chain,), inputs, {})
+        x = inputs["d"].new_empty(rows.length, first.shape[-2], dtype=torch.float32)
+        return _sources.stored(_fusion.fill(chain, inputs, {"x": x})["x"])
 
     def _first_backward(
         self, first: Projection, d: Tensors, saved: Saved, rows: Rows
