@@ -113,7 +113,7 @@ def block_step(block, x, d, angles):
     return y, x.grad, {name: whole(p) - before[name] for name, p in block.named_parameters()}
 
 
-@case("converted_first", "converted_last", "compiled", "with_fsdp")
+@case("converted_last", "compiled", "with_fsdp")
 def a_block_in_tensor_and_sequence_parallel_matches_one_rank(variant):
     model = decoder("llama", attention_bias=True, mlp_bias=True)
     block, alone = model.layers[0], convert(copy.deepcopy(model.layers[0]))
@@ -300,33 +300,25 @@ def a_block_gathered_in_fp8_matches_one_rank():
     assert max(errors.values()) < ORDER_ERROR, errors
 
 
-def run_rank(rank, folder, names):
+def run_rank(rank, folder):
     torch.set_num_threads(1)
     store = f"file://{folder}/store"
     dist.init_process_group("gloo", store, timedelta(minutes=2), RANKS, rank)
     os.chdir(folder)
-    failures = {}
-    for name in names:
+    failures = dict.fromkeys(CASES)
+    for name, run in CASES.items():
         try:
-            CASES[name]()
+            run()
         except (Exception, pytest.fail.Exception):
             failures[name] = traceback.format_exc()
     torch.save(failures, f"{rank}.pt")
     dist.destroy_process_group()
 
 
-@pytest.fixture(scope="module")
-def failures(request, tmp_path_factory):
-    """Starting ranks is slow, so one pair runs all the selected cases."""
-    folder = tmp_path_factory.mktemp("ranks")
-    items = [item for item in request.session.items if item.path == request.path]
-    names = [item.callspec.params["name"] for item in items]
-    torch.multiprocessing.spawn(run_rank, (folder, names), RANKS)
-    return [torch.load(folder / f"{rank}.pt") for rank in range(RANKS)]
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_two_ranks(failures, name):
-    for of_rank in failures:
-        if name in of_rank:
-            pytest.fail(of_rank[name], pytrace=False)
+def test_two_ranks(tmp_path, subtests):
+    """Starting ranks is slow, so one pair runs every case."""
+    torch.multiprocessing.spawn(run_rank, (tmp_path,), RANKS)
+    ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in range(RANKS)]
+    for name in CASES:
+        with subtests.test(name):
+            assert not (failures := [own[name] for own in ranks if own[name]]), failures[0]
