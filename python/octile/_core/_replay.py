@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 import functools
 import itertools
 import weakref
@@ -10,12 +12,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from octile._core import _native, _settings
+from octile._core import _layout, _native, _settings
 from octile._core._launch import tapes
 from octile._core._tracing import needs_dispatcher
 
 _Notes = TypeVar("_Notes")
 _Results = list[torch.Tensor | None]
+# As PyTorch aligns its own allocations on a GPU.
+_SPACING = 512
 
 
 def replay(
@@ -45,9 +49,9 @@ def replay(
         tensors, notes = function()
     finally:
         _native.observe_launches(outer)
-    places = [None if tensor is None else recorder.result(tensor) for tensor in tensors]
+    steps, slots = recorder.finish(tensors)
     if recorder.is_whole:
-        known.add(inputs, recorder.steps(), (places, notes))
+        known.add(inputs, steps, (slots, notes))
     else:
         known.add(inputs, [], None)
     return tensors, notes
@@ -82,10 +86,26 @@ def _extent(tensor: torch.Tensor) -> int:
     return (last + 1) * tensor.itemsize
 
 
+@dataclasses.dataclass(eq=False)
+class _Memory:
+    """An input's or an allocation's.
+
+    Attributes:
+        place: Its slot, and its offset there.
+        last: The last launch that uses it.
+        make: Allocates it as the result that it is, if it is one.
+    """
+
+    size: int
+    place: tuple[int, int] = (0, 0)
+    last: int = 0
+    make: Callable[[], torch.Tensor] | None = None
+
+
 class _Launch(NamedTuple):
     bound: _native.BoundLaunch
-    places: list[tuple[int, int]]
-    new_slots: list[int]
+    tensors: list[tuple[_Memory, int]]
+    new: list[_Memory]
 
 
 class _Recorder:
@@ -97,12 +117,11 @@ class _Recorder:
 
     def __init__(self, inputs: list[torch.Tensor], spans: list[range]) -> None:
         self.is_whole = True
-        self._inputs, self._spans = inputs, spans
+        self._inputs = inputs
+        self._spans = {span: _Memory(len(span), (slot, 0)) for slot, span in enumerate(spans)}
         self._launches: list[_Launch] = []
         # Weak, so that memory is freed as early as it is without a recorder.
-        self._slots: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._allocations: dict[int, Callable[[], torch.Tensor]] = {}
-        self._results: set[int] = set()
+        self._allocated: weakref.WeakKeyDictionary[Any, _Memory] = weakref.WeakKeyDictionary()
 
     def see(
         self, bound: _native.BoundLaunch | None, tensors: Sequence[tuple[torch.Tensor, bool]]
@@ -112,46 +131,50 @@ class _Recorder:
             self.is_whole = False
             return
         launch = _Launch(bound, [], [])
-        self._launches.append(launch)
         for tensor, is_written in tensors:
             address, storage = tensor.data_ptr(), tensor.untyped_storage()
-            slot = next((i for i, span in enumerate(self._spans) if address in span), None)
-            if slot is not None:
-                launch.places.append((slot, address - self._spans[slot].start))
+            span = next((span for span in self._spans if address in span), None)
+            if span is not None:
+                launch.tensors.append((self._spans[span], address - span.start))
                 continue
-            if storage not in self._slots:
+            if storage not in self._allocated:
                 self.is_whole &= is_written
-                slot = self._slots[storage] = len(self._spans) + len(self._allocations)
-                self._allocations[slot] = _maker(tensor, torch.uint8, [storage.nbytes()], [1])
-                launch.new_slots.append(slot)
-            launch.places.append((self._slots[storage], address - storage.data_ptr()))
+                launch.new.append(self._allocated.setdefault(storage, _Memory(storage.nbytes())))
+            self._allocated[storage].last = len(self._launches)
+            launch.tensors.append((self._allocated[storage], address - storage.data_ptr()))
+        self._launches.append(launch)
 
-    def result(self, tensor: torch.Tensor) -> int | None:
-        """Its slot, which from now on is allocated as such a tensor."""
-        slot = next((i for i, each in enumerate(self._inputs) if each is tensor), None)
-        if slot is not None:
-            return slot
-        storage = tensor.untyped_storage()
-        slot = self._slots.get(storage)
-        if slot is None or slot in self._results or _extent(tensor) != storage.nbytes():
+    def finish(self, results: _Results) -> tuple[list[Any], list[int | None]]:
+        """The steps of a tape, and the slot of each result."""
+        memories = [None if tensor is None else self._result(tensor) for tensor in results]
+        steps, slots = [], itertools.count(len(self._inputs))
+        freed: list[list[int]] = [[] for _ in self._launches]
+        for (bound, tensors, new), own in zip(self._launches, freed, strict=True):
+            makers = []
+            # Temporaries that come and go together, as a cast and its scales do, share one slot.
+            together = collections.defaultdict(list)
+            for memory in new:
+                together[memory if memory.make else memory.last].append(memory)
+            for group in together.values():
+                slot, size = next(slots), 0
+                for memory in group:
+                    memory.place, size = (slot, size), size + _layout.align(memory.size, _SPACING)
+                makers.append(group[0].make or _maker(self._inputs[0], torch.uint8, [size], [1]))
+                freed[group[0].last].extend(() if group[0].make else (slot,))
+            places = [(memory.place[0], memory.place[1] + offset) for memory, offset in tensors]
+            steps.append((makers, bound, places, own))
+        return steps, [None if memory is None else memory.place[0] for memory in memories]
+
+    def _result(self, tensor: torch.Tensor) -> _Memory | None:
+        for input, span in zip(self._inputs, self._spans, strict=True):
+            if input is tensor:
+                return self._spans[span]
+        memory = self._allocated.get(tensor.untyped_storage())
+        if memory is None or memory.make or _extent(tensor) != memory.size:
             self.is_whole = False
             return None
-        self._allocations[slot] = _maker(tensor, tensor.dtype, tensor.shape, tensor.stride())
-        self._results.add(slot)
-        return slot
-
-    def steps(self) -> list[Any]:
-        last = {slot: launch for launch in self._launches for slot, _ in launch.places}
-        temporaries = [slot for slot in self._allocations if slot not in self._results]
-        return [
-            (
-                [self._allocations[slot] for slot in launch.new_slots],
-                launch.bound,
-                launch.places,
-                [slot for slot in temporaries if last[slot] is launch],
-            )
-            for launch in self._launches
-        ]
+        memory.make = _maker(tensor, tensor.dtype, tensor.shape, tensor.stride())
+        return memory
 
 
 def _maker(

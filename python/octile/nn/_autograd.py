@@ -10,7 +10,7 @@ import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
-from octile._core._tracing import is_dynamo_tracing
+from octile._core._tracing import is_dtensor, is_dynamo_tracing
 from octile.nn import _ddp, _notes, _traced
 from octile.nn._casters import BlockCaster, Caster
 from octile.nn._main_grad import has_main_grad
@@ -75,7 +75,7 @@ def apply_layer(
 def is_stateless(weights: Weights) -> bool:
     """Whether a matmul's tensors and the settings of its recipe tell all that it does."""
     weight, _, caster = weights
-    is_plain = not (has_main_grad(weight) or hasattr(weight, "to_local"))
+    is_plain = not (has_main_grad(weight) or is_dtensor(weight))
     return is_plain and isinstance(caster, BlockCaster)
 
 
@@ -174,7 +174,7 @@ def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> _OwnNorm:
 def describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()) -> Projection:
     weight, bias, caster = weights
     _layout.check_dtype("weight", weight.dtype, _layout.WIDE_FORMATS)
-    if hasattr(weight, "to_local"):
+    if is_dtensor(weight):
         raise ValueError("weight is a DTensor; expected it gathered, so shard the layer as a whole")
     # FSDP reduces `grad`, and gives the layer a gathered weight whose `main_grad` nobody reads.
     has_buffer = weight.requires_grad and has_main_grad(weight) and not caster.is_sharded

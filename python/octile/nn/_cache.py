@@ -72,12 +72,9 @@ class WeightCache:
 
     def admits(self, weight: torch.Tensor, *others: torch.Tensor) -> bool:
         """Whether a call may read and fill the cache. `others` are on the same device."""
-        # A trace or a CUDA graph has to hold the cast, since it will run on later weights.
-        if needs_dispatcher((weight, *others)) or not self._is_steady(weight):
-            return False
-        if weight.is_meta or any(map(torch.Tensor.is_inference, (weight, *others))):
-            return False
-        return not (weight.is_cuda and torch.cuda.is_current_stream_capturing())
+        weights = weight, *others
+        # A trace has to hold the cast, since it will run on later weights.
+        return not needs_dispatcher(weights) and self._is_steady(weight) and _can_keep(weights)
 
     def _is_steady(self, weight: torch.Tensor) -> bool:
         return _open_blocks > 0
@@ -113,14 +110,22 @@ class SharedCache(WeightCache):
     """
 
     def admits(self, weight: torch.Tensor, *others: torch.Tensor) -> bool:
-        # Any other tensor may be new at each call, and its casts would pile up.
-        if not _open_blocks or {*map(type, (weight, *others))} != {torch.nn.Parameter}:
+        weights = weight, *others
+        # Any other tensor is a tracer's, or may be new at each call, and its casts would pile up.
+        if not _open_blocks or {*map(type, weights)} != {torch.nn.Parameter}:
             return False
         # Inductor warms a CUDA graph up on a stream of its own, whose memory must not be kept.
-        return super().admits(weight, *others) and not _stream_of(weight)
+        return _can_keep(weights) and not _stream_of(weight)
 
     def _place(self, weight: torch.Tensor) -> Hashable:
         return weight.data_ptr()
+
+
+def _can_keep(weights: Sequence[torch.Tensor]) -> bool:
+    if weights[0].is_meta or any(map(torch.Tensor.is_inference, weights)):
+        return False
+    # A CUDA graph has to hold the cast, as a trace does.
+    return not (weights[0].is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def _stream_of(weight: torch.Tensor) -> int:

@@ -10,6 +10,7 @@ import torch
 from octile._core import _layout
 from octile._core._checks import INT32_MAX, expect
 from octile._core._devices import CPU, Device
+from octile._core._replay import replay_named
 from octile.nn import _sources
 from octile.nn._cache import WeightCache
 from octile.nn._job import GRADIENT, INPUT, WEIGHT, Job
@@ -73,12 +74,28 @@ class Caster(torch.nn.Module):
         below: Sequence[torch.Tensor] = (),
     ) -> Tensors:
         """With more matrices `below` it, which only blocks allow, the cast is of them all."""
-        if is_kept:
-            cast = self.cache.get(weight, below)
-            if cast is not None and all(way in cast for way in ways):
-                return cast
+        if not is_kept:
+            return self._cast_stack(weight, below, ways, multiplier)
+        cast = self.cache.get(weight, below)
+        if cast is None or not cast.keys() >= {*ways}:
             # Recomputation runs a layer with no gradients first.
             ways = "qt" if self.training and weight.requires_grad else ways
+            cast = self._cast_to_keep(weight, below, ways)
+            self.cache.put(weight, cast, below)
+        return cast
+
+    def _cast_to_keep(
+        self, weight: torch.Tensor, below: Sequence[torch.Tensor], ways: str
+    ) -> Tensors:
+        return self._cast_stack(weight, below, ways, None)
+
+    def _cast_stack(
+        self,
+        weight: torch.Tensor,
+        below: Sequence[torch.Tensor],
+        ways: str,
+        multiplier: torch.Tensor | None,
+    ) -> Tensors:
         stack = weight if weight.dim() == 3 else weight[None]
         source = _sources.stored(stack, *[each[None] for each in below])
         experts, rows, columns = stack.shape
@@ -86,8 +103,6 @@ class Caster(torch.nn.Module):
         cast = self.cast(Job(WEIGHT, source, shape, stack.device, ways, multiplier=multiplier))
         if weight.dim() == 2:
             cast = {name: tensor[0] if tensor.dim() else tensor for name, tensor in cast.items()}
-        if is_kept:
-            self.cache.put(weight, cast, below)
         return cast
 
     def _apply(
@@ -120,6 +135,15 @@ class BlockCaster(Caster):
             # The scales of square blocks lie along the tokens, as those of a weight lie along K.
             settings.update({"t_rows": 128, "st.major": "M" if job.groups is None else "P"})
         return job.fill(link(kernel, **settings), {}, outputs)
+
+    def _cast_to_keep(
+        self, weight: torch.Tensor, below: Sequence[torch.Tensor], ways: str
+    ) -> Tensors:
+        return replay_named(
+            (self.recipe, ways),
+            [weight, *below],
+            lambda: self._cast_stack(weight, below, ways, None),
+        )
 
     def block(self, role: int, way: str) -> Block:
         if role == INPUT and way == "t":

@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import copy
+import functools
 import io
 
 import pytest
 import torch
 from torch.nn.utils import prune
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import octile
 import tiny
@@ -345,3 +346,44 @@ def test_nothing_compiles_after_precompile(monkeypatch):
     for block in (contextlib.nullcontext, octile.nn.reuse_casts):
         with block():
             assert all(x.any() for x in step(model).values())
+
+
+def test_selective_recomputation_gives_the_gradients_of_plain_pytorch():
+    """Its dispatch mode sees the layers as a tracer does, but on real tensors."""
+    model, plain = pair()
+    context = functools.partial(
+        create_selective_checkpoint_contexts, [torch.ops.octile.layer.default]
+    )
+    model.gradient_checkpointing_enable({"use_reentrant": False, "context_fn": context})
+    assert_close(step(model), step(plain))
+
+
+def test_a_whole_model_compiles_for_any_length_and_exports():
+    torch.compiler.reset()
+    model, plain = pair("gpt_neox")
+    tokens, options = TOKENS.repeat(2, 1), {"use_cache": False, "return_dict": False}
+    program = torch.export.export(model, (tokens,), options).module()
+    assert distance(program(tokens, **options)[0], tiny.logits(plain, tokens)) < 0.1
+    model.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_close(step(model), step(plain))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        shorter = model(torch.tensor(TOKENS[:, :5].tolist()), use_cache=False).logits
+    assert distance(shorter, tiny.logits(plain, TOKENS[:, :5])) < 0.1
+
+
+@pytest.mark.parametrize("rows", [0, 1, 37])
+@pytest.mark.parametrize("width", [72, 4100])
+def test_a_norm_of_any_size_has_pytorchs_gradients(rows, width, device):
+    """Rows of the first width are read once, and those of the second twice."""
+    block = Block()
+    block.norm = torch.nn.LayerNorm(width)
+    for parameter in block.norm.parameters():
+        torch.nn.init.normal_(parameter)
+    plain = copy.deepcopy(block.to(device).norm)
+    assert "norm" in octile.convert(block).fp8_report.fused
+    x, d = torch.randn(2, rows, width, device=device)
+    results = [
+        (y := norm(x.requires_grad_()), *torch.autograd.grad(y, [x, *norm.parameters()], d))
+        for norm in (block.norm, plain)
+    ]
+    torch.testing.assert_close(*results)

@@ -1,13 +1,10 @@
 """The real megatron-core on Octile's layers: on a GPU, and in parallel layouts over gloo."""
 
-from unittest import mock
-
 import pytest
 import torch
 import torch.distributed as dist
 
 import octile
-from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling
 from plain_recipes import error, uneven
 
@@ -161,15 +158,15 @@ def loss_of(model):
 
 
 @pytest.mark.usefixtures("one_rank")
-def test_a_step_casts_each_weight_once():
+def test_a_step_casts_each_weight_once(weight_casts):
     model = wrapped_gpt()
     optimizer = get_megatron_optimizer(OptimizerConfig(lr=1e-2, bf16=True), [model])
     for _ in range(2):
         model.zero_grad_buffer()
-        with mock.patch.object(_fusion, "launch", wraps=_fusion.launch) as launch:
-            for _ in range(3):
-                loss_of(model).backward()
-        assert sum("cast_stack" in call.args[0] for call in launch.call_args_list) == 4
+        weight_casts.clear()
+        for _ in range(3):
+            loss_of(model).backward()
+        assert len(weight_casts) == 4
         optimizer.step()
     with torch.no_grad():
         expected = loss_of(model)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from unittest import mock
 
 import pytest
 import torch
@@ -11,7 +10,6 @@ from torch.utils.checkpoint import checkpoint
 import octile
 from octile import nn
 from octile._core import _compiler
-from octile.ops import _fusion
 from octile.recipe import BlockScaling, DelayedScaling, RowwiseScaling
 from plain_experts import MOST_ERROR
 from plain_moe_training import compare_routed
@@ -152,17 +150,16 @@ def test_one_compiled_graph_takes_any_token_count(device, recipe):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_microbatches_share_the_casts_of_the_weights(device, is_compiled, monkeypatch):
+def test_microbatches_share_the_casts_of_the_weights(device, is_compiled, weight_casts):
     torch.compiler.reset()
     layer, inputs = moe(device), arguments(device)
     call = torch.compile(layer, fullgraph=True, backend="aot_eager") if is_compiled else layer
     expected = step(layer, *inputs, call)
-    launch = mock.Mock(wraps=_fusion.launch)
-    monkeypatch.setattr(_fusion, "launch", launch)
+    weight_casts.clear()
     with nn.reuse_casts():
         for _ in range(2):
             assert_same(step(layer, *inputs, call), expected)
-    assert sum("cast_stack" in each.args[0] for each in launch.call_args_list) == 2
+    assert len(weight_casts) == 2
 
 
 def test_nothing_compiles_after_precompile(device, monkeypatch):
