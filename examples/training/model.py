@@ -41,7 +41,7 @@ class Mixture(nn.Module):
         self.fp8 = recipe is not None
         self.norm = nn.RMSNorm(width, EPS)
         self.router = nn.Linear(width, EXPERTS, bias=False)
-        self.experts = octile.nn.GroupedMLP(EXPERTS, width, inner, recipe=recipe)
+        self.experts = octile.nn.MoE(EXPERTS, width, inner, recipe=recipe)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the result, and a loss that balances the experts' loads."""
@@ -51,16 +51,10 @@ class Mixture(nn.Module):
         probs = probs / probs.sum(-1, keepdim=True)
         counts = (chosen.view(-1, 1) == torch.arange(EXPERTS, device=x.device)).sum(0)
         imbalance = EXPERTS * (scores.mean(0) * counts / chosen.numel()).sum()
-        mix = self.mix_in_fp8 if self.fp8 else self.mix_in_bf16
-        return mix(tokens, chosen, probs, counts).view_as(x), imbalance
+        mix = self.experts if self.fp8 else self.mix_in_bf16
+        return mix(tokens, chosen, probs).view_as(x), imbalance
 
-    def mix_in_fp8(self, tokens: Tensor, chosen: Tensor, probs: Tensor, counts: Tensor) -> Tensor:
-        order = chosen.flatten().argsort(stable=True)
-        rows = tokens.index_select(0, order // CHOICES)
-        results = self.experts(rows, counts, probs.flatten().index_select(0, order))
-        return results.index_select(0, order.argsort()).unflatten(0, chosen.shape).sum(1)
-
-    def mix_in_bf16(self, tokens: Tensor, chosen: Tensor, probs: Tensor, counts: Tensor) -> Tensor:
+    def mix_in_bf16(self, tokens: Tensor, chosen: Tensor, probs: Tensor) -> Tensor:
         """The same sum from the same weights: every expert runs, and most count for nothing."""
         shares = probs.new_zeros(len(tokens), EXPERTS).scatter(1, chosen, probs).to(tokens.dtype)
         hidden = functional.linear(tokens, self.experts.fc1.weight.flatten(0, 1))
