@@ -73,10 +73,12 @@ class ExpertPlan(NamedTuple):
         """The first matmul, and the cast of its activation. Also gives that activation again."""
         caster, needs, names = self.second.caster, self.second.needs, self.gating.halves()
         shape, format = (rows.length, self.second.shape[-1]), _layout.FORMATS[self.dtype]
-        settings = {"parts": len(names), "gate": format, "up": format, **self.gating.layout()}
-        project, operands = rows.projection(a, b, bias, settings)
+        project, operands = rows.projection(
+            a, b, bias, {"parts": len(names), "gate": format, "up": format, **self.gating.layout()}
+        )
         # Only blocks have scales that one tile can find, and so a cast that fits an epilogue.
         if isinstance(caster, BlockCaster):
+            # These never reach memory. They only give the saved copies their shape.
             halves = {name: a.data.new_empty(1, 1).expand(*shape) for name in names}
         else:
             halves = {name: a.data.new_empty(*shape, dtype=self.dtype) for name in names}
@@ -97,10 +99,8 @@ class ExpertPlan(NamedTuple):
         if again is None:
             return cast, None
         # The rows are saved with their probs.
-        inputs = {
-            key: x for key, x in written(again, source, cast).inputs.items() if key != "probs"
-        }
-        return cast, Source(again.parts, inputs, {})
+        inputs = written(again, source, cast).inputs
+        return cast, Source(again.parts, {key: inputs[key] for key in inputs if key != "probs"}, {})
 
     def backward(
         self, gradients: Sequence[torch.Tensor], saved: list[Saved], _: None

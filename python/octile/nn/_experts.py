@@ -57,7 +57,7 @@ def apply_experts(
     return _run(ExpertParts(first, second, Gating(*gating), *layout), input, choices, weights)
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _run_in_graph(matmuls: list[Any], gating: Any, layout: Any, *tensors: Any) -> torch.Tensor:
     first, second = _autograd.unflatten(matmuls)
     return _run(ExpertParts(first, second, Gating(*gating), *layout), *tensors)

@@ -3,7 +3,7 @@
 import torch
 
 from plain_experts import UNGATED, activate
-from plain_recipes import Matmul, PlainLayer, error, uneven, with_value
+from plain_recipes import Matmul, PlainLayer, all_errors, uneven, with_value
 
 # As for an MLP: values that were cast before are often ties, which FP32's last bit decides.
 LIMITS = {"cpu": 2**-6, "cuda": 2**-5}
@@ -48,10 +48,5 @@ def compare_routed(layer, ids, steps=1):
         y = layer(ids=ids, **{name: tensor.requires_grad_() for name, tensor in inputs.items()})
         expected = plain(copies["input"], ids, copies["weights"], weight.dtype)
         d = uneven(*y.shape, device, weight.dtype)
-        ours, theirs = dict(layer.named_parameters()) | inputs, plain.parameters | copies
-        found = torch.autograd.grad(y, list(ours.values()), d)
-        wanted = torch.autograd.grad(expected, list(theirs.values()), d.float())
-        errors = {"output": error(y, expected)}
-        errors |= {name: error(*pair) for name, *pair in zip(ours, found, wanted, strict=True)}
-        assert y.dtype == weight.dtype
+        errors = all_errors(plain, (y, inputs), (expected, copies), d)
         assert all(value <= LIMITS[device.type] for value in errors.values()), (step, errors)

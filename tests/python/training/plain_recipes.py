@@ -230,10 +230,16 @@ def compare(layer, rows, device, counts=None, with_probs=False, steps=1, gradien
         y = layer(**{name: x.requires_grad_() for name, x in inputs.items()}, **extra)
         expected = plain(copies["input"], weight.dtype, counts, copies.get("probs"))
         d = uneven(*y.shape, device, weight.dtype) * gradient_size
-        ours, theirs = dict(layer.named_parameters()) | inputs, plain.parameters | copies
-        found = torch.autograd.grad(y, list(ours.values()), d)
-        wanted = torch.autograd.grad(expected, list(theirs.values()), d.float())
-        errors = {"output": error(y, expected)}
-        errors |= {name: error(*pair) for name, *pair in zip(ours, found, wanted, strict=True)}
-        assert y.dtype == weight.dtype
+        errors = all_errors(plain, (y, inputs), (expected, copies), d)
         assert all(value <= limit for value in errors.values()), f"step {step}: {errors}"
+
+
+def all_errors(plain, actual, modelled, d):
+    """Of the output and of each gradient. Both sides are an output and its inputs, by name."""
+    (y, inputs), (expected, copies) = actual, modelled
+    assert y.dtype == d.dtype
+    ours, theirs = dict(plain.layer.named_parameters()) | inputs, plain.parameters | copies
+    found = torch.autograd.grad(y, list(ours.values()), d)
+    wanted = torch.autograd.grad(expected, list(theirs.values()), d.float())
+    errors = {name: error(*pair) for name, *pair in zip(ours, found, wanted, strict=True)}
+    return {"output": error(y, expected), **errors}
