@@ -49,9 +49,9 @@ def replay(
         tensors, notes = function()
     finally:
         _native.observe_launches(outer)
-    steps, slots = recorder.finish(tensors)
+    steps, places = recorder.finish(tensors)
     if recorder.is_whole:
-        known.add(inputs, steps, (slots, notes))
+        known.add(inputs, steps, (places, notes))
     else:
         known.add(inputs, [], None)
     return tensors, notes
@@ -66,9 +66,8 @@ def replay_named(
         named = function()
         return [*named.values()], [*named]
 
-    tensors: list[Any]
-    tensors, names = replay(key, inputs, run)
-    return dict(zip(names, tensors, strict=True))
+    found: Any = replay(key, inputs, run)
+    return dict(zip(found[1], found[0], strict=True))
 
 
 def _spans(tensors: Sequence[torch.Tensor]) -> list[range] | None:

@@ -71,7 +71,7 @@ class MlpForm(NamedTuple):
     def holds(self, module: torch.nn.Module) -> bool:
         """The projections are the caller's to check."""
         for name, cls, settings in self.others:
-            child = getattr(module, name, None)
+            child: Any = getattr(module, name, None)
             if (
                 type(child) is not cls
                 or is_intercepted(child)
@@ -199,7 +199,7 @@ def norm_readers(module: torch.nn.Module, norms: Sequence[str]) -> dict[str, tup
     """
     if not norms or not _is_block(module):
         return {}
-    width = module.get_submodule(norms[0]).weight.shape[0]  # type: ignore[index]
+    width = module.get_submodule(norms[0]).get_parameter("weight").shape[0]
     readers: dict[str, dict[str, None]] = {}
     # Attention gives a tensor, or a tuple of some length.
     for extra in (1, 0, 2):

@@ -89,7 +89,7 @@ def unflatten(matmuls: list[Any]) -> list[Weights]:
 
 
 # Dynamo can follow neither a tensor's version nor a note on it. The tracer after it can do both.
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _apply_in_graph(
     matmuls: list[Any], activation: str, norm: Any, input: torch.Tensor, reads_norm: bool
 ) -> torch.Tensor:

@@ -61,7 +61,7 @@ def share(matmuls: list[Weights], input: torch.Tensor, *, reads_norm: bool) -> t
     return alias
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _share_in_graph(matmuls: list[Any], input: torch.Tensor, reads_norm: bool) -> torch.Tensor:
     return share(_autograd.unflatten(matmuls), input, reads_norm=reads_norm)
 
@@ -136,7 +136,7 @@ def note_norm(
     return noted
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _note_in_graph(
     y: torch.Tensor,
     norm: Any,

@@ -112,7 +112,7 @@ class Norm(NamedTuple):
     def operands(
         input: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor | None, filled: Tensors
     ) -> Tensors:
-        moments = {name: filled[name] for name in ("mean", "rstd") if name in filled}
+        moments: Tensors = {name: filled[name] for name in ("mean", "rstd") if name in filled}
         return {
             "input": input,
             "gain": gain,

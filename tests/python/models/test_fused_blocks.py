@@ -387,3 +387,19 @@ def test_a_norm_of_any_size_has_pytorchs_gradients(rows, width, device):
         for norm in (block.norm, plain)
     ]
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_follows_the_weights_with_casts_reused(gpu, mode):
+    """The second mode warms up, records and replays CUDA graphs, none of which may keep a cast."""
+    torch.compiler.reset()
+    model, plain = pair("llama", gpu)
+    model.model.layers[0].compile(fullgraph=True, mode=mode)
+    with octile.nn.reuse_casts():
+        for _ in range(4):
+            torch.compiler.cudagraph_mark_step_begin()
+            assert_close(step(model), step(plain))
+            for each in (model, plain):
+                each.zero_grad()
+                with torch.no_grad():
+                    each.model.layers[0].mlp.up_proj.weight.neg_()
