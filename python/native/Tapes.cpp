@@ -64,7 +64,7 @@ public:
     if (found == tapes.end())
       return nb::none();
     // Another thread may drop it during a launch.
-    std::shared_ptr<const Tape> tape = *found;
+    std::shared_ptr<const Tape> tape = *found; // NOLINT(performance-unnecessary-copy-*)
 
     nb::list slots;
     slots.extend(tensors);
