@@ -36,7 +36,16 @@ Block *scopeOf(ArrayRef<Operation *> users) {
 }
 
 NVVM::WGMMATypes operandType(alg::Format format) {
-  return format == alg::Format::E4M3 ? NVVM::WGMMATypes::e4m3 : NVVM::WGMMATypes::e5m2;
+  switch (format) {
+  case alg::Format::E4M3:
+    return NVVM::WGMMATypes::e4m3;
+  case alg::Format::E5M2:
+    return NVVM::WGMMATypes::e5m2;
+  case alg::Format::BF16:
+    return NVVM::WGMMATypes::bf16;
+  default:
+    return NVVM::WGMMATypes::f16;
+  }
 }
 
 Value wgmma(NvvmBuilder &b, WgmmaOp op, WgmmaOp::Adaptor in, Value slot) {
@@ -50,7 +59,8 @@ Value wgmma(NvvmBuilder &b, WgmmaOp op, WgmmaOp::Adaptor in, Value slot) {
 
   Type type = convertPending(op.getType());
   Value registers = slot ? LLVM::LoadOp::create(b, type, slot) : in.getAccumulator();
-  auto shape = b.getAttr<NVVM::MMAShapeAttr>(64, static_cast<int>(op.getType().getColumns()), 32);
+  auto shape = b.getAttr<NVVM::MMAShapeAttr>(64, static_cast<int>(op.getType().getColumns()),
+                                             alg::isFp8(op.getLhsFormat()) ? 32 : 16);
   return NVVM::WgmmaMmaAsyncOp::create(
       b, type, registers, lhs, rhs, shape, operandType(op.getLhsFormat()),
       operandType(op.getRhsFormat()), NVVM::WGMMATypes::f32,

@@ -31,6 +31,19 @@ unsigned bitWidth(Format format) { return dsl::bitWidth(static_cast<dsl::Format>
 
 bool isInteger(Format format) { return dsl::isInteger(static_cast<dsl::Format>(format)); }
 
+bool canMultiply(Format lhs, Format rhs) {
+  return isFp8(lhs) ? isFp8(rhs) : lhs == rhs && bitWidth(lhs) == 16;
+}
+
+std::optional<Format> operandFormat(Value value) {
+  std::optional<Format> format;
+  if (auto load = value.getDefiningOp<LoadOp>())
+    format = load.getTensor().getType().getFormat();
+  else if (auto round = value.getDefiningOp<RoundOp>())
+    format = round.getFormat();
+  return format && canMultiply(*format, *format) ? format : std::nullopt;
+}
+
 ParseResult parseTypeUnlessF32(OpAsmParser &parser, Type &type) {
   type = parser.getBuilder().getF32Type();
   return succeeded(parser.parseOptionalColon()) ? parser.parseType(type) : success();
@@ -124,11 +137,10 @@ LogicalResult FoldOp::verify() {
 LogicalResult ContractOp::verify() {
   if (!getOver().getDefiningOp<IndexOp>())
     return emitOpError("must sum over a result of alg.index");
-  for (Value operand : {getLhs(), getRhs()}) {
-    auto load = operand.getDefiningOp<LoadOp>();
-    if (!load || !isFp8(load.getTensor().getType().getFormat()))
-      return emitOpError("needs loads of FP8 tensors as its operands");
-  }
+  std::optional<Format> lhs = operandFormat(getLhs());
+  std::optional<Format> rhs = operandFormat(getRhs());
+  if (!lhs || !rhs || !canMultiply(*lhs, *rhs))
+    return emitOpError("needs two loads or roundings, both FP8 or of one 16-bit format");
   return success();
 }
 

@@ -33,7 +33,12 @@ void printTypeUnlessF32(mlir::OpAsmPrinter &printer, mlir::Operation *op, mlir::
 mlir::LogicalResult verifyStrided(mlir::Operation *op, TensorType tensor,
                                   mlir::DenseI64ArrayAttr strided);
 
-/// Whether the tensor cores can multiply elements of this format.
 inline bool isFp8(Format format) { return format == Format::E4M3 || format == Format::E5M2; }
+
+/// Whether the tensor cores can multiply elements of these formats.
+bool canMultiply(Format lhs, Format rhs);
+
+/// The format of a load or a rounding, if the tensor cores can take it as an operand.
+std::optional<Format> operandFormat(mlir::Value value);
 
 } // namespace octile::alg

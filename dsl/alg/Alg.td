@@ -234,8 +234,9 @@ def Alg_FoldOp : Alg_Op<"fold", [Pure, AllTypesMatch<["value", "result"]>]> {
 def Alg_ContractOp : Alg_Op<"contract", [Pure, AttrSizedOperandSegments]> {
   let summary = "a sum of products that the tensor cores can take";
   let description = [{
-    The sum over one index of `lhs * rhs` times all the `scales`. Both operands are loads of FP8
-    tensors that are contiguous along that index, and each scale is constant on blocks of it.
+    The sum over one index of `lhs * rhs` times all the `scales`. Each scale is constant on blocks
+    of that index. An operand is a load that is contiguous along it, or an `alg.round`, which the
+    matmul's own launch then computes. Both operands are FP8, or both have the same 16-bit format.
 
     ```mlir
     %total = alg.contract %a, %b over %k scales(%sa, %sb)

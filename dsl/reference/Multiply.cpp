@@ -4,6 +4,8 @@
 // of them, and cut each to 14 bits, towards zero. So each addend loses less than a quantum of 2^-13
 // of that largest one. Losses of opposite signs cancel: the bound counts a whole quantum for each
 // product by which one sign outnumbers the other, and takes the rest as independent.
+//
+// With 16-bit operands they keep at least FP32's bits, and by default nothing is promoted.
 
 #include "dsl/kernel/Vectorised.h"
 #include "dsl/reference/Evaluator.h"
@@ -125,7 +127,7 @@ private:
     size_t steps = left.size() / panelsOf(rowCount);
     for (size_t step = 0; step < steps; ++step, ++stepCount) {
       auto position = inner.tile.at(matmul.inner).begin + static_cast<int64_t>(step * kStep);
-      if (options.promoteEvery != 0 && position % options.promoteEvery == 0)
+      if (!matmul.isWide && options.promoteEvery != 0 && position % options.promoteEvery == 0)
         for (Sums &some : sums)
           some.lowest = some.highest = some.totals;
       for (size_t panel = 0; panel < panelsOf(columnCount); ++panel)
@@ -200,7 +202,7 @@ private:
 
   Block collect() const {
     // In FP32, a sum within a step can be several times the largest addend, hence 2^-21.
-    double quantum = options.truncates ? 0x1p-13 : 0x1p-21;
+    double quantum = options.truncates && !matmul.isWide ? 0x1p-13 : 0x1p-21;
     double relative = (2 * factorError) + summationError(stepCount);
     // A product of scales may be subnormal, and then meet a partial sum of up to 2^39.
     double underflow = stepCount * 0x1p-111;

@@ -46,23 +46,6 @@ void Plan::visit(const Node *node) {
 }
 
 std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor> &factors) {
-  Nodes operands;
-  for (auto [node, divides] : factors)
-    if (!divides && isFp8(kernel.formatOf(node)) && overlap(node->indices, sum->over))
-      operands.push_back(node);
-  if (operands.size() < 2)
-    return std::nullopt;
-  // Scales may be FP8 as well, but they have fewer elements.
-  std::ranges::sort(operands, {}, [](const Node *load) {
-    auto axes = load->op == Op::Round ? std::span(load->indices) : load->subscripts();
-    return std::pair(-std::ranges::count(axes, Op::Index, &Node::op), load->id);
-  });
-
-  auto longest = [&](const Nodes &indices) -> const Node * {
-    auto found =
-        std::ranges::max_element(indices, {}, [&](auto *index) { return extents.at(index); });
-    return found == indices.end() ? nullptr : *found;
-  };
   // An index inside a loaded or a blocked subscript picks a whole matrix, and is not an axis of it.
   auto plainIndices = [](const Node *load) {
     if (load->op == Op::Round)
@@ -73,12 +56,44 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
         indices = unite(indices, subscript->indices);
     return indices;
   };
+  Nodes operands;
+  auto take = [&](bool (*suits)(Format)) {
+    for (auto [node, divides] : factors)
+      if (!divides && suits(kernel.formatOf(node)) && overlap(plainIndices(node), sum->over))
+        operands.push_back(node);
+  };
+  take(isFp8);
+  bool isWide = operands.size() < 2;
+  if (isWide)
+    take([](Format format) { return bitWidth(format) == 16; });
+  if (operands.size() < 2)
+    return std::nullopt;
+  // Scales may have such formats as well, but they have fewer elements.
+  std::ranges::sort(operands, {}, [](const Node *load) {
+    auto axes = load->op == Op::Round ? std::span(load->indices) : load->subscripts();
+    return std::pair(-std::ranges::count(axes, Op::Index, &Node::op), load->id);
+  });
+
+  auto longest = [&](const Nodes &indices) -> const Node * {
+    auto found =
+        std::ranges::max_element(indices, {}, [&](auto *index) { return extents.at(index); });
+    return found == indices.end() ? nullptr : *found;
+  };
   Matmul matmul;
+  matmul.isWide = isWide;
   matmul.inner = longest(sum->over);
   Nodes left = subtract(plainIndices(operands[0]), sum->over);
   Nodes right = subtract(plainIndices(operands[1]), sum->over);
   matmul.row = longest(subtract(left, right));
   matmul.column = longest(subtract(right, left));
+  // Gathered rows lie along an index that only a loaded position has.
+  auto gathered = [&](const Node *operand, const Nodes &other) {
+    return longest(subtract(subtract(operand->indices, sum->over), other));
+  };
+  if (!matmul.row)
+    matmul.row = gathered(operands[0], right);
+  if (!matmul.column)
+    matmul.column = gathered(operands[1], matmul.row ? unite(left, {matmul.row}) : left);
   if (!matmul.row || !matmul.column)
     return std::nullopt;
 

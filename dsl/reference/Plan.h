@@ -9,14 +9,16 @@
 
 namespace octile::dsl {
 
-/// A sum of products of two FP8 elements and some scales. Within a tile, it is a product of two
-/// matrices, times the factors that are the same all along the sum.
+/// A sum of products of two FP8 or 16-bit elements and some scales. Within a tile, it is a product
+/// of two matrices, times the factors that are the same all along the sum.
 struct Matmul {
   /// The axes of those matrices.
   const Node *row = nullptr, *column = nullptr, *inner = nullptr;
   std::vector<Factor> left, right, outside;
   /// The multiply-adds that it takes in all.
   double work = 1;
+  /// Whether the tensor cores take it in 16 bits, and so keep all of FP32's bits in its sum.
+  bool isWide = false;
 };
 
 /// A term of what a reduction combines.

@@ -1,7 +1,9 @@
 #include "lowering/analysis/Reductions.h"
 
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
 
 using namespace mlir;
 
@@ -35,7 +37,14 @@ SmallVector<Value> wholeIndices(alg::ReduceOp reduce) {
 
 static Value findOwnIndex(Value operand, Value other) {
   Variation variation;
-  ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
+  // A computed operand lies as the largest tensor that it reads does.
+  auto fineIndices = [&](alg::LoadOp load) {
+    return llvm::count(llvm::make_second_range(variation.of(load)), 1);
+  };
+  alg::LoadOp load = isComputed(operand)
+                         ? std::ranges::max(findInSlice<alg::LoadOp>(operand), {}, fineIndices)
+                         : operand.getDefiningOp<alg::LoadOp>();
+  ValueRange subscripts = load.getSubscripts();
   for (Value subscript : llvm::reverse(subscripts))
     for (Value index : llvm::make_first_range(variation.of(subscript)))
       if (variation.findSubscript(subscripts, index) && variation.grain(other, index) != 1)
@@ -50,7 +59,8 @@ static Value findOwnIndex(Value operand, Value other) {
 }
 
 bool isGathered(Value operand, Value rows) {
-  return !Variation().findSubscript(operand.getDefiningOp<alg::LoadOp>().getSubscripts(), rows);
+  auto load = operand.getDefiningOp<alg::LoadOp>();
+  return load && !Variation().findSubscript(load.getSubscripts(), rows);
 }
 
 std::array<Value, 2> axesOf(alg::ContractOp contract) {
@@ -97,13 +107,33 @@ SmallVector<Operation *> reductionsBehind(Operation *op) {
   return llvm::filter_to_vector(sliceOf(op->getOperands(), isContract), isReduction);
 }
 
+bool canFollow(alg::ContractOp contract) {
+  Value over = contract.getOver();
+  auto isBox = [&](Value operand, Value rows) {
+    auto load = operand.getDefiningOp<alg::LoadOp>();
+    return load && elementBytes(load) == 2 && !isGathered(load, rows) &&
+           (endsWithSum(load, over) || knownMultiple(extentOf(over)) % hopper::kShortStep == 0);
+  };
+  auto [rows, columns] = axesOf(contract);
+  return contract.getScales().empty() && contract.getConditions().empty() &&
+         isBox(contract.getLhs(), rows) && isBox(contract.getRhs(), columns);
+}
+
+/// Such a loop has two stages at most, so a longer sum is faster in a launch of its own.
+static bool isShortSum(alg::ContractOp contract) {
+  constexpr int64_t kLongest = 512;
+  return canFollow(contract) && typicalValue(extentOf(contract.getOver())) <= kLongest;
+}
+
 bool shareTiles(Operation *lhs, Operation *rhs) {
   auto first = dyn_cast<alg::ContractOp>(lhs);
   auto second = dyn_cast<alg::ContractOp>(rhs);
-  return !first || !second ||
-         (first.getOver() == second.getOver() &&
-          std::ranges::is_permutation(axesOf(first), axesOf(second)) &&
-          llvm::equal(first.getConditions(), second.getConditions()));
+  if (!first || !second)
+    return true;
+  return std::ranges::is_permutation(axesOf(first), axesOf(second)) &&
+         (first.getOver() == second.getOver()
+              ? llvm::equal(first.getConditions(), second.getConditions())
+              : isShortSum(first) || isShortSum(second));
 }
 
 bool cross(Operation *lhs, Operation *rhs) {

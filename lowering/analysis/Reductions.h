@@ -41,7 +41,12 @@ bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
 /// The reductions that `op` is computed from. Those that feed a contraction are left out.
 llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
 
-/// False only for two contractions that cannot share one tile and its K loop.
+/// Whether a contraction can have a loop of its own behind another's K loop, as a low-rank adapter
+/// does. It must be a plain sum of two 16-bit boxes.
+bool canFollow(alg::ContractOp contract);
+
+/// False only for two contractions that cannot share one tile. They can if they share its K loop,
+/// or if one is a short sum that can follow the other.
 bool shareTiles(mlir::Operation *lhs, mlir::Operation *rhs);
 
 /// Whether one reduction walks whole rows while the other needs many rows at once. Together they

@@ -68,23 +68,32 @@ static int64_t tableBytes(const Problem &problem, int64_t warps) {
   return (tableSlots(groups, warps) + warps) * 4 + 2 * hopper::kBarrierBytes;
 }
 
+int64_t shortSumStages(std::optional<int64_t> length) {
+  return length && *length <= hopper::kShortStep ? 1 : 2;
+}
+
 int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
-  bool hasRelay = problem.axes[kRows].gathered || problem.axes[kColumns].gathered;
+  bool hasRelay =
+      problem.axes[kRows].gathered || problem.axes[kColumns].gathered || problem.computes();
   int64_t bytes = (hasRelay ? 3 : 2) * hopper::kBarrierBytes;
   for (unsigned axis : {kRows, kColumns})
-    bytes += std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+    bytes += (problem.axes[axis].copiedBytes + problem.axes[axis].computedBytes) *
+             schedule.extent(axis) * hopper::kStep;
   for (auto [scale, grains] : problem.scales) {
     int64_t entries = llvm::product_of(scalesShape(problem, schedule, grains).first);
     bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment)) *
              pipe::kScaleCopies * (schedule.spread != 0 && grains[2] != 0 ? 2 : 1);
   }
-  bytes += std::ssize(problem.operands[kColumns]) * schedule.spread * hopper::kStep;
+  bytes += problem.axes[kColumns].copiedBytes * schedule.spread * hopper::kStep;
   return bytes;
 }
 
 int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
   int64_t warps = schedule.computeWarps();
   int64_t bytes = schedule.stages * stageBytes(problem, schedule);
+  for (alg::ContractOp contract : problem.shortSums)
+    bytes += shortSumStages(getConstantIntValue(extentOf(contract.getOver()))) *
+             ((schedule.rows + schedule.columns) * hopper::kPanelBytes + 2 * hopper::kBarrierBytes);
   if (problem.hasRaggedGroups())
     bytes += tableBytes(problem, warps);
   if (problem.axes[kRows].block > hopper::kWarpRows)

@@ -21,7 +21,10 @@ tile::ScalesType scalesType(const Problem &problem, const Schedule &schedule, Sc
 /// than that, several share a slot. The table has a word for each slot, and one for each warp.
 int64_t tableSlots(std::optional<int64_t> groups, int64_t warps);
 
-/// The bytes of one stage of the ring.
+/// The stages of a short sum's own ring, given its length if that is fixed.
+int64_t shortSumStages(std::optional<int64_t> length);
+
+/// The bytes of one stage of the K loop's ring.
 int64_t stageBytes(const Problem &problem, const Schedule &schedule);
 /// All shared bytes but those for staging outputs, which take what is left.
 int64_t sharedBytes(const Problem &problem, const Schedule &schedule);

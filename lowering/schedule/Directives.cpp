@@ -66,6 +66,7 @@ constexpr Directive kDirectives[] = {
     {"spread", Number, ToMatmul, &Schedule::spread, 0, hopper::kMmaRows},
     {"skip", Switch, ToMatmul, &Schedule::skip},
     {"preload", Switch, ToMatmul, &Schedule::preload},
+    {"fuse", Switch, ToMatmul, &Schedule::fuse},
     {"warps", Number, ToStream, &Schedule::warps, 1, 32},
     {"waves", Number, ToStream, &Schedule::waves, 1, kMostExtent},
     {"occupancy", Number, Always, &Schedule::occupancy, 1, 32},
@@ -288,6 +289,9 @@ SmallVector<std::string> printDirectives(const Schedule &schedule, const Problem
   SmallVector<std::string> lines;
   for (const Directive &directive : kDirectives) {
     bool namesAxes = directive.form == Tile || directive.form == Along;
+    // Most matmuls have no such choice, and one that fuses only its weights is no case of either.
+    if (directive.field == &Schedule::fuse && problem.computes() == isUnfused(problem.launch))
+      continue;
     if (directive.appliesTo(problem) && (!namesAxes || problem.axes[kColumns].index))
       lines.push_back(print(directive, schedule, problem));
   }

@@ -3,6 +3,7 @@
 #include "lowering/schedule/Faults.h"
 
 #include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/Converters.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/schedule/Registers.h"
 #include "lowering/target/Hopper.h"
@@ -106,6 +107,10 @@ Verdict checkCluster(const Problem &problem, const Schedule &schedule) {
       return fault({&S::cluster}, 0,
                    "the rows along '{0}' are gathered, and only TMA can multicast to a cluster",
                    problem.axes[axis].name);
+    if (sharers > 1 && !problem.computed[axis].empty())
+      return fault({&S::cluster, &S::fuse}, 0,
+                   "the rows along '{0}' are computed, and only TMA can multicast to a cluster",
+                   problem.axes[axis].name);
     if (schedule.extent(axis) % (sharers * hopper::kSwizzleRows) != 0)
       return fault({&S::cluster, extentField(axis)}, 0,
                    "each of {0} CTAs must load a multiple of {1} rows of the {2} that they share",
@@ -183,6 +188,33 @@ Verdict checkSkip(const Problem &problem, const Schedule &schedule) {
   return {};
 }
 
+Verdict checkConverters(const Problem &problem, const Schedule &schedule) {
+  if (schedule.fuse && !problem.computes())
+    return fault(
+        {&S::fuse}, 0,
+        "'fuse' needs an operand that is cast from boxes of tensors, one k-block at a time");
+  if (schedule.fuse && schedule.spread != 0)
+    return fault({&S::spread, &S::fuse}, 0, "'spread' needs operands that are not computed");
+  if (schedule.fuse && equalShare(schedule) < kConverterRegisters)
+    return fault({&S::occupancy, &S::consumers}, kConverterRegisters - equalShare(schedule),
+                 "the warps that compute an operand need {0} registers in each thread; they can "
+                 "have {1}",
+                 kConverterRegisters, equalShare(schedule));
+  return {};
+}
+
+Verdict checkShortSums(const Problem &problem, const Schedule &schedule) {
+  if (problem.shortSums.empty())
+    return {};
+  constexpr std::pair<Field, const char *> kExcluded[] = {
+      {&S::overlap, "overlap"}, {&S::spread, "spread"}, {&S::skip, "skip"}, {&S::stream, "stream"}};
+  for (auto [field, name] : kExcluded)
+    if (schedule.*field != 0)
+      return fault({field}, 0, "'{0}' needs one K loop, and the sum over '{1}' is a second", name,
+                   nameOf(alg::ContractOp(problem.shortSums.front()).getOver()));
+  return {};
+}
+
 Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
   if (!findLayout(problem, schedule))
     return fault({&S::rows, &S::columns, &S::warps}, 0,
@@ -217,9 +249,10 @@ Verdict checkShared(const Problem &problem, const Schedule &schedule) {
 }
 
 using Check = Verdict (*)(const Problem &, const Schedule &);
-constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments, checkBlocks, checkPromotion,
-                                   checkCluster,  checkOverlap,   checkSpread, checkSkip,
-                                   checkStreamK,  checkRegisters, checkShared};
+constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments,  checkBlocks,    checkPromotion,
+                                   checkCluster,  checkOverlap,    checkSpread,    checkSkip,
+                                   checkStreamK,  checkConverters, checkShortSums, checkRegisters,
+                                   checkShared};
 constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
 
 } // namespace

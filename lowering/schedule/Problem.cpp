@@ -1,11 +1,13 @@
 #include "lowering/schedule/Problem.h"
 
 #include "lowering/analysis/Bounds.h"
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Pressure.h"
 #include "lowering/analysis/Rare.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/Converters.h"
 #include "lowering/schedule/Routing.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Hopper.h"
@@ -22,6 +24,7 @@ using tile::kRows;
 namespace {
 
 constexpr int64_t kMaxVector = 8;
+constexpr StringLiteral kUnfused = "unfused";
 
 int64_t typicalCount(Value group) {
   return std::max<int64_t>(1, typicalValue(extentOf(group), kTypicalGroups));
@@ -32,7 +35,7 @@ public:
   explicit Analysis(alg::LaunchOp launch) {
     problem.launch = launch;
     problem.stores = llvm::to_vector(launch.getOps<alg::StoreOp>());
-    problem.contracts = llvm::to_vector(launch.getOps<alg::ContractOp>());
+    sortContracts();
     for (Value condition : problem.stores.front().getConditions())
       if (llvm::all_of(problem.stores, [&](alg::StoreOp store) {
             return llvm::is_contained(store.getConditions(), condition);
@@ -46,7 +49,7 @@ public:
     else if (failed(findStreamAxes()))
       return failure();
     for (Value index : problem.launch.getOps<alg::IndexOp>()) {
-      if (index == problem.sum.index || findAxis(index) || isFolded(index))
+      if (isSummed(index) || findAxis(index) || isFolded(index))
         continue;
       problem.groups.push_back(index);
       problem.typicalGroups *= typicalCount(index);
@@ -66,6 +69,32 @@ public:
   }
 
 private:
+  /// The K loop is that of a sum which cannot follow another, or else of the longest.
+  void sortContracts() {
+    auto all = llvm::to_vector(problem.launch.getOps<alg::ContractOp>());
+    if (all.empty())
+      return;
+    Value main =
+        std::ranges::max(all, {}, [](alg::ContractOp contract) {
+          return std::pair(!canFollow(contract), typicalValue(extentOf(contract.getOver())));
+        }).getOver();
+    for (alg::ContractOp contract : all)
+      (contract.getOver() == main ? problem.contracts : problem.shortSums).push_back(contract);
+  }
+
+  bool isSummed(Value index) {
+    return llvm::any_of(problem.launch.getOps<alg::ContractOp>(),
+                        [&](alg::ContractOp contract) { return contract.getOver() == index; });
+  }
+
+  /// The reductions over a tile, as opposed to those in a computed operand.
+  SmallVector<alg::ReduceOp> tileReductions() {
+    return llvm::filter_to_vector(problem.launch.getOps<alg::ReduceOp>(),
+                                  [&](alg::ReduceOp reduce) {
+                                    return !llvm::is_contained(reduce.getOver(), problem.sum.index);
+                                  });
+  }
+
   Axis *findAxis(Value index) {
     auto *found =
         llvm::find_if(problem.axes, [&](const Axis &axis) { return axis.index == index; });
@@ -164,7 +193,7 @@ private:
   }
 
   LogicalResult noteReductions() {
-    for (alg::ReduceOp reduce : problem.launch.getOps<alg::ReduceOp>()) {
+    for (alg::ReduceOp reduce : tileReductions()) {
       Grains blocks = variation.ofAll(reduce.getWithin());
       for (Value index : reduce.getOver()) {
         Axis *axis = findAxis(index);
@@ -234,26 +263,44 @@ private:
     }
   }
 
-  void noteOperand(Value operand) {
-    ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
+  /// Returns the axis along which an operand or its scale lies, and keeps the other's tiles inside
+  /// the blocks on which it is the same.
+  unsigned place(Value operand) {
     unsigned side = variation.grain(operand, problem.axes[kRows].index) == 1 ? kRows : kColumns;
+    Axis &across = problem.axes[1 - side];
+    across.within = std::gcd(across.within, variation.grain(operand, across.index));
+    return side;
+  }
+
+  void noteOperand(Value operand) {
+    unsigned side = place(operand);
+    if (isComputed(operand))
+      problem.computed[side].insert(operand);
+    for (Value source : sourcesOf(operand, problem.axes[side].index, problem.sum.index))
+      noteCopy(source, side);
+  }
+
+  void noteCopy(Value operand, unsigned side) {
+    ValueRange subscripts = operand.getDefiningOp<alg::LoadOp>().getSubscripts();
     Axis &across = problem.axes[1 - side];
     int64_t grain = variation.grain(operand, across.index);
     problem.axes[side].gathered |= isGathered(operand, problem.axes[side].index);
-    across.within = std::gcd(across.within, grain);
     ValueRange shape =
         alg::declarationOf(operand.getDefiningOp<alg::LoadOp>().getTensor()).getShape();
     for (auto [subscript, extent] : llvm::zip_equal(subscripts, shape))
       if (variation.grain(subscript, across.index) != 0)
         across.experts = std::clamp<int64_t>(typicalValue(extent, kTypicalGroups), 1,
                                              llvm::divideCeilSigned(across.typical, grain));
-    problem.operands[side].insert(operand);
+    if (problem.operands[side].insert(operand))
+      problem.axes[side].copiedBytes += elementBytes(operand);
   }
 
   void noteScale(Value scale) {
     problem.scales[scale] = {variation.grain(scale, problem.sum.index),
                              variation.grain(scale, problem.axes[kRows].index),
                              variation.grain(scale, problem.axes[kColumns].index)};
+    if (!findInSlice<alg::ReduceOp>(scale).empty())
+      problem.computed[place(scale)].insert(scale);
     auto load = scale.getDefiningOp<alg::LoadOp>();
     for (Axis &axis : problem.axes)
       axis.hasStridedScales |=
@@ -282,12 +329,21 @@ private:
                          << "begin[e] <= " << problem.sum.name << " < end[e]'";
       return error;
     }
+    int64_t bytes = 0;
     for (alg::ContractOp contract : problem.contracts) {
       noteOperand(contract.getLhs());
       noteOperand(contract.getRhs());
       for (Value scale : contract.getScales())
         noteScale(scale);
+      bytes += elementBytes(contract.getLhs());
     }
+    problem.elementBytes =
+        static_cast<double>(bytes) / static_cast<double>(problem.contracts.size());
+    for (alg::ContractOp contract : problem.shortSums) {
+      place(contract.getLhs());
+      place(contract.getRhs());
+    }
+    measureConversions(problem);
     for (unsigned side : {kRows, kColumns}) {
       SmallVector<Value> values(problem.operands[side].getArrayRef());
       llvm::append_range(values, problem.conditions);
@@ -313,30 +369,35 @@ Problem Problem::swapped() const {
   Problem other = *this;
   std::swap(other.axes[kRows], other.axes[kColumns]);
   std::swap(other.operands[kRows], other.operands[kColumns]);
+  std::swap(other.computed[kRows], other.computed[kColumns]);
   for (auto &[scale, grains] : other.scales)
     std::swap(grains[1], grains[2]);
   return other;
 }
+
+bool Problem::multipliesFp8() const { return isMatmul() && elementBytes < 2; }
 
 bool Problem::needsMask() const {
   if (sum.cutStart || sum.cutEnd)
     return true;
   Value extent = extentOf(sum.index);
   // TMA fills in zeros past the end of a tensor, so no mask is needed if the K loop ends there too.
-  auto endsWithSum = [&](Value operand) {
-    auto load = operand.getDefiningOp<alg::LoadOp>();
-    alg::TensorOp tensor = alg::declarationOf(load.getTensor());
-    return load.getSubscripts()[tensor.getMajor()] == sum.index &&
-           tensor.getShape()[tensor.getMajor()] == extent;
+  auto endsThere = [&](Value operand) {
+    return endsWithSum(operand.getDefiningOp<alg::LoadOp>(), sum.index);
   };
   return knownMultiple(extent) % hopper::kStep != 0 &&
-         !(llvm::all_of(operands[kRows], endsWithSum) &&
-           llvm::all_of(operands[kColumns], endsWithSum));
+         !(llvm::all_of(operands[kRows], endsThere) && llvm::all_of(operands[kColumns], endsThere));
 }
 
 bool Problem::hasRaggedGroups() const {
   auto isCut = [](const Axis &axis) { return !axis.swept && (axis.cutStart || axis.cutEnd); };
   return !groupConditions.empty() || (!groups.empty() && llvm::any_of(axes, isCut));
 }
+
+void markUnfused(alg::LaunchOp launch) {
+  launch->setAttr(kUnfused, UnitAttr::get(launch.getContext()));
+}
+
+bool isUnfused(alg::LaunchOp launch) { return launch->hasAttr(kUnfused); }
 
 } // namespace octile::lowering

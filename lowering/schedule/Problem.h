@@ -37,6 +37,16 @@ struct Axis {
   bool gathered = false;
   /// A scale has an entry for each of its points, and those do not lie next to each other.
   bool hasStridedScales = false;
+  /// For each element of K in one row along it, the bytes that are copied into a stage, and those
+  /// of them that converters read.
+  int64_t copiedBytes = 0;
+  int64_t sourceBytes = 0;
+  /// What converters make of such an element: its bytes, and their instructions.
+  int64_t computedBytes = 0;
+  int64_t instructions = 0;
+  /// Whether they reduce blocks of a row, and whether they wait for loads of their own.
+  bool reducesBlocks = false;
+  bool loadsMore = false;
 };
 
 /// A scale's grains along K, the rows and the columns.
@@ -50,6 +60,9 @@ struct Problem {
   Problem swapped() const;
 
   bool isMatmul() const { return !contracts.empty(); }
+  bool multipliesFp8() const;
+  /// Whether the launch computes an operand.
+  bool computes() const { return !computed[0].empty() || !computed[1].empty(); }
   /// The axis along which the larger operand lies.
   unsigned longAxis() const { return axes[0].typical > axes[1].typical ? 0 : 1; }
   /// Whether an operand changes along the other's axis, as weights do when each row names its
@@ -73,9 +86,16 @@ struct Problem {
   /// Those of them that load whether a whole group of a matmul is wanted.
   llvm::SmallVector<mlir::Value> groupConditions;
 
+  /// Those of the K loop, and those that each have a short loop behind it.
   llvm::SmallVector<alg::ContractOp> contracts;
-  /// The distinct operands that lie along the rows, and along the columns.
+  llvm::SmallVector<alg::ContractOp> shortSums;
+  /// The mean bytes of an element that the K loop multiplies.
+  double elementBytes = 1;
+  /// The distinct loads that it copies along the rows, and along the columns. Each is an operand,
+  /// or what one is computed from.
   std::array<llvm::SmallSetVector<mlir::Value, 2>, 2> operands;
+  /// The operands that it computes along each, and then the scales that come with them.
+  std::array<llvm::SmallSetVector<mlir::Value, 2>, 2> computed;
   llvm::SmallMapVector<mlir::Value, ScaleGrains, 4> scales;
 
   /// The bytes that each point reads and writes, apart from a matmul's operands.
@@ -90,5 +110,9 @@ struct Problem {
   bool isPairwise = false;
   Work work;
 };
+
+/// Marks a launch that reads an operand from a workspace, though it could compute it.
+void markUnfused(alg::LaunchOp launch);
+bool isUnfused(alg::LaunchOp launch);
 
 } // namespace octile::lowering

@@ -1,6 +1,7 @@
 #include "lowering/schedule/Registers.h"
 
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/Converters.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/target/Hopper.h"
 
@@ -56,9 +57,14 @@ static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule
                          ? sums
                          : schedule.partials * (schedule.chunk + schedule.spread) / 2;
   int64_t promoted = schedule.promote == Schedule::kNever ? 0 : sums;
-  int64_t others = promoted + schedule.partials * neededForScales(problem, schedule);
+  // A second panel has descriptors of its own, and twice the WGMMAs leave ptxas less room.
+  int64_t descriptors = problem.elementBytes > 1 ? kLoopRegisters : 0;
+  int64_t others = promoted + descriptors + schedule.partials * neededForScales(problem, schedule);
   // ptxas keeps WGMMA's accumulators out of the lowest registers.
-  return products + std::max(others + kLoopRegisters, kSpareRegisters);
+  int64_t inLoop = products + std::max(others + kLoopRegisters, kSpareRegisters);
+  // Short sums come after the loop, and take the registers of its partials.
+  int64_t shortSums = std::ssize(problem.shortSums) * pointsOfThread(schedule);
+  return shortSums == 0 ? inLoop : std::max(inLoop, sums + shortSums + kSpareRegisters);
 }
 
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
@@ -66,9 +72,12 @@ int64_t registersNeeded(const Problem &problem, const Schedule &schedule) {
                             : neededToStream(problem, schedule);
 }
 
-/// The registers of each thread at the start of the kernel.
-static int64_t equalShare(const Schedule &schedule) {
-  int64_t warps = schedule.computeWarps() + (schedule.consumers == 0 ? 0 : hopper::kGroupWarps);
+/// The warpgroups of a matmul that are not consumers.
+static int64_t producerGroups(const Schedule &schedule) { return schedule.fuse ? 2 : 1; }
+
+int64_t equalShare(const Schedule &schedule) {
+  int64_t warps = schedule.computeWarps() +
+                  (schedule.consumers == 0 ? 0 : producerGroups(schedule) * hopper::kGroupWarps);
   // Each of an SM's four schedulers has a quarter of its registers.
   int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));
   int64_t share = hopper::kRegistersPerSm / (resident * hopper::kLanes);
@@ -76,6 +85,8 @@ static int64_t equalShare(const Schedule &schedule) {
 }
 
 static int64_t producerShare(const Schedule &schedule) {
+  if (schedule.fuse)
+    return kConverterRegisters;
   return schedule.consumers * schedule.occupancy > 2 ? 32 : 40;
 }
 
@@ -86,8 +97,9 @@ int64_t registersAvailable(const Schedule &schedule) {
   // ptxas must fit any one wgmma into the registers that the kernel starts with.
   if (schedule.chunk / 2 + kSpareRegisters > share)
     return share;
-  int64_t grown = share + (share - producerShare(schedule)) / schedule.consumers;
-  return grown / kRegisterUnit * kRegisterUnit;
+  int64_t freed = producerGroups(schedule) * (share - producerShare(schedule));
+  return std::min(share + freed / schedule.consumers, hopper::kMaxRegisters) / kRegisterUnit *
+         kRegisterUnit;
 }
 
 void shareRegisters(const Problem &problem, Schedule &schedule) {

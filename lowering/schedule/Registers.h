@@ -18,6 +18,9 @@ constexpr int64_t kMostEarlyColumns = 96;
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
 int64_t registersAvailable(const Schedule &schedule);
 
+/// The registers of each thread at the start of the kernel.
+int64_t equalShare(const Schedule &schedule);
+
 /// Decides whether a matmul's producers give registers to its consumers, and how many.
 void shareRegisters(const Problem &problem, Schedule &schedule);
 

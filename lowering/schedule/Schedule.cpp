@@ -37,6 +37,7 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
     {"spread", &Schedule::spread},
     {"skip", &Schedule::skip},
     {"preload", &Schedule::preload},
+    {"fuse", &Schedule::fuse},
     {"staging_bytes", &Schedule::stagingBytes},
     {"consumer_registers", &Schedule::consumerRegisters},
     {"producer_registers", &Schedule::producerRegisters},

@@ -53,6 +53,8 @@ struct Schedule {
   int64_t skip = 0;
   /// Whether what the epilogue reads is brought into L2 during the K loop.
   int64_t preload = 0;
+  /// Whether a warpgroup of converters computes operands. `fuse-operands` has decided that.
+  int64_t fuse = 0;
 
   // What follows from the above, or from the compiler's options.
 

@@ -22,20 +22,27 @@ constexpr int64_t sharedLimit(int64_t occupancy) {
 }
 constexpr int64_t kBarrierBytes = 8;
 
-/// One WGMMA multiplies kMmaRows rows by a multiple of kMmaColumnStep columns over kMmaDepth.
+/// One WGMMA multiplies kMmaRows rows by a multiple of kMmaColumnStep columns, over kMmaBytes of
+/// each. That is kMmaDepth elements of FP8, or half as many of 16 bits.
 constexpr int64_t kMmaRows = 64;
 constexpr int64_t kWarpRows = kMmaRows / kGroupWarps;
 constexpr int64_t kMmaColumnStep = 8;
 constexpr int64_t kMmaMaxColumns = 256;
+constexpr int64_t kMmaBytes = 32;
 constexpr int64_t kMmaDepth = 32;
-/// The tensor cores' peak, as a device sustains it, in multiplications of one SM in a microsecond.
+/// The tensor cores' peak, as a device sustains it, in FP8 multiplications of one SM in a
+/// microsecond.
 constexpr double kPeakMultiplies = 4096 * 1500;
 
-/// A k-block, which is the elements of K in one stage: a row of FP8 as wide as the widest swizzle.
+/// The width of the widest swizzle. An operand with longer rows lies in several panels of it.
+constexpr int64_t kPanelBytes = 128;
+/// A k-block, which is the elements of K in one stage: one panel of FP8, or two of 16 bits.
 constexpr int64_t kStep = 128;
+/// The same for a short sum beside the K loop: one panel of 16 bits.
+constexpr int64_t kShortStep = 64;
 /// A swizzle pattern repeats after eight rows, and a swizzled buffer starts where a pattern does.
 constexpr int64_t kSwizzleRows = 8;
-constexpr int64_t kSwizzleAlignment = kSwizzleRows * kStep;
+constexpr int64_t kSwizzleAlignment = kSwizzleRows * kPanelBytes;
 
 constexpr int64_t kTmaMaxBox = 256;
 constexpr int64_t kTmaMaxRank = 5;

@@ -93,6 +93,7 @@ def streaming_examples():
         declared = signature(Request(path.read_text(), str(path), name))
         inputs = [tensor for tensor in declared.tensors if tensor.access == "input"]
         is_matmul = sum(tensor.format in ("e4m3", "e5m2") for tensor in inputs) > 1
+        is_matmul |= {"M", "N", "K"} <= set(declared.size_names)
         if not is_matmul and all(x.format != "i32" and len(x.shape) < 3 for x in inputs):
             yield path, name, declared.size_names
 

@@ -225,8 +225,8 @@ class Draft:
         self.given.append(Known(name, tuple(axes), format))
         return name
 
-    def operand(self, axes):
-        format = self.pick(dict(zip(FP8, (5, 1), strict=True)))
+    def operand(self, axes, format=None):
+        format = format or self.pick(dict(zip(FP8, (5, 1), strict=True)))
         name = self.declare(self.inputs, "a", format, axes, self.between(axes, -2, 2))
         self.given.append(Known(name, tuple(axes), format))
         return name

@@ -1,4 +1,4 @@
-"""Draws FP8 matmuls: scaled, strided, chained, at loaded offsets, and in each experts' layout."""
+"""Draws matmuls: scaled, strided, chained, at loaded offsets, and in each experts' layout."""
 
 from language import draw_conditions
 from language.draft import Axis, Use, element
@@ -37,7 +37,7 @@ def _offset(draft, use, multiple):
     return f"{draft.whole_scalar('off', values, multiple)} + {use}"
 
 
-def operand_factors(draft, stack, row, depth, block, earlier=None, may_shift=True):
+def operand_factors(draft, stack, row, depth, block, earlier=None, may_shift=True, format=None):
     """An operand and its scale. `stack` has the subscripts ahead of the row, by their axes."""
     axes, subscripts = [*stack, row.axis, depth.axis], [*stack.values(), row, depth]
     is_shifted = may_shift and draft.chance(0.2)
@@ -50,7 +50,7 @@ def operand_factors(draft, stack, row, depth, block, earlier=None, may_shift=Tru
         stride, first = draft.pick([(2, 0), (2, 1), (3, 1), (4, 3)])
         axes[-2], is_shifted = row.axis._replace(times=stride), True
         subscripts[-2] = f"{stride} * {row} + {first}" if first else f"{stride} * {row}"
-    factors = [element(earlier.name if earlier else draft.operand(axes), subscripts)]
+    factors = [element(earlier.name if earlier else draft.operand(axes, format), subscripts)]
     if block:
         across = draft.pick([1, 1, 128]) if row.axis.block == 1 and not is_shifted else 1
         axes[-2:] = axes[-2]._replace(block=across), depth._replace(block=block).fits
@@ -100,8 +100,12 @@ def matmul(draft):
         keys = [m._replace(block=128)] if m.can_split and draft.chance(0.5) else []
         b_stack = {experts: element(draft.positions([key.fits for key in keys], experts), keys)}
     block = draft.pick({0: 5, 128: 4, 32: 1, 64: 0.5})
-    a, a_is_shifted = operand_factors(draft, a_stack, m, k, block, earlier)
-    b, b_is_shifted = operand_factors(draft, b_stack, n, k, block, may_shift=not a_is_shifted)
+    wide = draft.pick(["bf16", "f16"])
+    of_a, of_b = draft.pick({(None, None): 6, (wide, wide): 2, (wide, None): 2, (None, wide): 0.5})
+    a, a_is_shifted = operand_factors(draft, a_stack, m, k, block, earlier, format=of_a)
+    b, b_is_shifted = operand_factors(draft, b_stack, n, k, block, None, not a_is_shifted, of_b)
+    if of_a and not (earlier or a_is_shifted) and draft.chance(0.4):
+        a[0] = f"{draft.pick([wide, 'e4m3'])}({a[0]} * 1.5)"
     if block and not a_is_shifted and not a_stack and draft.chance(0.2):
         a = [_dequantised(draft, a, m, k)]
     factors = a + b

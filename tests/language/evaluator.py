@@ -12,7 +12,7 @@ import numpy as np
 
 from language import functions, intervals
 from language.extents import WHOLE_OPERATORS, Extents, measure
-from language.formats import WHOLE, round_to
+from language.formats import FP8, WHOLE, round_to
 from language.intervals import ANYTHING, ZERO, choose, exact
 from language.stored import Stored, Writes, fold_by
 from language.syntax import (
@@ -322,7 +322,12 @@ class _Points:
         return fold(terms, *_WHOLE_REDUCTIONS[node.operator])
 
     def count_fp8_reads(self, node):
-        return sum(self.stored(read).fp8_reads for read in reads(node, is_reduction))
+        """A cast to FP8 counts as one, whatever it reads."""
+        if is_read(node):
+            return self.stored(node).fp8_reads
+        if is_apply(node, *FP8):
+            return 1
+        return 0 if is_reduction(node) else sum(map(self.count_fp8_reads, node.operands))
 
     def matmul_edges(self, factors, combined):
         """For the two operands of a matmul, the axes past whose edges they are 0."""

@@ -1,5 +1,6 @@
 """`octile.linear`: what `quantize` and then `matmul` give, from one call."""
 
+import json
 import re
 
 import pytest
@@ -7,8 +8,19 @@ import torch
 from torch._inductor.utils import run_and_get_code
 
 import octile
-from octile._core import _compiler, _launch
-from reference import BF16, BLOCKS, F16, F32, Expected, assert_close, product, random_fp8, wide
+from octile._core import _compiler, _launch, _program
+from reference import (
+    BF16,
+    BLOCKS,
+    E4M3,
+    F16,
+    F32,
+    Expected,
+    assert_close,
+    product,
+    random_fp8,
+    wide,
+)
 
 N, K = 144, 328
 
@@ -40,6 +52,29 @@ def test_a_bias_and_other_types(device, dtype, block):
     y = octile.linear(x, weight, bias)
     assert y.dtype == dtype
     assert_close(y, expected(x, weight, bias))
+
+
+@pytest.mark.parametrize("rows", [1, 20, 150])
+def test_one_launch_and_two_give_the_same_bits(device, rows):
+    x, weight = activations((rows,), device), random_fp8((N, K), BLOCKS, device)
+    x[0, :128], x[rows // 2, 300] = 0, torch.nan
+    results = []
+    for fuse in ("on", "off"):
+        with octile.configure(schedule=f"fuse {fuse}; split 1; stream off"):
+            results.append(octile.linear(x, weight))
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+    assert results[0].isnan().all(1).tolist() == [row == rows // 2 for row in range(rows)]
+
+
+@pytest.mark.parametrize(("rows", "launches"), [(1, 1), (16, 1), (512, 2), (20_000, 2)])
+def test_the_ladder_fuses_only_a_few_rows(rows, launches):
+    weight = octile.Fp8Tensor.empty((3072, 1536), BLOCKS, E4M3, "meta")
+    with _program.recording() as calls:
+        octile.linear(torch.empty(rows, 1536, dtype=BF16, device="meta"), weight)
+    ((request, sizes),) = calls
+    variant = _program.load(request, torch.device("cpu")).outline.choose(sizes)
+    manifest = json.loads(_compiler.build(request, "manifest", variant=variant))
+    assert len(manifest["variants"][0]["launches"]) == launches
 
 
 def test_scales_that_are_powers_of_two(device):

@@ -11,44 +11,60 @@ namespace octile::sim {
 namespace {
 
 constexpr unsigned kRows = TensorCore::kRows;
-constexpr unsigned kDepth = TensorCore::kDepth;
+/// A wgmma reads this much of each row, whatever the format: 32 elements of FP8, or 16 of 16 bits.
+constexpr unsigned kRowBytes = 2 * kChunkBytes;
 constexpr unsigned kMaxColumns = 256;
 
-/// The value of each FP8 code.
-using Table = std::array<float, 256>;
-
-const Table &tableOf(dsl::Format format) {
-  auto make = [](dsl::Format format) {
-    Table table{};
-    for (uint32_t code = 0; code < table.size(); ++code)
-      table[code] = dsl::decode(format, code);
-    return table;
-  };
-  static const std::array<Table, 2> tables = {make(dsl::Format::E4M3), make(dsl::Format::E5M2)};
-  return tables[format == dsl::Format::E5M2];
+/// The values of `count` elements, by a table of all the format's codes.
+template <dsl::Format format, typename Code>
+void decodeAll(const std::byte *bytes, size_t count, float *values) {
+  static const std::vector<float> table = [] {
+    std::vector<float> all(size_t{1} << dsl::bitWidth(format));
+    for (uint32_t code = 0; code < all.size(); ++code)
+      all[code] = dsl::decode(format, code);
+    return all;
+  }();
+  for (size_t place = 0; place < count; ++place) {
+    Code code;
+    std::memcpy(&code, bytes + place * sizeof(Code), sizeof(Code));
+    values[place] = table[code];
+  }
 }
 
-/// Adds `lhs` (kRows x kDepth) times the transpose of `rhs` (columns x kDepth) to `sums`. A product
-/// of two FP8 numbers is exact in FP32, so the bits are the same with and without FMA.
-OCTILE_VECTORISED void accumulate(float *sums, unsigned columns, const std::byte *lhs,
-                                  const Table &lhsTable, const std::byte *rhs,
-                                  const Table &rhsTable) {
+void decodeAll(dsl::Format format, const std::byte *bytes, size_t count, float *values) {
+  using enum dsl::Format;
+  switch (format) {
+  case E4M3:
+    return decodeAll<E4M3, uint8_t>(bytes, count, values);
+  case E5M2:
+    return decodeAll<E5M2, uint8_t>(bytes, count, values);
+  case BF16:
+    return decodeAll<BF16, uint16_t>(bytes, count, values);
+  default:
+    return decodeAll<F16, uint16_t>(bytes, count, values);
+  }
+}
+
+/// Adds `lhs` (kRows x depth) times the transpose of `rhs` (columns x depth) to `sums`. A product
+/// of two elements is exact within FP32's range, so the bits are the same with and without FMA.
+OCTILE_VECTORISED void accumulate(float *sums, unsigned columns, size_t depth, const float *lhs,
+                                  const float *rhs) {
   using Column = float __attribute__((vector_size(kRows * sizeof(float))));
   constexpr size_t kBlock = 4;
 
-  std::array<std::array<float, kRows>, kDepth> transposed;
+  std::array<std::array<float, kRows>, kRowBytes> transposed;
   for (size_t row = 0; row < kRows; ++row)
-    for (size_t k = 0; k < kDepth; ++k)
-      transposed[k][row] = lhsTable[static_cast<uint8_t>(lhs[row * kDepth + k])];
+    for (size_t k = 0; k < depth; ++k)
+      transposed[k][row] = lhs[row * depth + k];
 
   for (size_t first = 0; first < columns; first += kBlock) {
     std::array<Column, kBlock> block;
     std::memcpy(&block, sums + first * kRows, sizeof(block));
-    for (size_t k = 0; k < kDepth; ++k) {
+    for (size_t k = 0; k < depth; ++k) {
       Column factors;
       std::memcpy(&factors, &transposed[k], sizeof(factors));
       for (size_t n = 0; n < kBlock; ++n)
-        block[n] += factors * rhsTable[static_cast<uint8_t>(rhs[(first + n) * kDepth + k])];
+        block[n] += factors * rhs[(first + n) * depth + k];
     }
     std::memcpy(sums + first * kRows, &block, sizeof(block));
   }
@@ -69,7 +85,8 @@ struct Descriptor {
 
   static uint32_t field(uint32_t bits) { return (bits & 0x3FFF) * kChunkBytes; }
 
-  /// The offset of the first or the second 16 summed elements of a row.
+  /// The offset of the first or the second 16 bytes of a row. In bytes, a K-major layout is the
+  /// same for every format.
   uint32_t offsetOf(unsigned row, unsigned half) const {
     uint32_t group = start + row / 8 * strideBytes;
     if (swizzle == 0)
@@ -160,13 +177,16 @@ int64_t TensorCore::multiply() {
 
   unsigned columns = accumulator.values.size() / kRows;
   SharedAccess access{AccessKind::Wgmma, lastIssued, kAllLanes};
-  std::array<std::byte, size_t{kRows} * kDepth> lhs;
-  std::array<std::byte, size_t{kMaxColumns} * kDepth> rhs;
-  fetch(access, 0, warp.index % kWarpsPerGroup * kRows, kRows, lhs.data());
-  fetch(access, 1, 0, columns, rhs.data());
-  accumulate(accumulator.values.data(), columns, lhs.data(), tableOf(op.formats[0]), rhs.data(),
-             tableOf(op.formats[1]));
-  return int64_t{kRows} * columns * kDepth;
+  size_t depth = kRowBytes * 8 / dsl::bitWidth(op.formats[0]);
+  std::array<std::byte, size_t{kMaxColumns} * kRowBytes> bytes;
+  std::array<float, size_t{kRows} * kRowBytes> lhs;
+  std::array<float, size_t{kMaxColumns} * kRowBytes> rhs;
+  fetch(access, 0, warp.index % kWarpsPerGroup * kRows, kRows, bytes.data());
+  decodeAll(op.formats[0], bytes.data(), kRows * depth, lhs.data());
+  fetch(access, 1, 0, columns, bytes.data());
+  decodeAll(op.formats[1], bytes.data(), columns * depth, rhs.data());
+  accumulate(accumulator.values.data(), columns, depth, lhs.data(), rhs.data());
+  return static_cast<int64_t>(depth * kRows * columns);
 }
 
 void TensorCore::commit() {

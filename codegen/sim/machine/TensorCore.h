@@ -11,7 +11,6 @@ namespace octile::sim {
 class TensorCore {
 public:
   static constexpr unsigned kRows = 16;
-  static constexpr unsigned kDepth = 32;
 
   TensorCore(Warp &warp, SharedMemory &shared, Agents &agents);
 

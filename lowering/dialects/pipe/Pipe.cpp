@@ -45,6 +45,16 @@ LogicalResult ProduceOp::verify() {
   return verifyBuffers(*this, getRing(), getBuffers());
 }
 
+LogicalResult ComputeOp::verify() {
+  if (getBody()->getNumArguments() == 0)
+    return emitOpError("must take the warp's place in its team");
+  if (failed(verifyBuffers(*this, getRing(), getBuffers())))
+    return failure();
+  if (getTeams() == 0 || (*this)->getParentOfType<RoleOp>().getWarps() % getTeams() != 0)
+    return emitOpError("needs teams that share the role's warps evenly");
+  return success();
+}
+
 LogicalResult ConsumeOp::verify() {
   Block *block = (*this)->getBlock();
   if (!getStage().hasOneUse() || getStage().user_begin()->getBlock() != block)

@@ -71,11 +71,14 @@ def Pipe_ProduceOp : Pipe_Op<"produce", [NoTerminator, SingleBlock]> {
     The body takes the stage's barrier, for TMA to count on, and then its buffers. `bytes` is what
     the role's TMA copies bring to this CTA, and `trimmed` counts those of them that trimmed boxes leave out.
     With `async`, the body starts `cp.async` copies, and each thread's part is done when its copies land.
+    With `relayed`, TMA brings what a `pipe.compute` reads, so it signals that and not the consumers.
   }];
-  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes, Optional<I32>:$trimmed, UnitAttr:$async);
+  let arguments = (ins Pipe_RingType:$ring, I64Attr:$bytes, Optional<I32>:$trimmed, UnitAttr:$async,
+                       UnitAttr:$relayed);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    (`async` $async^)? $ring `bytes` $bytes (`trimmed` $trimmed^)? attr-dict-with-keyword $region
+    (`async` $async^)? (`relayed` $relayed^)? $ring `bytes` $bytes (`trimmed` $trimmed^)?
+    attr-dict-with-keyword $region
   }];
   let extraClassDeclaration = [{
     ::mlir::Value getBarrier() { return getBody()->getArgument(0); }
@@ -97,6 +100,31 @@ def Pipe_RelayOp : Pipe_Op<"relay"> {
   }];
   let arguments = (ins Pipe_RingType:$ring);
   let assemblyFormat = "$ring attr-dict";
+}
+
+def Pipe_ComputeOp : Pipe_Op<"compute", [NoTerminator, SingleBlock]> {
+  let summary = "a relay that first computes some of the stage's buffers from those that have landed";
+  let description = [{
+    The role's warps form `teams`, and team `t` takes the stages whose numbers leave the remainder
+    `t`. So several k-blocks of a narrow operand are under way at once. The body takes the warp's
+    place in its team, and then the stage's buffers.
+
+    ```mlir
+    pipe.role "converter" warps 4 {
+      pipe.compute %ring teams 2 {
+      ^bb0(%member: i32, %x: !tile.operand<16, bf16>, %a: !tile.operand<16, e4m3>):
+      }
+    }
+    ```
+  }];
+  let arguments = (ins Pipe_RingType:$ring, I64Attr:$teams);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$ring `teams` $teams attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    ::mlir::Value getMember() { return getBody()->getArgument(0); }
+    ::mlir::ValueRange getBuffers() { return getBody()->getArguments().drop_front(); }
+  }];
+  let hasVerifier = 1;
 }
 
 def Pipe_PutOp : Pipe_Op<"put", [HasParent<"ProduceOp">, SameTypeOperands]> {

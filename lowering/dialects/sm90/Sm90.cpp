@@ -118,8 +118,8 @@ LogicalResult WgmmaOp::verify() {
   unsigned columns = getType().getColumns();
   if (columns == 0 || columns % 8 != 0 || columns > 256)
     return emitOpError("needs a multiple of 8 columns, up to 256");
-  if (!alg::isFp8(getLhsFormat()) || !alg::isFp8(getRhsFormat()))
-    return emitOpError("multiplies only e4m3 and e5m2");
+  if (!alg::canMultiply(getLhsFormat(), getRhsFormat()))
+    return emitOpError("multiplies only FP8 by FP8, bf16 by bf16, and f16 by f16");
   if (getSlot().has_value() == static_cast<bool>(getAccumulator()))
     return emitOpError("needs either a slot to overwrite or an accumulator to add into");
   return success();

@@ -456,8 +456,9 @@ def Sm90_WgmmaFenceOp : Sm90_NullaryOp<"wgmma_fence", "wgmma.fence">;
 
 def Sm90_WgmmaOp : Sm90_Op<"wgmma", [OptionalTypesMatchWith<
     "the accumulator has the result's type", "result", "accumulator", "$_self">]> {
-  let summary = "wgmma.mma_async: 64 rows by the result's columns, over 32 summed elements";
+  let summary = "wgmma.mma_async: 64 rows by the result's columns, over 32 bytes of each";
   let description = [{
+    Both operands are FP8, or both have the same 16-bit format, and both are K-major.
     `lhs` and `rhs` are the low words of two matrix descriptors, and `layout` is the high word of
     both. Without an accumulator the product overwrites the partial numbered `slot`. The back end
     ties that to the partial's previous contents: given fresh registers, ptxas would move the last

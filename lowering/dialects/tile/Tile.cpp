@@ -32,9 +32,26 @@ void TileDialect::initialize() {
       >();
 }
 
+LogicalResult OperandType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t,
+                                  alg::Format format, int64_t depth) {
+  unsigned bits = alg::bitWidth(format);
+  if (bits % 8 != 0 || depth <= 0 || depth * bits / 8 % hopper::kPanelBytes != 0)
+    return emitError() << "an operand needs elements of whole bytes, and rows of whole panels";
+  return success();
+}
+
+int64_t OperandType::getElementBytes() const { return alg::bitWidth(getFormat()) / 8; }
+
+int64_t OperandType::getPanelDepth() const { return hopper::kPanelBytes / getElementBytes(); }
+
+int64_t OperandType::getOffset(int64_t element) const {
+  return element / getPanelDepth() * getRows() * hopper::kPanelBytes +
+         element % getPanelDepth() * getElementBytes();
+}
+
 int64_t sharedBytes(Type buffer) {
   if (auto operand = dyn_cast<OperandType>(buffer))
-    return operand.getRows() * hopper::kStep;
+    return operand.getRows() * operand.getRowBytes();
   return cast<ScalesType>(buffer).getEntries() * 4;
 }
 
@@ -49,7 +66,7 @@ int64_t depositWords(TypeRange fragments) {
 scf::ForOp findKLoop(Operation *root) {
   scf::ForOp loop;
   root->walk([&](Operation *op) {
-    if (isTransfer(op) || isa<MmaOp, IssueOp>(op))
+    if (!loop && (isTransfer(op) || isa<MmaOp, IssueOp>(op)))
       loop = op->getParentOfType<scf::ForOp>();
   });
   return loop;
@@ -128,10 +145,18 @@ LogicalResult GatherOp::verify() {
   return success();
 }
 
+LogicalResult WriteOp::verify() {
+  if (!getParentOp().fillsBuffers())
+    return emitOpError("must be in a map whose inputs are boxes");
+  return success();
+}
+
 static LogicalResult verifyFits(Operation *op, int64_t rows, int64_t columns, OperandType lhs,
                                 OperandType rhs) {
   if (rows > lhs.getRows() || columns > rhs.getRows())
     return op->emitOpError("reaches past the end of an operand");
+  if (!alg::canMultiply(lhs.getFormat(), rhs.getFormat()) || lhs.getDepth() != rhs.getDepth())
+    return op->emitOpError("needs operands of one depth, both FP8 or of one 16-bit format");
   return success();
 }
 
@@ -145,8 +170,10 @@ LogicalResult MmaOp::verify() {
 
 LogicalResult IssueOp::verify() {
   auto depth = static_cast<int64_t>(getDepth());
-  if (depth == 0 || depth % hopper::kMmaDepth != 0 || getOffset()[0] + depth > hopper::kStep)
-    return emitOpError("needs a depth that is a multiple of 32, inside the step");
+  OperandType lhs = getLhs().getType();
+  int64_t unit = hopper::kMmaBytes / lhs.getElementBytes();
+  if (depth == 0 || depth % unit != 0 || getOffset()[0] + depth > lhs.getDepth())
+    return emitOpError() << "needs a depth that is a multiple of " << unit << ", inside the step";
   if (!getResult().hasOneUse())
     return emitOpError("must be waited for exactly once");
   return verifyFits(*this, getOffset()[1] + getType().getRows(),
@@ -203,7 +230,13 @@ LogicalResult MapOp::verify() {
                  layout.getExtent(kColumns) != getShape()[kColumns]))
     return emitOpError("has a layout of another shape");
   auto input = FragmentType::get(getContext(), getShape()[kRows], getShape()[kColumns]);
-  if (llvm::any_of(getInputs().getTypes(), [&](Type type) { return type != input; }))
+  auto fits = [&](Type type) {
+    auto box = dyn_cast<OperandType>(type);
+    return fillsBuffers() ? box && box.getDepth() == getShape()[kColumns] &&
+                                box.getRows() % getShape()[kRows] == 0
+                          : type == input;
+  };
+  if (!llvm::all_of(getInputs().getTypes(), fits))
     return emitOpError("has an input of another shape");
   return success();
 }

@@ -27,10 +27,10 @@ int64_t sharedBytes(mlir::Type buffer);
 /// flag.
 int64_t depositWords(mlir::TypeRange fragments);
 
-/// Whether an op brings a k-block of an operand or a scale into shared memory.
-inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp>(op); }
+/// Whether an op gives a k-block of an operand or a scale in shared memory.
+inline bool isTransfer(mlir::Operation *op) { return mlir::isa<FetchOp, GatherOp, BufferOp>(op); }
 
-/// The K loop inside `root`, or null if it has no matmul.
+/// The K loop inside `root`, or null if it has no matmul. The loops of short sums follow it.
 mlir::scf::ForOp findKLoop(mlir::Operation *root);
 
 } // namespace octile::tile

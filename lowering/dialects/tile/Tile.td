@@ -192,6 +192,36 @@ def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["GatherOp", 
   let assemblyFormat = "($value^ `` custom<TypeUnlessF32>(type($value)))? attr-dict";
 }
 
+def Tile_BufferOp : Tile_Op<"buffer"> {
+  let summary = "one k-block of an operand or a scale, which maps then compute and write";
+  let description = [{
+    Such a map takes fetched boxes as its inputs. Its rows are those of the buffers, and its columns
+    are the elements of the k-block. A loop takes it over the rows, a slab at a time.
+
+    ```mlir
+    %x = tile.fetch %tensor[%row, %k] box [16, 128] : <bf16, 2> -> !tile.operand<16, bf16>
+    %a = tile.buffer : !tile.operand<16, e4m3>
+    scf.for %slab = %c0 to %c16 step %c8 : i32 {
+      tile.map [%slab, %c0] shape [8, 128] vectors [1, 8] blocks [1, 1]
+          (%x : !tile.operand<16, bf16>) {
+      ^bb0(%m: i32, %element: i32, %value: f32):
+        tile.write %value to %a : !tile.operand<16, e4m3>
+      }
+    }
+    ```
+  }];
+  let results = (outs Tile_Shared:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Tile_WriteOp : Tile_Op<"write", [HasParent<"MapOp">]> {
+  let summary = "puts a value at this point's place in a buffer, rounded to the buffer's format";
+  let description = "The points that share an entry of a scale must agree on its value.";
+  let arguments = (ins F32:$value, Tile_Shared:$buffer);
+  let assemblyFormat = "$value `to` $buffer attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
+}
+
 def Tile_MaskOp : Tile_Op<"mask"> {
   let summary = "zeroes what lies outside the elements from `begin` to `end` of a k-block";
   let arguments = (ins Variadic<Tile_OperandType>:$buffers, I32:$begin, I32:$end);
@@ -323,7 +353,8 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
   let description = [{
     The body takes the point's row and column, and its element of each input. It holds `arith`,
     `math`, `alg.load`, `tile.reduce`, `tile.sweep` and `tile.store`. Its layout should give
-    `vectors` neighbours to one thread, and must end a digit where `blocks` end.
+    `vectors` neighbours to one thread, and must end a digit where `blocks` end. The inputs are
+    fragments, or else the boxes from which it fills a `tile.buffer`.
 
     ```mlir
     tile.map [%row, %column] shape [128, 128] vectors [1, 8] blocks [1, 1]
@@ -333,7 +364,8 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
     }
     ```
   }];
-  let arguments = (ins I32:$row, I32:$column, Variadic<Tile_FragmentType>:$inputs,
+  let arguments = (ins I32:$row, I32:$column,
+                       Variadic<AnyTypeOf<[Tile_FragmentType, Tile_OperandType]>>:$inputs,
                        Tile_Array<2>:$shape, Tile_Array<2>:$vectors, Tile_Array<2>:$blocks,
                        OptionalAttr<Tile_LayoutAttr>:$layout);
   let regions = (region SizedRegion<1>:$region);
@@ -344,6 +376,9 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
   let extraClassDeclaration = [{
     ::mlir::Value getOrigin(unsigned axis) { return axis == 0 ? getRow() : getColumn(); }
     ::mlir::Value getCoordinate(unsigned axis) { return getBody()->getArgument(axis); }
+    bool fillsBuffers() {
+      return !getInputs().empty() && ::mlir::isa<OperandType>(getInputs().front().getType());
+    }
   }];
   let hasVerifier = 1;
 }

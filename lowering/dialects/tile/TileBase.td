@@ -24,9 +24,23 @@ class Tile_Type<string name, string keyword> : TypeDef<Tile_Dialect, name> {
 }
 
 def Tile_OperandType : Tile_Type<"Operand", "operand"> {
-  let summary = "one k-block of an FP8 operand in shared memory: swizzled rows of 128 bytes";
-  let parameters = (ins "int64_t":$rows, EnumParameter<Alg_Format>:$format);
-  let assemblyFormat = "`<` $rows `,` $format `>`";
+  let summary = "one k-block of an operand, or of what one is computed from, in shared memory";
+  let description = [{
+    Each row has `depth` elements. They lie in panels, one after another, each of which has 128
+    swizzled bytes of every row.
+  }];
+  let parameters = (ins "int64_t":$rows, EnumParameter<Alg_Format>:$format,
+                        DefaultValuedParameter<"int64_t", "128">:$depth);
+  let assemblyFormat = "`<` $rows `,` $format (`,` `depth` $depth^)? `>`";
+  let extraClassDeclaration = [{
+    int64_t getElementBytes() const;
+    int64_t getRowBytes() const { return getDepth() * getElementBytes(); }
+    /// The elements of a row that one panel holds.
+    int64_t getPanelDepth() const;
+    /// The bytes from the buffer's start to an element of its first row, before the swizzle.
+    int64_t getOffset(int64_t element) const;
+  }];
+  let genVerifyDecl = 1;
 }
 
 def Tile_ScalesType : Tile_Type<"Scales", "scales"> {

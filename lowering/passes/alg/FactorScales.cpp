@@ -3,7 +3,11 @@
 // A factor that changes at every step of the sum is an operand, one that is constant on blocks is a
 // scale, and one that does not depend on the sum moves outside it. No recipe is named: per-tensor,
 // per-row and block scaling differ only in the grains of their factors.
+//
+// An operand that is not a tensor as it lies in memory goes through a workspace. `fuse-operands`
+// may later compute it in the matmul's own launch.
 
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Scales.h"
@@ -68,10 +72,16 @@ bool isMatmul(Value summand, ValueRange over, Variation &variation) {
     return tensors;
   };
 
+  auto isOperand = [&](Value factor) {
+    return alg::operandFormat(factor) &&
+           llvm::any_of(over, [&](Value index) { return isFine(factor, index); });
+  };
+
   return llvm::any_of(leavesOf<arith::AddFOp, arith::SubFOp>(summand), [&](Value term) {
     SmallVector<Value> factors = leavesOf<arith::MulFOp, arith::DivFOp, arith::NegFOp>(term);
     return anyPair(factors, factors, [&](Value lhs, Value rhs) {
-      return crosses(lhs, rhs) && anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses);
+      return crosses(lhs, rhs) && ((isOperand(lhs) && isOperand(rhs)) ||
+                                   anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses));
     });
   });
 }
@@ -133,31 +143,51 @@ private:
     }
   }
 
-  /// `factor` as a load that TMA can bring to the tensor cores, or null after an error.
-  Value asOperand(Value factor) {
-    if (auto round = factor.getDefiningOp<alg::RoundOp>(); roundsToFp8(round))
+  LogicalResult checkOperand(Value factor) {
+    if (alg::operandFormat(factor) && isComputed(factor))
+      return success();
+    for (arith::FloorDivSIOp block : findInSlice<arith::FloorDivSIOp>(factor))
+      if (auto size = block.getRhs().getDefiningOp<alg::SizeOp>();
+          size && variation.grain(block, index) != 0)
+        return refuse(block.getLoc(), "the length of a scale block must be known at compile time",
+                      "fix it with '--size " + size.getName() + "=128'");
+    if (alg::operandFormat(factor))
+      return success();
+    return refuse(factor.getLoc(),
+                  "a matmul multiplies two tensors of e4m3, e5m2, bf16 or f16, but this factor is "
+                  "none of those, and it changes at every step of '" +
+                      nameOf(index) + "'",
+                  "cast it, as in 'bf16(x[m, " + nameOf(index) +
+                      "])', or make it a scale that is constant on blocks of 32, such as 's[m, " +
+                      nameOf(index) + "/32]'");
+  }
+
+  LogicalResult checkOperands(ArrayRef<Value> factors) {
+    if (llvm::any_of(factors, [&](Value factor) { return failed(checkOperand(factor)); }))
+      return failure();
+    if (factors.size() != 2)
+      return refuse(sum.getLoc(),
+                    "a matmul multiplies two tensors, but this sum has " + Twine(factors.size()),
+                    "make one operand of the others with a cast, as in 'bf16(x[m, k] * g[k])'");
+    if (elementBytes(factors[0]) == elementBytes(factors[1]) &&
+        !alg::canMultiply(formatOf(factors[0]), formatOf(factors[1])))
+      return refuse(sum.getLoc(), "the tensor cores cannot multiply bf16 by f16",
+                    "cast one to the other's type, as in 'bf16(x[m, k])'");
+    return success();
+  }
+
+  /// `factor` as a load that TMA can bring to the tensor cores, or null after an error. FP8 beside
+  /// a 16-bit `other` is widened, which is exact.
+  Value asOperand(Value factor, Value other) {
+    if (elementBytes(factor) < elementBytes(other))
+      return throughWorkspace(factor, formatOf(other), index);
+    if (auto round = factor.getDefiningOp<alg::RoundOp>())
       return throughWorkspace(round.getValue(), round.getFormat(), index);
-    for (arith::FloorDivSIOp block : findInSlice<arith::FloorDivSIOp>(factor)) {
-      auto size = block.getRhs().getDefiningOp<alg::SizeOp>();
-      if (size && variation.grain(block, index) != 0) {
-        refuse(block.getLoc(), "the length of a scale block must be known at compile time",
-               "fix it with '--size " + size.getName() + "=128'");
-        return {};
-      }
-    }
     auto load = factor.getDefiningOp<alg::LoadOp>();
-    if (!load || !alg::isFp8(load.getTensor().getType().getFormat())) {
-      refuse(factor.getLoc(),
-             "a matmul multiplies two e4m3 or e5m2 tensors, but this factor is neither, and it "
-             "changes at every step of '" +
-                 nameOf(index) + "'",
-             "quantise it into an FP8 output first, or make it a scale that is constant on "
-             "blocks of 32, such as 's[m, " +
-                 nameOf(index) + "/32]'");
-      return {};
-    }
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());
     if (variation.findSubscript(load.getSubscripts(), index) != tensor.getMajor()) {
+      if (!alg::isFp8(tensor.getFormat()))
+        return throughWorkspace(load, tensor.getFormat(), index);
       refuse(load.getLoc(),
              quoteTensor(tensor) + " is not contiguous along the summed index '" + nameOf(index) +
                  "', and Hopper's tensor cores cannot transpose FP8",
@@ -165,13 +195,26 @@ private:
              "the transposed copy from the same read");
       return {};
     }
-    if (knownMultiple(load.getSubscripts()[tensor.getMajor()], index) % hopper::kVectorBytes != 0) {
+    if (!startsAligned(load, index)) {
+      std::string multiple = std::to_string(hopper::kVectorBytes / elementBytes(load));
       refuse(load.getLoc(),
-             "TMA needs the sum over " + quoteTensor(tensor) + " to start on a multiple of 16",
-             "fix the sizes in its offset, or declare a loaded offset 'multiple 16'");
+             "TMA needs the sum over " + quoteTensor(tensor) + " to start on a multiple of " +
+                 multiple,
+             "fix the sizes in its offset, or declare a loaded offset 'multiple " + multiple + "'");
       return {};
     }
     return load;
+  }
+
+  /// The rows of a plain matmul that each have an entry of `scale`, or null. TMA can copy the
+  /// scales of a workspace that is contiguous along them.
+  Value findOwnRows(Value scale) {
+    const Grains &grains = variation.of(scale);
+    if (variation.of(sum).size() != 2 || grains.size() != 2 || sum.getOver().size() != 1 ||
+        !findInSlice<alg::ContractOp>(scale).empty())
+      return {};
+    auto [row, grain] = grains.front().first == index ? grains.back() : grains.front();
+    return grain == 1 ? row : Value();
   }
 
   LogicalResult addScale(Value factor, SmallVectorImpl<Value> &scales) {
@@ -181,7 +224,7 @@ private:
                         "', but the tensor cores sum 32 at a time",
                     "use blocks of a multiple of 32");
     if (llvm::any_of(sliceOf(factor), isReduction))
-      factor = throughWorkspace(factor);
+      factor = throughWorkspace(factor, alg::Format::F32, findOwnRows(factor));
     appendScale(builder, factor, scales);
     return success();
   }
@@ -189,6 +232,10 @@ private:
   Value contract(Value product) {
     SmallVector<Value> factors;
     collectFactors(product, factors);
+    SmallVector<Value> fine = llvm::filter_to_vector(
+        factors, [&](Value factor) { return variation.grain(factor, index) == 1; });
+    if (failed(checkOperands(fine)))
+      return {};
     SmallVector<Value> operands;
     SmallVector<Value> scales;
     Value outside;
@@ -197,17 +244,11 @@ private:
       if (grain == 0) {
         outside = outside ? arith::MulFOp::create(builder, outside, factor) : factor;
       } else if (grain == 1) {
-        if (!operands.emplace_back(asOperand(factor)))
+        if (!operands.emplace_back(asOperand(factor, fine[1 - operands.size()])))
           return {};
       } else if (failed(addScale(factor, scales))) {
         return {};
       }
-    }
-    if (operands.size() != 2) {
-      refuse(sum.getLoc(),
-             "a matmul multiplies two FP8 tensors, but this sum has " + Twine(operands.size()),
-             "multiply the others into an FP8 output first");
-      return {};
     }
     Value total =
         alg::ContractOp::create(builder, operands[0], operands[1], index, scales, conditions);

@@ -21,19 +21,20 @@ namespace {
 struct Group {
   int64_t depth = 0;
   Indices indices;
-  Operation *contract = nullptr;
+  bool isMatmul = false;
   SmallVector<Operation *> reductions = {};
   SmallVector<alg::StoreOp> stores;
 
   bool accepts(const Group &other) const {
     for (Operation *reduction : reductions)
-      if (llvm::any_of(other.reductions, [&](Operation *it) { return cross(reduction, it); }))
+      if (llvm::any_of(other.reductions, [&](Operation *it) {
+            return cross(reduction, it) || !shareTiles(reduction, it);
+          }))
         return false;
-    if (depth != other.depth || !same(indices, other.indices) || !contract != !other.contract)
+    if (depth != other.depth || !same(indices, other.indices) || isMatmul != other.isMatmul)
       return false;
     return shareTwoAxes(
-               llvm::to_vector(llvm::concat<Operation *const>(reductions, other.reductions))) &&
-           (!contract || shareTiles(contract, other.contract));
+        llvm::to_vector(llvm::concat<Operation *const>(reductions, other.reductions)));
   }
 };
 
@@ -68,8 +69,7 @@ SmallVector<Group> groupStores(alg::KernelOp kernel) {
     own.reductions = reductionsBehind(store);
     for (Operation *reduction : own.reductions) {
       own.indices.set_union(tileIndicesOf(reduction));
-      if (isa<alg::ContractOp>(reduction))
-        own.contract = reduction;
+      own.isMatmul |= isa<alg::ContractOp>(reduction);
     }
     auto *group = llvm::find_if(groups, [&](const Group &other) { return other.accepts(own); });
     if (group == groups.end())

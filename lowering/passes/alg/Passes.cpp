@@ -18,6 +18,8 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createInsertWorkspaces());
   kernel.addPass(createNarrowWorkspaces());
   kernel.addPass(createGroupLaunches());
+  kernel.addPass(createFuseOperands(
+      {options.smCount, options.bandwidth, options.batchInvariant, options.dependentLaunch}));
   kernel.addPass(createDropClears());
   kernel.addPass(createUnrollFolds());
   kernel.addPass(createGuardLoads());

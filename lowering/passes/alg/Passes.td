@@ -109,8 +109,9 @@ def RebaseBlocks : KernelPass<"rebase-blocks",
 
 def FactorScales : KernelPass<"factor-scales", "Turn sums of products into contractions"> {
   let description = [{
-    Sorts a product's factors into two FP8 operands, scales that change along K, and factors that
-    the epilogue can apply. Refuses a matmul that the tensor cores cannot do. With `%sa` loaded at
+    Sorts a product's factors into two operands, scales that change along K, and factors that
+    the epilogue can apply. Afterwards each operand is a load. One that is rounded, widened or
+    transposed comes through a workspace. Refuses a matmul that the tensor cores cannot do. With `%sa` loaded at
     `[m, k/128]` and `%sb` at `[n]`,
 
     ```mlir
@@ -340,6 +341,34 @@ def GroupLaunches : KernelPass<"group-launches",
     }
     ```
   }];
+}
+
+def FuseOperands : KernelPass<"fuse-operands", "Let a matmul compute an operand in its own launch"> {
+  let description = [{
+    Applies to an operand that an earlier launch leaves in a workspace, if one k-block of some
+    boxes is enough to compute it. The scales that come from that launch go with it. The directive
+    `fuse` decides, or else the cost model. A launch that could have been fused is marked `unfused`.
+
+    ```mlir
+    alg.launch { ... alg.store %scaled, %workspace[%m, %k] : f32, <e4m3, 2> }
+    alg.launch {
+      %a = alg.load %workspace[%m, %k] : <e4m3, 2> -> f32
+      %sum = alg.contract %a, %b over %k
+    }
+    ```
+    becomes
+    ```mlir
+    alg.launch {
+      %a = alg.round %scaled to e4m3
+      %sum = alg.contract %a, %b over %k
+    }
+    ```
+  }];
+  let options = [
+    Option<"smCount", "sms", "int64_t", "132", "The SMs of the device">,
+    Option<"bandwidth", "bandwidth", "int64_t", "3100", "Its memory's gigabytes a second">,
+    Option<"batchInvariant", "batch-invariant", "bool", "false", "Never reorder a sum">,
+    Option<"dependentLaunch", "dependent-launch", "bool", "true", "Overlap with the last kernel">];
 }
 
 def DropClears : KernelPass<"drop-clears", "Let the readers of a workspace find its zeros by a test"> {

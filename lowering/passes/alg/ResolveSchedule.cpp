@@ -75,11 +75,11 @@ struct Ranking {
   bool isScheduled;
 };
 
-/// The longest interval between promotions, which bounds the error of every matmul.
+/// The longest interval between promotions, which bounds the error of every FP8 matmul.
 std::optional<int64_t> longestPromotion(ArrayRef<PlannedLaunch> plan) {
   std::optional<int64_t> longest;
   for (const PlannedLaunch &launch : plan) {
-    if (!launch.problem.isMatmul())
+    if (!launch.problem.multipliesFp8())
       continue;
     if (launch.candidate.schedule.promote == Schedule::kNever)
       return Schedule::kNever;

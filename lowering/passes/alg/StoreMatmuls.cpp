@@ -3,6 +3,7 @@
 // Which launches need a matmul shows only once the reductions behind it have been placed. So this
 // pass places them on a copy of the kernel, and counts.
 
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/passes/alg/Passes.h"
@@ -152,7 +153,9 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
   double bytesPerMicrosecond() const { return static_cast<double>(bandwidth) * 1e3; }
 
   double microsecondsOf(alg::ContractOp contract) const {
-    double arithmetic = typicalPoints(indicesOf(contract->getOperands())) * wantedShare(contract) /
+    auto width = static_cast<double>(elementBytes(contract.getLhs()));
+    double arithmetic = width * typicalPoints(indicesOf(contract->getOperands())) *
+                        wantedShare(contract) /
                         (kEfficiency * hopper::kPeakMultiplies * static_cast<double>(smCount));
     // Storing changes the order of later sums, so the choice must not depend on the row count.
     // Arithmetic and the result's bytes both grow with the rows, but the weights' bytes do not.
@@ -160,7 +163,7 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
       return arithmetic;
     double bytes =
         typicalPoints(indicesOf(contract.getLhs())) + typicalPoints(indicesOf(contract.getRhs()));
-    return std::max(arithmetic, bytes / bytesPerMicrosecond());
+    return std::max(arithmetic, width * bytes / bytesPerMicrosecond());
   }
 };
 

@@ -9,7 +9,7 @@ def SplitRoles : KernelPass<"split-roles",
   let description = [{
     Afterwards all of a launch's work is inside roles, of which the first computes. Every role runs
     the same loops, so all agree on the order of the stages. A stage is released after its last
-    product.
+    product. The maps that fill buffers go to a `pipe.compute`, and each short sum has its own ring.
 
     ```mlir
     scf.for %k = %c0 to %K step %c128 {

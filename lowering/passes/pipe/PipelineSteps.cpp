@@ -107,13 +107,16 @@ void alternatePartials(Block *block) {
   block->invalidateOpOrder();
 }
 
+bool isKLoop(scf::ForOp loop) { return getConstantIntValue(loop.getStep()) != hopper::kShortStep; }
+
 struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
   void runOnOperation() override {
     for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(getOperation())) {
-      if (consume.getBuffers().front().use_empty())
+      auto loop = cast<scf::ForOp>(consume->getParentOp());
+      // An idle consumer's loop has no products, and a short sum's needs none of this.
+      if (loop.getOps<tile::IssueOp>().empty() || !isKLoop(loop))
         continue;
       Schedule schedule = Schedule::of(consume);
-      auto loop = cast<scf::ForOp>(consume->getParentOp());
       Block *tile = loop->getBlock();
       if (schedule.overlap) {
         overlapEpilogue(loop);
@@ -122,7 +125,8 @@ struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
       unroll(loop, schedule.unroll);
       if (schedule.partials > 1)
         for (scf::ForOp steps : tile->getOps<scf::ForOp>())
-          alternatePartials(steps.getBody());
+          if (isKLoop(steps))
+            alternatePartials(steps.getBody());
     }
     eraseDeadOps(getOperation());
   }

@@ -3,13 +3,18 @@
 // The consumers keep the program without its transfers. Each producer gets a copy of the bare loops
 // and some of the transfers, and runs ahead of the consumers through a ring of stages. Every role
 // runs the same loops, so they agree on the order of the stages without communicating.
+//
+// The maps that compute operands go to a role of converters, which waits for their sources as a
+// relay does. A short sum behind the K loop has a ring of its own, which one of the loaders fills.
 
 #include "lowering/analysis/Settled.h"
 #include "lowering/passes/pipe/Passes.h"
-#include "lowering/schedule/Schedule.h"
+#include "lowering/schedule/Buffers.h"
+#include "lowering/schedule/Converters.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -37,7 +42,15 @@ bool isAsync(Operation *transfer) {
   return gather && gather.getAsync();
 }
 
+/// Whether a transfer brings what an operand is computed from.
+bool isSource(Operation *transfer) {
+  return llvm::any_of(transfer->getUsers(), llvm::IsaPred<tile::MapOp>);
+}
+
 StringRef describe(Operation *transfer) {
+  if (isa<tile::BufferOp>(transfer))
+    return isa<tile::OperandType>(transfer->getResult(0).getType()) ? "computed operand"
+                                                                    : "computed scale";
   if (auto fetch = dyn_cast<tile::FetchOp>(transfer))
     return alg::declarationOf(fetch.getTensor()).getName();
   SmallVector<alg::LoadOp> loads = collect<alg::LoadOp>(transfer);
@@ -57,42 +70,123 @@ pipe::RoleOp wrapInRole(alg::LaunchOp launch, StringRef name, int64_t warps) {
   return role;
 }
 
+/// A loop's transfers, and the ring that they go through.
+struct Feed {
+  Feed(Builder &builder, scf::ForOp loop, int64_t stages, int64_t sharers) : loop(loop) {
+    for (Operation &op : *loop.getBody())
+      if (tile::isTransfer(&op))
+        transfers.push_back(&op);
+    auto types =
+        llvm::map_to_vector(transfers, [](auto *op) { return op->getResult(0).getType(); });
+    ring = pipe::RingOp::create(builder, loop.getLoc(), stages, sharers,
+                                builder.getTypeArrayAttr(types),
+                                builder.getStrArrayAttr(llvm::map_to_vector(transfers, describe)));
+  }
+
+  /// What a region takes that works on a stage: a number, and the buffers.
+  SmallVector<Type> argumentTypes() {
+    SmallVector<Type> types = {IntegerType::get(ring.getContext(), 32)};
+    types.append(ring.getBufferTypes());
+    return types;
+  }
+
+  /// Does some of the transfers.
+  void produce(Builder &builder, ArrayRef<Operation *> work, IRMapping &mapping) {
+    int64_t bytes = 0;
+    for (Operation *transfer : work)
+      bytes += isa<tile::FetchOp>(transfer) ? bytesOf(transfer) : 0;
+    auto op = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes, /*trimmed=*/Value(),
+                                      llvm::any_of(work, isAsync), llvm::any_of(work, isSource));
+    builder.fill(op.getRegion(), argumentTypes(), [&](ValueRange) {
+      for (Operation *transfer : work) {
+        Operation *copy = builder.clone(*transfer, mapping);
+        if (auto *place = llvm::find(transfers, transfer); place != transfers.end())
+          pipe::PutOp::create(builder, copy->getResult(0),
+                              op.getBuffers()[place - transfers.begin()]);
+      }
+    });
+  }
+
+  /// Shares the slabs of each of these loops among the warps of a team.
+  void compute(Builder &builder, ArrayRef<scf::ForOp> conversions, IRMapping &mapping) {
+    auto constant = [](Value value) { return getConstantIntValue(value).value_or(1); };
+    int64_t teams = kConverterWarps;
+    for (scf::ForOp slabs : conversions)
+      teams =
+          std::min(teams, teamsFor(constant(slabs.getUpperBound()) / constant(slabs.getStep())));
+    auto op = pipe::ComputeOp::create(builder, loop.getLoc(), ring, teams);
+    builder.fill(op.getRegion(), argumentTypes(), [&](ValueRange) {
+      for (auto [transfer, buffer] : llvm::zip_equal(transfers, op.getBuffers()))
+        mapping.map(transfer->getResult(0), buffer);
+      for (scf::ForOp slabs : conversions) {
+        Value first = builder(op.getMember()) * constant(slabs.getStep());
+        Value step = builder.i32(constant(slabs.getStep()) * kConverterWarps / teams);
+        auto copy = cast<scf::ForOp>(builder.clone(*slabs, mapping));
+        copy.setLowerBound(first);
+        copy.setStep(step);
+      }
+    });
+  }
+
+  /// Takes the consumers' buffers from the ring, and gives it back after the last product.
+  void consume(Builder &builder) {
+    builder.moveTo(transfers.front());
+    auto stage = pipe::ConsumeOp::create(builder, builder.getType<pipe::StageType>(),
+                                         ring.getBufferTypes(), ring);
+    for (auto [transfer, buffer] : llvm::zip_equal(transfers, stage.getBuffers())) {
+      transfer->getResult(0).replaceAllUsesWith(buffer);
+      transfer->erase();
+    }
+    builder.setInsertionPointAfter(collect<tile::WaitOp>(loop).back());
+    pipe::ReleaseOp::create(builder, stage.getStage());
+  }
+
+  scf::ForOp loop;
+  Transfers transfers;
+  pipe::RingOp ring;
+};
+
 class Roles {
 public:
   Roles(alg::LaunchOp launch, const Schedule &schedule)
       : schedule(schedule), consumers(wrapInRole(launch, "consumer", schedule.computeWarps())),
-        loop(tile::findKLoop(launch)), builder(consumers) {
-    for (Operation &op : *loop.getBody())
-      if (tile::isTransfer(&op))
-        transfers.push_back(&op);
+        loop(tile::findKLoop(launch)), builder(consumers),
+        feed(builder, loop, schedule.stages, schedule.cluster) {
+    for (scf::ForOp other : loop->getBlock()->getOps<scf::ForOp>())
+      if (other != loop && !other.getOps<tile::FetchOp>().empty())
+        shortFeeds.emplace_back(builder, other,
+                                shortSumStages(getConstantIntValue(other.getUpperBound())),
+                                schedule.cluster);
   }
 
   void run() {
-    declareRing();
     builder.setInsertionPointAfter(consumers);
     std::array<Transfers, 2> gathers;
     Transfers copies;
     Transfers fetches;
-    for (Operation *transfer : transfers) {
+    Transfers sources;
+    for (Operation *transfer : feed.transfers) {
       auto gather = dyn_cast<tile::GatherOp>(transfer);
-      if (!gather)
-        fetches.push_back(transfer);
-      else if (gather.getAsync())
+      if (isa<tile::FetchOp>(transfer))
+        (isSource(transfer) ? sources : fetches).push_back(transfer);
+      else if (isAsync(transfer))
         copies.push_back(gather);
-      else
+      else if (gather)
         gathers[gather.getScalesType().getEntries() > kMostCoarseEntries ? 1 : 0].push_back(gather);
     }
+    SmallVector<scf::ForOp> conversions(loop.getOps<scf::ForOp>());
     Transfers preloads(loop.getOps<tile::PreloadOp>());
     Transfers prefetched = choosePrefetches();
 
     // The producers share one warpgroup. Each kind of work gets a warp, and the warps that are left
-    // go where they help most.
-    bool loads = !fetches.empty() || !preloads.empty();
-    bool relays = llvm::any_of(copies, [](Operation *copy) {
-      return isa<tile::OperandType>(copy->getResult(0).getType());
-    });
+    // go where they help most. Converters are a second warpgroup.
+    bool loads = !fetches.empty() || !preloads.empty() || !shortFeeds.empty();
+    bool relays = conversions.empty() && llvm::any_of(copies, [](Operation *copy) {
+                    return isa<tile::OperandType>(copy->getResult(0).getType());
+                  });
     int64_t spare = hopper::kGroupWarps;
-    for (bool needed : {loads, relays, !copies.empty(), !gathers[0].empty(), !gathers[1].empty()})
+    for (bool needed : {loads, relays, !sources.empty(), !copies.empty(), !gathers[0].empty(),
+                        !gathers[1].empty()})
       spare -= needed ? 1 : 0;
     if (spare < 0)
       gathers[0].append(std::exchange(gathers[1], {}));
@@ -101,17 +195,26 @@ public:
     bool prefetches = takeSpare(!prefetched.empty());
     if (loads)
       addLoaders(takeSpare(schedule.loaders > 1 && fetches.size() > 1) ? 2 : 1, fetches, preloads);
+    if (!sources.empty())
+      addProducer("loader", sources).setSolo(true);
     if (!copies.empty())
       addProducer("copier", copies, copiers);
     if (relays)
       addRole("relay", 1,
-              [&](IRMapping &) { pipe::RelayOp::create(builder, loop.getLoc(), ring); });
+              [&](IRMapping &) { pipe::RelayOp::create(builder, loop.getLoc(), feed.ring); });
     for (const Transfers &work : gathers)
       if (!work.empty())
         addProducer("scale warp", work);
     if (prefetches)
       addPrefetcher(prefetched);
-    consume();
+    if (!conversions.empty())
+      addRole("converter", kConverterWarps,
+              [&](IRMapping &mapping) { feed.compute(builder, conversions, mapping); });
+    for (scf::ForOp slabs : conversions)
+      slabs.erase();
+    feed.consume(builder);
+    for (Feed &other : shortFeeds)
+      other.consume(builder);
     for (Operation *preload : preloads)
       preload->erase();
   }
@@ -119,31 +222,33 @@ public:
 private:
   using Step = function_ref<void(IRMapping &)>;
 
-  void declareRing() {
-    auto types =
-        llvm::map_to_vector(transfers, [](auto *op) { return op->getResult(0).getType(); });
-    ring = pipe::RingOp::create(builder, loop.getLoc(), schedule.stages, schedule.cluster,
-                                builder.getTypeArrayAttr(types),
-                                builder.getStrArrayAttr(llvm::map_to_vector(transfers, describe)));
+  /// Copies a loop over a sum, with its scalars and `step` as its body.
+  void copyLoop(scf::ForOp original, IRMapping &mapping, Step step) {
+    auto copy = [&](Value value) { return mapping.lookupOrDefault(value); };
+    builder.loop(copy(original.getLowerBound()), copy(original.getUpperBound()),
+                 original == loop ? hopper::kStep : hopper::kShortStep, [&](Value position) {
+                   mapping.map(original.getInductionVar(), position);
+                   copyControl(original.getBody(), mapping, step, {});
+                   step(mapping);
+                 });
   }
 
-  /// Copies the scalars of `block`, and the loops and branches that lead to the K loop's body.
-  void copyControl(Block *block, IRMapping &mapping, Step step) {
+  /// Copies the scalars of `block`, the loops and branches that lead to the K loop's body, and the
+  /// loops of the feeds that this role `fills`.
+  void copyControl(Block *block, IRMapping &mapping, Step step, MutableArrayRef<Feed> fills) {
     for (Operation &op : *block) {
+      auto *own = llvm::find_if(fills, [&](const Feed &other) { return other.loop == &op; });
       if (&op == loop) {
-        auto copy = [&](Value value) { return mapping.lookupOrDefault(value); };
-        builder.loop(copy(loop.getLowerBound()), copy(loop.getUpperBound()), hopper::kStep,
-                     [&](Value position) {
-                       mapping.map(loop.getInductionVar(), position);
-                       copyControl(loop.getBody(), mapping, step);
-                       step(mapping);
-                     });
+        copyLoop(loop, mapping, step);
+      } else if (own != fills.end()) {
+        copyLoop(own->loop, mapping,
+                 [&](IRMapping &) { own->produce(builder, own->transfers, mapping); });
       } else if (op.isAncestor(loop)) {
         Region &from = op.getRegion(0);
         Operation *copy = builder.cloneWithoutRegions(op, mapping);
         builder.fill(copy->getRegion(0), from.getArgumentTypes(), [&](ValueRange arguments) {
           mapping.map(from.getArguments(), arguments);
-          copyControl(&from.front(), mapping, step);
+          copyControl(&from.front(), mapping, step, fills);
           builder.clone(*from.front().getTerminator(), mapping);
         });
       } else if (isa<tile::GroupTableOp, tile::FindGroupOp>(op) ||
@@ -153,32 +258,18 @@ private:
     }
   }
 
-  pipe::RoleOp addRole(StringRef name, int64_t warps, Step step) {
+  pipe::RoleOp addRole(StringRef name, int64_t warps, Step step, MutableArrayRef<Feed> fills = {}) {
     auto role = pipe::RoleOp::create(builder, name, warps);
     IRMapping mapping;
     builder.fill(role.getRegion(), {},
-                 [&](ValueRange) { copyControl(consumers.getBody(), mapping, step); });
+                 [&](ValueRange) { copyControl(consumers.getBody(), mapping, step, fills); });
     return role;
   }
 
-  pipe::RoleOp addProducer(StringRef name, ArrayRef<Operation *> work, int64_t warps = 1) {
-    int64_t bytes = 0;
-    for (Operation *transfer : work)
-      bytes += isa<tile::FetchOp>(transfer) ? bytesOf(transfer) : 0;
-    SmallVector<Type> types = {builder.getI32Type()};
-    types.append(ring.getBufferTypes());
-    return addRole(name, warps, [&](IRMapping &mapping) {
-      auto produce = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes,
-                                             /*trimmed=*/Value(), llvm::any_of(work, isAsync));
-      builder.fill(produce.getRegion(), types, [&](ValueRange) {
-        for (Operation *transfer : work) {
-          Operation *copy = builder.clone(*transfer, mapping);
-          if (auto *place = llvm::find(transfers, transfer); place != transfers.end())
-            pipe::PutOp::create(builder, copy->getResult(0),
-                                produce.getBuffers()[place - transfers.begin()]);
-        }
-      });
-    });
+  pipe::RoleOp addProducer(StringRef name, ArrayRef<Operation *> work, int64_t warps = 1,
+                           MutableArrayRef<Feed> fills = {}) {
+    return addRole(
+        name, warps, [&](IRMapping &mapping) { feed.produce(builder, work, mapping); }, fills);
   }
 
   void addLoaders(size_t count, Transfers fetches, ArrayRef<Operation *> preloads) {
@@ -192,8 +283,9 @@ private:
     for (auto [number, fetch] : llvm::enumerate(fetches))
       loaders[apart ? (readsOnlySettled(fetch) ? 0 : 1) : number % count].push_back(fetch);
     llvm::append_range(loaders.back(), preloads);
-    for (const Transfers &work : loaders)
+    for (const Transfers &work : llvm::drop_end(loaders))
       addProducer("loader", work).setSolo(true);
+    addProducer("loader", loaders.back(), 1, shortFeeds).setSolo(true);
   }
 
   /// Prefetches the larger operand, unless its first tile's position depends on data that the
@@ -201,12 +293,16 @@ private:
   Transfers choosePrefetches() {
     SetVector<Operation *> fetches;
     loop.walk([&](tile::IssueOp issue) {
-      fetches.insert(
-          (schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs()).getDefiningOp());
+      Value operand = schedule.longAxis == tile::kRows ? issue.getLhs() : issue.getRhs();
+      fetches.insert(operand.getDefiningOp());
+      for (Operation *user : operand.getUsers())
+        if (auto write = dyn_cast<tile::WriteOp>(user))
+          for (Value source : write.getParentOp().getInputs())
+            fetches.insert(source.getDefiningOp());
     });
     // A second loader starts on settled tensors by itself.
     fetches.remove_if([&](Operation *op) {
-      return isa<tile::GatherOp>(op) || (schedule.loaders > 1 && readsOnlySettled(op));
+      return !isa<tile::FetchOp>(op) || (schedule.loaders > 1 && readsOnlySettled(op));
     });
     SmallVector<Value> needed;
     for (Operation *fetch : fetches)
@@ -236,25 +332,12 @@ private:
     }
   }
 
-  /// Takes the consumers' buffers from the ring, and gives it back after the last product.
-  void consume() {
-    builder.moveTo(transfers.front());
-    auto stage = pipe::ConsumeOp::create(builder, builder.getType<pipe::StageType>(),
-                                         ring.getBufferTypes(), ring);
-    for (auto [transfer, buffer] : llvm::zip_equal(transfers, stage.getBuffers())) {
-      transfer->getResult(0).replaceAllUsesWith(buffer);
-      transfer->erase();
-    }
-    builder.setInsertionPointAfter(collect<tile::WaitOp>(loop).back());
-    pipe::ReleaseOp::create(builder, stage.getStage());
-  }
-
   const Schedule &schedule;
   pipe::RoleOp consumers;
   scf::ForOp loop;
   Builder builder;
-  Transfers transfers;
-  pipe::RingOp ring;
+  Feed feed;
+  SmallVector<Feed, 0> shortFeeds;
 };
 
 struct SplitRoles : impl::SplitRolesBase<SplitRoles> {

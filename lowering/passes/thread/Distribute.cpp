@@ -1,12 +1,13 @@
 // Replaces each fragment and each map by the registers and instructions of one thread.
 //
-// This file walks the computing role in order, and widens the loops and branches that carry
+// This file walks each computing role in order, and widens the loops and branches that carry
 // fragments. lowering/passes/thread/emit builds what each op becomes.
 
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Fragments.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/passes/thread/emit/Reductions.h"
+#include "lowering/passes/thread/emit/Slabs.h"
 #include "lowering/passes/thread/emit/Stores.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
@@ -24,9 +25,9 @@ bool isFragment(Type type) { return isa<tile::FragmentType>(type); }
 
 class Distribution {
 public:
-  Distribution(alg::LaunchOp launch, pipe::RoleOp role)
+  Distribution(pipe::RoleOp role, ArrayRef<tile::StagingOp> declared)
       : builder(role), thread(builder, role), fragments(thread) {
-    for (tile::StagingOp op : launch.getOps<tile::StagingOp>()) {
+    for (tile::StagingOp op : declared) {
       stagings.try_emplace(op, op, role.getWarps());
       replaced.push_back(op);
     }
@@ -80,6 +81,10 @@ private:
             for (Region &region : control->getRegions())
               for (Block &nested : region)
                 convert(&nested);
+          })
+          .Case([&](pipe::ComputeOp compute) {
+            isReplaced = false;
+            convert(compute.getBody());
           })
           .Default([&](Operation *) { isReplaced = false; });
       if (isReplaced)
@@ -178,8 +183,9 @@ private:
   }
 
   void build(tile::MapOp map) {
-    auto inputs =
-        llvm::map_to_vector(map.getInputs(), [&](Value sum) { return inRows(flatten(sum)); });
+    auto inputs = llvm::map_to_vector(map.getInputs(), [&](Value input) {
+      return map.fillsBuffers() ? readSlab(thread, map, input) : inRows(flatten(input));
+    });
     Points points(thread, map, inputs);
     build(points, map.getBody());
   }
@@ -201,6 +207,8 @@ private:
         buildReduce(points, reduce);
       else if (auto sweep = dyn_cast<tile::SweepOp>(op))
         buildSweep(points, sweep, [&] { build(points, sweep.getBody()); });
+      else if (auto write = dyn_cast<tile::WriteOp>(op))
+        buildWrite(points, write);
       else if (auto store = dyn_cast<tile::StoreOp>(op); store && !refused)
         refused =
             failed(store.getStaging() ? stagings.at(store.getStaging()).buildStore(points, store)
@@ -221,9 +229,14 @@ private:
 
 struct Distribute : impl::DistributeBase<Distribute> {
   void runOnOperation() override {
-    for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>())
-      if (failed(Distribution(launch, *launch.getOps<pipe::RoleOp>().begin()).run()))
+    for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>()) {
+      SmallVector<tile::StagingOp> stagings(launch.getOps<tile::StagingOp>());
+      if (failed(Distribution(*launch.getOps<pipe::RoleOp>().begin(), stagings).run()))
         return signalPassFailure();
+      for (pipe::ComputeOp compute : collect<pipe::ComputeOp>(launch))
+        if (failed(Distribution(compute->getParentOfType<pipe::RoleOp>(), {}).run()))
+          return signalPassFailure();
+    }
 
     // What is left are the scalars that a thread computes by itself.
     getOperation().walk([](Operation *op) {

@@ -19,15 +19,15 @@ namespace octile::lowering {
 #include "lowering/passes/thread/Passes.h.inc"
 
 using hopper::kLanes;
-using hopper::kStep;
+using hopper::kPanelBytes;
 using hopper::kSwizzleRows;
 using hopper::kVectorBytes;
 
 namespace {
 
 constexpr int64_t kScaleBytes = 4;
-/// The lanes that copy one row of an operand.
-constexpr int64_t kRowLanes = kStep / kVectorBytes;
+/// The lanes that copy one row of an operand's panel.
+constexpr int64_t kRowLanes = kPanelBytes / kVectorBytes;
 /// Stands in for a subscript of a row that is all zeros, so that one shuffle tells both.
 constexpr int64_t kAbsent = INT32_MIN;
 
@@ -144,46 +144,49 @@ private:
     return subscripts;
   }
 
-  /// How many of the 16 bytes from `place` on to read, of a row of `length`.
-  static Int bytesPresent(Int wanted, Int place, Int length) {
-    if (knownMultiple(length) % kVectorBytes == 0)
+  /// How many of the 16 bytes from element `place` on to read, of a row of `length` elements.
+  static Int bytesPresent(Int wanted, Int place, Int length, int64_t bytes) {
+    if (knownMultiple(length) * bytes % kVectorBytes == 0)
       return ((place >= 0) & (place < length) & wanted).select(kVectorBytes, 0);
-    return ((place >= 0) & wanted).select((length - place).max(0).min(kVectorBytes), 0);
+    return ((place >= 0) & wanted)
+        .select((length - place).max(0).min(kVectorBytes / bytes) * bytes, 0);
   }
 
-  /// Copies this thread's piece of a row. The subscripts along `rowAxes` are added to the address
-  /// last, so that the back end computes the rest of it once for all the rows.
+  /// Copies this thread's piece of a row, in the panel that starts at `element`. The subscripts
+  /// along `rowAxes` are added to the address last, so that the back end computes the rest of it
+  /// once for all the rows.
   void copyPiece(alg::TensorOp tensor, SmallVector<Value> subscripts, ArrayRef<unsigned> rowAxes,
-                 Int target) {
+                 int64_t element, Int target) {
     Int wanted = builder(subscripts[rowAxes.front()]) > kAbsent;
     uint64_t major = tensor.getMajor();
-    Int place = builder(subscripts[major]) + thread % kRowLanes * kVectorBytes;
+    int64_t bytes = alg::bitWidth(tensor.getFormat()) / 8;
+    Int place = builder(subscripts[major]) + thread % kRowLanes * (kVectorBytes / bytes) + element;
     SmallVector<Value> common = subscripts;
     for (unsigned axis : rowAxes)
       common[axis] = builder.i32(0);
     common[major] = place;
-    Int address = VectorAccess(builder, tensor, kVectorBytes).addressOf(common);
+    Int address = VectorAccess(builder, tensor, kVectorBytes / bytes).addressOf(common);
     for (unsigned axis : rowAxes)
       if (axis != major)
         address = address + builder(subscripts[axis]).widen() *
                                 sm90::StrideOp::create(builder, tensor, axis).getResult();
     sm90::CopyOp::create(builder, address, target, kVectorBytes,
-                         bytesPresent(wanted, place, builder(tensor.getShape()[major])));
+                         bytesPresent(wanted, place, builder(tensor.getShape()[major]), bytes));
   }
 
   /// Where this thread's piece lies in a swizzled buffer, in the copy that starts at row `first`.
   Int offsetOfPiece(int64_t first) {
     Int row = thread / kRowLanes + first % kSwizzleRows;
-    return row * kStep + ((thread % kRowLanes) ^ (row % kSwizzleRows)) * kVectorBytes;
+    return row * kPanelBytes + ((thread % kRowLanes) ^ (row % kSwizzleRows)) * kVectorBytes;
   }
 
   void copyRows(tile::GatherOp gather, Int buffer) {
     alg::TensorOp tensor = alg::declarationOf(gather.getSource().getTensor());
     SmallVector<unsigned> rowAxes = findRowAxes(gather);
-    int64_t rows = cast<tile::OperandType>(gather.getType()).getRows();
+    auto type = cast<tile::OperandType>(gather.getType());
     int64_t rowsOfCopy = threads / kRowLanes;
     SmallVector<Value> held;
-    for (int64_t first = 0; first < rows; first += rowsOfCopy) {
+    for (int64_t first = 0; first < type.getRows(); first += rowsOfCopy) {
       int64_t holder = first / rowsOfCopy % kRowLanes;
       if (holder == 0)
         held = locateRow(gather, first, rowAxes.front());
@@ -191,8 +194,10 @@ private:
       for (unsigned axis : rowAxes)
         subscripts[axis] = sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, held[axis],
                                                    builder.i32(holder), kRowLanes);
-      copyPiece(tensor, subscripts, rowAxes,
-                buffer + offsetOfPiece(first) + first / kSwizzleRows * hopper::kSwizzleAlignment);
+      for (int64_t element = 0; element < type.getDepth(); element += type.getPanelDepth())
+        copyPiece(tensor, subscripts, rowAxes, element,
+                  buffer + offsetOfPiece(first) +
+                      (first / kSwizzleRows * hopper::kSwizzleAlignment + type.getOffset(element)));
     }
   }
 

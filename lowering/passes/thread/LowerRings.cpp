@@ -4,7 +4,7 @@
 // takes one from each consuming warp of each CTA that fills the stage. A role counts its stages,
 // and flips its parity on each lap. A producer that uses cp.async arrives once for each thread. If
 // the ring has a relay, it does so on a third barrier, `landed`, and the relay arrives in its
-// place.
+// place. Converters are such a relay, and the loader of their sources uses `landed` too.
 //
 // An mbarrier arrival does not wait for the warp's earlier shared loads, so the next copy could
 // overwrite scales that a delayed load has not read yet. Scales therefore have two buffers, and
@@ -54,13 +54,22 @@ public:
 
   /// Waits on the next stage's barrier in `barriers`, advances the cursor, and returns that stage.
   Place acquire(Builder &builder, Value barriers) const {
+    return advance(builder, [&](Int stage, Int phase) { wait(builder, barriers, stage, phase); });
+  }
+
+  /// Passes the next stage, after `visit` has had it and its parity.
+  Place advance(Builder &builder, function_ref<void(Int, Int)> visit) const {
     Int current = builder(sm90::GetOp::create(builder, stage));
     Int phase = builder(sm90::GetOp::create(builder, parity));
-    sm90::BarrierWaitOp::create(builder, current * hopper::kBarrierBytes + barriers, phase);
+    visit(current, phase);
     Int laps = current.equals(stages - 1);
     sm90::SetOp::create(builder, stage, laps.select(0, current + 1));
     sm90::SetOp::create(builder, parity, laps.select(phase ^ 1, phase));
     return {current, phase ^ firstParity};
+  }
+
+  static void wait(Builder &builder, Value barriers, Int stage, Int phase) {
+    sm90::BarrierWaitOp::create(builder, stage * hopper::kBarrierBytes + barriers, phase);
   }
 
 private:
@@ -76,12 +85,16 @@ public:
       : ring(ring), stages(static_cast<int64_t>(ring.getStages())),
         sharers(static_cast<int64_t>(ring.getSharers())), builder(ring) {
     for (pipe::RoleOp role : ring->getBlock()->getOps<pipe::RoleOp>()) {
-      if (SmallVector<pipe::ProduceOp> produces = collect<pipe::ProduceOp>(role); !produces.empty())
+      if (SmallVector<pipe::ProduceOp> produces = usesIn<pipe::ProduceOp>(role); !produces.empty())
         addProducer(role, produces.front());
-      if (!collect<pipe::ConsumeOp>(role).empty())
+      if (!usesIn<pipe::ConsumeOp>(role).empty())
         consumers.push_back(role);
-      if (!collect<pipe::RelayOp>(role).empty())
+      if (!usesIn<pipe::RelayOp>(role).empty())
         relay = role;
+      for (pipe::ComputeOp compute : usesIn<pipe::ComputeOp>(role)) {
+        relay = role;
+        relayArrivals = role.getWarps() / compute.getTeams();
+      }
     }
   }
 
@@ -90,29 +103,37 @@ public:
     for (pipe::RoleOp role : producers) {
       // A fresh barrier counts as having completed the phase before its first.
       Cursor cursor(role, stages, 1);
-      for (pipe::ProduceOp produce : collect<pipe::ProduceOp>(role))
+      for (pipe::ProduceOp produce : usesIn<pipe::ProduceOp>(role))
         lower(produce, cursor, role.getSolo());
       if (sharers > 1 && role == producers.front())
         drain(role, cursor);
     }
     if (relay) {
       Cursor cursor(relay, stages, 0);
-      for (pipe::RelayOp op : collect<pipe::RelayOp>(relay))
+      for (pipe::RelayOp op : usesIn<pipe::RelayOp>(relay))
+        lower(op, cursor);
+      for (pipe::ComputeOp op : usesIn<pipe::ComputeOp>(relay))
         lower(op, cursor);
     }
     for (pipe::RoleOp role : consumers) {
       Cursor cursor(role, stages, 0);
-      for (pipe::ConsumeOp consume : collect<pipe::ConsumeOp>(role))
+      for (pipe::ConsumeOp consume : usesIn<pipe::ConsumeOp>(role))
         lower(consume, cursor);
     }
     ring.erase();
   }
 
 private:
+  /// A role's ops of one kind on this ring.
+  template <typename Op>
+  SmallVector<Op> usesIn(pipe::RoleOp role) {
+    return llvm::filter_to_vector(collect<Op>(role), [&](Op op) { return op.getRing() == ring; });
+  }
+
   void addProducer(pipe::RoleOp role, pipe::ProduceOp produce) {
     producers.push_back(role);
     if (!produce.getAsync()) {
-      ++singleArrivals;
+      ++(produce.getRelayed() ? sourceLoaders : singleArrivals);
       return;
     }
     copyingThreads += role.getWarps() * hopper::kLanes;
@@ -133,8 +154,10 @@ private:
     for (pipe::RoleOp role : consumers)
       warps += role.getWarps();
     full = pipe::BarriersOp::create(builder, "full", stages,
-                                    singleArrivals + (relay ? 1 : copyingThreads));
-    landed = relay ? pipe::BarriersOp::create(builder, "landed", stages, copyingThreads) : full;
+                                    singleArrivals + (relay ? relayArrivals : copyingThreads));
+    landed =
+        relay ? pipe::BarriersOp::create(builder, "landed", stages, copyingThreads + sourceLoaders)
+              : full;
     empty = pipe::BarriersOp::create(builder, "empty", stages, warps * sharers);
   }
 
@@ -160,7 +183,8 @@ private:
   void lower(pipe::ProduceOp produce, const Cursor &cursor, bool solo) {
     builder.moveTo(produce);
     Place place = cursor.acquire(builder, empty);
-    Int barrier = place.stage * hopper::kBarrierBytes + (produce.getAsync() ? landed : full);
+    Int barrier = place.stage * hopper::kBarrierBytes +
+                  (produce.getAsync() || produce.getRelayed() ? landed : full);
     resolveAddresses(produce.getBuffers(), place);
     produce.getBarrier().replaceAllUsesWith(barrier);
     Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
@@ -183,11 +207,37 @@ private:
 
   void lower(pipe::RelayOp op, const Cursor &cursor) {
     builder.moveTo(op);
-    Int barrier = cursor.acquire(builder, landed).stage * hopper::kBarrierBytes + full;
+    publish(cursor.acquire(builder, landed).stage);
+    op.erase();
+  }
+
+  /// A team owns stages rather than k-blocks, so it sees every phase of their barriers.
+  void lower(pipe::ComputeOp op, const Cursor &cursor) {
+    auto teams = static_cast<int64_t>(op.getTeams());
+    builder.setInsertionPointToStart(relay.getBody());
+    // The role's warps are neighbours, so their numbers leave every remainder once.
+    Int warp = buildWarp(builder) % static_cast<int64_t>(relay.getWarps());
+    op.getMember().replaceAllUsesWith(warp / teams);
+    Int team = warp % teams;
+    builder.moveTo(op);
+    cursor.advance(builder, [&](Int stage, Int phase) {
+      builder.when(teams == 1 ? builder.i1(true) : (stage % teams).equals(team), [&] {
+        Cursor::wait(builder, landed, stage, phase);
+        resolveAddresses(op.getBuffers(), {stage, phase});
+        builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
+                                                            op.getBody()->getOperations());
+        publish(stage);
+      });
+    });
+    op.erase();
+  }
+
+  /// Makes what a warp has written or seen land visible to WGMMA, and tells the consumers.
+  void publish(Int stage) {
+    Int barrier = stage * hopper::kBarrierBytes + full;
     sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     sm90::SyncWarpOp::create(builder);
     inOneLane(builder, [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), Value()); });
-    op.erase();
   }
 
   void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
@@ -224,6 +274,9 @@ private:
   /// The producers that arrive once, and the threads of those that use cp.async.
   uint64_t singleArrivals = 0;
   uint64_t copyingThreads = 0;
+  uint64_t sourceLoaders = 0;
+  /// The warps of the relay that pass each stage on.
+  uint64_t relayArrivals = 1;
   SmallVector<Value> memory;
   Value full;
   /// Where copies arrive, which without a relay is `full`.

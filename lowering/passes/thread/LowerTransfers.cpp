@@ -23,6 +23,7 @@ namespace octile::lowering {
 #include "lowering/passes/thread/Passes.h.inc"
 
 using hopper::kLanes;
+using hopper::kPanelBytes;
 using hopper::kStep;
 
 namespace {
@@ -65,8 +66,9 @@ int64_t sharersOf(tile::FetchOp fetch) {
 int64_t stripRows(tile::FetchOp fetch) {
   if (!isa<tile::OperandType>(fetch.getType()) || !fetch.getTrimmable() || fetch.getTail())
     return 0;
-  // A mask goes over every row of the stage, so each must have been written.
-  if (!collect<tile::MaskOp>(fetch->getParentOfType<alg::LaunchOp>()).empty())
+  // A mask or a converter goes over every row of the stage, so each must have been written.
+  if (!collect<tile::MaskOp>(fetch->getParentOfType<alg::LaunchOp>()).empty() ||
+      fetch->getParentOfType<pipe::ProduceOp>().getRelayed())
     return 0;
   unsigned axis = fetch.getRowAxis();
   int64_t rows = fetch.getBox()[axis];
@@ -92,6 +94,21 @@ SmallVector<Value> clampedSubscripts(Builder &builder, tile::FetchOp fetch) {
   return subscripts;
 }
 
+/// Calls `copy` with each panel of some of an operand's rows, which go to its row `first` on.
+void forEachPanel(Builder &builder, tile::FetchOp fetch, SmallVector<Value> subscripts,
+                  SmallVector<int64_t> box, Int first, std::optional<unsigned> trim, Copy copy) {
+  auto type = cast<tile::OperandType>(fetch.getType());
+  uint64_t major = alg::declarationOf(fetch.getTensor()).getMajor();
+  Int start = builder(subscripts[major]);
+  box[major] = type.getPanelDepth();
+  for (int64_t element = 0; element < type.getDepth(); element += box[major]) {
+    subscripts[major] = start + element;
+    copy(TmaBox(builder, fetch.getTensor(), subscripts, box, kPanelBytes, trim,
+                fetch.getStridedAttr()),
+         first * kPanelBytes + type.getOffset(element));
+  }
+}
+
 /// Calls `copy` with each box of this CTA's share of `rows` rows of an operand, from `start` on.
 void forEachBoxOfRows(Builder &builder, tile::FetchOp fetch, Int start, int64_t rows,
                       std::optional<unsigned> trim, Copy copy) {
@@ -105,8 +122,7 @@ void forEachBoxOfRows(Builder &builder, tile::FetchOp fetch, Int start, int64_t 
   Int origin = builder(subscripts[axis]);
   for (int64_t row = 0; row < share; row += box[axis]) {
     subscripts[axis] = origin + (first + row);
-    copy(TmaBox(builder, fetch.getTensor(), subscripts, box, kStep, trim, fetch.getStridedAttr()),
-         (first + row) * kStep);
+    forEachPanel(builder, fetch, subscripts, box, first + row, trim, copy);
   }
 }
 
@@ -126,9 +142,7 @@ void forEachBox(Builder &builder, tile::FetchOp fetch, Copy copy, Copy copyTail)
     SmallVector<Value> subscripts = clampedSubscripts(builder, fetch);
     subscripts[axis] = fetch.getTail();
     box[axis] = operand.getRows() - rows;
-    copyTail(TmaBox(builder, fetch.getTensor(), subscripts, box, kStep, std::nullopt,
-                    fetch.getStridedAttr()),
-             builder.i32(rows * kStep));
+    forEachPanel(builder, fetch, subscripts, box, builder.i32(rows), std::nullopt, copyTail);
   }
 }
 
@@ -157,7 +171,8 @@ void lowerLoad(tile::FetchOp fetch, pipe::PutOp put) {
     // A tile that is wholly outside still takes a strip, which keeps a cluster's CTAs in step.
     covered = (end - origin).max(1).min(rows).ceilDiv(strip) * strip;
     inStrips = builder(covered) < (findTrim(fetch) ? extent.min(rows) : builder.i32(rows));
-    missing = inStrips.select((builder.i32(rows) - covered) * kStep, missing);
+    int64_t rowBytes = cast<tile::OperandType>(fetch.getType()).getRowBytes();
+    missing = inStrips.select((builder.i32(rows) - covered) * rowBytes, missing);
   }
   if (!isZeroInteger(Value(missing)))
     produce.getTrimmedMutable().assign(produce.getTrimmed() ? missing + produce.getTrimmed()

@@ -1,10 +1,11 @@
 // Decides which register of which thread holds each point of each map. An epilogue takes the
-// layout in which the tensor cores leave their sums. Any other map gets one that suits its memory
-// accesses and its reductions.
+// layout in which the tensor cores leave their sums. A slab of a computed operand goes to one warp.
+// Any other map gets one that suits its memory accesses and its reductions.
 
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/target/Hopper.h"
 
 using namespace mlir;
 
@@ -14,7 +15,23 @@ namespace octile::lowering {
 
 namespace {
 
+/// Each lane has one vector of a row, and the lanes that are left over take further rows.
+tile::LayoutAttr layoutOfSlab(tile::MapOp map) {
+  using enum tile::Owner;
+  auto digit = [&](int64_t size, tile::Owner owner) {
+    return tile::DigitAttr::get(map.getContext(), size, owner);
+  };
+  int64_t vector = map.getVectors()[tile::kColumns];
+  int64_t across = map.getShape()[tile::kColumns] / vector;
+  int64_t down = hopper::kLanes / across;
+  return tile::LayoutAttr::get(
+      map.getContext(), {digit(down, Lane), digit(map.getShape()[tile::kRows] / down, Register)},
+      {digit(vector, Register), digit(across, Lane)});
+}
+
 tile::LayoutAttr chooseLayout(tile::MapOp map) {
+  if (map.fillsBuffers())
+    return layoutOfSlab(map);
   if (!map.getInputs().empty())
     return tile::LayoutAttr::of(cast<tile::FragmentType>(map.getInputs().front().getType()));
   auto pair = [](ArrayRef<int64_t> values) { return std::array{values[0], values[1]}; };

@@ -7,7 +7,8 @@ include "lowering/passes/KernelPass.td"
 def TileKernel : KernelPass<"tile-kernel", "Turn each launch into loops over tiles"> {
   let description = [{
     Conditions that bound an index become loop bounds, those that are the same for a whole tile skip
-    it, and the rest are tested at each point. Afterwards no `alg.index` is left.
+    it, and the rest are tested at each point. Afterwards no `alg.index` is left. A computed
+    operand is a `tile.buffer` that maps fill, and a short sum gets a loop behind the K loop.
 
     ```mlir
     %sum = alg.contract %x, %y over %k scales(%scale)

@@ -41,7 +41,8 @@ struct PreloadInputs : impl::PreloadInputsBase<PreloadInputs> {
       Schedule schedule = Schedule::of(launch);
       if (!schedule.preload || schedule.columns > hopper::kTmaMaxBox)
         continue;
-      tile::MapOp first = collect<tile::MapOp>(launch).front();
+      tile::MapOp first =
+          *llvm::find_if_not(collect<tile::MapOp>(launch), std::mem_fn(&tile::MapOp::fillsBuffers));
       for (alg::LoadOp load : first.getOps<alg::LoadOp>())
         if (formsBoxes(first, load.getTensor(), load.getSubscripts()))
           preload(load, first, tile::findKLoop(launch), schedule);

@@ -145,13 +145,12 @@ private:
     SmallVector<std::array<Value, 2>> origins;
     for (auto [row, column] : fragmentOffsets(schedule))
       origins.push_back({builder(origin[kRows]) + row, builder(origin[kColumns]) + column});
-    ValueRange sums;
+    SmallVector<SmallVector<Value>> sums(origins.size());
     if (problem.isMatmul())
-      sums = buildKLoop(builder, problem, schedule, variation, scope, origin, ends);
-    size_t count = problem.contracts.size();
-    for (auto [number, corner] : llvm::enumerate(origins))
+      sums = buildSums(builder, problem, schedule, variation, scope, origin, ends);
+    for (auto [corner, inputs] : llvm::zip_equal(origins, sums))
       refused = refused || failed(buildMap(builder, problem, schedule, variation, scope, corner,
-                                           sums.slice(number * count, count), guards));
+                                           inputs, guards));
   }
 
   const Problem &problem;

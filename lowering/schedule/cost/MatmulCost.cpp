@@ -4,7 +4,9 @@
 // clock. An SM's work is the time of the slowest unit that a k-block passes through, times the
 // k-blocks and the waves. The constants are in MatmulConstants.def.
 
+#include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
+#include "lowering/schedule/Converters.h"
 #include "lowering/schedule/cost/CostModel.h"
 #include "lowering/target/Hopper.h"
 
@@ -21,6 +23,15 @@ namespace {
 
 /// The H200's bandwidth, in gigabytes a second. An H100 has less.
 constexpr double kFullBandwidth = 4400;
+
+// A converter's cycles. These are estimated from its instructions' latencies, and not fitted.
+
+/// Its barriers and its proxy fence, once in each stage.
+constexpr double kStageLatency = 150;
+/// What a slab waits for: shared memory, the shuffles and the scale of a block, and a global load.
+constexpr double kSharedLatency = 60, kBlockLatency = 260, kLoadLatency = 300;
+/// From one of a warp's instructions to its next.
+constexpr double kIssueCycles = 1.5;
 
 /// The longest of some times that overlap imperfectly.
 double softMax(double sharpness, std::initializer_list<double> times) {
@@ -47,6 +58,8 @@ public:
                   real(schedule.mapExtent(kRows) * schedule.chunk)) {
     countTraffic();
     countScales();
+    countConversions();
+    countShortSums();
     result.memoryBound = bytes / (real(options.bandwidth) * 1e3);
     result.arithmeticBound = multiplies / (hopper::kPeakMultiplies * sms);
   }
@@ -71,7 +84,7 @@ public:
                   (1 + (schedule.cluster > 1 ? fitted.clusterLoss : 0)) *
                   (1 + (schedule.partials == 1 ? fitted.waitLoss / warpgroups : 0));
     double steps = std::ceil(real(problem.sum.typical) / kStep);
-    double between = epilogueCycles() * (warpgroups > 2 ? fitted.crowdedShare : 1) +
+    double between = epilogueCycles() * (warpgroups > 2 ? fitted.crowdedShare : 1) + shortCycles +
                      (problem.hasRaggedGroups() ? fitted.groupLookup : 0);
     double cycles = rounds * std::ceil(steps / real(schedule.split)) * step +
                     std::max(rounds - 1, 0.0) * (between + combineCycles());
@@ -85,7 +98,8 @@ public:
                    (problem.hasRaggedGroups() ? fitted.groupStart : 0) +
                    (schedule.cluster > 1 ? fitted.clusterStart : 0);
     double end =
-        step + resident * combineCycles() + fitted.tailShare * epilogueCycles() +
+        step + conversion + shortCycles + resident * combineCycles() +
+        fitted.tailShare * epilogueCycles() +
         (schedule.stream ? fitted.streamOverhead + fitted.streamedPoint * contracts * tilePoints()
                          : 0);
     double idle = std::max(0.0, 1 - result.waves / rounds);
@@ -103,7 +117,7 @@ private:
     double groups = real(problem.typicalGroups);
     double depth = real(problem.sum.typical);
     double points = groups * real(problem.axes[kRows].typical * problem.axes[kColumns].typical);
-    multiplies = contracts * points * depth;
+    multiplies = contracts * points * depth * problem.elementBytes;
     bytes = points * (problem.bytesRead + problem.bytesWritten);
     result.tiles = groups;
     for (unsigned axis : {kRows, kColumns}) {
@@ -118,7 +132,7 @@ private:
       if (axis != problem.longAxis())
         readers = tiles / real(cluster);
 
-      double operands = real(problem.operands[axis].size());
+      double operands = real(along.copiedBytes);
       bytes += operands * groups / real(along.sharers) *
                real(along.typical * problem.axes[1 - axis].experts) * depth;
       double stage = operands * real((schedule.extent(axis) + spread) * kStep);
@@ -146,6 +160,40 @@ private:
       secondMultiply = fitted.secondMultiply * width * promotions;
   }
 
+  void countConversions() {
+    if (!problem.computes())
+      return;
+    std::array<int64_t, 2> slabs = {};
+    for (unsigned axis : {kRows, kColumns})
+      if (!problem.computed[axis].empty())
+        slabs[axis] = schedule.extent(axis) / slabRows(problem.axes[axis], schedule.extent(axis));
+    teams = real(teamsFor(std::ranges::max(slabs)));
+    conversion = kStageLatency;
+    for (unsigned axis : {kRows, kColumns}) {
+      if (slabs[axis] == 0)
+        continue;
+      const Axis &along = problem.axes[axis];
+      double elements = real(schedule.extent(axis) / slabs[axis] * kStep / hopper::kLanes);
+      conversion += std::ceil(real(slabs[axis]) * teams / kConverterWarps) *
+                    (kSharedLatency + (along.reducesBlocks ? kBlockLatency : 0) +
+                     (along.loadsMore ? kLoadLatency : 0) +
+                     elements * real(along.instructions) * kIssueCycles);
+      convertedRows += real(schedule.extent(axis) * (along.sourceBytes + along.computedBytes));
+    }
+  }
+
+  void countShortSums() {
+    for (alg::ContractOp contract : problem.shortSums) {
+      double depth = real(typicalValue(extentOf(contract.getOver())));
+      double rows = real(problem.axes[kRows].typical);
+      double columns = real(problem.axes[kColumns].typical);
+      multiplies += 2 * real(problem.typicalGroups) * rows * columns * depth;
+      bytes += 2 * (rows + columns) * depth;
+      shortCycles += std::ceil(depth / hopper::kShortStep) * products() / contracts *
+                     (2 * width + fitted.mmaLatency);
+    }
+  }
+
   double repeatLoss() const {
     if (readers <= 1)
       return 0;
@@ -166,14 +214,14 @@ private:
 
   /// The shared memory's cycles for one k-block. It moves a row of 128 bytes in each.
   double sharedCycles() const {
-    return products() *
-               (kMmaRows + width + (byColumn ? width * fitted.columnLoad * promotions : 0)) +
-           fitted.fillShare * fillBytes / kStep;
+    return products() * ((kMmaRows + width) * problem.elementBytes +
+                         (byColumn ? width * fitted.columnLoad * promotions : 0)) +
+           convertedRows + fitted.fillShare * fillBytes / kStep;
   }
 
   /// The cycles that one consumer spends in sequence on a k-block.
   double chainCycles() const {
-    double product = std::max(2 * width, kMmaRows + width);
+    double product = std::max(2 * width, kMmaRows + width) * problem.elementBytes;
     double promotion = promotions * (width / 2 + (byColumn ? width * fitted.columnDelay : 0) +
                                      entries * fitted.scaleEntry) +
                        secondMultiply;
@@ -190,10 +238,10 @@ private:
     double supply = sixthPowerMax(resident * fillBytes / fitted.fillBytes,
                                   l2Bytes * active / sms / fitted.l2Bytes);
     return softMax(fitted.stepSharpness,
-                   {resident * products() * (2 * width + secondMultiply), resident * sharedCycles(),
-                    chainCycles(), supply,
+                   {resident * products() * (2 * width * problem.elementBytes + secondMultiply),
+                    resident * sharedCycles(), chainCycles(), supply, conversion / teams,
                     fitted.tmaIssue * std::ceil(copies / real(schedule.loaders)),
-                    fitted.loadLatency / real(schedule.stages - 1)});
+                    (fitted.loadLatency + conversion) / real(schedule.stages - 1)});
   }
 
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }
@@ -243,6 +291,13 @@ private:
   bool byColumn = false;
   double entries = 0;
   double secondMultiply = 0;
+  /// The cycles that one of the converters' teams takes, and the rows of 128 bytes that it moves.
+  double conversion = 0;
+  double teams = 1;
+  double convertedRows = 0;
+
+  /// The cycles of a tile's short sums.
+  double shortCycles = 0;
 };
 
 } // namespace

@@ -98,7 +98,7 @@ static DictionaryAttr describe(ArrayRef<PlannedLaunch> parts) {
   fields.set("scheduled",
              builder.getBoolAttr(llvm::any_of(parts, std::mem_fn(&PlannedLaunch::isScheduled))));
   count("parts", std::ssize(parts));
-  count("matmuls", std::ssize(problem.contracts));
+  count("matmuls", std::ssize(problem.contracts) + std::ssize(problem.shortSums));
   count("reductions", std::ssize(collect<alg::ReduceOp>(launch)));
   count("registers", registersNeeded(problem, schedule));
   count("register_limit", registersAvailable(schedule));

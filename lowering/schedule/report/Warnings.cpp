@@ -83,7 +83,7 @@ std::string causeOf(const PlannedLaunch &slowest, const Options &options) {
   if (launch.getOps<alg::ReduceOp>().empty())
     return "its launch visits " + work + ", far more than the tensors have elements";
   return "its reduction visits " + work +
-         " one by one; only a sum of products of two FP8 tensors runs on the "
+         " one by one; only a sum of products of two FP8 or 16-bit tensors runs on the "
          "tensor cores, and a 'where' saves work only if it is a range";
 }
 

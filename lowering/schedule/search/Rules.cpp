@@ -78,7 +78,11 @@ private:
     int64_t interval = hopper::kStep;
     for (auto [scale, grains] : problem.scales)
       interval = std::gcd(interval, grains[0]);
-    decide(schedule, &S::promote, interval);
+    // The tensor cores add 16-bit products in FP32, so only a scale or a directive calls for more.
+    bool promotes = problem.multipliesFp8() || !problem.scales.empty() ||
+                    overrides.get(&S::partials).value_or(1) > 1 ||
+                    overrides.get(&S::spread).value_or(0) != 0;
+    decide(schedule, &S::promote, promotes ? interval : S::kNever);
 
     // The widest chunk that fits reads the other operand the fewest times.
     int64_t unit = std::lcm(hopper::kMmaColumnStep, problem.axes[kColumns].block);
@@ -138,7 +142,7 @@ private:
     decide(schedule, &S::loaders,
            stepPoints <= 128L * 64 || (problem.hasRaggedGroups() && readsWorkspace()) ? 2 : 1);
     unsigned axis = problem.longAxis();
-    int64_t stepBytes = std::ssize(problem.operands[axis]) * schedule.extent(axis) * hopper::kStep;
+    int64_t stepBytes = problem.axes[axis].copiedBytes * schedule.extent(axis) * hopper::kStep;
     int64_t tiles = llvm::divideCeilSigned(problem.axes[axis].typical, schedule.extent(axis));
     if (tiles * schedule.split > options.smCount)
       stepBytes *= schedule.occupancy;

@@ -31,8 +31,10 @@ public:
       : problem(problem), overrides(overrides), options(options), legal(legal), nearest(nearest) {
     if (overrides.get(&S::swap).value_or(swap) != swap)
       return;
-    Schedule schedule = {
-        .swap = swap, .dependent = options.dependentLaunch, .sms = options.smCount};
+    Schedule schedule = {.swap = swap,
+                         .fuse = problem.computes(),
+                         .dependent = options.dependentLaunch,
+                         .sms = options.smCount};
     SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
     explore(schedule, choices);
   }

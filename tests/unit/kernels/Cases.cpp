@@ -1,7 +1,6 @@
 #include "tests/unit/kernels/Cases.h"
 
 #include "runtime/Error.h"
-#include "tests/unit/kernels/Programs.h"
 
 #include <algorithm>
 
@@ -12,6 +11,8 @@ using runtime::concat;
 using Lines = std::vector<std::string>;
 
 constexpr int64_t kStep = 128;
+/// About the multiply-adds of one tile's k-block, which is the least that an expert takes.
+constexpr int64_t kLeastWork = 1 << 20;
 
 /// Any of them may be illegal, alone or together.
 Lines drawDirectives(Dice &dice, bool isMatmul) {
@@ -102,7 +103,7 @@ public:
   Sizes draw() {
     Sizes sizes = fixed;
     if (names.contains("E"))
-      sizes.try_emplace("E", dice.pick({1, 2, 3, 5, 8, 37}));
+      sizes.try_emplace("E", std::min<int64_t>(dice.pick({1, 2, 3, 5, 8, 37}), work / kLeastWork));
     if (names.contains("K"))
       sizes.try_emplace("K", depth());
     // Without a sum, a point costs about as much as 256 multiply-adds.
@@ -167,9 +168,11 @@ private:
 
 } // namespace
 
-Cases drawCases(Dice &dice, int count, int64_t work) {
-  Program program = drawProgram(dice);
+Cases drawCases(Dice &dice, int count, int64_t work, Operands operands) {
+  Program program = drawProgram(dice, operands);
   Recipe recipe{program.source, "drawn", drawDirectives(dice, program.isMatmul)};
+  if (operands == Operands::Any)
+    recipe.directives.emplace_back(dice.oneIn(6) ? "fuse off" : "fuse on");
   recipe.dependentLaunch = !dice.oneIn(4);
   Cases cases{compile(recipe), {}, {}};
 
@@ -189,7 +192,7 @@ Cases drawCases(Dice &dice, int count, int64_t work) {
 
   SizeDrawer drawer(dice, cases.build, work, cases.features);
   std::generate_n(std::back_inserter(cases.sizes), count, [&] { return drawer.draw(); });
-  for (const char *word : {"pick_m", "pick_n", "used"})
+  for (const char *word : {"pick_m", "pick_n", "used", "qa[", "bf16(", "gain_", "low["})
     if (program.source.find(word) != std::string::npos)
       cases.features.insert(word);
   for (const std::string &line : cases.build.recipe().directives) {

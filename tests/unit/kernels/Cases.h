@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tests/unit/kernels/Build.h"
-#include "tests/unit/kernels/Dice.h"
+#include "tests/unit/kernels/Programs.h"
 
 #include <set>
 
@@ -18,6 +18,6 @@ struct Cases {
 };
 
 /// `count` sizes for one compiled kernel, each of at most about `work` multiply-adds.
-Cases drawCases(Dice &dice, int count, int64_t work);
+Cases drawCases(Dice &dice, int count, int64_t work, Operands operands = Operands::Fp8);
 
 } // namespace octile::test

@@ -49,10 +49,10 @@ std::string element(const std::string &name, const Axes &axes) {
 /// Each draw is a statement of its own, since C++ leaves the order of operands open.
 class Writer {
 public:
-  explicit Writer(Dice &dice) : dice(dice) {}
+  Writer(Dice &dice, Operands operands) : dice(dice), operands(operands) {}
 
   Program write() {
-    bool isMatmul = !dice.oneIn(4);
+    bool isMatmul = operands == Operands::Any || !dice.oneIn(4);
     std::string value = isMatmul ? matmul() : stream();
     store(decorate(value), isMatmul);
     return {concat(functions, "kernel drawn(", join(inputs, ",\n    "), ")\n    -> (",
@@ -90,14 +90,15 @@ private:
   /// The factors of an FP8 tensor whose rows lie along `row`, with its scale if it has one. The
   /// subscript `gathered` may stand in for that index.
   Words quantised(const std::string &name, const Axes &outer, char row, char column,
-                  const std::string &gathered = "") {
+                  const std::string &gathered = "", std::string format = "") {
     auto rowsIn = [&](int grain) {
       Axes axes = along(row, grain);
       if (!gathered.empty() && grain != 0)
         axes.front().subscript.replace(0, 1, gathered);
       return axes;
     };
-    std::string format = dice.pick({"e4m3", "e4m3", "e5m2"});
+    if (format.empty())
+      format = dice.pick({"e4m3", "e4m3", "e5m2"});
     Words factors = {declare(inputs, name, format, outer + rowsIn(1) + along(column))};
     if (dice.oneIn(10))
       return factors;
@@ -107,6 +108,47 @@ private:
     factors.push_back(declare(inputs, "s" + name, type,
                               outer + rowsIn(rows) + along(column, columns), dice.oneIn(2)));
     return factors;
+  }
+
+  /// The factors of an operand that is quantised in blocks of a row.
+  Words cast(const std::string &name, const Axes &outer, char row) {
+    auto temporary = [&](const std::string &prefix, int block, const std::string &value) {
+      std::string read = element(prefix + name, outer + along(row) + along('k', block));
+      body.push_back(concat(read, " = ", value));
+      return read;
+    };
+    std::string x = declare(inputs, name, wideType(), outer + along(row) + along('k'));
+    if (dice.oneIn(4))
+      x += " * " + declare(inputs, "gain_" + name, wideType(), along('k'));
+    std::string peak =
+        call("e4m3_scale", "select(x > 1e-30, x / 448, 1)", concat("max(abs(", x, "))"));
+    std::string scale = temporary("s", dice.pick({32, 64, 128, 128}), peak);
+    return {temporary("q", 1, concat("e4m3(", x, " / ", scale, ")")), scale};
+  }
+
+  /// The factors of an operand of any kind. If it has 16 bits, it has the format `wide`.
+  Words operand(const std::string &name, const Axes &outer, char row, const std::string &gathered,
+                const std::string &wide) {
+    bool canCompute = operands == Operands::Any && gathered.empty();
+    if (canCompute && wide.empty() && (outer.empty() || outer.front().subscript == "e") &&
+        dice.oneIn(row == 'm' ? 1 : 5))
+      return cast(name, outer, row);
+    if (wide.empty() || dice.oneIn(3))
+      return quantised(name, outer, row, 'k', gathered);
+    if (canCompute && dice.oneIn(4))
+      return {concat(wide, "(", join(quantised(name, outer, row, 'k'), " * "), ")")};
+    Words factors = quantised(name, outer, row, 'k', gathered, wide);
+    factors.resize(dice.oneIn(3) ? factors.size() : 1);
+    return factors;
+  }
+
+  /// A low-rank product to add.
+  std::string shortSum(const Axes &ofA, const Axes &ofB) {
+    Axes rank = {{"r", dice.pick({"8", "16", "40", "64", "136"})}};
+    std::string format = dice.pick({"bf16", "f16"});
+    std::string low = declare(inputs, "low", format, ofA + along('m') + rank);
+    return concat("0.5 * sum(", low, " * ", declare(inputs, "up", format, ofB + along('n') + rank),
+                  ")");
   }
 
   std::string product(Words factors, const Words &more) {
@@ -165,12 +207,16 @@ private:
     default:
       break;
     }
-    Words a = quantised("a", ofA, 'm', 'k', maybeGather('m', rowsMix ? 2 : 4));
-    std::string y =
-        define("y", points, product(a, quantised("b", ofB, 'n', 'k', maybeGather('n', 10))));
+    bool isAny = operands == Operands::Any;
+    std::string wide = isAny ? dice.pick({"", "", "bf16", "bf16", "f16"}) : "";
+    Words a = operand("a", ofA, 'm', maybeGather('m', rowsMix ? 2 : 4), wide);
+    std::string y = product(a, operand("b", ofB, 'n', maybeGather('n', 10), wide));
+    if (isAny && dice.oneIn(4))
+      y += " + " + shortSum(ofA, ofB);
+    y = define("y", points, y);
     if (!dice.oneIn(6))
       return y;
-    std::string gate = define("gate", points, product(a, quantised("w", ofB, 'n', 'k')));
+    std::string gate = define("gate", points, product(a, operand("w", ofB, 'n', "", wide)));
     return concat(silu(gate), " * ", y);
   }
 
@@ -256,6 +302,7 @@ private:
   }
 
   Dice &dice;
+  Operands operands;
   std::string functions;
   Words inputs;
   Words outputs;
@@ -270,6 +317,6 @@ private:
 
 } // namespace
 
-Program drawProgram(Dice &dice) { return Writer(dice).write(); }
+Program drawProgram(Dice &dice, Operands operands) { return Writer(dice, operands).write(); }
 
 } // namespace octile::test

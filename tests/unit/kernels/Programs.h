@@ -15,6 +15,9 @@ struct Program {
   bool isMatmul = false;
 };
 
-Program drawProgram(Dice &dice);
+/// Two FP8 tensors, or also 16-bit and computed operands and short sums, always in a matmul.
+enum class Operands : uint8_t { Fp8, Any };
+
+Program drawProgram(Dice &dice, Operands operands = Operands::Fp8);
 
 } // namespace octile::test

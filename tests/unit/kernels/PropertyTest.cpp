@@ -30,35 +30,47 @@ bool forEachSeed(long first, long count, const std::function<void(Dice &)> &body
 }
 
 /// Returns the features that the cases exercise.
-std::set<std::string> checkDrawn(Dice &dice, Device device, int sizes, int64_t work) {
-  Cases cases = drawCases(dice, sizes, work);
+std::set<std::string> checkDrawn(Dice &dice, Device device, int sizes, int64_t work,
+                                 Operands operands) {
+  Cases cases = drawCases(dice, sizes, work, operands);
   for (const Sizes &each : cases.sizes)
     Trial(cases.build, each, dice.seed()).check(device);
   return cases.features;
 }
 
-TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
+/// The usual seeds must between them have all the `wanted` features, which commas separate.
+void simulateDrawn(long count, int64_t work, Operands operands, const char *wanted) {
   std::set<std::string> features;
   std::mutex mutex;
-  bool isUsual = forEachSeed(0, 100, [&](Dice &dice) {
-    std::set<std::string> more = checkDrawn(dice, Device::Simulator, 3, int64_t{1} << 26);
+  bool isUsual = forEachSeed(0, count, [&](Dice &dice) {
+    std::set<std::string> more = checkDrawn(dice, Device::Simulator, 3, work, operands);
     std::scoped_lock lock(mutex);
     features.merge(more);
   });
   if (!isUsual)
     return;
-  std::istringstream wanted(
+  std::istringstream list(wanted);
+  for (std::string feature; std::getline(list, feature, ',');)
+    EXPECT_TRUE(features.contains(feature)) << "no case has '" << feature << "'";
+}
+
+TEST(Simulator, DrawnKernelsAgreeWithTheReference) {
+  simulateDrawn(
+      100, int64_t{1} << 26, Operands::Fp8,
       "1 step,stages - 1 steps,stages + 1 steps,2 * stages + 1 steps,odd tiles under a cluster,"
       "tile,swap on,consumers,chunk,stages,promote,partials 2,unroll,cluster m 2,cluster n 2,"
       "split 2,stream on,order,loaders 2,prefetch,staged on,staged off,overlap on,spread,skip on,"
       "preload on,async on,async off,warps,waves,occupancy,pick_m,pick_n,used");
-  for (std::string feature; std::getline(wanted, feature, ',');)
-    EXPECT_TRUE(features.contains(feature)) << "no case has '" << feature << "'";
 }
 
-TEST(BackEnd, TakesDrawnKernels) {
-  forEachSeed(100, 12, [](Dice &dice) {
-    Cases cases = drawCases(dice, 0, int64_t{1} << 26);
+TEST(Simulator, DrawnOperandsAgreeWithTheReference) {
+  simulateDrawn(40, int64_t{1} << 22, Operands::Any,
+                "fuse on,fuse off,qa[,bf16(,gain_,low[,pick_m,swap on,split,stream on,partials 2");
+}
+
+void assembleDrawn(long count, Operands operands) {
+  forEachSeed(100, count, [&](Dice &dice) {
+    Cases cases = drawCases(dice, 0, int64_t{1} << 26, operands);
     try {
       cases.build.kernel();
     } catch (const std::exception &error) {
@@ -66,6 +78,10 @@ TEST(BackEnd, TakesDrawnKernels) {
     }
   });
 }
+
+TEST(BackEnd, TakesDrawnKernels) { assembleDrawn(12, Operands::Fp8); }
+
+TEST(BackEnd, TakesDrawnOperands) { assembleDrawn(6, Operands::Any); }
 
 /// In parts, so that a process that a hang ends takes only one of them with it.
 class GpuSoak : public testing::TestWithParam<int> {};
@@ -76,8 +92,16 @@ TEST_P(GpuSoak, DrawnKernelsAgreeWithTheReference) {
   if (std::string reason = whyNoGpu(); !reason.empty())
     GTEST_SKIP() << reason;
   constexpr long kKernels = 63;
-  forEachSeed(GetParam() * kKernels, kKernels,
-              [](Dice &dice) { checkDrawn(dice, Device::Gpu, 8, int64_t{1} << 28); });
+  forEachSeed(GetParam() * kKernels, kKernels, [](Dice &dice) {
+    checkDrawn(dice, Device::Gpu, 8, int64_t{1} << 28, Operands::Fp8);
+  });
+}
+
+TEST(Gpu, DrawnOperandsAgreeWithTheReference) {
+  if (std::string reason = whyNoGpu(); !reason.empty())
+    GTEST_SKIP() << reason;
+  forEachSeed(
+      0, 60, [](Dice &dice) { checkDrawn(dice, Device::Gpu, 6, int64_t{1} << 25, Operands::Any); });
 }
 
 } // namespace

@@ -225,23 +225,28 @@ TEST_F(Models, AnEmptyInputReadsAsOneRowOfZeros) {
 
 class Wgmmas : public Models {
 protected:
-  /// Multiplies 64 rows of `a` by 16 of `b` over 32 elements, from `first` on, into a seed of 1.
-  /// `loads` puts them at bytes 0 and 8192 of the buffer, and `low` goes into both descriptors.
+  /// Multiplies 64 rows of `a` by 16 of `b` over 32 bytes, from element `first` on, into a seed
+  /// of 1. `loads` puts them at bytes 0 and 8192 of the buffer, and `low` goes into both
+  /// descriptors.
   void expectProduct(int swizzle, int first, const std::string &loads, int low,
                      const std::string &high) {
     warps = 4;
     arrivals = 1;
-    int depth = std::max(swizzle, 32);
-    int width = std::max(swizzle, 16);
+    int bytes = formats.front() == Format::E4M3 ? 1 : 2;
+    int depth = std::max(swizzle, 32) / bytes;
+    int width = std::max(swizzle, 16) / bytes;
+    auto name = [](Format format) {
+      return std::string(dsl::nameOf(static_cast<dsl::Format>(format)));
+    };
     Matrix &a = add({.name = "a",
-                     .format = Format::E4M3,
+                     .format = formats.front(),
                      .rows = 64,
                      .columns = depth,
                      .boxRows = 64,
                      .boxColumns = width,
                      .swizzle = swizzle});
     Matrix &b = add({.name = "b",
-                     .format = Format::E5M2,
+                     .format = formats.back(),
                      .rows = 64,
                      .columns = depth,
                      .boxRows = 64,
@@ -255,17 +260,18 @@ protected:
       %second = arith.addi %buffer, %c8192 : i32
       scf.if %first {
         sm90.barrier_arrive %barrier expect %c)" +
-                  to_string(128 * depth) + loads + R"(
+                  to_string(128 * depth * bytes) + loads + R"(
       }
       sm90.barrier_wait %barrier parity %c0
       %start = arith.shrui %buffer, %c4 : i32
       %lhs = arith.addi %start, %c)" +
-                  to_string(low + first / 16) + R"( : i32
+                  to_string(low + first * bytes / 16) + R"( : i32
       %rhs = arith.addi %lhs, %c512 : i32
       %one = arith.constant 1.0 : f32
       %seed = sm90.wgmma_seed %one, %one, %one, %one, %one, %one, %one, %one : <16>
       sm90.wgmma_fence
-      %p = sm90.wgmma e4m3 %lhs, e5m2 %rhs layout )" +
+      %p = sm90.wgmma )" +
+                  name(formats.front()) + " %lhs, " + name(formats.back()) + " %rhs layout " +
                   high + R"( into %seed : <16>
       sm90.wgmma_commit
       sm90.wgmma_wait 0
@@ -284,13 +290,14 @@ protected:
     constexpr std::array kColumns = {0, 1, 0, 1, 8, 9, 8, 9};
     expectElements(out, [&](int thread, int index) {
       float sum = 1;
-      for (int k = first; k < first + 32; ++k)
+      for (int k = first; k < first + 32 / bytes; ++k)
         sum += a.at(thread / 32 * 16 + thread % 32 / 4 + kRows[index], k) *
                b.at(thread % 4 * 2 + kColumns[index], k);
       return sum;
     });
   }
 
+  std::array<Format, 2> formats = {Format::E4M3, Format::E5M2};
   const std::string wholeRows = R"(
     sm90.tma_load %a_map [%c0, %c0] to %buffer barrier %barrier
     sm90.tma_load %b_map [%c0, %c0] to %second barrier %barrier)";
@@ -299,6 +306,16 @@ protected:
 TEST_F(Wgmmas, Swizzle128) { expectProduct(128, 96, wholeRows, 0, "0x40000040"); }
 TEST_F(Wgmmas, Swizzle64) { expectProduct(64, 32, wholeRows, 0, "0x80000020"); }
 TEST_F(Wgmmas, Swizzle32) { expectProduct(32, 0, wholeRows, 0, "0xC0000010"); }
+
+TEST_F(Wgmmas, Bf16TakesSixteenElements) {
+  formats.fill(Format::BF16);
+  expectProduct(128, 48, wholeRows, 0, "0x40000040");
+}
+
+TEST_F(Wgmmas, F16TakesSixteenElements) {
+  formats.fill(Format::F16);
+  expectProduct(64, 16, wholeRows, 0, "0x80000020");
+}
 
 TEST_F(Wgmmas, NoSwizzle) {
   // Core matrices of 8 rows by 16 bytes lie 128 bytes apart down the rows, and 1024 along the sum.

@@ -155,6 +155,9 @@ protected:
     });
   }
 
+  /// An adapter's rank is fixed in its spec.
+  bool hasFixedSum() const { return !fixed.empty() || GetParam().kernel == StringRef("adapted"); }
+
   void check(Operation *op, Mutation mutation) {
     IRMapping copies;
     OwningOpRef<ModuleOp> mutant = cast<ModuleOp>(module.get()->clone(copies));
@@ -163,7 +166,7 @@ protected:
     llvm::raw_string_ostream out(text);
     if (!isSound(*mutant))
       EXPECT_TRUE(StringRef(report).contains(GetParam().file)) << "no line is named:\n" << report;
-    else if (mutation == Mutation::FlipParity || !whyRedundant(op, !fixed.empty()))
+    else if (mutation == Mutation::FlipParity || !whyRedundant(op, hasFixedSum()))
       ADD_FAILURE() << (mutation == Mutation::Drop ? "dropping" : "flipping")
                     << " this is not reported: " << (out << *op, text);
   }
@@ -229,6 +232,17 @@ const Subject kSubjects[] = {
      "tile m 64, n 128\n swap off\n stages 2\n unroll 1\n split 1\n stream off\n matmul 2\n"
      "tile m 64, k 64\n swap off\n stages 2\n unroll 1\n split 1\n loaders 2\n stream off",
      {kDenseSizes[0], kDenseSizes[2], {{"M", 64}, {"N", 0}, {"K", 64}}}},
+    {"SixteenBits", "operands.oct", "bf16_matmul",
+     "tile m 64, n 64\n swap off\n stages 2\n unroll 1\n cluster m 2", kDenseSizes},
+    {"Widened", "operands.oct", "weight_only",
+     "tile m 64, n 64\n swap off\n stages 2\n unroll 1\n split 1\n cluster m 1", kDenseSizes},
+    {"QuantisedByTeams",
+     "operands.oct",
+     "quantising",
+     "fuse on\n tile m 16, n 64\n swap on\n stages 3\n unroll 1\n split 1\n cluster m 1",
+     {{{"M", 40}, {"N", 100}, {"K", 900}}, kDenseSizes[1], kDenseSizes[2]}},
+    {"ShortSum", "operands.oct", "adapted",
+     "tile m 64, n 64\n swap off\n stages 2\n unroll 1\n cluster m 2", kDenseSizes},
     {"Quantiser",
      "quantize.oct",
      "quantize_both",

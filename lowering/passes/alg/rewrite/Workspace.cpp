@@ -10,11 +10,13 @@ using namespace mlir;
 namespace octile::lowering {
 
 Value createWorkspace(Builder &builder, alg::Format format, ValueRange shape) {
-  auto count = llvm::count_if(builder.getBlock()->getOps<alg::TensorOp>(),
-                              [](alg::TensorOp other) { return other.isWorkspace(); });
+  auto tensors = builder.getBlock()->getOps<alg::TensorOp>();
+  auto number = llvm::count_if(tensors, [](alg::TensorOp other) { return other.isWorkspace(); });
   // A name in a spec cannot contain a dot, so this one cannot clash with the user's.
-  return alg::TensorOp::create(builder, format, alg::Access::Workspace,
-                               "workspace." + std::to_string(count), shape,
+  auto name = [&] { return "workspace." + std::to_string(number); };
+  while (llvm::any_of(tensors, [&](alg::TensorOp other) { return other.getName() == name(); }))
+    ++number;
+  return alg::TensorOp::create(builder, format, alg::Access::Workspace, name(), shape,
                                shape.empty() ? 0 : shape.size() - 1);
 }
 

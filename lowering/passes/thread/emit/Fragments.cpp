@@ -6,6 +6,7 @@ using namespace mlir;
 
 namespace octile::lowering {
 
+using hopper::kPanelBytes;
 using hopper::kStep;
 using hopper::kVectorBytes;
 using tile::kColumns;
@@ -30,9 +31,10 @@ Registers inRows(const Registers &registers) {
   return ordered;
 }
 
-Value Fragments::descriptor(Value operand, Int row, int64_t depth) {
+Value Fragments::descriptor(Value operand, Int row, int64_t element) {
   Int start = builder(pipe::AddressOp::create(builder, operand, /*descriptor=*/true));
-  return start + row * (kStep / kVectorBytes) + depth / kVectorBytes;
+  return start + row * (kPanelBytes / kVectorBytes) +
+         cast<tile::OperandType>(operand.getType()).getOffset(element) / kVectorBytes;
 }
 
 Value Fragments::issue(tile::IssueOp op, const Registers &accumulator) {
@@ -48,12 +50,18 @@ Value Fragments::issue(tile::IssueOp op, const Registers &accumulator) {
   if (!accumulator.empty())
     pending = sm90::WgmmaSeedOp::create(builder, type, accumulator);
   sm90::WgmmaFenceOp::create(builder);
-  for (int64_t depth = 0; std::cmp_less(depth, op.getDepth()); depth += hopper::kMmaDepth) {
+  int64_t unit = hopper::kMmaBytes / op.getLhs().getType().getElementBytes();
+  for (int64_t depth = 0; std::cmp_less(depth, op.getDepth()); depth += unit) {
+    auto advance = [&](Int first, tile::OperandType operand) {
+      return first +
+             (operand.getOffset(offset[0] + depth) - operand.getOffset(offset[0])) / kVectorBytes;
+    };
     IntegerAttr slot =
         pending ? nullptr : builder.getI64IntegerAttr(static_cast<int64_t>(op.getSlot()));
-    pending = sm90::WgmmaOp::create(builder, type, op.getLhs().getType().getFormat(),
-                                    lhs + depth / kVectorBytes, op.getRhs().getType().getFormat(),
-                                    rhs + depth / kVectorBytes, kDescriptorLayout, slot, pending);
+    pending = sm90::WgmmaOp::create(
+        builder, type, op.getLhs().getType().getFormat(), advance(lhs, op.getLhs().getType()),
+        op.getRhs().getType().getFormat(), advance(rhs, op.getRhs().getType()), kDescriptorLayout,
+        slot, pending);
   }
   sm90::WgmmaCommitOp::create(builder);
   return pending;
@@ -154,24 +162,36 @@ void Fragments::mask(tile::MaskOp op) {
   Int begin = builder(op.getBegin());
   Int end = builder(op.getEnd());
   builder.when((begin > 0) | (end < kStep), [&] {
-    // Each lane has one word of a row, and the warps take the rows in turn.
-    Int kept = builder.i32(0);
-    for (int64_t byte = 0; byte < 4; ++byte) {
-      Int element = thread.lane * 4 + byte;
-      kept = kept | (((element >= begin) & (element < end)).select(0xFF, 0) << (byte * 8));
-    }
+    // Each lane has one word of a panel's row, and the warps take the rows in turn.
+    DenseMap<std::pair<int64_t, int64_t>, Value> masks;
+    auto keptBits = [&](int64_t first, int64_t bytes) {
+      Value &kept = masks[{first, bytes}];
+      if (kept)
+        return builder(kept);
+      kept = builder.i32(0);
+      for (int64_t part = 0; part < 4 / bytes; ++part) {
+        Int element = thread.lane * (4 / bytes) + (first + part);
+        Int ones = ((element >= begin) & (element < end)).select((1 << bytes * 8) - 1, 0);
+        kept = builder(kept) | (ones << (part * bytes * 8));
+      }
+      return builder(kept);
+    };
     for (Value operand : op.getBuffers()) {
-      Int start = builder(pipe::AddressOp::create(builder, operand));
-      int64_t rows = cast<tile::OperandType>(operand.getType()).getRows();
-      builder.loop(
-          thread.warp, builder.i32(rows), static_cast<int64_t>(thread.role.getWarps()),
-          [&](Int row) {
-            Int address = start + row * kStep +
-                          ((thread.lane * 4) ^ (row % hopper::kSwizzleRows * kVectorBytes));
-            Value word =
-                sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4).getResult(0);
-            sm90::StoreSharedOp::create(builder, address, 4, Value(kept & word));
-          });
+      auto type = cast<tile::OperandType>(operand.getType());
+      for (int64_t first = 0; first < type.getDepth(); first += type.getPanelDepth()) {
+        Int kept = keptBits(first, type.getElementBytes());
+        Int start = builder(pipe::AddressOp::create(builder, operand)) + type.getOffset(first);
+        builder.loop(thread.warp, builder.i32(type.getRows()),
+                     static_cast<int64_t>(thread.role.getWarps()), [&](Int row) {
+                       Int address =
+                           start + row * kPanelBytes +
+                           ((thread.lane * 4) ^ (row % hopper::kSwizzleRows * kVectorBytes));
+                       Value word =
+                           sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4)
+                               .getResult(0);
+                       sm90::StoreSharedOp::create(builder, address, 4, Value(kept & word));
+                     });
+      }
     }
     sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     thread.synchronize();

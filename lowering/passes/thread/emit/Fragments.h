@@ -29,7 +29,7 @@ public:
   void mask(tile::MaskOp op);
 
 private:
-  mlir::Value descriptor(mlir::Value operand, Int row, int64_t depth);
+  mlir::Value descriptor(mlir::Value operand, Int row, int64_t element);
   mlir::Value readEntry(mlir::Value scales, std::array<int64_t, 3> place);
 
   Thread &thread;

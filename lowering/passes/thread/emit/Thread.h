@@ -44,7 +44,8 @@ public:
   Part outside;
 };
 
-/// A thread of the role that computes. That role has a CTA's first warps.
+/// A thread of the role that has a CTA's first warps, or of the converters. Each of those works
+/// alone, so its warp's number plays no part.
 class Thread {
 public:
   /// Builds at the start of `role`.

@@ -1,8 +1,12 @@
 #include "lowering/passes/tile/tiling/KLoop.h"
 
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Reductions.h"
+#include "lowering/passes/tile/tiling/Conversions.h"
 #include "lowering/schedule/Buffers.h"
 #include "lowering/target/Hopper.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
 
@@ -14,7 +18,7 @@ using tile::kRows;
 
 namespace {
 
-/// The body of the loop.
+/// The body of a loop.
 class Step {
 public:
   Step(Builder &builder, const Problem &problem, const Schedule &schedule, Variation &variation,
@@ -25,29 +29,35 @@ public:
   /// `atOrigin` is `scope` with the rows and the columns at the tile's origin.
   void bringOperands(const TileScope &scope, const TileScope &atOrigin, Int position) {
     TileScope atStep = atOrigin.with(problem.sum.index, position);
-    SmallVector<Value> fetched;
-    for (unsigned axis : {kRows, kColumns})
+    SmallVector<Value> multiplied;
+    for (unsigned axis : {kRows, kColumns}) {
       for (Value operand : problem.operands[axis])
-        buffers[operand] = fetched.emplace_back(isGathered(operand, problem.axes[axis].index)
-                                                    ? gatherRows(operand, axis, scope, position)
-                                                    : fetch(operand, axis, atStep));
+        buffers[operand] = isGathered(operand, problem.axes[axis].index)
+                               ? gatherRows(operand, axis, scope, position)
+                               : fetch(operand, axis, atStep, kStep);
+      if (!problem.computed[axis].empty())
+        buildConversion(builder, problem, schedule, scope, axis, {origin, position, range},
+                        buffers);
+      for (Value value : llvm::concat<const Value>(problem.operands[axis], problem.computed[axis]))
+        if (isMultiplied(value))
+          multiplied.push_back(buffers[value]);
+    }
     if (problem.needsMask())
-      mask = tile::MaskOp::create(builder, fetched, range.lower - position, range.upper - position);
+      mask =
+          tile::MaskOp::create(builder, multiplied, range.lower - position, range.upper - position);
   }
 
   void gatherScales(const TileScope &scope, Value position) {
     for (auto [scale, grains] : problem.scales)
-      buffers[scale] = gatherScale(scale, grains, scope, position);
+      if (!buffers.contains(scale))
+        buffers[scale] = gatherScale(scale, grains, scope, position);
     // All transfers come first, as they will share a stage.
     if (mask)
       mask->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
   }
 
   Value multiply(alg::ContractOp contract, Value accumulator, Offset offset) {
-    Value lhs = contract.getLhs();
-    Value rhs = contract.getRhs();
-    if (!problem.operands[kRows].contains(lhs))
-      std::swap(lhs, rhs);
+    auto [lhs, rhs] = operandsOf(contract);
     SmallVector<Value> scales;
     SmallVector<bool> fine;
     for (Value scale : contract.getScales()) {
@@ -59,24 +69,54 @@ public:
                                scales, offset, fine);
   }
 
-private:
-  tile::OperandType typeOf(alg::LoadOp load, unsigned axis) {
-    return builder.getType<tile::OperandType>(schedule.extent(axis),
-                                              load.getTensor().getType().getFormat());
+  /// One step of a short sum. The tensor cores keep its FP32 totals, so nothing is promoted.
+  SmallVector<Value> addShortStep(alg::ContractOp contract, TileScope atStep, ValueRange sums) {
+    auto [rows, columns] = operandsOf(contract);
+    Value lhs = fetch(rows, kRows, atStep, hopper::kShortStep);
+    Value rhs = fetch(columns, kColumns, atStep, hopper::kShortStep);
+    int64_t length = getConstantIntValue(extentOf(contract.getOver())).value_or(hopper::kShortStep);
+    uint64_t depth = llvm::alignTo(std::clamp<int64_t>(length, 1, hopper::kShortStep),
+                                   hopper::kMmaBytes / elementBytes(rows));
+    SmallVector<Value> next;
+    for (auto [offset, sum] : llvm::zip_equal(fragmentOffsets(schedule), sums)) {
+      auto type = builder.getType<tile::PendingType>(schedule.mapExtent(kRows), schedule.chunk);
+      Value pending = tile::IssueOp::create(builder, type, lhs, rhs, sum,
+                                            ArrayRef<int64_t>{0, offset[0], offset[1]}, depth);
+      next.push_back(tile::WaitOp::create(builder, sum.getType(), pending));
+    }
+    return next;
   }
 
-  Value fetch(Value operand, unsigned axis, TileScope &scope) {
+private:
+  /// The operand along the rows, and the one along the columns.
+  std::pair<Value, Value> operandsOf(alg::ContractOp contract) {
+    if (variation.grain(contract.getLhs(), problem.axes[kRows].index) == 1)
+      return {contract.getLhs(), contract.getRhs()};
+    return {contract.getRhs(), contract.getLhs()};
+  }
+
+  bool isMultiplied(Value value) const {
+    return llvm::any_of(problem.contracts, [&](alg::ContractOp contract) {
+      return contract.getLhs() == value || contract.getRhs() == value;
+    });
+  }
+
+  tile::OperandType typeOf(alg::LoadOp load, unsigned axis, int64_t depth) {
+    return builder.getType<tile::OperandType>(schedule.extent(axis), formatOf(load), depth);
+  }
+
+  Value fetch(Value operand, unsigned axis, TileScope &scope, int64_t depth) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     ValueRange subscripts = load.getSubscripts();
     SmallVector<int64_t> box;
     for (auto [place, subscript] : llvm::enumerate(subscripts)) {
       bool isRows = variation.grain(subscript, problem.axes[axis].index) != 0;
       bool isSum = place == alg::declarationOf(load.getTensor()).getMajor();
-      box.push_back(isSum ? kStep : (isRows ? schedule.extent(axis) : 1));
+      box.push_back(isSum ? depth : (isRows ? schedule.extent(axis) : 1));
     }
     bool trimmable = !load.getStrided() && llvm::is_contained(subscripts, problem.axes[axis].index);
-    return tile::FetchOp::create(builder, load.getLoc(), typeOf(load, axis), load.getTensor(),
-                                 scope.getAll(subscripts), box, /*tail=*/Value(),
+    return tile::FetchOp::create(builder, load.getLoc(), typeOf(load, axis, depth),
+                                 load.getTensor(), scope.getAll(subscripts), box, /*tail=*/Value(),
                                  trimmable ? findEarlyEnd(axis) : Value(), /*multicast=*/false,
                                  trimmable, load.getStridedAttr());
   }
@@ -99,7 +139,7 @@ private:
   Value gatherRows(Value operand, unsigned axis, const TileScope &scope, Value position) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     alg::TensorOp tensor = alg::declarationOf(load.getTensor());
-    auto op = tile::GatherOp::create(builder, load.getLoc(), typeOf(load, axis),
+    auto op = tile::GatherOp::create(builder, load.getLoc(), typeOf(load, axis, kStep),
                                      {position, origin[axis]}, /*async=*/true);
     builder.fill(op.getRegion(), op.getOrigin().getTypes(), [&](ValueRange point) {
       TileScope atPoint = scope.with(problem.sum.index, point[0])
@@ -160,9 +200,10 @@ SmallVector<Offset> fragmentOffsets(const Schedule &schedule) {
   return offsets;
 }
 
-ValueRange buildKLoop(Builder &builder, const Problem &problem, const Schedule &schedule,
-                      Variation &variation, TileScope scope, std::array<Value, 2> origin,
-                      std::array<Value, 2> ends) {
+SmallVector<SmallVector<Value>> buildSums(Builder &builder, const Problem &problem,
+                                          const Schedule &schedule, Variation &variation,
+                                          TileScope scope, std::array<Value, 2> origin,
+                                          std::array<Value, 2> ends) {
   alg::ContractOp first = problem.contracts.front();
   builder.setLoc(first.getLoc());
   Value index = problem.sum.index;
@@ -188,7 +229,26 @@ ValueRange buildKLoop(Builder &builder, const Problem &problem, const Schedule &
         next.push_back(step.multiply(contract, accumulators[next.size()], offset));
     return next;
   };
-  return builder.loop(range.lower.roundDown(kStep), end, builder.i32(kStep), zeros, body);
+  ValueRange totals =
+      builder.loop(range.lower.roundDown(kStep), end, builder.i32(kStep), zeros, body);
+  SmallVector<SmallVector<Value>> sums;
+  for (; !totals.empty(); totals = totals.drop_front(problem.contracts.size()))
+    sums.emplace_back(totals.take_front(problem.contracts.size()));
+
+  for (alg::ContractOp contract : problem.shortSums) {
+    builder.setLoc(contract.getLoc());
+    atOrigin.hoist({contract.getLhs(), contract.getRhs()}, contract.getOver());
+    auto addStep = [&](Int position, ValueRange earlier) {
+      return Step(builder, problem, schedule, variation, range, origin, ends)
+          .addShortStep(contract, atOrigin.with(contract.getOver(), position), earlier);
+    };
+    totals =
+        builder.loop(builder.i32(0), extentOf(contract.getOver()), builder.i32(hopper::kShortStep),
+                     ValueRange(zeros).take_front(offsets.size()), addStep);
+    for (auto [ofFragment, total] : llvm::zip_equal(sums, totals))
+      ofFragment.push_back(total);
+  }
+  return sums;
 }
 
 } // namespace octile::lowering

@@ -61,7 +61,8 @@ public:
     for (unsigned axis : {kRows, kColumns})
       if (axis != sweptAxis)
         scope.bind(problem.axes[axis].index, arguments[axis]);
-    for (auto [contract, sum] : llvm::zip_equal(problem.contracts, arguments.drop_front(2)))
+    auto contracts = llvm::concat<const alg::ContractOp>(problem.contracts, problem.shortSums);
+    for (auto [contract, sum] : llvm::zip_equal(contracts, arguments.drop_front(2)))
       scope.bind(contract->getResult(0), sum);
 
     SmallVector<alg::StoreOp> alongSweep;

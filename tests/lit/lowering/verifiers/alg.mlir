@@ -36,3 +36,16 @@ alg.kernel "reduced_truth" {
   // expected-error @below {{operand #0 must be 32-bit float or 32-bit signless integer}}
   %any = alg.reduce max %holds over(%n) : i1
 }
+
+// -----
+
+alg.kernel "two_widths" {
+  %K = alg.size "K"
+  %x = alg.tensor input "x" [%K] major 0 : <bf16, 1>
+  %k = alg.index "k" to %K
+  %wide = alg.load %x[%k] : <bf16, 1> -> f32
+  %narrow = alg.round %wide to e4m3
+  alg.contract %narrow, %narrow over %k
+  // expected-error @below {{needs two loads or roundings, both FP8 or of one 16-bit format}}
+  alg.contract %wide, %narrow over %k
+}

@@ -108,3 +108,16 @@ pipe.role "any" warps 4 {
   %stage, %a = pipe.consume %ring : !tile.operand<128, e4m3>
   pipe.release %stage
 }
+
+// -----
+
+%ring = pipe.ring stages 2 sharers 1 [!tile.operand<64, bf16>] names ["a"]
+pipe.role "any" warps 4 {
+  pipe.compute %ring teams 2 {
+  ^bb0(%member: i32, %a: !tile.operand<64, bf16>):
+  }
+  // expected-error @below {{needs teams that share the role's warps evenly}}
+  pipe.compute %ring teams 3 {
+  ^bb0(%member: i32, %a: !tile.operand<64, bf16>):
+  }
+}

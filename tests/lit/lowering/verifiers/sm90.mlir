@@ -140,7 +140,7 @@ sm90.wgmma e4m3 %i, e5m2 %i layout 0 slot 0 : <264>
 // -----
 
 %i = "test.values"() : () -> i32
-// expected-error @below {{multiplies only e4m3 and e5m2}}
+// expected-error @below {{multiplies only FP8 by FP8, bf16 by bf16, and f16 by f16}}
 sm90.wgmma bf16 %i, e5m2 %i layout 0 slot 0 : <8>
 
 // -----

@@ -224,3 +224,29 @@ tile.map [%i, %i] shape [64, 64] vectors [1, 1] blocks [1, 1] {
   // expected-error @below {{can add only into f32, or into i32 without staging}}
   tile.store add %x, %h[%m, %n] : f32, <bf16, 2>
 }
+
+// -----
+
+tile.buffer : !tile.operand<64, bf16, depth 64>
+// expected-error @below {{rows of whole panels}}
+tile.buffer : !tile.operand<64, e4m3, depth 64>
+
+// -----
+
+%wide = tile.buffer : !tile.operand<64, bf16>
+%narrow = tile.buffer : !tile.operand<64, e4m3>
+%zero = tile.zero : !tile.fragment<64, 64>
+// expected-error @below {{needs operands of one depth, both FP8 or of one 16-bit format}}
+tile.mma %zero, %wide, %narrow at [0, 0] fine []
+    : !tile.fragment<64, 64>, !tile.operand<64, bf16>, !tile.operand<64, e4m3>
+
+// -----
+
+%c0 = arith.constant 0 : i32
+%a = tile.buffer : !tile.operand<64, e4m3>
+%zero = tile.zero : !tile.fragment<64, 64>
+tile.map [%c0, %c0] shape [64, 64] vectors [1, 1] blocks [1, 1] (%zero : !tile.fragment<64, 64>) {
+^bb0(%m: i32, %n: i32, %sum: f32):
+  // expected-error @below {{must be in a map whose inputs are boxes}}
+  tile.write %sum to %a : !tile.operand<64, e4m3>
+}
