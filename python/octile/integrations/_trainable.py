@@ -103,7 +103,7 @@ _CLASSES = {Kind.LINEAR: Linear, **{cls.kind: cls for cls in (Conv1D, Experts, S
 def make_trainable(module: Any, kind: Kind, recipe: Recipe | None, device: torch.device) -> None:
     graft(module, _CLASSES[kind])
     for name in weight_names(module, kind):
-        setattr(module, _CASTERS[name], make_caster(recipe, device).train(module.training))
+        setattr(module, _CASTERS[name], make_caster(recipe, device).join(module))
 
 
 def casters(module: torch.nn.Module) -> dict[str, Caster]:

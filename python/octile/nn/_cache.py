@@ -118,7 +118,7 @@ class SharedCache(WeightCache):
         return _can_keep(weights) and not _stream_of(weight)
 
     def _place(self, weight: torch.Tensor) -> Hashable:
-        return weight.data_ptr()
+        return id(weight)  # Where storage is freed between calls, weights share an address.
 
 
 def _can_keep(weights: Sequence[torch.Tensor]) -> bool:

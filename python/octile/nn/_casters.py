@@ -22,6 +22,7 @@ from octile.ops._tensor import PER_ROW, PER_TENSOR, Block, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
 _SQUARE = (128, 128)
+_MANAGED = "_is_fsdp_managed_module"
 _CasterT = TypeVar("_CasterT", bound="Caster")
 
 
@@ -62,7 +63,13 @@ class Caster(torch.nn.Module):
     @property
     def is_sharded(self) -> bool:
         """Under FSDP, a copy of the whole weight must not outlive the matmul that needs it."""
-        return getattr(self, "_is_fsdp_managed_module", False)
+        return getattr(self, _MANAGED, False)
+
+    def join(self, layer: torch.nn.Module) -> Caster:
+        """Takes on what a layer's children have been told: its mode, and that FSDP manages them."""
+        if getattr(layer, _MANAGED, False):
+            setattr(self, _MANAGED, True)
+        return self.train(layer.training)
 
     def cast_weight(
         self,
@@ -265,6 +272,14 @@ class DelayedCaster(_TensorCaster):
         history = torch.zeros(3, recipe.amax_history_len, dtype=torch.float32, device=device)
         self.register_buffer("amax_history", history)
         self.register_buffer("multipliers", history.new_ones(3))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":  # `RowwiseParallel` takes each module of a Linear for a Linear.
+            raise AttributeError(
+                "DelayedScaling's scales have no weight to distribute; expected each rank to have "
+                "its own, so convert the model after parallelising it"
+            )
+        return super().__getattr__(name)
 
     def reset_parameters(self) -> None:
         self.amax_history.zero_()

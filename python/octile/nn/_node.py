@@ -33,7 +33,7 @@ class Layer(torch.autograd.Function):
         if plan.apart:
             ctx.set_materialize_grads(False)
         if not is_dynamo_tracing() and _is_one_op(plan, [x, *others]):
-            ctx.traced = _traced.encode(plan)
+            ctx.traced = _traced.encode(plan, tensors)
             outputs, kept = _traced.forward(ctx.traced, tensors)
         else:
             groups = None if counts is None else Groups.from_counts(counts, x.shape[0])

@@ -57,13 +57,17 @@ def stand_in(description: tuple[Any, ...]) -> Caster:
     return _StandIn(BlockScaling(**dict(zip(_FIELDS, settings, strict=True))), is_sharded)
 
 
-def encode(plan: AnyPlan) -> str:
-    """A trace holds the plan itself, so that it also runs in another process."""
+def encode(plan: AnyPlan, tensors: list[Any]) -> str:
+    """A trace holds the plan itself, so that it also runs in another process.
+
+    The text also tells which tensors there are, since a norm's shift changes what is saved.
+    """
 
     def plain(value: Any) -> Any:
         return describe(value) if isinstance(value, Caster) else _layout.FORMATS[value]
 
-    return json.dumps([type(plan).__name__, plan], default=plain, separators=(",", ":"))
+    given = [int(tensor is not None) for tensor in tensors]
+    return json.dumps([type(plan).__name__, plan, given], default=plain, separators=(",", ":"))
 
 
 def _frozen(value: Any) -> Any:
@@ -82,7 +86,7 @@ def _decode_projection(fields: Sequence[Any], keeps_cast: bool) -> Projection:
 
 
 def _decode(text: str, keeps_casts: bool) -> AnyPlan:
-    kind, fields = _frozen(json.loads(text))
+    kind, fields, _ = _frozen(json.loads(text))
     own: Any = (ExpertPlan if kind == ExpertPlan.__name__ else Plan)(*fields)
     if isinstance(own, ExpertPlan):
         own = own._replace(gating=Gating(*own.gating))

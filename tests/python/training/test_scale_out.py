@@ -180,6 +180,10 @@ def what_cannot_run_in_parallel_is_refused():
     delayed = octile.nn.Linear(64, 64, recipe=DelayedScaling())
     with pytest.raises(ValueError, match="convert the model after parallelising"):
         parallelize_module(delayed, ranks, ColwiseParallel())(x)
+    with pytest.raises(AttributeError, match="convert the model after parallelising"):
+        parallelize_module(
+            octile.nn.Linear(64, 64, recipe=DelayedScaling()), ranks, RowwiseParallel()
+        )
     with pytest.raises(TypeError, match="expected FSDPModule"):
         octile.gather_in_fp8(delayed)
     with pytest.raises(ValueError, match="has no sharded FP8 layer"):
@@ -254,6 +258,12 @@ def gathering_in_fp8_halves_the_bytes_and_changes_no_bit(variant):
     )
     assert_same(found, expected)
     assert narrow_bytes < 0.52 * wide_bytes
+
+
+@case()
+def a_model_may_be_converted_after_it_is_sharded():
+    model = convert(shard(torch.nn.Sequential(torch.nn.Linear(64, 64)), []))
+    assert octile.gather_in_fp8(model) == ["0.weight"]
 
 
 @case()
