@@ -35,8 +35,10 @@ class Fused(torch.nn.Module):
 
     Attributes:
         fp8_form: What the module was found to compute.
+        wraps_forward: Tells `graft` that this `forward` takes the arguments of the module's own.
     """
 
+    wraps_forward = True
     fp8_form: Any = None
 
 

@@ -57,6 +57,9 @@ def _fuse_norms(parent: Any, candidates: list[str]) -> Iterator[tuple[str, bool]
     """Gives the names of those that are norms, and whether each also casts its result."""
     children = parent._modules
     forms = {name: form for name in candidates if (form := _recognition.norm_form(children[name]))}
+    # A fused norm saves its input, where the module's own code may have saved a copy.
+    for name in _recognition.overwritten_inputs(parent, list(forms)):
+        del forms[name]
     found = _recognition.norm_readers(parent, list(forms))
     for name, form in forms.items():
         norm = children[name]

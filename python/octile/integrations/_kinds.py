@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -100,9 +102,22 @@ def combined(addition: type, base: type) -> type:
     def reduce(module: Any, protocol: int) -> tuple[Any, ...]:
         return _blank, (addition, base), module.__getstate__()
 
-    return type(
-        base.__name__, (addition, base), {"__reduce_ex__": reduce, "__module__": base.__module__}
-    )
+    members: dict[str, Any] = {"__reduce_ex__": reduce, "__module__": base.__module__}
+    if getattr(addition, "wraps_forward", False):
+        members["forward"] = _wrapping_forward(addition, base)
+    return type(base.__name__, (addition, base), members)
+
+
+def _wrapping_forward(addition: Any, base: Any) -> Callable[..., Any]:
+    """That of `addition`, until `base` is patched to compute something else."""
+    found = base.forward
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return (addition if base.forward is found else base).forward(self, *args, **kwargs)
+
+    # `torch.export` and transformers' Trainer read the names of a model's arguments.
+    forward.__signature__ = inspect.signature(found)  # type: ignore[attr-defined]
+    return forward
 
 
 def _blank(addition: type, base: type) -> Any:

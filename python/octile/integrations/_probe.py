@@ -28,11 +28,17 @@ class Call(NamedTuple):
     Attributes:
         inputs: Its tensor arguments, but for those that had been changed in place.
         is_simple: Whether it had just one argument, by position.
+        versions: Each of its tensor arguments, with the version that it had.
     """
 
     name: str
     inputs: tuple[torch.Tensor, ...]
     is_simple: bool
+    versions: tuple[tuple[torch.Tensor, int], ...]
+
+    def is_overwritten(self) -> bool:
+        """Whether an argument has been changed in place since the call."""
+        return any(tensor._version != version for tensor, version in self.versions)
 
     def takes(self, tensor: torch.Tensor) -> bool:
         return any(each is tensor for each in self.inputs)
@@ -42,7 +48,8 @@ class Run(NamedTuple):
     """What a `forward` did.
 
     Attributes:
-        result: None if it raised an error, or if it changed an attribute of its module.
+        result: None if it raised an error, changed an attribute of its module, or used one whose
+            contents may change, such as a list, a buffer or a configuration.
         settings: The numbers, strings and functions that it read of its module.
     """
 
@@ -59,19 +66,21 @@ class _Stub(torch.nn.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         unchanged = tuple(x for x in tensors if not x._version)
-        self._calls.append(Call(self._name, unchanged, len(args) == 1 and not kwargs))
+        versions = tuple((x, x._version) for x in tensors)
+        self._calls.append(Call(self._name, unchanged, len(args) == 1 and not kwargs, versions))
         return self._answer(*tensors)
 
 
 class _Reads(dict[str, Any]):
-    """Remembers which of its values were asked for."""
+    """Remembers which names were asked for. One that it lacks reads as None."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__(values)
         self.read: dict[str, Any] = {}
 
-    def __getitem__(self, name: str) -> Any:
-        return self.read.setdefault(name, super().__getitem__(name))
+    def __contains__(self, name: Any) -> bool:
+        self.read.setdefault(name, self.get(name))
+        return super().__contains__(name)
 
 
 class _OnlyArithmetic(TorchDispatchMode):
@@ -134,16 +143,16 @@ def run(
         training: The mode in which it runs.
     """
     calls: list[Call] = []
+    cls = type(module)
     stubs = {name: _Stub(name, answer, calls) for name, answer in answers.items()}
     for name, stub in stubs.items():
         vars(stub).update(settings_of(module.get_submodule(name)), forward=stub)
     double = _double(module, stubs, training)
     double._parameters.update(parameters or {})
     # An attribute that is missing is looked for among the buffers, which here record that.
-    own = [name for name, _ in settings_of(module) if not hasattr(type(module), name)]
-    reads = _Reads({name: vars(double).pop(name) for name in own})
+    own = [name for name in vars(double) if not (name in vars(_BLANK) or hasattr(cls, name))]
+    reads = _Reads({name: vars(double).pop(name) for name in own} | double._buffers)
     vars(double)["_buffers"] = reads
-    vars(double).update({name: _hollow(buffer) for name, buffer in module._buffers.items()})
     before = dict(vars(double))
     _, *names = arguments = arguments_of(module)
     absent = {name: None for name in names if arguments[name]}
@@ -151,11 +160,21 @@ def run(
     # Where the code stops, for want of a real argument, the calls so far still tell something.
     with contextlib.suppress(Exception), warnings.catch_warnings(), _OnlyArithmetic():
         warnings.simplefilter("ignore")
-        result = type(module).forward(double, x, **{**absent, **(others or {})})
+        result = cls.forward(double, x, **{**absent, **(others or {})})
     if any(before.get(name, before) is not value for name, value in vars(double).items()):
         result = None
+    read = {name: value for name, value in reads.read.items() if name not in module._modules}
+    if not all(map(_is_immutable, read.values())):
+        result = None
+    settings = [(name, value) for name, value in read.items() if isinstance(value, _SIMPLE)]
     shadowing = [pair for pair in settings_of(module) if pair[0] not in own]
-    return Run(result, calls, (*reads.read.items(), *shadowing))
+    return Run(result, calls, (*settings, *shadowing))
+
+
+def _is_immutable(value: object) -> bool:
+    return (
+        all(map(_is_immutable, value)) if isinstance(value, tuple) else isinstance(value, _SIMPLE)
+    )
 
 
 def _double(module: Any, stubs: Mapping[str, _Stub], training: bool) -> Any:

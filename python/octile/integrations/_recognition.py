@@ -8,20 +8,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
 
 from octile.integrations import _probe
-from octile.integrations._probe import Run, Settings
+from octile.integrations._probe import Call, Run, Settings
 from octile.nn._hooks import is_intercepted
 
 # A magnitude for each token. The small ones show a norm's eps, and the large ones any clamp.
 _MAGNITUDES = ((1e-6, 1e-4, 1e-3, 1e-2, 0.3), (1.0, 4.0, 30.0, 1e3, 1e5))
 # Of a row's largest value. GELU and its tanh approximation differ by ten times as much.
 _TOLERANCE = 1e-5
+# The same in BF16, with room for a rounding at every step.
+_NARROW_TOLERANCE = 2**-4
 # Each one's name in `octile.moe`, with a gate and without.
 _ACTIVATIONS: dict[tuple[str, str], Callable[[torch.Tensor], torch.Tensor]] = {
     ("swiglu", "silu"): functional.silu,
@@ -92,7 +94,7 @@ def norm_form(module: torch.nn.Module) -> NormForm | None:
     is_lazy = any(map(torch.nn.parameter.is_lazy, own.values()))
     if module._modules or is_lazy or set(own) - {"bias"} != {"weight"} or own["weight"].dim() != 1:
         return None
-    if not _probe.arguments_of(module):
+    if not _probe.arguments_of(module) or getattr(module, "bias", None) is not own.get("bias"):
         return None
     width = own["weight"].shape[0]
     x = _sample(width)
@@ -100,7 +102,7 @@ def norm_form(module: torch.nn.Module) -> NormForm | None:
     runs = [_probe.run(module, x, {}, parameters=values, training=mode) for mode in (True, False)]
     narrow = {name: value.bfloat16() for name, value in values.items()}
     result = _probe.run(module, x.bfloat16(), {}, parameters=narrow).result
-    if getattr(result, "dtype", None) != torch.bfloat16:
+    if not _is_narrow(result):
         return None
 
     settings = tuple(dict(runs[0].settings + runs[1].settings).items())
@@ -111,7 +113,9 @@ def norm_form(module: torch.nn.Module) -> NormForm | None:
         unit = deviation * (deviation.square().mean(-1, keepdim=True) + eps).rsqrt()
         expected = unit * (offset + values["weight"]) + values.get("bias", 0)
         if all(_agrees(run.result, expected, [x, *values.values()]) for run in runs):
-            return NormForm(centred, eps, offset, settings)
+            # Its eps may depend on its input's type.
+            is_alike = _is_close(result.float(), expected, _NARROW_TOLERANCE)
+            return NormForm(centred, eps, offset, settings) if is_alike else None
     return None
 
 
@@ -135,6 +139,10 @@ def mlp_form(module: torch.nn.Module) -> MlpForm | None:
         forms.add(_explain(runs[-1], x, outputs))
     form = forms.pop()
     if form is None or forms:
+        return None
+    # Under autocast the projections give another type than the input's, which the result must keep.
+    narrow = {name: _always(output.bfloat16()) for name, output in outputs.items()}
+    if not _is_narrow(_probe.run(module, x, narrow).result):
         return None
     settings = tuple(dict(runs[0].settings + runs[1].settings).items())
     kept = tuple((name, type(child), _probe.settings_of(child)) for name, child in others.items())
@@ -197,24 +205,40 @@ def norm_readers(module: torch.nn.Module, norms: Sequence[str]) -> dict[str, tup
 
     The module may use that result in other ways too. As for `shared_input`, check each call.
     """
-    if not norms or not _is_block(module):
-        return {}
-    width = module.get_submodule(norms[0]).get_parameter("weight").shape[0]
     readers: dict[str, dict[str, None]] = {}
+    for results, calls in _runs_around(module, norms):
+        for (name, result), call in itertools.product(results.items(), calls):
+            if call.takes(result):
+                readers.setdefault(name, {})[call.name] = None
+    return {name: tuple(found) for name, found in readers.items()}
+
+
+@_probe.plain_modes()
+def overwritten_inputs(module: torch.nn.Module, norms: Sequence[str]) -> set[str]:
+    """Those of these children whose input the module then writes, as `x += f(norm(x))` does."""
+    calls = [call for _, own in _runs_around(module, norms) for call in own]
+    return {call.name for call in calls if call.name in norms and call.is_overwritten()}
+
+
+def _runs_around(
+    module: torch.nn.Module, norms: Sequence[str]
+) -> Iterator[tuple[dict[str, torch.Tensor], list[Call]]]:
+    """For each try at running a module: what these children gave, and the calls of all."""
+    if not norms or not _is_block(module):
+        return
+    width = module.get_submodule(norms[0]).get_parameter("weight").shape[0]
     # Attention gives a tensor, or a tuple of some length.
     for extra in (1, 0, 2):
-        results = {name: _sample(width) for name in norms}
+        # Unlike a leaf, a clone can be changed in place.
+        results = {name: _sample(width).clone() for name in norms}
         answers = {name: _always(result) for name, result in results.items()}
         for name, child in module.named_children():
             is_attention = extra and len(_projections(child)) > 1 and _takes_a_mask(child)
             answers.setdefault(name, functools.partial(_fresh, extra if is_attention else 0))
-        run = _probe.run(module, _sample(width), answers)
-        for (name, result), call in itertools.product(results.items(), run.calls):
-            if call.takes(result):
-                readers.setdefault(name, {})[call.name] = None
+        run = _probe.run(module, _sample(width).clone(), answers)
+        yield results, run.calls
         if run.result is not None:
-            break
-    return {name: tuple(found) for name, found in readers.items()}
+            return
 
 
 def _is_block(module: torch.nn.Module) -> bool:
@@ -260,8 +284,12 @@ def _agrees(actual: Any, expected: torch.Tensor, leaves: Sequence[torch.Tensor])
     return all(map(_is_close, *gradients))
 
 
-def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    bound = _TOLERANCE * expected.abs().amax(-1, keepdim=True)
+def _is_narrow(result: Any) -> bool:
+    return getattr(result, "dtype", None) == torch.bfloat16
+
+
+def _is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float = _TOLERANCE) -> bool:
+    bound = tolerance * expected.abs().amax(-1, keepdim=True)
     return actual.dtype == expected.dtype and bool(((actual - expected).abs() <= bound).all())
 
 

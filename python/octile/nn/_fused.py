@@ -53,8 +53,11 @@ def share(matmuls: list[Weights], input: torch.Tensor, *, reads_norm: bool) -> t
     normed, alias = _notes.take_normed(input) if reads_norm else None, input.view_as(input)
 
     def project(x: torch.Tensor) -> list[torch.Tensor]:
+        # With no graph before them, projections may each have a backward pass of their own.
+        are_roots = _autograd.needs_gradient(matmuls[0].weight) and not x.requires_grad
         # Weights that do not stack still share the norm's cast.
-        stacks = [matmuls] if can_stack(matmuls) else [[each] for each in matmuls]
+        is_stacked = can_stack(matmuls) and not are_roots
+        stacks = [matmuls] if is_stacked else [[each] for each in matmuls]
         return [y for stack in stacks for y in _autograd.run(stack, "", None, normed, x)]
 
     _notes.leave(alias, Shared([(weight, bias) for weight, bias, _ in matmuls], project))

@@ -2,6 +2,7 @@
 
 A model's own code runs between the two, and may do anything. So the tensor is always the real one,
 gradients flow as they would without the note, and a note counts only until something is written.
+It does not reach into a checkpoint, whose second run would lack it and so save other tensors.
 """
 
 from __future__ import annotations
@@ -16,10 +17,12 @@ from octile.nn._sources import Norm
 from octile.ops._fusion import Tensors
 
 _ATTRIBUTE = "_octile_note"
+_top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 class Note:
     version: int
+    region: object
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tensor that is copied or saved gets a harmless value in its place."""
@@ -86,23 +89,35 @@ class Shared(Note):
 
 def leave(tensor: torch.Tensor, note: Note) -> None:
     if not tensor.is_inference():  # Nothing would tell of a write to such a tensor.
-        note.version = tensor._version
+        note.version, note.region = tensor._version, _region()
         setattr(tensor, _ATTRIBUTE, note)
 
 
 def read(tensor: torch.Tensor, kind: type[_NoteT]) -> _NoteT | None:
     note = getattr(tensor, _ATTRIBUTE, None)
-    return note if isinstance(note, kind) and note.version == tensor._version else None
+    is_current = isinstance(note, kind) and note.version == tensor._version
+    return note if is_current and note.region == _region() else None  # type: ignore[union-attr]
 
 
 def take_normed(tensor: torch.Tensor) -> Normed | None:
     """Its last reader removes it, so that what it holds does not live as long as the tensor."""
-    note = read(tensor, Normed)
-    if note is not None:
-        note.readers -= 1
-        if not note.readers:
+    note, left = read(tensor, Normed), getattr(tensor, _ATTRIBUTE, None)
+    if isinstance(left, Normed):
+        left.readers -= 1
+        if not left.readers:
             delattr(tensor, _ATTRIBUTE)
     return note
+
+
+def _region() -> object:
+    """Each run of a checkpoint has its own hooks on saved tensors. No public function has them."""
+    if _top_hooks is not None:
+        return _top_hooks(False)
+    try:  # Before 2.8, PyTorch tells only whether there are any.
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return None
+    except RuntimeError:
+        return object()
 
 
 def _versions(tensors: Sequence[torch.Tensor | None]) -> list[int]:

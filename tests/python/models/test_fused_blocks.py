@@ -4,10 +4,12 @@ import collections
 import contextlib
 import copy
 import functools
+import inspect
 import io
 
 import pytest
 import torch
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -15,7 +17,7 @@ import octile
 import tiny
 from families import FAMILIES
 from octile._core import _compiler
-from octile.nn import _node
+from octile.nn import _node, _notes
 from octile.recipe import CurrentScaling
 from reference import BF16, F32
 from tiny import GRADIENT_ERROR, TOKENS, distance
@@ -269,6 +271,98 @@ def test_gradient_checkpointing_gives_the_same_bits(reentrant, device):
     expected = step(model)
     model.gradient_checkpointing_enable({"use_reentrant": reentrant})
     assert_same(step(model), expected)
+
+
+@pytest.mark.parametrize("has_getter", [True, False], ids=["torch 2.8", "torch 2.6"])
+@pytest.mark.parametrize("part", ["self_attn", "mlp"])
+def test_a_checkpoint_may_begin_between_a_norm_and_its_reader(part, has_getter, monkeypatch):
+    model, _ = pair()
+    expected, layer = step(model), model.model.layers[0]
+    if not has_getter:
+        monkeypatch.setattr(_notes, "_top_hooks", None)
+    setattr(layer, part, checkpoint_wrapper(getattr(layer, part)))
+    assert_close(dict(enumerate(step(model).values())), dict(enumerate(expected.values())), 2**-6)
+
+
+def gradients(module, x):
+    y = module(x)
+    return dict(enumerate([y, *torch.autograd.grad(y, [*module.parameters()], x)]))
+
+
+def assert_fusion_changes_little(module, compiled=False):
+    """Gives the names of what was fused."""
+    fused, unfused = (octile.convert(copy.deepcopy(module).to(BF16), fuse=x) for x in (True, False))
+    if compiled:
+        fused.compile(fullgraph=True, backend="aot_eager")
+    x = torch.randn(8, 128, dtype=BF16)
+    assert_close(gradients(fused, x), gradients(unfused, x), 0.08)
+    return {*fused.fp8_report.fused}
+
+
+def test_a_checkpoint_may_hold_just_the_projections():
+    class Recomputing(Attention):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    block = Block()
+    block.attention = Recomputing()
+    assert assert_fusion_changes_little(block) == {"norm", "attention"}
+
+
+def test_a_residual_may_be_added_in_place():
+    class InPlace(Block):
+        def forward(self, x):
+            x = x.clone()
+            x += self.attention(self.norm(x))
+            return x
+
+    block = InPlace()
+    block.norm = build().model.norm  # It saves a copy of its input, in FP32.
+    assert assert_fusion_changes_little(block) == {"attention"}
+
+
+def test_compiled_norms_may_differ_in_their_bias_alone():
+    blocks = torch.nn.Sequential(Block(), Block(), Block())
+    for index, block in enumerate(blocks):
+        block.norm = torch.nn.LayerNorm(128, bias=index == 1)
+    torch.compiler.reset()
+    assert_fusion_changes_little(blocks, compiled=True)
+
+
+def test_projections_of_data_may_each_have_a_backward_pass():
+    class ActorAndCritic(Attention):
+        def forward(self, x):
+            return self.q(x), self.k(x)
+
+    model = octile.convert(ActorAndCritic())
+    for y in model(torch.randn(8, 128)):
+        y.sum().backward()
+    assert_same(model.q.weight.grad, model.k.weight.grad)
+
+
+def test_a_fused_module_follows_its_classs_forward():
+    class Mlp(type(build().model.layers[0].mlp)):
+        pass
+
+    mlp, x = octile.convert(Mlp(build().config)), torch.randn(8, 128)
+    assert mlp.fp8_report.fused == {"": "an MLP"}
+    assert [*inspect.signature(mlp.forward).parameters] == ["x"]
+    Mlp.forward = lambda self, x: -x
+    assert_same(mlp(x), -x)
+
+
+def test_compiled_layers_tell_apart_weights_that_take_turns_at_one_address():
+    """A sharding engine frees each gathered weight, and the allocator gives the next its place."""
+    memory, x = torch.ones(128, 128).numpy(), torch.randn(8, 128)
+    layers = [octile.nn.Linear(128, 128, False) for _ in range(2)]
+    torch.compiler.reset()
+    for layer in layers:
+        layer.weight = torch.nn.Parameter(torch.from_numpy(memory))
+        layer.compile(fullgraph=True, backend="aot_eager")
+    with octile.nn.reuse_casts():
+        first = layers[0](x)
+        memory *= -1
+        assert_same(layers[1](x), -first)
 
 
 @pytest.mark.parametrize(("family", "dtype"), [("llama", F32), ("gpt_neox", BF16)])

@@ -1,5 +1,7 @@
 """Blocks are known by what they compute, whatever they are called."""
 
+import types
+
 import pytest
 import torch
 from torch.nn import functional
@@ -38,6 +40,7 @@ NOT_NORMS = {
     "in groups": lambda m, x: unit(x.unflatten(-1, (2, 8)), m.eps).flatten(-2) * m.weight,
     "a detached divisor": lambda m, x: x * (unit(x, m.eps) / x).detach() * m.weight,
     "a wider result": lambda m, x: unit(x.float(), m.eps) * m.weight,
+    "the eps of its type": lambda m, x: unit(x, torch.finfo(x.dtype).eps) * m.weight,
     "with dropout": lambda m, x: functional.dropout(unit(x, m.eps) * m.weight, 0.01, m.training),
 }
 
@@ -47,19 +50,31 @@ def test_what_is_nearly_a_norm_is_not_one(name):
     assert norm_form(Norm(NOT_NORMS[name])) is None
 
 
+def test_a_norm_whose_bias_is_a_flag_is_left_alone():
+    norm = Norm(lambda self, x: unit(x, self.eps) * self.weight)
+    norm.bias = False
+    assert norm_form(norm) is None
+
+
 class Mlp(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.a, self.b, self.c = (torch.nn.Linear(16, 16, device="meta") for _ in range(3))
         self.function, self.calls = function, 0
+        self.losses, self.config = [], types.SimpleNamespace(scale=1)
+        self.register_buffer("steps", torch.zeros(()))
 
     def forward(self, x):
         return self.function(self, x)
 
 
+def swiglu(m, x):
+    return m.c(functional.silu(m.a(x)) * m.b(x))
+
+
 def counted(m, x):
     m.calls += 1
-    return m.c(functional.silu(m.a(x)) * m.b(x))
+    return swiglu(m, x)
 
 
 def test_an_mlp_tells_which_projection_is_its_gate():
@@ -75,6 +90,11 @@ NOT_MLPS = {
     "a detached gate": lambda m, x: m.c(functional.silu(m.a(x)).detach() * m.b(x)),
     "dropout": lambda m, x: functional.dropout(m.c(functional.silu(m.a(x)) * m.b(x)), 1e-4),
     "a counter": counted,
+    "a counter in a buffer": lambda m, x: (m.steps.add_(1), swiglu(m, x))[1],
+    "an auxiliary loss": lambda m, x: m.losses.append(x.sum()) or swiglu(m, x),
+    "a configuration": lambda m, x: swiglu(m, x) * m.config.scale,
+    "a wider result": lambda m, x: swiglu(m, x).float(),
+    "the input's type": lambda m, x: swiglu(m, x).type_as(x),
 }
 
 
@@ -83,8 +103,16 @@ def test_what_is_nearly_an_mlp_is_not_one_and_is_left_as_it_was(name):
     mlp = Mlp(NOT_MLPS[name])
     state = torch.get_rng_state()
     assert mlp_form(mlp) is None
-    assert mlp.calls == 0
+    assert (mlp.calls, mlp.losses, mlp.steps) == (0, [], 0)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_mlp_notices_an_attribute_that_it_looked_for_in_vain():
+    mlp = Mlp(lambda m, x: swiglu(m, x) * getattr(m, "mask", 1))
+    form = mlp_form(mlp)
+    assert form.holds(mlp)
+    mlp.mask = torch.zeros(16)
+    assert not form.holds(mlp)
 
 
 class CrossAttention(Mlp):
