@@ -11,7 +11,7 @@ import supervisor
 from shapes import FAMILIES, USUAL_EXPECTATION, Layer
 
 SECTIONS = ("shapes", "others", "drawn", "experts", "streaming", "swiglu", "per_tensor")
-SECTIONS += ("steps", "host", "startup")
+SECTIONS += ("linear", "steps", "host", "startup")
 VERSION = 2
 
 
@@ -36,7 +36,11 @@ def parse_arguments():
     add = parser.add_argument_group("what to measure").add_argument
     add("--sections", type=listed(SECTIONS), default=["shapes"], help=", ".join(SECTIONS))
     add("--families", type=listed(FAMILIES), default=FAMILIES, help=", ".join(FAMILIES))
-    add("--rows", type=listed(kind=int), help="only shapes with these values of m")
+    add(
+        "--rows",
+        type=listed(kind=int),
+        help="only shapes with these values of m; for 'linear', any",
+    )
     add("--match", default="", help="only measurements whose name has this regular expression")
     add("--every", type=int, default=1, help="only every nth of those shapes")
     add("--draws", type=int, default=48, help="how many shapes the section 'drawn' has")

@@ -16,6 +16,7 @@ import torch
 
 import expert_layers
 import fusions
+import linear_layers
 import measurement
 import octile
 import overheads
@@ -61,6 +62,8 @@ def jobs_of(section, options):
     if section in (*SHAPE_SECTIONS, "startup"):
         selected = shapes.select(section, options)
         return [job for pair in selected for job in jobs_of_shape(section, *pair, options)]
+    if section == "linear":
+        return [Job(section, section, *named) for named in linear_layers.select(options)]
     if section == "experts":
         return [Job(section, *named) for named in expert_layers.select(options)]
     return [

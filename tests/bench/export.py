@@ -101,6 +101,7 @@ def markdown(results):
         "shapes": "DeepSeek-V3's shapes",
         "others": "Other models' shapes",
         "drawn": "Drawn shapes",
+        "linear": "A serving Linear",
         "swiglu": "Fused SwiGLU",
         "per_tensor": "Per-tensor scales",
     }

@@ -29,6 +29,8 @@ def repeated_calls(b, options, device):
         "octile.matmul": lambda: octile.matmul(a, b),
         "octile.matmul(out=)": lambda: octile.matmul(a, b, out=d),
         "octile.quantize": lambda: octile.quantize(x),
+        "octile.linear": lambda: octile.linear(x, b),
+        "F.linear": lambda: torch.nn.functional.linear(x, w),
         "torch.mm": lambda: torch.mm(x, transposed),
         "torch.mm(out=)": lambda: torch.mm(x, transposed, out=d),
     }

@@ -96,6 +96,7 @@ def plan(jobs, options, device, pool):
         wanted = {"octile": {}}
         if options.batch_invariant:
             wanted["invariant"] = {"batch_invariant": True}
+        wanted |= {name: {"schedule": text} for name, text in problem.schedules.items()}
         ranked = [text for ranking in rankings for text in ranking.result(PATIENCE)]
         given = [text for pattern, text in listed if matches(pattern, job.name)]
         for mark, texts in (("#", ranked), ("@", given)):

@@ -34,6 +34,8 @@ class Problem(NamedTuple):
     rotation: Callable | None = None
     # More fields for the row of results.
     facts: Callable = lambda x: {}
+    # Directives that are always timed beside the default schedule, by the trial's name.
+    schedules: Mapping[str, str] = {}
 
 
 @functools.cache

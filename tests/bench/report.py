@@ -172,6 +172,18 @@ def shares_of_copy(results):
     return {name: speed / copy for name, speed in speeds.items()} if copy else {}
 
 
+def linear_costs(results):
+    """The time of `octile.linear` over the bare matmul's, and over that of its better variant."""
+    costs = {"the bare matmul's time": {}, "the faster of fused and unfused": {}}
+    of_matmul, of_best = costs.values()
+    for row in in_section(results, "linear"):
+        if ours := (found := times(row)).get("octile"):
+            of_best[row["name"]] = ours / min(t for name, t in found.items() if is_ours(name))
+            if "matmul" in found:
+                of_matmul[row["name"]] = ours / found["matmul"]
+    return {name: ratios for name, ratios in costs.items() if ratios}
+
+
 def host_times(results):
     """Each call's microseconds, and their share of torch.mm's."""
     rows = map(times, in_section(results, "host"))
@@ -207,6 +219,9 @@ def summary(results):
         if gains := tuning_gains(rows):
             text += f"  tuning gains {geometric_mean(gains):.3f} (most {max(gains):.2f})"
         lines.append(text)
+    for name, found in linear_costs(results).items():
+        worst, mean = max(found, key=found.get), geometric_mean(found.values())
+        lines.append(f"linear takes {mean:.3f} of {name} (most {found[worst]:.2f})  worst: {worst}")
     lines += [f"{name:<34}{share:5.0%} of copy" for name, share in shares_of_copy(results).items()]
     for name, (time, share) in host_times(results).items():
         lines.append(f"{name:<26}{time:8.2f} us {share:5.0%} of torch.mm")

@@ -83,6 +83,16 @@ def test_a_training_step_is_checked_and_compared_with_bf16s(tmp_path):
     assert "| octile square eager | 2.00 | 1.00 | 5.00 | 1.50 |" in table.read_text()
 
 
+def test_a_linear_is_timed_fused_and_unfused_beside_the_bare_matmul(tmp_path):
+    path = tmp_path / "results.json"
+    summary = bench("--dry-run", "--sections", "linear", "--json", path)
+    (trials,) = (row["trials"] for row in json.loads(path.read_text())["rows"])
+    assert "fuse on" in trials["octile"]["schedule"]
+    assert "fuse off" in trials["octile unfused"]["schedule"]
+    assert all(trials[name]["relative_error"] < 0.01 for name in ("octile", "matmul", "two calls"))
+    assert re.search(r"linear takes [\d.]+ of the bare matmul's time", summary)
+
+
 def test_another_expert_layer_compiles_for_its_own_token_count():
     layer = ("--layers", "8,2,512,256,16", "--tokens", "300")
     printed = bench("--compile-only", "--sections", "experts", *layer)
