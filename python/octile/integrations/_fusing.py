@@ -9,7 +9,7 @@ import torch
 
 from octile.integrations import _probe, _recognition
 from octile.integrations._blocks import Fused, FusedMlp, FusedNorm, FusedProjections, SharedForm
-from octile.integrations._kinds import graft, has_foreign_forward
+from octile.integrations._kinds import can_graft, graft, has_foreign_forward
 from octile.integrations._recognition import MlpForm
 from octile.nn._layers import Linear
 from octile.nn._recipe import BlockScaling, Recipe
@@ -19,9 +19,8 @@ def fuse(model: torch.nn.Module, spared: Container[int]) -> dict[str, str]:
     """Says what each fused module now is. `spared` has the ids of those to leave as they are."""
 
     def is_free(module: torch.nn.Module) -> bool:
-        return not (
-            id(module) in spared or isinstance(module, Fused) or has_foreign_forward(module)
-        )
+        is_taken = id(module) in spared or isinstance(module, Fused) or has_foreign_forward(module)
+        return not is_taken and can_graft(module)
 
     done = {}
     modules: list[tuple[str, Any]] = list(model.named_modules())

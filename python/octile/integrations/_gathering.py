@@ -7,6 +7,7 @@ to know: shards and gathered weights are plain tensors.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -127,6 +128,12 @@ class _Shard(NamedTuple):
         return sent
 
 
+class _Extension(functools.partial[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A shard that is copied or saved gets a harmless value, and not its whole layer."""
+        return set, ()
+
+
 class _Weight:
     """The two functions that FSDP2 calls on a shard, before and after it gathers it."""
 
@@ -157,8 +164,8 @@ class _Weight:
         # Between a forward pass and its backward pass, the module may hold the gathered weight.
         if getattr(self.parameter, "device_mesh", None) == self._mesh:
             self.local = self.parameter.to_local()
-            self.local.fsdp_pre_all_gather = self._before_gather
-            self.local.fsdp_post_all_gather = self._after_gather
+            self.local.fsdp_pre_all_gather = _Extension(self._before_gather)
+            self.local.fsdp_post_all_gather = _Extension(self._after_gather)
 
     def _before_gather(
         self, mesh: Any, shape: torch.Size, stride: object, module: object, policy: Any

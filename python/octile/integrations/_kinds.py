@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 
 
 class Kind(enum.Enum):
@@ -33,6 +34,8 @@ _EXPERT_FLAGS = ("has_gate", "has_bias", "has_post_expert_norm", "is_transposed"
 def kind_of(module: torch.nn.Module) -> Kind | str:
     """A layer's kind, or why it has none."""
     cls = type(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        return "it is TorchScript"
     kind = _CLASSES.get(f"{cls.__module__}.{cls.__qualname__}")
     if kind is not None:
         return kind
@@ -79,6 +82,12 @@ def has_foreign_forward(module: torch.nn.Module) -> bool:
     return inner is not None and getattr(inner, "__func__", None) is not type(module).forward
 
 
+def can_graft(module: torch.nn.Module) -> bool:
+    """Not if its class registers its subclasses, or is one that PyTorch will take apart again."""
+    is_watched = any("__init_subclass__" in vars(cls) for cls in type(module).__mro__[:-1])
+    return not (is_watched or parametrize.is_parametrized(module))
+
+
 def graft(module: Any, addition: type) -> None:
     """Makes a module an instance of another class too.
 
@@ -115,6 +124,8 @@ def _wrapping_forward(addition: Any, base: Any) -> Callable[..., Any]:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         return (addition if base.forward is found else base).forward(self, *args, **kwargs)
 
+    # Dynamo allows few compilations of one code object, so each class gets its own.
+    forward.__code__ = forward.__code__.replace()
     # `torch.export` and transformers' Trainer read the names of a model's arguments.
     forward.__signature__ = inspect.signature(found)  # type: ignore[attr-defined]
     return forward

@@ -5,9 +5,11 @@ The module does not change and its weights are never read, so it may be on any d
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import inspect
+import random
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +22,7 @@ Settings: TypeAlias = tuple[tuple[str, Any], ...]
 """Attributes of a module, each with its value."""
 
 _SIMPLE = (bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType)
+_CONTAINERS = (list, dict, set, collections.deque)
 
 
 class Call(NamedTuple):
@@ -48,8 +51,8 @@ class Run(NamedTuple):
     """What a `forward` did.
 
     Attributes:
-        result: None if it raised an error, changed an attribute of its module, or used one whose
-            contents may change, such as a list, a buffer or a configuration.
+        result: None if it raised an error, drew a random number, changed an attribute of its
+            module, or used one whose contents may change, such as a list, a buffer or a config.
         settings: The numbers, strings and functions that it read of its module.
     """
 
@@ -156,12 +159,15 @@ def run(
     before = dict(vars(double))
     _, *names = arguments = arguments_of(module)
     absent = {name: None for name in names if arguments[name]}
-    result = None
+    result, seed = None, random.getstate()
     # Where the code stops, for want of a real argument, the calls so far still tell something.
     with contextlib.suppress(Exception), warnings.catch_warnings(), _OnlyArithmetic():
         warnings.simplefilter("ignore")
         result = cls.forward(double, x, **{**absent, **(others or {})})
     if any(before.get(name, before) is not value for name, value in vars(double).items()):
+        result = None
+    if random.getstate() != seed:
+        random.setstate(seed)
         result = None
     read = {name: value for name, value in reads.read.items() if name not in module._modules}
     if not all(map(_is_immutable, read.values())):
@@ -181,11 +187,15 @@ def _double(module: Any, stubs: Mapping[str, _Stub], training: bool) -> Any:
     """A copy with no hooks, and with nothing through which the module could be changed."""
     double = object.__new__(type(module))
     for name, value in vars(module).items():
-        vars(double)[name] = copy.copy(value) if isinstance(value, list | dict | set) else value
+        own = copy.copy(value) if isinstance(value, _CONTAINERS) else value
+        vars(double)[name] = _hollow(own) if isinstance(own, torch.Tensor) else own
     vars(double).pop("forward", None)
     vars(double).update(vars(torch.nn.Module()), training=training)
     for name, child in module._modules.items():
-        double._modules[name] = stubs.get(name) or (child and _double(child, {}, training))
+        is_python = child is not None and not isinstance(child, torch.jit.ScriptModule)
+        double._modules[name] = stubs.get(name) or (
+            _double(child, {}, training) if is_python else None
+        )
     double._parameters.update({name: _hollow(x) for name, x in module._parameters.items()})
     double._buffers.update({name: _hollow(x) for name, x in module._buffers.items()})
     return double

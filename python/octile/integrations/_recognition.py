@@ -244,7 +244,8 @@ def _runs_around(
 def _is_block(module: torch.nn.Module) -> bool:
     """Whether it has code of its own, and is less than a whole model."""
     cls = type(module)
-    is_pytorchs = cls.forward.__module__.startswith("torch.")
+    # The `forward` that torch.fx generates is in no module.
+    is_pytorchs = (cls.forward.__module__ or "torch.fx").startswith("torch.")
     return not (is_pytorchs or hasattr(cls, "from_pretrained")) and bool(
         _probe.arguments_of(module)
     )

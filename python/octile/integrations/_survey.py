@@ -118,6 +118,8 @@ def _spared(
         yield from ((adapter, "an adapter") for adapter in adapters(module))
         if isinstance(module, torch.nn.Embedding):
             yield module, "an embedding"
+        elif isinstance(module, torch.jit.ScriptModule):
+            yield module, "TorchScript"
         elif _is_head(name, model, modules) or id(module._parameters.get("weight")) in embedded:
             yield module, "the head"
         elif _is_router(name, modules):

@@ -10,7 +10,7 @@ import io
 import pytest
 import torch
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.nn.utils import prune
+from torch.nn.utils import parametrize, prune
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import octile
@@ -349,6 +349,29 @@ def test_a_fused_module_follows_its_classs_forward():
     assert [*inspect.signature(mlp.forward).parameters] == ["x"]
     Mlp.forward = lambda self, x: -x
     assert_same(mlp(x), -x)
+
+
+@torch._dynamo.config.patch(cache_size_limit=1)
+def test_each_fused_class_has_its_own_allowance_of_compilations():
+    torch.compiler.reset()
+    block, x = octile.convert(Block()), torch.randn(8, 128)
+    for child in block.children():
+        assert distance(torch.compile(child, fullgraph=True, backend="eager")(x), child(x)) < 1e-6
+
+
+def test_modules_whose_classes_are_not_ordinary_are_left_unfused():
+    class Registered(Attention):
+        def __init_subclass__(cls):
+            pytest.fail("a subclass was registered")
+
+    blocks = torch.nn.Sequential(*(Block() for _ in range(4)))
+    blocks[0].attention = Registered()
+    blocks[1].attention = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(128, 128)))
+    blocks[2].attention.gain = torch.nn.Parameter(torch.ones(1))
+    parametrize.register_parametrization(blocks[2].attention, "gain", torch.nn.Identity())
+    blocks[3].norm = torch.jit.script(torch.nn.LayerNorm(128))
+    report = octile.convert(blocks).fp8_report
+    assert (len(report.converted), [*report.fused]) == (7, ["3.attention"])
 
 
 def test_compiled_layers_tell_apart_weights_that_take_turns_at_one_address():

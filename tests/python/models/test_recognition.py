@@ -1,5 +1,6 @@
 """Blocks are known by what they compute, whatever they are called."""
 
+import random
 import types
 
 import pytest
@@ -62,6 +63,7 @@ class Mlp(torch.nn.Module):
         self.a, self.b, self.c = (torch.nn.Linear(16, 16, device="meta") for _ in range(3))
         self.function, self.calls = function, 0
         self.losses, self.config = [], types.SimpleNamespace(scale=1)
+        self.seen = torch.zeros(())
         self.register_buffer("steps", torch.zeros(()))
 
     def forward(self, x):
@@ -91,6 +93,8 @@ NOT_MLPS = {
     "dropout": lambda m, x: functional.dropout(m.c(functional.silu(m.a(x)) * m.b(x)), 1e-4),
     "a counter": counted,
     "a counter in a buffer": lambda m, x: (m.steps.add_(1), swiglu(m, x))[1],
+    "a counter in a tensor": lambda m, x: (m.seen.add_(1), swiglu(m, x))[1],
+    "stochastic depth": lambda m, x: swiglu(m, x) * (random.random() > 1e-9),
     "an auxiliary loss": lambda m, x: m.losses.append(x.sum()) or swiglu(m, x),
     "a configuration": lambda m, x: swiglu(m, x) * m.config.scale,
     "a wider result": lambda m, x: swiglu(m, x).float(),
@@ -101,9 +105,10 @@ NOT_MLPS = {
 @pytest.mark.parametrize("name", NOT_MLPS)
 def test_what_is_nearly_an_mlp_is_not_one_and_is_left_as_it_was(name):
     mlp = Mlp(NOT_MLPS[name])
-    state = torch.get_rng_state()
+    state, pythons = torch.get_rng_state(), random.getstate()
     assert mlp_form(mlp) is None
-    assert (mlp.calls, mlp.losses, mlp.steps) == (0, [], 0)
+    assert (mlp.calls, mlp.losses, mlp.steps, mlp.seen) == (0, [], 0, 0)
+    assert random.getstate() == pythons
     assert torch.equal(torch.get_rng_state(), state)
 
 

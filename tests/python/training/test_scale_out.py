@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 import itertools
 import os
 import traceback
@@ -264,6 +265,14 @@ def gathering_in_fp8_halves_the_bytes_and_changes_no_bit(variant):
 def a_model_may_be_converted_after_it_is_sharded():
     model = convert(shard(torch.nn.Sequential(torch.nn.Linear(64, 64)), []))
     assert octile.gather_in_fp8(model) == ["0.weight"]
+
+
+@case()
+def parameters_that_are_gathered_in_fp8_can_be_saved():
+    octile.gather_in_fp8(model := linears())
+    torch.save([*model.parameters()], file := io.BytesIO())
+    file.seek(0)
+    assert_same(torch.load(file)[0].to_local(), model[0].weight.to_local())
 
 
 @case()
