@@ -68,7 +68,7 @@ class MlpForm(NamedTuple):
     activation: str
     last: str
     settings: Settings
-    others: tuple[tuple[str, type, Settings], ...]
+    others: tuple[tuple[str, type[torch.nn.Module], Settings], ...]
 
     def holds(self, module: torch.nn.Module) -> bool:
         """The projections are the caller's to check."""
