@@ -28,13 +28,13 @@ _DENSE = "cohere2 gemma3_text gpt_neox llama nemotron olmo2 phi3 qwen2 qwen3 sta
 NODES = dict.fromkeys(_DENSE.split(), 3) | {"deepseek_v3": 5}
 
 
-def build(family="qwen3", dtype=BF16, **changes):
+def build(family="qwen3", dtype=BF16, *, is_sharp=False, **changes):
     """No two gains are alike, so that one in the wrong place shows."""
     model = tiny.build(family, dtype, **FAMILIES[family] | changes).train()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             # Nemotron's gains start at 1 + 1, which makes softmax amplify any rounding fourfold.
-            if family == "nemotron" and name.endswith("norm.weight"):
+            if family == "nemotron" and name.endswith("norm.weight") and not is_sharp:
                 parameter.zero_()
             if parameter.dim() == 1:
                 parameter.add_(torch.randn_like(parameter) / 4)
@@ -89,6 +89,17 @@ def test_a_family_has_the_outputs_and_gradients_of_plain_pytorch(family, device,
     assert len(nodes) == NODES[family]
     # OLMo 2 has its norms after the matmuls.
     assert sum(plan.norm is not None for plan in nodes) == (0 if family == "olmo2" else 2)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"), [("nemotron", {"is_sharp": True}), ("llama", {"num_hidden_layers": 2})]
+)
+def test_fusing_adds_little_error_where_fp8_alone_exceeds_the_bound(family, changes):
+    model = build(family, **changes)
+    fused, unfused = (step(octile.convert(copy.deepcopy(model), fuse=x)) for x in (True, False))
+    expected = step(model.float())
+    worst = max(distance(x, expected[name]) for name, x in unfused.items())
+    assert_close(fused, expected, 1.25 * worst)
 
 
 def attention_of(model, x, d):

@@ -130,6 +130,6 @@ def test_precompile_finds_the_fused_kernels(model, kernels, monkeypatch):
     prepared, used, load = [], [], _program.load
     monkeypatch.setattr(_program, "prepare", lambda needed, *_: prepared.extend(needed))
     octile.precompile(model, progress=False)
-    monkeypatch.setattr(_program, "load", lambda *key: used.append(key[0]) or load(*key))
+    monkeypatch.setattr(_program, "load", lambda *key: used.append(key) or load(*key))
     assert kernels(lambda: logits(model)) == FUSED
-    assert set(used) <= {program.request for program, _, _ in prepared}
+    assert {load(*key) for key in used} <= {program for program, _, _ in prepared}
