@@ -158,9 +158,9 @@ def test_mxfp8(device, tokens):
 
 @pytest.mark.parametrize(
     ("tokens", "total_experts", "name"),
-    [(1, 128, "moe_unsorted"), (16, 128, "moe"), (1, 256, "moe")],
+    [(1, 128, "moe_unsorted"), (16, 128, "moe"), (1, 256, "moe_unsorted")],
 )
-def test_only_a_few_tokens_whose_experts_are_all_here_skip_the_sort(tokens, total_experts, name):
+def test_only_a_few_tokens_skip_the_sort(tokens, total_experts, name):
     with _program.recording() as calls:
         octile.moe(*hollow(tokens, 128, 8, 2048, 768), total_experts=total_experts)
     assert [call.request.kernel for call in calls] == [name]
@@ -231,17 +231,16 @@ def test_results_repeat_bit_for_bit(device, kernel):
     assert_repeatable(lambda: octile.moe(*arguments), device, repeats=200)
 
 
-def test_batch_invariance_holds_across_both_kernels(device, monkeypatch):
+def test_batch_invariance_holds_down_to_one_token(device):
+    """In FP32, where no rounding to BF16 hides another order of the sum."""
     tokens = fit(device, 3000, 70)
     x, ids, weights, *stacks = layer(tokens, device, top_k=4, experts=6, hidden=fit(device, 2048))
     ids[::3, 1] = -1
     with octile.configure(batch_invariant=True):
-        whole = octile.moe(x, ids, weights, *stacks)
-        for name in ("sorted", "unsorted"):
-            choose_kernel(monkeypatch, name)
-            for some in (slice(0, 1), slice(5, 8), slice(40, 57)):
-                part = octile.moe(x[some], ids[some], weights[some], *stacks)
-                assert torch.equal(bits(part), bits(whole[some])), (name, some)
+        whole = octile.moe(x, ids, weights, *stacks, out_dtype=F32)
+        for some in (slice(0, 1), slice(5, 8), slice(40, 57)):
+            part = octile.moe(x[some], ids[some], weights[some], *stacks, out_dtype=F32)
+            assert torch.equal(bits(part), bits(whole[some])), some
 
 
 def test_choices_beyond_a_stated_bound_spoil_their_own_tokens_loudly(device, monkeypatch):
@@ -293,9 +292,9 @@ def test_working_memory_is_within_the_documented_bound(device, sizes):
 
 
 def test_fewer_experts_than_choices(device, kernel):
-    x, ids, *rest = layer(
-        fit(device, 500, 21) if kernel == "sorted" else 5, device, experts=3, top_k=8
-    )
+    """Among a few rows, the tensor cores' 14 bits can tip enough of h to move the whole by 3%."""
+    tokens = fit(device, 500, 21 if kernel == "sorted" else 5)
+    x, ids, *rest = layer(tokens, device, experts=3, top_k=8)
     check([x, torch.randint_like(ids, -2, 4), *rest])
 
 

@@ -110,9 +110,6 @@ def moe(
 def most_unsorted_tokens(top_k: int, down: Sequence[int], layer: Layer) -> int:
     """Up to this many tokens, choosing an expert twice is expected to cost less than a sort."""
     experts, hidden, inner = down
-    # The unsorted kernel shares out the SMs as if every choice were here, so most would be idle.
-    if (layer.total_experts or 0) > experts:
-        return 0
     # ptxas serialises the WGMMAs of a single row whose scales change at every step.
     if WGMMA_DEPTH in (layer.w1_cols, layer.w2_cols):
         return 0
@@ -140,6 +137,9 @@ def _output(x: torch.Tensor, out: torch.Tensor | None, dtype: torch.dtype | None
 def _sorts(tensors: Tensors, layer: Layer) -> bool:
     _, ids, *_, down, _, _, _ = tensors
     tokens, top_k = ids.shape
+    # The two kernels' weighted sums differ in the last bit.
+    if _settings.current.batch_invariant:
+        return True
     return bool(tokens > most_unsorted_tokens(top_k, down.shape, layer))
 
 
