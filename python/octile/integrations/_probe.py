@@ -53,7 +53,7 @@ class Run(NamedTuple):
     Attributes:
         result: None if it raised an error, drew a random number, changed an attribute of its
             module, or used one whose contents may change, such as a list, a buffer or a config.
-        settings: The numbers, strings and functions that it read of its module.
+        settings: The numbers, strings, functions and tuples that it read of its module.
     """
 
     result: Any
@@ -112,7 +112,7 @@ def settings_of(module: torch.nn.Module) -> Settings:
     return tuple(
         (name, value)
         for name, value in vars(module).items()
-        if isinstance(value, _SIMPLE) and name not in vars(_BLANK)
+        if _is_immutable(value) and name not in vars(_BLANK)
     )
 
 
@@ -155,6 +155,10 @@ def run(
     # An attribute that is missing is looked for among the buffers, which here record that.
     own = [name for name in vars(double) if not (name in vars(_BLANK) or hasattr(cls, name))]
     reads = _Reads({name: vars(double).pop(name) for name in own} | double._buffers)
+    # So is an optional parameter or child that this module lacks, since it may get one.
+    for members in (double._parameters, double._modules):
+        for name in [name for name, member in members.items() if member is None]:
+            reads[name] = members.pop(name)
     vars(double)["_buffers"] = reads
     before = dict(vars(double))
     _, *names = arguments = arguments_of(module)
@@ -169,12 +173,22 @@ def run(
     if random.getstate() != seed:
         random.setstate(seed)
         result = None
-    read = {name: value for name, value in reads.read.items() if name not in module._modules}
+    read = {name: value for name, value in reads.read.items() if name not in double._modules}
     if not all(map(_is_immutable, read.values())):
         result = None
-    settings = [(name, value) for name, value in read.items() if isinstance(value, _SIMPLE)]
+    settings = [(name, value) for name, value in read.items() if _is_immutable(value)]
     shadowing = [pair for pair in settings_of(module) if pair[0] not in own]
-    return Run(result, calls, (*settings, *shadowing))
+    return Run(result, calls, (*settings, *shadowing, *_class_defaults(module)))
+
+
+def _class_defaults(module: torch.nn.Module) -> Settings:
+    """A read of one of these cannot be seen, and the module may later be given its own."""
+    cls = type(module)
+    names = [name for name in dir(cls) if not (name.startswith("__") or hasattr(_BLANK, name))]
+    found = [(name, getattr(cls, name, cls)) for name in names if name not in vars(module)]
+    return tuple(
+        (name, value) for name, value in found if _is_immutable(value) and not callable(value)
+    )
 
 
 def _is_immutable(value: object) -> bool:

@@ -120,6 +120,33 @@ def test_an_mlp_notices_an_attribute_that_it_looked_for_in_vain():
     assert not form.holds(mlp)
 
 
+class ScaledMlp(Mlp):
+    gain = 1.0
+
+
+@pytest.mark.parametrize(("name", "value"), [("multipliers", (1.0, 3.0)), ("gain", 3.0)])
+def test_an_mlp_notices_another_tuple_or_an_overridden_default(name, value):
+    mlp = ScaledMlp(lambda m, x: swiglu(m, x) * m.multipliers[1] * m.gain)
+    mlp.multipliers = (1.0, 1.0)
+    form = mlp_form(mlp)
+    assert form.holds(mlp)
+    setattr(mlp, name, value)
+    assert not form.holds(mlp)
+
+
+@pytest.mark.parametrize(
+    ("register", "value"),
+    [(Mlp.register_parameter, torch.nn.Parameter()), (Mlp.register_module, torch.nn.Tanh())],
+)
+def test_an_mlp_notices_an_optional_part(register, value):
+    mlp = Mlp(lambda m, x: swiglu(m, x) if m.part is None else None)
+    register(mlp, "part", None)
+    form = mlp_form(mlp)
+    assert form.holds(mlp)
+    mlp.part = value
+    assert not form.holds(mlp)
+
+
 class CrossAttention(Mlp):
     def forward(self, x, memory=None):
         memory = x if memory is None else memory
