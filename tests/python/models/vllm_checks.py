@@ -28,6 +28,7 @@ from vllm.model_executor.layers.fusion.quant_activation import get_input_quant_k
 from vllm.model_executor.layers.linear import MergedColumnParallelLinear
 from vllm.model_executor.layers.quantization.fp8 import Fp8Config
 from vllm.model_executor.layers.quantization.utils.quant_utils import get_and_maybe_dequant_weights
+from vllm.preload.utils import build_weight_cache_key
 
 import octile
 import tiny
@@ -164,13 +165,15 @@ def variant_of(folder, copy, **settings):
 
 
 def test_only_the_switch_turns_it_on(start, folder):
-    keys = []
+    keys, weight_keys = [], []
     for switch in ("", "0", "1"):
         start(switch)
         config = host.configure(folder)
         assert (type(config.quant_config) is Fp8Config) == (switch != "1")
         keys.append(aot_compile_hash_factors(config))
+        weight_keys.append(build_weight_cache_key(config, config.model_config))
     assert keys[0] == keys[1] != keys[2]
+    assert weight_keys[0] == weight_keys[1] != weight_keys[2]
     # That is how a worker gets it.
     assert type(pickle.loads(pickle.dumps(config.quant_config))) is type(config.quant_config)
 

@@ -17,6 +17,17 @@ from octile.integrations.vllm._startup import EXPERT_LAYER, LINEAR
 
 
 class OctileFp8Config(Fp8Config):  # type: ignore[misc]
+    def maybe_update_config(self, model_name: str, hf_config: Any = None, **options: Any) -> None:
+        """Processes share loaded weights only if these settings match.
+
+        Some of vLLM's kernels have them in another layout, such as up before the gate.
+        """
+        super().maybe_update_config(model_name, hf_config, **options)
+        for holder in (hf_config, getattr(hf_config, "text_config", None)):
+            if settings := getattr(holder, "quantization_config", None):
+                hf_config.quantization_config = settings | {SWITCH: True}
+                return
+
     def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> Any:
         method = super().get_quant_method(layer, prefix)
         if not isinstance(layer, LinearBase | RoutedExperts):
