@@ -4,6 +4,7 @@
 #   make demo    compile examples/dense.oct, run it and check the result
 #   make wheel   pack the build and the Python package into dist/
 #   make test    run every test; those that need a GPU are skipped without one
+#   make ada     check and time the target sm_89 on this machine's GPU
 #   make lint    run the formatters' checks and the linters
 #   make format  reformat the sources
 
@@ -17,7 +18,7 @@ export PYTHONPATH := $(CURDIR)/python
 CXX_SOURCES = $(shell find codegen dsl examples lowering python runtime tests tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
 
-.PHONY: octile demo wheel test lint format clean configure everything
+.PHONY: octile demo wheel test ada lint format clean configure everything
 .NOTPARALLEL:
 
 octile: configure
@@ -36,6 +37,12 @@ wheel: octile
 test: everything $(VENV)/installed
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses $(JOBS)
+
+ada: export OCTILE_TARGET = sm_89
+ada: everything $(VENV)/installed
+	build/bin/octile run examples/wgrad.oct --size N=256,K=256,T=256 --target sm_89 --device gpu
+	build/tests/bin/kernel_tests --gtest_filter='*Gpu*Ada*'
+	$(VENV)/bin/python tests/bench --sections shapes,experts,streaming --no-peers
 
 # clang-tidy reads the generated and the precompiled headers.
 lint: configure $(VENV)/installed

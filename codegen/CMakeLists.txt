@@ -5,13 +5,14 @@ add_subdirectory(sim)
 
 octile_mlir_library(octile_nvvm
   nvvm/MemoryOps.cpp
+  nvvm/MmaOps.cpp
   nvvm/Patterns.cpp
   nvvm/Sm90ToNvvm.cpp
   nvvm/SyncOps.cpp
   nvvm/ThreadOps.cpp
   nvvm/WgmmaOps.cpp
-  LINK octile_sm90 MLIRArithToLLVM MLIRArithTransforms MLIRControlFlowToLLVM MLIRMathToLLVM
-       MLIRNVVMDialect MLIRSCFToControlFlow MLIRUBToLLVM)
+  LINK octile_sm89 octile_sm90 MLIRArithToLLVM MLIRArithTransforms MLIRControlFlowToLLVM
+       MLIRMathToLLVM MLIRNVVMDialect MLIRSCFToControlFlow MLIRUBToLLVM)
 
 octile_mlir_library(octile_back_end nvvm/Ptx.cpp ptxas/Ptxas.cpp ptxas/Spills.cpp
   LINK octile_nvvm MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVM

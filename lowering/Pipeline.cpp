@@ -22,8 +22,8 @@ namespace generated {
 } // namespace generated
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<alg::AlgDialect, tile::TileDialect, pipe::PipeDialect, sm90::Sm90Dialect,
-                  arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
+  registry.insert<alg::AlgDialect, tile::TileDialect, pipe::PipeDialect, sm89::Sm89Dialect,
+                  sm90::Sm90Dialect, arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
 }
 
 void registerPasses() {
@@ -74,6 +74,7 @@ void buildPipeline(OpPassManager &manager, Level level, const Options &options) 
   kernel.addPass(createDistribute());
   kernel.addPass(createLowerRings());
   kernel.addPass(createLowerRoles());
+  kernel.addPass(createLegalizeOps());
   kernel.addPass(createJoinLaunches());
   kernel.addPass(createAllocateShared());
   kernel.addPass(createOutlineLaunches());

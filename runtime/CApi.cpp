@@ -187,9 +187,12 @@ size_t octile_tensor_bytes(const octile_tensor *tensor) {
 
 octile_status octile_device_query(int32_t device, octile_device_info *info) {
   return guard([&] {
-    if (required(info, "info")->struct_size < sizeof(*info))
+    size_t size = required(info, "info")->struct_size;
+    if (size < offsetof(octile_device_info, target))
       fail(OCTILE_INVALID_ARGUMENT, "info.struct_size is ", info->struct_size, "; expected ",
            sizeof(*info));
-    *info = queryDevice(resolveDevice(device));
+    octile_device_info found = queryDevice(resolveDevice(device));
+    found.struct_size = std::min(size, sizeof(found));
+    std::memcpy(info, &found, found.struct_size);
   });
 }

@@ -3,6 +3,7 @@
 #include "runtime/Device.h"
 
 #include "runtime/Error.h"
+#include "runtime/Targets.h"
 
 #include <map>
 #include <mutex>
@@ -48,9 +49,11 @@ octile_device_info queryDevice(int device) {
   check(driver().deviceName(info.name, sizeof(info.name) - 1, device), "query the GPU");
   int major = deviceAttribute(device, DeviceAttribute::CapabilityMajor);
   int minor = deviceAttribute(device, DeviceAttribute::CapabilityMinor);
-  if (major != 9 || minor != 0)
+  if (std::pair(major, minor) < std::pair(8, 9))
     fail(OCTILE_NO_DEVICE, "GPU ", device, " (", info.name, ") is sm_", major, minor,
-         ", and Octile's kernels need Hopper (sm_90), such as an H100, H200 or H800");
+         ", and Octile's kernels need FP8 tensor cores: Ada (sm_89), Hopper (sm_90) or later");
+  (major == 9 && minor == 0 ? kHopperTarget : kAdaTarget)
+      .copy(info.target, sizeof(info.target) - 1);
 
   info.sm_count = deviceAttribute(device, DeviceAttribute::SmCount);
   int64_t transfersPerMs = int64_t{2} * deviceAttribute(device, DeviceAttribute::MemoryKilohertz);

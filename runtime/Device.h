@@ -16,7 +16,7 @@ std::optional<int> deviceOf(const void *address);
 
 int deviceAttribute(int device, cuda::DeviceAttribute attribute);
 
-/// Throws an Error unless the device exists and is a Hopper GPU.
+/// Throws an Error unless the device exists and can run one of the targets.
 octile_device_info queryDevice(int device);
 
 /// While it lives, the current context is on `device`: the caller's own if that is there, or else

@@ -2,6 +2,8 @@
 
 #include "runtime/ManifestJson.h"
 #include "runtime/Plan.h"
+#include "runtime/Targets.h"
+#include "runtime/Text.h"
 
 #include <algorithm>
 #include <bit>
@@ -98,8 +100,8 @@ static void verifyLaunch(const Launch &launch, std::span<const Tensor *const> te
 }
 
 void verifyManifest(const Manifest &manifest) {
-  require(manifest.target == Manifest().target, "the kernel is for ", manifest.target,
-          ", and this release of Octile runs only ", Manifest().target);
+  require(std::ranges::count(kTargetNames, manifest.target) != 0, "the kernel is for ",
+          manifest.target, ", and this release of Octile runs only ", join(kTargetNames, " and "));
   requireRange("the number of sizes", std::ssize(manifest.sizes), 0, kMaxSizes);
   requireRange("the number of tensors", std::ssize(manifest.tensors), 0, kMaxTensors);
   std::ranges::for_each(manifest.tensors, verifyTensor);

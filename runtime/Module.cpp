@@ -3,6 +3,7 @@
 #include "runtime/Module.h"
 
 #include "runtime/MapCache.h"
+#include "runtime/Targets.h"
 
 #include <algorithm>
 #include <bit>
@@ -66,6 +67,10 @@ static cuda::Module loadCode(const Artifact &artifact, const std::string &kernel
 Module::Module(const Artifact &artifact, const Manifest &manifest, int device,
                unsigned long long contextId)
     : device(device), contextId(contextId), smCount(queryDevice(device).sm_count) {
+  if (octile_device_info gpu = queryDevice(device);
+      manifest.target == kHopperTarget && gpu.target != kHopperTarget)
+    fail(OCTILE_NO_DEVICE, "kernel '", manifest.kernel, "' is for ", manifest.target,
+         ", which GPU ", device, " (", gpu.name, ") cannot run; compile it for ", gpu.target);
   RelaxedCapture relaxed;
   handle = loadCode(artifact, manifest.kernel);
   try {

@@ -9,12 +9,19 @@ import torch
 
 pytest.register_assert_rewrite("reference")
 
-NO_GPU = "needs a Hopper GPU"
+NO_GPU = "needs a GPU with FP8 tensor cores"
 MOST_IDLE_BYTES = 2**30
 
 
-def has_hopper():
-    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+def has_gpu():
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 9)
+
+
+def is_on_ada():
+    forced = os.environ.get("OCTILE_TARGET")
+    return (
+        forced == "sm_89" if forced else has_gpu() and torch.cuda.get_device_capability() != (9, 0)
+    )
 
 
 def pytest_addoption(parser):
@@ -40,9 +47,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A fault on the GPU spoils its process. A worker then ends, and xdist starts another."""
+    """A fault on the GPU spoils its process. A worker then ends, and xdist starts another.
+
+    On sm_89, a test whose schedule asks for what only Hopper has is skipped.
+    """
     try:
         return (yield)
+    except ValueError as error:
+        if "which sm_89 lacks" in str(error) and is_on_ada():
+            pytest.skip(str(error).partition("\n")[0])
+        raise
     finally:
         if torch.cuda.is_initialized() and "PYTEST_XDIST_WORKER" in os.environ:
             try:
@@ -68,14 +82,14 @@ def _seed():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test in the simulator, and again on the GPU."""
-    if request.param == "cuda" and not has_hopper():
+    if request.param == "cuda" and not has_gpu():
         pytest.skip(NO_GPU)
     return torch.device(request.param)
 
 
 @pytest.fixture
 def cuda():
-    if not has_hopper():
+    if not has_gpu():
         pytest.skip(NO_GPU)
     return torch.device("cuda")
 

@@ -18,7 +18,7 @@ octile_compilation *octile_compilation_create(const char *source, size_t length,
                                               const octile_options *options) {
   return new octile_compilation({source ? std::string(source, length) : "",
                                  file_name ? file_name : "<spec>",
-                                 options ? *options : octile_options()});
+                                 options ? options->resolve() : octile_options().resolve()});
 }
 
 void octile_compilation_destroy(octile_compilation *compilation) { delete compilation; }

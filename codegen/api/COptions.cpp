@@ -2,6 +2,7 @@
 
 #include "codegen/api/Handles.h"
 #include "lowering/target/Bandwidth.h"
+#include "lowering/target/Target.h"
 
 #include <cstring>
 
@@ -16,6 +17,17 @@ struct octile_tuning {
 
 static std::optional<std::string> orNone(const char *text) {
   return text ? std::optional<std::string>(text) : std::nullopt;
+}
+
+codegen::Settings octile_options::resolve() const {
+  codegen::Settings settings = *this; // NOLINT(cppcoreguidelines-slicing)
+  settings.target = chosenTarget.value_or(target);
+  // The compilation reports a target that does not exist.
+  if (const lowering::Target *known = lowering::Target::named(settings.target)) {
+    settings.lowering.smCount = smCount.value_or(known->smCount);
+    settings.lowering.bandwidth = bandwidth.value_or(known->bandwidth);
+  }
+  return settings;
 }
 
 octile_options *octile_options_create() { return new octile_options(); }
@@ -40,10 +52,10 @@ void octile_options_set_hint(octile_options *options, const char *name, int64_t 
   options->hints[orEmpty(name)] = value;
 }
 void octile_options_set_sm_count(octile_options *options, int64_t count) {
-  options->lowering.smCount = count;
+  options->smCount = count;
 }
 void octile_options_set_bandwidth(octile_options *options, int64_t gigabytes_per_second) {
-  options->lowering.bandwidth = gigabytes_per_second;
+  options->bandwidth = gigabytes_per_second;
 }
 void octile_options_set_batch_invariant(octile_options *options, bool enable) {
   options->lowering.batchInvariant = enable;
@@ -66,9 +78,15 @@ void octile_options_set_sweep(octile_options *options, const char *name) {
 void octile_options_set_device(octile_options *options, const octile_device_info *device) {
   options->device.assign(device->name, strnlen(device->name, sizeof(device->name)));
   if (device->sm_count > 0)
-    options->lowering.smCount = device->sm_count;
+    options->smCount = device->sm_count;
   if (device->bandwidth > 0)
-    options->lowering.bandwidth = lowering::sustainedBandwidth(device->bandwidth);
+    options->bandwidth = lowering::sustainedBandwidth(device->bandwidth);
+  if (device->struct_size >= sizeof(*device) && device->target[0] != '\0')
+    options->target.assign(device->target, strnlen(device->target, sizeof(device->target)));
+}
+
+void octile_options_set_target(octile_options *options, const char *name) {
+  options->chosenTarget = orNone(name);
 }
 void octile_options_set_cache(octile_options *options, bool enable) { options->cache = enable; }
 void octile_options_set_tuning(octile_options *options, const octile_tuning *tuning) {

@@ -8,7 +8,10 @@
 #include "lowering/dialects/sm90/Sm90.h"
 #include "lowering/passes/alg/SweepSize.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/target/Target.h"
 #include "octile/compiler.h"
+#include "runtime/Targets.h"
+#include "runtime/Text.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -79,7 +82,7 @@ bool Compilation::verify() {
 /// any round number for each has no fault of its own.
 bool Compilation::verify(const dsl::Kernel &kernel) {
   auto lowers = [&](const dsl::NamedValues &sizes) {
-    Module module = lower(dsl::buildAlg(kernel, sizes, settings.hints, context), Level::Sm90);
+    Module module = lower(algOf(kernel, sizes), Level::Sm90);
     return module && buildManifest(*module);
   };
   dsl::NamedValues guessed = settings.sizes;
@@ -110,6 +113,11 @@ bool Compilation::verify(const dsl::Kernel &kernel) {
 }
 
 bool Compilation::checkSettings() {
+  if (!lowering::Target::named(settings.target)) {
+    error() << "the target is '" << settings.target << "'; expected "
+            << runtime::join(runtime::kTargetNames, " or ");
+    return false;
+  }
   auto isWithin = [&](StringRef what, int64_t value, int64_t limit) {
     if (value >= 1 && value <= limit)
       return true;
@@ -120,14 +128,15 @@ bool Compilation::checkSettings() {
          isWithin("the bandwidth in GB/s", settings.lowering.bandwidth, kMaxBandwidth);
 }
 
+Compilation::Module Compilation::algOf(const dsl::Kernel &kernel, const dsl::NamedValues &sizes) {
+  Module module = checkSettings() ? dsl::buildAlg(kernel, sizes, settings.hints, context) : nullptr;
+  if (module)
+    lowering::Target::named(settings.target)->attachToKernelsIn(*module);
+  return module;
+}
+
 ModuleOp Compilation::asWritten() {
-  return written
-      .get([&]() -> Module {
-        if (!kernel() || !checkSettings())
-          return nullptr;
-        return dsl::buildAlg(*kernel(), settings.sizes, settings.hints, context);
-      })
-      ->get();
+  return written.get([&] { return kernel() ? algOf(*kernel(), settings.sizes) : nullptr; })->get();
 }
 
 Compilation::Module Compilation::buildUnder(const std::optional<std::string> &schedule) {
@@ -137,7 +146,7 @@ Compilation::Module Compilation::buildUnder(const std::optional<std::string> &sc
   selection.schedule = schedule;
   std::optional<dsl::Spec> again = dsl::readSpec(sources, selection, context);
   const dsl::Kernel *chosen = again ? dsl::selectKernel(*again, selection, context) : nullptr;
-  return chosen ? dsl::buildAlg(*chosen, settings.sizes, settings.hints, context) : nullptr;
+  return chosen ? algOf(*chosen, settings.sizes) : nullptr;
 }
 
 Compilation::Module Compilation::buildAlg() {

@@ -81,6 +81,8 @@ private:
   void report(const std::string &text, bool isWarning);
   void adopt(const Part &part);
   bool checkSettings();
+  /// The alg level of a kernel, for the settings' hints and target.
+  Module algOf(const dsl::Kernel &kernel, const dsl::NamedValues &sizes);
   /// The alg level before any sweep or tuning.
   mlir::ModuleOp asWritten();
   Module buildUnder(const std::optional<std::string> &schedule);

@@ -5,6 +5,7 @@
 
 #include "lowering/analysis/Typical.h"
 #include "lowering/schedule/report/Plan.h"
+#include "lowering/target/Target.h"
 #include "runtime/Layout.h"
 #include "runtime/Plan.h"
 
@@ -81,7 +82,7 @@ std::string explainWork(const Json &step) {
   return text;
 }
 
-std::string explainStep(const Json &step, size_t number, size_t count) {
+std::string explainStep(const Json &step, size_t number, size_t count, bool canStage) {
   auto names = [&](const char *field) {
     return llvm::join(step[field].get<std::vector<std::string>>(), ", ");
   };
@@ -94,10 +95,10 @@ std::string explainStep(const Json &step, size_t number, size_t count) {
   text += formatv("#   registers: about {0:F0} of {1:F0} in each thread of {2:F0} warps\n",
                   real("registers"), real("register_limit"), real("warps"));
   if (step["matmuls"] != 0)
-    text += formatv("#   shared memory: {0:F0} of {1:F0} KiB, in {2:F0} stages of {3:F1} KiB; the "
-                    "rest can stage outputs\n",
+    text += formatv("#   shared memory: {0:F0} of {1:F0} KiB, in {2:F0} stages of {3:F1} KiB{4}\n",
                     std::ceil(real("shared_bytes") / 1024), std::floor(real("shared_limit") / 1024),
-                    real("stages"), real("stage_bytes") / 1024);
+                    real("stages"), real("stage_bytes") / 1024,
+                    canStage ? "; the rest can stage outputs" : "");
   text += formatv("#   waves: {0:F2}, of {1:F0} tiles\n", real("waves"), real("tiles"));
   text +=
       formatv("#   roofline: {0:F1} us ({1:F1} of arithmetic, {2:F1} of memory); the model expects "
@@ -120,7 +121,8 @@ std::string explainPlan(ModuleOp module, const runtime::Manifest &manifest) {
     Json plan = describe(kernel, variant, manifest);
     std::string &text = variants.emplace_back(variant.schedule);
     for (size_t number = 0; number < plan["steps"].size(); ++number)
-      text += explainStep(plan["steps"][number], number + 1, plan["steps"].size());
+      text += explainStep(plan["steps"][number], number + 1, plan["steps"].size(),
+                          lowering::Target::of(kernel).hasTma);
     text += formatv("# total: {0}, {1:F1} us against the spec's roofline of {2:F1} us, {3:F1} MiB "
                     "of workspace\n",
                     countOf(plan["launches"], "launch", "es"), plan["microseconds"].get<double>(),

@@ -10,7 +10,15 @@
 
 #include <set>
 
-struct octile_options : octile::codegen::Settings {};
+struct octile_options : octile::codegen::Settings {
+  /// The settings, with the target's own figures for those that were not given.
+  octile::codegen::Settings resolve() const;
+
+  /// It comes before the device's, whichever of the two is set first.
+  std::optional<std::string> chosenTarget;
+  std::optional<int64_t> smCount;
+  std::optional<int64_t> bandwidth;
+};
 
 struct octile_compilation {
   explicit octile_compilation(octile::codegen::Job job) {

@@ -45,7 +45,7 @@ Json cacheKey(const Job &job) {
   return {{"compiler", octile_compiler_version()},
           {"spec", {job.source, job.fileName, orNull(files)}},
           {"selection", {kernel, parameters, orNull(schedule), settings.sizes, settings.hints}},
-          {"target", {smCount, bandwidth, batchInvariant, dependentLaunch}},
+          {"target", {settings.target, smCount, bandwidth, batchInvariant, dependentLaunch}},
           {"variants", {settings.sweep, job.variants ? toJson(*job.variants) : Json()}},
           {"part", {orNull(job.only), job.spills}}};
 }

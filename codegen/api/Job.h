@@ -17,6 +17,7 @@ struct Settings {
   dsl::NamedValues hints;
   /// The size or the index to sweep, if any.
   std::string sweep;
+  std::string target = "sm_90a";
   lowering::Options lowering;
   /// The name of the GPU, if one is known.
   std::string device;

@@ -12,6 +12,7 @@
 #include "octile/compiler.h"
 #include "runtime/ManifestJson.h"
 #include "runtime/Plan.h"
+#include "runtime/Targets.h"
 
 using namespace mlir;
 using octile::runtime::Json;
@@ -169,8 +170,11 @@ std::optional<std::vector<std::string>> Compilation::candidates(unsigned limit) 
 std::optional<Json> Compilation::assembleAll() {
   if (!ptx() || !manifest() || (!ptxas().empty() && !assembly()))
     return std::nullopt;
+  // Later GPUs run Ada's PTX rather than its cubin, so they too need the registers that it was
+  // given.
+  bool isPortable = settings.target == runtime::kAdaTarget && !ptxas().empty();
   return Json{{"manifest", runtime::printManifest(*manifest())},
-              {"ptx", *ptx()},
+              {"ptx", isPortable ? assembly()->ptx : *ptx()},
               {"cubin", ptxas().empty() ? "" : assembly()->cubin}};
 }
 

@@ -53,7 +53,8 @@ private:
     auto formats = llvm::map_range(signature.tensors, [](const runtime::Tensor &tensor) {
       return runtime::formatName(tensor.format);
     });
-    return entry.kernel == signature.kernel && llvm::equal(entry.formats, formats) &&
+    return entry.kernel == signature.kernel && entry.target == settings.target &&
+           llvm::equal(entry.formats, formats) &&
            entry.batchInvariant == settings.lowering.batchInvariant;
   }
 
@@ -181,6 +182,7 @@ TuningEntry describeRun(const Settings &settings, const runtime::Manifest &signa
   }
   describeKernel(signature, entry);
   entry.device = settings.device;
+  entry.target = settings.target;
   entry.smCount = settings.lowering.smCount;
   entry.batchInvariant = settings.lowering.batchInvariant;
   return entry;

@@ -3,6 +3,7 @@
 #include "codegen/manifest/ManifestBuilder.h"
 
 #include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/target/Target.h"
 #include "runtime/Error.h"
 #include "runtime/Layout.h"
 #include "runtime/ManifestJson.h"
@@ -213,6 +214,7 @@ std::optional<runtime::Manifest> buildSignature(ModuleOp module) {
   }
   KernelReader reader(*kernels.begin());
   runtime::Manifest manifest = reader.signature();
+  manifest.target = lowering::Target::ofKernelsIn(module).name;
   return reader.hasFailed() ? std::nullopt : std::optional(std::move(manifest));
 }
 

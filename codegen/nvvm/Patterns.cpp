@@ -64,9 +64,9 @@ Values NvvmBuilder::split(Value value) {
   return elements;
 }
 
-static Value createAsm(NvvmBuilder &b, Type result, StringRef text, StringRef constraints,
-                       ValueRange operands) {
-  return LLVM::InlineAsmOp::create(b, result, operands, text, constraints,
+Value NvvmBuilder::instruction(Type result, StringRef text, StringRef constraints,
+                               ValueRange operands) {
+  return LLVM::InlineAsmOp::create(*this, result, operands, text, constraints,
                                    /*has_side_effects=*/true,
                                    /*is_align_stack=*/false, LLVM::TailCallKind::None,
                                    /*asm_dialect=*/nullptr, /*operand_attrs=*/nullptr)
@@ -81,11 +81,11 @@ Value NvvmBuilder::pin(ValueRange values) {
   Type type = values.front().getType();
   if (values.size() > 1)
     type = LLVM::LLVMStructType::getLiteral(getContext(), SmallVector<Type>(values.size(), type));
-  return createAsm(*this, type, "", llvm::join(constraints, ","), values);
+  return instruction(type, "", llvm::join(constraints, ","), values);
 }
 
 void NvvmBuilder::instruction(StringRef text, StringRef constraints, ValueRange operands) {
-  createAsm(*this, /*result=*/nullptr, text, constraints, operands);
+  instruction(/*result=*/Type(), text, constraints, operands);
 }
 
 namespace {

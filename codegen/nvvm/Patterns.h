@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/target/Target.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -46,6 +47,9 @@ public:
   mlir::Value pin(mlir::ValueRange values);
   /// One instruction without a result, for which LLVM has no intrinsic that will do.
   void instruction(llvm::StringRef text, llvm::StringRef constraints, mlir::ValueRange operands);
+  /// The same with a result, which is a struct if it has several registers.
+  mlir::Value instruction(mlir::Type result, llvm::StringRef text, llvm::StringRef constraints,
+                          mlir::ValueRange operands);
 
 private:
   mlir::RewriterBase &rewriter;
@@ -105,9 +109,10 @@ void allocateSlots(sm90::LaunchOp launch, Slots &slots);
 /// The struct that holds an accumulator's registers.
 mlir::Type convertPending(sm90::PendingType type);
 
-void addThreadRules(Rules &rules);
+void addThreadRules(Rules &rules, const lowering::Target &target);
 void addMemoryRules(Rules &rules);
-void addSyncRules(Rules &rules);
+void addSyncRules(Rules &rules, const lowering::Target &target);
+void addMmaRules(Rules &rules);
 void addWgmmaRules(Rules &rules, const Slots &slots);
 
 } // namespace octile::codegen

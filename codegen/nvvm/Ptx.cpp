@@ -3,6 +3,7 @@
 #include "codegen/nvvm/Ptx.h"
 
 #include "codegen/nvvm/Sm90ToNvvm.h"
+#include "lowering/target/Target.h"
 
 #include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -28,7 +29,6 @@ namespace octile::codegen {
 namespace {
 
 constexpr StringLiteral kTriple = "nvptx64-nvidia-cuda";
-constexpr StringLiteral kChip = "sm_90a";
 /// The oldest version of PTX that has all we need. CUDA 12.8 and later read it.
 constexpr StringLiteral kPtxVersion = "+ptx87";
 
@@ -57,7 +57,7 @@ void initializeNvptx() {
   set("disable-lsr", "true");
 }
 
-std::unique_ptr<llvm::TargetMachine> createMachine() {
+std::unique_ptr<llvm::TargetMachine> createMachine(StringRef chip) {
   static std::once_flag initialized;
   std::call_once(initialized, initializeNvptx);
   llvm::Triple triple(kTriple);
@@ -67,7 +67,7 @@ std::unique_ptr<llvm::TargetMachine> createMachine() {
   // The simulator contracts nothing, and the GPU must give the same bits.
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, kChip, kPtxVersion, options, std::nullopt, std::nullopt,
+      target->createTargetMachine(triple, chip, kPtxVersion, options, std::nullopt, std::nullopt,
                                   llvm::CodeGenOptLevel::Aggressive));
 }
 
@@ -93,6 +93,7 @@ struct ErrorForwarder : llvm::DiagnosticHandler {
 class BackEnd {
 public:
   LogicalResult translate(ModuleOp source) {
+    machine = createMachine(lowering::Target::ofKernelsIn(source).name);
     MLIRContext *owner = source.getContext();
     PassManager manager(owner);
     manager.enableVerifier(false);
@@ -143,7 +144,7 @@ public:
   }
 
 private:
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine();
+  std::unique_ptr<llvm::TargetMachine> machine;
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module;
 };

@@ -3,6 +3,8 @@
 #include "codegen/nvvm/Sm90ToNvvm.h"
 
 #include "codegen/nvvm/Patterns.h"
+#include "lowering/dialects/sm89/Sm89.h"
+#include "lowering/target/Instructions.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -28,7 +30,9 @@ bool isRegisterType(Type type) {
 
 /// Whether NVPTX compiles the op. This is checked first, because NVPTX ends the process when it
 /// cannot select an instruction.
-bool isKnownGood(Operation *op) {
+bool isKnownGood(Operation *op, const lowering::Target &target) {
+  if (!canRun(target, op))
+    return false;
   if (auto alloc = dyn_cast<sm90::AllocOp>(op))
     return alloc.getOffset().has_value();
   if (isa_and_present<sm90::Sm90Dialect>(op->getDialect()))
@@ -36,8 +40,9 @@ bool isKnownGood(Operation *op) {
         op);
   if (isa_and_present<arith::ArithDialect>(op->getDialect()))
     return !isa<arith::RemFOp>(op) && llvm::all_of(op->getResultTypes(), isRegisterType);
-  return isa<scf::ForOp, scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp,
-             math::SqrtOp, math::CeilOp, math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
+  return isa<sm89::LoadMatrixOp, sm89::MmaOp, scf::ForOp, scf::IfOp, scf::YieldOp, ub::PoisonOp,
+             math::FmaOp, math::AbsFOp, math::SqrtOp, math::CeilOp, math::FloorOp,
+             math::RoundEvenOp, math::CopySignOp>(op);
 }
 
 /// A name goes into the PTX as it is, so it has to be an identifier there.
@@ -50,8 +55,9 @@ LogicalResult checkLaunch(sm90::LaunchOp launch) {
   if (!isFunctionName(launch.getName()))
     return emitError(launch.getLoc()) << "'" << launch.getName() << "' cannot name a GPU function; "
                                       << "use ASCII letters, digits and underscores";
-  WalkResult result = launch.getRegion().walk([](Operation *op) {
-    if (isKnownGood(op))
+  const lowering::Target &target = lowering::Target::of(launch);
+  WalkResult result = launch.getRegion().walk([&](Operation *op) {
+    if (isKnownGood(op, target))
       return WalkResult::advance();
     emitError(op->getLoc()) << "the GPU back end cannot compile this '" << op->getName() << "'";
     return WalkResult::interrupt();
@@ -181,7 +187,7 @@ void declareSharedMemory(ModuleOp module) {
                          /*alignment=*/1024, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
 }
 
-LogicalResult convert(ModuleOp module, const Slots &slots) {
+LogicalResult convert(ModuleOp module, const lowering::Target &target, const Slots &slots) {
   MLIRContext *context = module.getContext();
   LLVMTypeConverter types(context);
   Type pointer = LLVM::LLVMPointerType::get(context);
@@ -192,9 +198,10 @@ LogicalResult convert(ModuleOp module, const Slots &slots) {
   RewritePatternSet patterns(context);
   patterns.add<KernelPattern>(types, context);
   Rules rules(types, patterns);
-  addThreadRules(rules);
+  addThreadRules(rules, target);
   addMemoryRules(rules);
-  addSyncRules(rules);
+  addSyncRules(rules, target);
+  addMmaRules(rules);
   addWgmmaRules(rules, slots);
   patterns.add<JoinHalves>(types, context, /*benefit=*/2);
   patterns.add(floorByShifting, /*benefit=*/2);
@@ -205,15 +212,15 @@ LogicalResult convert(ModuleOp module, const Slots &slots) {
   populateSCFToControlFlowConversionPatterns(patterns);
   cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
 
-  ConversionTarget target(*context);
-  target.addLegalDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
-  target.addLegalOp<ModuleOp>();
+  ConversionTarget legal(*context);
+  legal.addLegalDialect<LLVM::LLVMDialect, NVVM::NVVMDialect>();
+  legal.addLegalOp<ModuleOp>();
   // Every op has exactly one pattern, and LLVM folds anyway, so rollback and folding would only
   // cost time.
   ConversionConfig config;
   config.allowPatternRollback = false;
   config.foldingMode = DialectConversionFoldingMode::Never;
-  return applyFullConversion(module, target, std::move(patterns), config);
+  return applyFullConversion(module, legal, std::move(patterns), config);
 }
 
 struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
@@ -229,6 +236,7 @@ struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
+    const lowering::Target &target = lowering::Target::ofKernelsIn(module);
     Slots slots;
     for (alg::KernelOp kernel : module.getOps<alg::KernelOp>()) {
       for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
@@ -239,7 +247,7 @@ struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
       }
     }
     declareSharedMemory(module);
-    if (failed(convert(module, slots)))
+    if (failed(convert(module, target, slots)))
       signalPassFailure();
   }
 };

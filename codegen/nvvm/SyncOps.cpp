@@ -57,6 +57,13 @@ void barrierWait(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
   });
 }
 
+void barrierPoll(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
+  b.repeatUntil([&] {
+    return b.instruction(b.getI1Type(), "mbarrier.test_wait.parity.shared.b64 $0, [$1], $2;",
+                         "=b,r,r,~{memory}", {in.getBarrier(), in.getParity()});
+  });
+}
+
 // LLVM's name for the scope that PTX calls .gpu.
 constexpr StringLiteral kDevice = "device";
 constexpr unsigned kFlagBytes = sizeof(kRaisedFlag);
@@ -89,8 +96,9 @@ void flagTake(NvvmBuilder &b, FlagTakeOp, FlagTakeOp::Adaptor in) {
 
 } // namespace
 
-void addSyncRules(Rules &rules) {
-  rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive, barrierWait);
+void addSyncRules(Rules &rules, const lowering::Target &target) {
+  rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive);
+  rules.addAll(target.hasTryWait ? barrierWait : barrierPoll);
   rules.addAll(flagRaise, flagTake);
   auto aligned = UnitAttr::get(rules.getContext());
   rules.rename<ClusterArriveOp, NVVM::ClusterArriveRelaxedOp>(aligned);

@@ -187,7 +187,7 @@ std::vector<FunctionReport> parseReport(StringRef log) {
   return functions;
 }
 
-Expected<Assembly> assemble(StringRef ptxas, StringRef ptx) {
+Expected<Assembly> assemble(StringRef ptxas, StringRef ptx, StringRef target) {
   Scratch input;
   Scratch output;
   if (Error error = input.create(".ptx", ptx))
@@ -195,10 +195,10 @@ Expected<Assembly> assemble(StringRef ptxas, StringRef ptx) {
   if (Error error = output.create(".cubin"))
     return error;
   Expected<std::string> log =
-      run({ptxas, "--gpu-name=sm_90a", "--verbose", input.path(), "-o", output.path()});
+      run({ptxas, ("--gpu-name=" + target).str(), "--verbose", input.path(), "-o", output.path()});
   if (!log)
     return log.takeError();
-  Assembly assembly{output.read(), parseReport(*log)};
+  Assembly assembly{output.read(), parseReport(*log), ptx.str()};
   if (assembly.cubin.empty())
     return createStringError("'" + ptxas + "' wrote no cubin");
   return assembly;

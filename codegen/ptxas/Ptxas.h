@@ -41,8 +41,11 @@ std::vector<FunctionReport> parseReport(llvm::StringRef log);
 struct Assembly {
   std::string cubin;
   std::vector<FunctionReport> functions;
+  /// What was assembled.
+  std::string ptx;
 };
 
-llvm::Expected<Assembly> assemble(llvm::StringRef ptxas, llvm::StringRef ptx);
+llvm::Expected<Assembly> assemble(llvm::StringRef ptxas, llvm::StringRef ptx,
+                                  llvm::StringRef target);
 
 } // namespace octile::codegen

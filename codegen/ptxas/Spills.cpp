@@ -1,8 +1,10 @@
 #include "codegen/ptxas/Spills.h"
 
 #include "codegen/nvvm/Ptx.h"
+#include "lowering/dialects/sm89/Sm89.h"
 #include "lowering/dialects/sm90/Sm90.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/target/Target.h"
 
 using namespace mlir;
 
@@ -31,7 +33,9 @@ static bool spills(sm90::LaunchOp launch, const Assembly &assembly) {
   });
 }
 
-static bool isMatmul(sm90::LaunchOp launch) { return !collect<sm90::WgmmaOp>(launch).empty(); }
+static bool isMatmul(sm90::LaunchOp launch) {
+  return !collect<sm90::WgmmaOp>(launch).empty() || !collect<sm89::MmaOp>(launch).empty();
+}
 
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
@@ -52,13 +56,22 @@ std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const A
 }
 
 llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, ModuleOp module) {
-  llvm::Expected<Assembly> result = assemble(ptxas, ptx);
+  StringRef target = lowering::Target::ofKernelsIn(module).name;
+  llvm::Expected<Assembly> result = assemble(ptxas, ptx, target);
   OwningOpRef<ModuleOp> roomier = module.clone();
-  while (result && relieveSpills(*roomier, *result)) {
+  // Later GPUs assemble Ada's PTX themselves. One that has only just been made to fit may not
+  // there.
+  auto relieveLaterGpus = [&] {
+    if (target != lowering::kAda.name || result->ptx == ptx)
+      return false;
+    std::optional<Assembly> later = expectedToOptional(assemble(ptxas, result->ptx, "sm_120"));
+    return later && relieveSpills(*roomier, *later);
+  };
+  while (result && (relieveSpills(*roomier, *result) || relieveLaterGpus())) {
     std::optional<std::string> text = emitPtx(*OwningOpRef<ModuleOp>(roomier->clone()));
     if (!text)
       return llvm::createStringError("could not compile the kernel again with more registers");
-    result = assemble(ptxas, *text);
+    result = assemble(ptxas, *text, target);
   }
   return result;
 }

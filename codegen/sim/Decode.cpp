@@ -49,7 +49,9 @@ private:
       return decodeFor(loop);
     if (auto branch = dyn_cast<scf::IfOp>(op))
       return decodeIf(branch);
-    if (isa<sm90::Sm90Dialect>(op->getDialect()) ? sm90.decode(op) : decodeArithmetic(op, code))
+    if (isa<sm90::Sm90Dialect>(op->getDialect())
+            ? sm90.decode(op)
+            : decodeArithmetic(op, code) || decodeSm89(op, code))
       return success();
     return emitError(op->getLoc(), "the simulator has no model of '") << op->getName() << "'";
   }

@@ -14,6 +14,9 @@ mlir::FailureOr<LocatedProgram> decode(sm90::LaunchOp launch);
 /// false if there is no model of that op.
 bool decodeArithmetic(mlir::Operation *op, Assembler &code);
 
+/// The same for an op of the sm89 dialect.
+bool decodeSm89(mlir::Operation *op, Assembler &code);
+
 class Sm90Decoder {
 public:
   explicit Sm90Decoder(Assembler &code) : code(code) {}

@@ -60,7 +60,7 @@ LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
             (tensor.getAccess() == alg::Access::Output && !tensor.getWhole()))
           launcher.allowUnwritten(tensor.getName());
       try {
-        launcher.run(launch, decoded->program);
+        launcher.run(launch, decoded->program, options.bankConflicts);
       } catch (const Fault &fault) {
         return report(fault, decoded->locations);
       }

@@ -18,6 +18,8 @@ struct Options {
   int64_t smCount = 132;
   /// Told the share of the work that is done, from 0 to 1. Returning false abandons the run.
   std::function<bool(double)> progress = nullptr;
+  /// If set, gains the cycles that bank conflicts cost ld.shared, st.shared, ldmatrix and cp.async.
+  int64_t *bankConflicts = nullptr;
 };
 
 /// Runs the kernel that `manifest` describes on `tensors`, which are in host memory and in the

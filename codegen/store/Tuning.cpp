@@ -48,6 +48,8 @@ TuningEntry readEntry(const Field &field) {
     entry.hints = readValues(*hints);
   if (std::optional<Field> device = field.find("device"))
     entry.device = device->string();
+  if (std::optional<Field> target = field.find("target"))
+    entry.target = target->string();
   if (std::optional<Field> count = field.find("sm_count"))
     entry.smCount = count->integer();
   entry.batchInvariant = field["batch_invariant"].boolean();
@@ -56,17 +58,23 @@ TuningEntry readEntry(const Field &field) {
 }
 
 Json writeEntry(const TuningEntry &entry) {
-  return {
-      {"kernel", entry.kernel},     {"formats", entry.formats},
-      {"shapes", entry.shapes},     {"sizes", entry.sizes},
-      {"hints", entry.hints},       {"device", entry.device.empty() ? Json() : Json(entry.device)},
-      {"sm_count", entry.smCount},  {"batch_invariant", entry.batchInvariant},
-      {"schedule", entry.schedule}, {"microseconds", std::round(entry.microseconds * 1000) / 1000}};
+  return {{"kernel", entry.kernel},
+          {"formats", entry.formats},
+          {"shapes", entry.shapes},
+          {"sizes", entry.sizes},
+          {"hints", entry.hints},
+          {"device", entry.device.empty() ? Json() : Json(entry.device)},
+          {"target", entry.target},
+          {"sm_count", entry.smCount},
+          {"batch_invariant", entry.batchInvariant},
+          {"schedule", entry.schedule},
+          {"microseconds", std::round(entry.microseconds * 1000) / 1000}};
 }
 
 bool timedTheSame(const TuningEntry &old, const TuningEntry &now) {
   auto key = [](const TuningEntry &e) {
-    return std::tie(e.kernel, e.formats, e.sizes, e.hints, e.device, e.smCount, e.batchInvariant);
+    return std::tie(e.kernel, e.formats, e.sizes, e.hints, e.device, e.target, e.smCount,
+                    e.batchInvariant);
   };
   return key(old) == key(now) && (old.shapes.empty() || old.shapes == now.shapes);
 }

@@ -23,6 +23,8 @@ struct TuningEntry {
   std::map<std::string, int64_t> hints;
   /// Empty if the file does not say.
   std::string device;
+  /// A file that does not say is for Hopper.
+  std::string target = "sm_90a";
   int64_t smCount = 0;
   bool batchInvariant = false;
 

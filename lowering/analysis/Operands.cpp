@@ -2,7 +2,7 @@
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -18,7 +18,7 @@ int64_t elementBytes(Value operand) { return alg::bitWidth(formatOf(operand)) / 
 
 bool startsAligned(alg::LoadOp load, Value over) {
   Value subscript = load.getSubscripts()[alg::declarationOf(load.getTensor()).getMajor()];
-  return knownMultiple(subscript, over) * elementBytes(load) % hopper::kVectorBytes == 0;
+  return knownMultiple(subscript, over) * elementBytes(load) % gpu::kVectorBytes == 0;
 }
 
 bool endsWithSum(alg::LoadOp load, Value over) {
@@ -37,7 +37,7 @@ SmallVector<alg::LoadOp> sourcesOf(Value operand, Value row, Value over) {
     std::optional<unsigned> rows = variation.findSubscript(subscripts, row);
     // A loaded offset may pass the edge, where a load is clamped and TMA would give zeros.
     return (alg::operandFormat(load) || tensor.getFormat() == alg::Format::F32) && rows &&
-           rows != tensor.getMajor() && tensor.getRank() <= hopper::kTmaMaxRank &&
+           rows != tensor.getMajor() && tensor.getRank() <= gpu::kTmaMaxRank &&
            variation.findSubscript(subscripts, over) == tensor.getMajor() &&
            startsAligned(load, over) && load.getPadded() == 0 &&
            findInSlice<alg::LoadOp>({subscripts[*rows], subscripts[tensor.getMajor()]}).empty();

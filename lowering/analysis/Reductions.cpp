@@ -3,7 +3,7 @@
 #include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -112,7 +112,7 @@ bool canFollow(alg::ContractOp contract) {
   auto isBox = [&](Value operand, Value rows) {
     auto load = operand.getDefiningOp<alg::LoadOp>();
     return load && elementBytes(load) == 2 && !isGathered(load, rows) &&
-           (endsWithSum(load, over) || knownMultiple(extentOf(over)) % hopper::kShortStep == 0);
+           (endsWithSum(load, over) || knownMultiple(extentOf(over)) % gpu::kShortStep == 0);
   };
   auto [rows, columns] = axesOf(contract);
   return contract.getScales().empty() && contract.getConditions().empty() &&

@@ -1,7 +1,7 @@
 #include "lowering/schedule/Buffers.h"
 
 #include "lowering/dialects/pipe/Pipe.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/Support/CheckedArithmetic.h"
@@ -30,8 +30,8 @@ int64_t startAlignment(const Problem &problem, const Schedule &schedule, unsigne
 static std::pair<ScaleGrains, ScaleGrains>
 scalesShape(const Problem &problem, const Schedule &schedule, ScaleGrains grains) {
   ScaleGrains shape;
-  grains[0] = std::gcd(grains[0], hopper::kStep);
-  shape[0] = hopper::kStep / grains[0];
+  grains[0] = std::gcd(grains[0], gpu::kStep);
+  shape[0] = gpu::kStep / grains[0];
   for (unsigned axis : {kRows, kColumns}) {
     int64_t extent = schedule.extent(axis);
     int64_t &grain = grains[1 + axis];
@@ -55,7 +55,7 @@ int64_t tableSlots(std::optional<int64_t> groups, int64_t warps) {
   constexpr int64_t kSlotsOfThread = 4;
   constexpr int64_t kMostSlots = 512;
   auto most = static_cast<int64_t>(
-      llvm::bit_floor<uint64_t>(std::min(kMostSlots, kSlotsOfThread * warps * hopper::kLanes)));
+      llvm::bit_floor<uint64_t>(std::min(kMostSlots, kSlotsOfThread * warps * gpu::kLanes)));
   return static_cast<int64_t>(llvm::bit_ceil<uint64_t>(std::min(groups.value_or(most), most)));
 }
 
@@ -65,26 +65,26 @@ static int64_t tableBytes(const Problem &problem, int64_t warps) {
     std::optional<int64_t> extent = getConstantIntValue(extentOf(group));
     groups = groups && extent ? llvm::checkedMul(*groups, *extent) : std::nullopt;
   }
-  return (tableSlots(groups, warps) + warps) * 4 + 2 * hopper::kBarrierBytes;
+  return (tableSlots(groups, warps) + warps) * 4 + 2 * gpu::kBarrierBytes;
 }
 
 int64_t shortSumStages(std::optional<int64_t> length) {
-  return length && *length <= hopper::kShortStep ? 1 : 2;
+  return length && *length <= gpu::kShortStep ? 1 : 2;
 }
 
 int64_t stageBytes(const Problem &problem, const Schedule &schedule) {
   bool hasRelay =
       problem.axes[kRows].gathered || problem.axes[kColumns].gathered || problem.computes();
-  int64_t bytes = (hasRelay ? 3 : 2) * hopper::kBarrierBytes;
+  int64_t bytes = (hasRelay ? 3 : 2) * gpu::kBarrierBytes;
   for (unsigned axis : {kRows, kColumns})
     bytes += (problem.axes[axis].copiedBytes + problem.axes[axis].computedBytes) *
-             schedule.extent(axis) * hopper::kStep;
+             schedule.extent(axis) * gpu::kStep;
   for (auto [scale, grains] : problem.scales) {
     int64_t entries = llvm::product_of(scalesShape(problem, schedule, grains).first);
-    bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, hopper::kTmaSharedAlignment)) *
+    bytes += static_cast<int64_t>(llvm::alignTo(entries * 4, gpu::kTmaSharedAlignment)) *
              pipe::kScaleCopies * (schedule.spread != 0 && grains[2] != 0 ? 2 : 1);
   }
-  bytes += problem.axes[kColumns].copiedBytes * schedule.spread * hopper::kStep;
+  bytes += problem.axes[kColumns].copiedBytes * schedule.spread * gpu::kStep;
   return bytes;
 }
 
@@ -93,17 +93,17 @@ int64_t sharedBytes(const Problem &problem, const Schedule &schedule) {
   int64_t bytes = schedule.stages * stageBytes(problem, schedule);
   for (alg::ContractOp contract : problem.shortSums)
     bytes += shortSumStages(getConstantIntValue(extentOf(contract.getOver()))) *
-             ((schedule.rows + schedule.columns) * hopper::kPanelBytes + 2 * hopper::kBarrierBytes);
+             ((schedule.rows + schedule.columns) * gpu::kPanelBytes + 2 * gpu::kBarrierBytes);
   if (problem.hasRaggedGroups())
     bytes += tableBytes(problem, warps);
-  if (problem.axes[kRows].block > hopper::kWarpRows)
+  if (problem.axes[kRows].block > gpu::kWarpRows)
     bytes += warps * schedule.chunk * 4; // Partial results of reductions across warps.
   if (schedule.split > 1) {
-    int64_t owners = problem.axes[kRows].block > hopper::kWarpRows ? 1 : schedule.split;
+    int64_t owners = problem.axes[kRows].block > gpu::kWarpRows ? 1 : schedule.split;
     int64_t warpBytes =
         std::ssize(problem.contracts) * schedule.rows * schedule.columns * 4 / warps;
     bytes += llvm::divideCeilSigned(warps, owners) * (schedule.split - 1) * warpBytes +
-             warps * hopper::kBarrierBytes;
+             warps * gpu::kBarrierBytes;
   }
   return bytes;
 }

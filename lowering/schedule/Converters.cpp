@@ -42,7 +42,7 @@ void measureConversions(Problem &problem) {
 
 int64_t slabRows(const Axis &along, int64_t extent) {
   // The narrowest tile goes to two warps, since all that counts there is how soon it is ready.
-  if (along.sourceBytes > 2 || extent == hopper::kSwizzleRows)
+  if (along.sourceBytes > 2 || extent == gpu::kSwizzleRows)
     return 4;
   bool isLight = along.sourceBytes == 1 && !along.reducesBlocks && !along.loadsMore;
   return isLight && extent % (16 * kConverterWarps) == 0 ? 16 : 8;

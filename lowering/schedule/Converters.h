@@ -7,11 +7,11 @@
 
 #include "lowering/schedule/Problem.h"
 #include "lowering/schedule/Schedule.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 namespace octile::lowering {
 
-constexpr int64_t kConverterWarps = hopper::kGroupWarps;
+constexpr int64_t kConverterWarps = gpu::kGroupWarps;
 /// What a converter's thread needs for its part of a slab.
 constexpr int64_t kConverterRegisters = 72;
 

@@ -1,7 +1,8 @@
 #include "lowering/schedule/Directives.h"
 
 #include "lowering/dialects/tile/Tile.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/schedule/Features.h"
+#include "lowering/target/Gpu.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -48,14 +49,13 @@ constexpr Directive kDirectives[] = {
     {"tile", Tile, Always, &Schedule::rows, 1, kMostExtent},
     {"swap", Switch, ToMatmul, &Schedule::swap},
     {"consumers", Number, ToMatmul, &Schedule::consumers, 1, 3},
-    {"chunk", Number, ToMatmul, &Schedule::chunk, hopper::kMmaColumnStep, hopper::kMmaMaxColumns},
+    {"chunk", Number, ToMatmul, &Schedule::chunk, gpu::kMmaColumnStep, gpu::kMmaMaxColumns},
     {"stages", Number, ToMatmul, &Schedule::stages, 2, 64},
-    {"promote", Promote, ToMatmul, &Schedule::promote, hopper::kMmaDepth, kMostExtent},
+    {"promote", Promote, ToMatmul, &Schedule::promote, gpu::kMmaDepth, kMostExtent},
     {"partials", Number, ToMatmul, &Schedule::partials, 1, 2},
     {"unroll", Number, ToMatmul, &Schedule::unroll, 1, 16},
-    {"cluster", Along, ToMatmul, &Schedule::cluster, 1, hopper::kMaxCluster,
-     &Schedule::clusterAxis},
-    {"split", Number, ToMatmul, &Schedule::split, 1, hopper::kMaxCluster},
+    {"cluster", Along, ToMatmul, &Schedule::cluster, 1, gpu::kMaxCluster, &Schedule::clusterAxis},
+    {"split", Number, ToMatmul, &Schedule::split, 1, gpu::kMaxCluster},
     {"stream", Switch, ToMatmul, &Schedule::stream},
     {"order", Along, Always, &Schedule::order, 0, kMostExtent, &Schedule::orderAxis},
     {"loaders", Number, ToMatmul, &Schedule::loaders, 1, 2},
@@ -63,7 +63,7 @@ constexpr Directive kDirectives[] = {
     {"async", Switch, ToMatmul, &Schedule::async},
     {"staged", Switch, ToMatmul, &Schedule::staged},
     {"overlap", Switch, ToMatmul, &Schedule::overlap},
-    {"spread", Number, ToMatmul, &Schedule::spread, 0, hopper::kMmaRows},
+    {"spread", Number, ToMatmul, &Schedule::spread, 0, gpu::kMmaRows},
     {"skip", Switch, ToMatmul, &Schedule::skip},
     {"preload", Switch, ToMatmul, &Schedule::preload},
     {"fuse", Switch, ToMatmul, &Schedule::fuse},
@@ -102,7 +102,7 @@ std::string print(const Directive &directive, const Schedule &schedule, const Pr
   if (schedule.swap)
     std::ranges::reverse(items);
   if (problem.isMatmul())
-    items.push_back(formatv("{0} {1}", spell(problem.sum), hopper::kStep));
+    items.push_back(formatv("{0} {1}", spell(problem.sum), gpu::kStep));
   return "tile " + llvm::join(items, ", ");
 }
 
@@ -153,6 +153,16 @@ private:
   LogicalResult accept(Field field, int64_t value) {
     if (overrides.get(field))
       return emitError(op.getLoc()) << "'" << directive.name << "' is given twice";
+    const Target &target = Target::of(problem.launch);
+    if (const Feature *lacking = findLacking(field, problem, target);
+        lacking && value != lacking->off) {
+      InFlightDiagnostic error = emitError(op.getLoc())
+                                 << "'" << directive.name << "' needs " << lacking->name
+                                 << ", which " << target.name << " lacks";
+      error.attachNote() << "leave it out" << (lacking->advice.empty() ? "" : "; ")
+                         << lacking->advice;
+      return error;
+    }
     overrides.set(field, value, op);
     return success();
   }
@@ -201,12 +211,12 @@ private:
       return misspelt();
     for (auto [word, number] : llvm::zip_equal(words, numbers)) {
       if (problem.isMatmul() && word == spell(problem.sum)) {
-        if (number == hopper::kStep)
+        if (number == gpu::kStep)
           continue;
         InFlightDiagnostic error = emitError(op.getLoc())
-                                   << "a stage holds " << hopper::kStep << " elements of '" << word
+                                   << "a stage holds " << gpu::kStep << " elements of '" << word
                                    << "', the width of the swizzle";
-        error.attachNote() << "write '" << word << " " << hopper::kStep
+        error.attachNote() << "write '" << word << " " << gpu::kStep
                            << "'; 'promote' and 'stages' set how much of the sum is in flight";
         return error;
       }
@@ -242,7 +252,8 @@ FailureOr<Overrides> Overrides::parse(ArrayRef<alg::DirectiveOp> directives,
     }
     SmallVector<StringRef> names;
     for (const Directive &other : kDirectives)
-      if (other.appliesTo(problem))
+      if (other.appliesTo(problem) &&
+          !findLacking(other.field, problem, Target::of(problem.launch)))
         names.push_back(other.name);
     InFlightDiagnostic error = emitError(op.getLoc()) << "'" << op.getName() << "' ";
     if (known)
@@ -291,6 +302,8 @@ SmallVector<std::string> printDirectives(const Schedule &schedule, const Problem
     bool namesAxes = directive.form == Tile || directive.form == Along;
     // Most matmuls have no such choice, and one that fuses only its weights is no case of either.
     if (directive.field == &Schedule::fuse && problem.computes() == isUnfused(problem.launch))
+      continue;
+    if (findLacking(directive.field, problem, *schedule.target))
       continue;
     if (directive.appliesTo(problem) && (!namesAxes || problem.axes[kColumns].index))
       lines.push_back(print(directive, schedule, problem));

@@ -6,7 +6,7 @@
 #include "lowering/schedule/Converters.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/schedule/Registers.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -32,13 +32,13 @@ Fault fault(std::initializer_list<Field> suspects, int64_t excess, const char *f
 Field extentField(unsigned axis) { return axis == kRows ? &S::rows : &S::columns; }
 
 Verdict checkMmaShape(const Problem &problem, const Schedule &schedule) {
-  if (schedule.rows % hopper::kMmaRows != 0)
+  if (schedule.rows % gpu::kMmaRows != 0)
     return fault({&S::rows, &S::swap}, 0,
                  "the tensor cores take '{0}' in multiples of {1}, not {2}",
-                 problem.axes[kRows].name, hopper::kMmaRows, schedule.rows);
-  if (schedule.columns % hopper::kMmaColumnStep != 0)
+                 problem.axes[kRows].name, gpu::kMmaRows, schedule.rows);
+  if (schedule.columns % gpu::kMmaColumnStep != 0)
     return fault({&S::columns}, 0, "the tensor cores take '{0}' in multiples of {1}, not {2}",
-                 problem.axes[kColumns].name, hopper::kMmaColumnStep, schedule.columns);
+                 problem.axes[kColumns].name, gpu::kMmaColumnStep, schedule.columns);
   return {};
 }
 
@@ -51,10 +51,10 @@ Verdict checkFragments(const Problem &problem, const Schedule &schedule) {
     return fault({&S::consumers, &S::rows}, 0,
                  "{0} consumers take {1} rows at a time, but the tile has {2}", schedule.consumers,
                  schedule.mapExtent(kRows), schedule.rows);
-  if (schedule.chunk % hopper::kMmaColumnStep != 0 || schedule.columns % schedule.chunk != 0)
+  if (schedule.chunk % gpu::kMmaColumnStep != 0 || schedule.columns % schedule.chunk != 0)
     return fault({&S::chunk, &S::columns}, 0,
                  "a chunk must be a multiple of {0} that divides the tile's {1} columns, not {2}",
-                 hopper::kMmaColumnStep, schedule.columns, schedule.chunk);
+                 gpu::kMmaColumnStep, schedule.columns, schedule.chunk);
   return {};
 }
 
@@ -79,7 +79,7 @@ Verdict checkBlocks(const Problem &problem, const Schedule &schedule) {
 
 Verdict checkPromotion(const Problem &problem, const Schedule &schedule) {
   int64_t interval = schedule.promote;
-  if (interval % hopper::kStep != 0 && interval != 32 && interval != 64)
+  if (interval % gpu::kStep != 0 && interval != 32 && interval != 64)
     return fault({&S::promote}, 0,
                  "partial sums can be promoted every 32, 64 or any multiple of "
                  "128 elements, not {0}",
@@ -90,7 +90,7 @@ Verdict checkPromotion(const Problem &problem, const Schedule &schedule) {
                    "a scale changes every {0} elements of '{1}', and a partial sum must be "
                    "promoted before it does",
                    grains[0], problem.sum.name);
-  if (schedule.partials > 1 && (interval == Schedule::kNever || interval > hopper::kStep))
+  if (schedule.partials > 1 && (interval == Schedule::kNever || interval > gpu::kStep))
     return fault({&S::partials}, 0,
                  "a second partial is of use only with a promotion in every step");
   return {};
@@ -111,11 +111,11 @@ Verdict checkCluster(const Problem &problem, const Schedule &schedule) {
       return fault({&S::cluster, &S::fuse}, 0,
                    "the rows along '{0}' are computed, and only TMA can multicast to a cluster",
                    problem.axes[axis].name);
-    if (schedule.extent(axis) % (sharers * hopper::kSwizzleRows) != 0)
+    if (schedule.extent(axis) % (sharers * gpu::kSwizzleRows) != 0)
       return fault({&S::cluster, extentField(axis)}, 0,
                    "each of {0} CTAs must load a multiple of {1} rows of the {2} that they share",
-                   sharers, hopper::kSwizzleRows, schedule.extent(axis));
-    if (share > hopper::kTmaMaxBox && share % (2 * hopper::kSwizzleRows) != 0)
+                   sharers, gpu::kSwizzleRows, schedule.extent(axis));
+    if (share > gpu::kTmaMaxBox && share % (2 * gpu::kSwizzleRows) != 0)
       return fault({extentField(axis)}, 0, "{0} rows do not divide into TMA boxes", share);
   }
   return {};
@@ -152,18 +152,18 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
                  columns.name);
   int64_t tiles = *columns.fixed / schedule.columns;
   int64_t left = *columns.fixed % schedule.columns;
-  if (schedule.spread % hopper::kMmaColumnStep != 0 || left == 0 || tiles * schedule.spread < left)
+  if (schedule.spread % gpu::kMmaColumnStep != 0 || left == 0 || tiles * schedule.spread < left)
     return fault({&S::spread, &S::columns}, 0,
                  "{0} tiles cannot share the {1} columns that are left over by taking {2} each, "
                  "which must be a multiple of {3}",
-                 tiles, left, schedule.spread, hopper::kMmaColumnStep);
+                 tiles, left, schedule.spread, gpu::kMmaColumnStep);
   if (schedule.spread > schedule.columns)
     return fault({&S::spread, &S::columns}, 0, "a tile of {0} columns cannot take {1} more",
                  schedule.columns, schedule.spread);
-  if (schedule.chunk + schedule.spread > hopper::kMmaMaxColumns)
+  if (schedule.chunk + schedule.spread > gpu::kMmaMaxColumns)
     return fault({&S::chunk, &S::spread}, 0,
                  "a chunk and the spread make {0} columns; the tensor cores take {1}",
-                 schedule.chunk + schedule.spread, hopper::kMmaMaxColumns);
+                 schedule.chunk + schedule.spread, gpu::kMmaMaxColumns);
   if (llvm::any_of(problem.scales, [&](const auto &scale) {
         auto [sum, down, across] = scale.second;
         return across != 0 &&
@@ -171,7 +171,7 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
       }))
     return fault({&S::spread}, 0, "the {0} columns that a tile takes must share their scales",
                  schedule.spread);
-  if (schedule.promote == S::kNever || schedule.promote > hopper::kStep || schedule.split > 1 ||
+  if (schedule.promote == S::kNever || schedule.promote > gpu::kStep || schedule.split > 1 ||
       schedule.clusterAlong(kColumns) > 1)
     return fault({&S::spread}, 0,
                  "'spread' needs a promotion in every step, no split, and no cluster along '{0}'",
@@ -181,7 +181,7 @@ Verdict checkSpread(const Problem &problem, const Schedule &schedule) {
 
 Verdict checkSkip(const Problem &problem, const Schedule &schedule) {
   if (schedule.skip && (schedule.rows != schedule.mapExtent(kRows) || schedule.split > 1 ||
-                        problem.axes[kRows].block > hopper::kWarpRows || problem.needsMask()))
+                        problem.axes[kRows].block > gpu::kWarpRows || problem.needsMask()))
     return fault({&S::skip}, 0,
                  "a consumer can sit a tile out only if it has 64 rows of it, and shares no block, "
                  "split or cut sum with the others");
@@ -239,11 +239,11 @@ Verdict checkRegisters(const Problem &problem, const Schedule &schedule) {
 
 Verdict checkShared(const Problem &problem, const Schedule &schedule) {
   int64_t needed = sharedBytes(problem, schedule);
-  int64_t limit = hopper::sharedLimit(schedule.occupancy);
+  int64_t limit = schedule.target->sharedLimit(schedule.occupancy);
   if (needed > limit)
     return fault({&S::stages, &S::occupancy, &S::split, &S::rows, &S::columns}, needed - limit,
-                 "{0} stages need {1} KiB of shared memory; sm_90a has {2} KiB{3}", schedule.stages,
-                 llvm::divideCeil(needed, 1024), limit / 1024,
+                 "{0} stages need {1} KiB of shared memory; {2} has {3} KiB{4}", schedule.stages,
+                 llvm::divideCeil(needed, 1024), schedule.target->name, limit / 1024,
                  schedule.occupancy > 1 ? " for each CTA at this occupancy" : "");
   return {};
 }

@@ -1,6 +1,6 @@
 #include "lowering/schedule/FindLayout.h"
 
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -34,7 +34,7 @@ tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, 
   for (auto [rank, lanes] : llvm::enumerate(ArrayRef<int64_t>{8, 16, 32, 4, 2, 1})) {
     for (int64_t across = 1; across <= warps; ++across) {
       auto rows = makeDigits(context, shape[kRows], std::gcd(vectors[kRows], blocks[kRows]),
-                             hopper::kLanes / lanes, warps / across);
+                             gpu::kLanes / lanes, warps / across);
       auto columns = makeDigits(context, shape[kColumns],
                                 std::gcd(vectors[kColumns], blocks[kColumns]), lanes, across);
       if (warps % across != 0 || rows.empty() || columns.empty())
@@ -42,7 +42,7 @@ tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, 
       auto layout = tile::LayoutAttr::get(context, rows, columns);
       auto cost = static_cast<int64_t>(rank);
       // A transposed access needs four lanes down the rows to fill a sector of 32 bytes.
-      if (vectors[kRows] > 1 && hopper::kLanes / lanes < 4)
+      if (vectors[kRows] > 1 && gpu::kLanes / lanes < 4)
         cost += 10;
       for (unsigned axis : {kRows, kColumns}) {
         if (blocks[axis] == 0)

@@ -10,7 +10,7 @@
 #include "lowering/schedule/Converters.h"
 #include "lowering/schedule/Routing.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -238,7 +238,7 @@ private:
     for (Value index : indicesOf(subscripts))
       steps *= isFolded(index) ? typicalValue(extentOf(index), kTypicalGroups) : 1;
     bytes += static_cast<double>(steps * bits) / 8;
-    int64_t vector = std::min<int64_t>(kMaxVector, hopper::kVectorBytes * 8 / bits);
+    int64_t vector = std::min<int64_t>(kMaxVector, gpu::kVectorBytes * 8 / bits);
     Value subscript = contiguousSubscript(tensor, subscripts);
     for (Axis &axis : problem.axes)
       if (subscript && axis.index && variation.slope(subscript, axis.index) == 1)
@@ -385,7 +385,7 @@ bool Problem::needsMask() const {
   auto endsThere = [&](Value operand) {
     return endsWithSum(operand.getDefiningOp<alg::LoadOp>(), sum.index);
   };
-  return knownMultiple(extent) % hopper::kStep != 0 &&
+  return knownMultiple(extent) % gpu::kStep != 0 &&
          !(llvm::all_of(operands[kRows], endsThere) && llvm::all_of(operands[kColumns], endsThere));
 }
 

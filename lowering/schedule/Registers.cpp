@@ -3,7 +3,7 @@
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/Converters.h"
 #include "lowering/schedule/FindLayout.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 namespace octile::lowering {
 
@@ -18,7 +18,7 @@ static constexpr int64_t kLoopRegisters = 16;
 static constexpr int64_t kRegisterUnit = 8;
 
 static int64_t pointsOfThread(const Schedule &schedule) {
-  return schedule.rows * schedule.columns / (schedule.computeWarps() * hopper::kLanes);
+  return schedule.rows * schedule.columns / (schedule.computeWarps() * gpu::kLanes);
 }
 
 static int64_t neededToStream(const Problem &problem, const Schedule &schedule) {
@@ -44,22 +44,40 @@ static int64_t neededForScales(const Problem &problem, const Schedule &schedule)
     int64_t byColumn = schedule.chunk / (schedule.chunk <= kMostEarlyColumns ? 4 : 8);
     // A thread has two rows, so a block of columns takes its scale and a product for each row.
     int64_t byBlock = 3 * llvm::divideCeilSigned(schedule.chunk, grain);
-    most = std::max(most, grain < hopper::kMmaColumnStep ? byColumn : byBlock);
+    most = std::max(most, grain < gpu::kMmaColumnStep ? byColumn : byBlock);
   }
-  return schedule.promotesWithinStep() ? most * hopper::kStep / schedule.promote : most;
+  return schedule.promotesWithinStep() ? most * gpu::kStep / schedule.promote : most;
+}
+
+/// What the operands take on a target that multiplies from registers. A warp keeps its rows of a
+/// whole k-block, and keeps a chunk's columns for as long as another product wants them.
+static int64_t neededForOperands(const Problem &problem, const Schedule &schedule) {
+  auto distinct = [&](unsigned axis) {
+    // All the loads along an axis of computed operands are taken to make one.
+    return problem.computed[axis].empty() ? std::ssize(problem.operands[axis]) : 1;
+  };
+  int64_t slabs = schedule.rows / schedule.mapExtent(kRows);
+  bool sharesColumns = slabs > 1 || distinct(kColumns) < std::ssize(problem.contracts);
+  int64_t lines = slabs * distinct(kRows) * gpu::kWarpRows +
+                  (sharesColumns ? distinct(kColumns) * schedule.chunk : 2 * gpu::kMmaColumnStep);
+  // A k-block of one row or column of FP8 is a word in each lane.
+  return std::lround(static_cast<double>(lines) * problem.elementBytes);
 }
 
 /// What the K loop holds: the FP32 sums, the products in flight, and their scales.
 static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule) {
   int64_t spread = schedule.rows / schedule.mapExtent(kRows) * schedule.spread / 2;
   int64_t sums = std::ssize(problem.contracts) * (pointsOfThread(schedule) + spread);
-  int64_t products = schedule.promote > hopper::kStep || schedule.promote == Schedule::kNever
+  int64_t partial = schedule.target->hasWgmma ? schedule.chunk + schedule.spread
+                                              : std::min(schedule.chunk, kWarpColumns);
+  int64_t products = schedule.promote > gpu::kStep || schedule.promote == Schedule::kNever
                          ? sums
-                         : schedule.partials * (schedule.chunk + schedule.spread) / 2;
+                         : schedule.partials * partial / 2;
   int64_t promoted = schedule.promote == Schedule::kNever ? 0 : sums;
   // A second panel has descriptors of its own, and twice the WGMMAs leave ptxas less room.
   int64_t descriptors = problem.elementBytes > 1 ? kLoopRegisters : 0;
-  int64_t others = promoted + descriptors + schedule.partials * neededForScales(problem, schedule);
+  int64_t operands = schedule.target->hasWgmma ? descriptors : neededForOperands(problem, schedule);
+  int64_t others = promoted + operands + schedule.partials * neededForScales(problem, schedule);
   // ptxas keeps WGMMA's accumulators out of the lowest registers.
   int64_t inLoop = products + std::max(others + kLoopRegisters, kSpareRegisters);
   // Short sums come after the loop, and take the registers of its partials.
@@ -77,11 +95,11 @@ static int64_t producerGroups(const Schedule &schedule) { return schedule.fuse ?
 
 int64_t equalShare(const Schedule &schedule) {
   int64_t warps = schedule.computeWarps() +
-                  (schedule.consumers == 0 ? 0 : producerGroups(schedule) * hopper::kGroupWarps);
+                  (schedule.consumers == 0 ? 0 : producerGroups(schedule) * gpu::kGroupWarps);
   // Each of an SM's four schedulers has a quarter of its registers.
   int64_t resident = static_cast<int64_t>(llvm::alignTo(warps * schedule.occupancy, 4));
-  int64_t share = hopper::kRegistersPerSm / (resident * hopper::kLanes);
-  return std::min(share / kRegisterUnit * kRegisterUnit, hopper::kMaxRegisters);
+  int64_t share = gpu::kRegistersPerSm / (resident * gpu::kLanes);
+  return std::min(share / kRegisterUnit * kRegisterUnit, gpu::kMaxRegisters);
 }
 
 static int64_t producerShare(const Schedule &schedule) {
@@ -92,13 +110,14 @@ static int64_t producerShare(const Schedule &schedule) {
 
 int64_t registersAvailable(const Schedule &schedule) {
   int64_t share = equalShare(schedule);
-  if (schedule.consumers == 0 || share == hopper::kMaxRegisters || share <= producerShare(schedule))
+  if (schedule.consumers == 0 || !schedule.target->movesRegisters || share == gpu::kMaxRegisters ||
+      share <= producerShare(schedule))
     return share;
   // ptxas must fit any one wgmma into the registers that the kernel starts with.
   if (schedule.chunk / 2 + kSpareRegisters > share)
     return share;
   int64_t freed = producerGroups(schedule) * (share - producerShare(schedule));
-  return std::min(share + freed / schedule.consumers, hopper::kMaxRegisters) / kRegisterUnit *
+  return std::min(share + freed / schedule.consumers, gpu::kMaxRegisters) / kRegisterUnit *
          kRegisterUnit;
 }
 

@@ -14,6 +14,10 @@ namespace octile::lowering {
 /// The most columns whose own scales are worth holding in registers while their product runs.
 constexpr int64_t kMostEarlyColumns = 96;
 
+/// The columns that a warp without WGMMA multiplies and promotes at a time. They are enough
+/// independent mma.syncs to keep its tensor core busy.
+constexpr int64_t kWarpColumns = 32;
+
 /// Both count the registers of each thread that computes.
 int64_t registersNeeded(const Problem &problem, const Schedule &schedule);
 int64_t registersAvailable(const Schedule &schedule);

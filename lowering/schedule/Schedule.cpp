@@ -1,6 +1,6 @@
 #include "lowering/schedule/Schedule.h"
 
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -50,18 +50,18 @@ static constexpr std::pair<StringLiteral, Field> kFields[] = {
 int64_t Schedule::mapExtent(unsigned axis) const {
   if (consumers == 0)
     return extent(axis);
-  return axis == 0 ? consumers * hopper::kMmaRows : chunk;
+  return axis == 0 ? consumers * gpu::kMmaRows : chunk;
 }
 
-bool Schedule::promotesWithinStep() const { return promote != kNever && promote < hopper::kStep; }
+bool Schedule::promotesWithinStep() const { return promote != kNever && promote < gpu::kStep; }
 
 int64_t Schedule::computeWarps() const {
-  return consumers == 0 ? warps : consumers * hopper::kGroupWarps;
+  return consumers == 0 ? warps : consumers * gpu::kGroupWarps;
 }
 
 Schedule Schedule::of(Operation *op) {
   Operation *launch = isa<alg::LaunchOp>(op) ? op : op->getParentOfType<alg::LaunchOp>();
-  Schedule schedule;
+  Schedule schedule = {.target = &Target::of(launch)};
   if (auto fields = launch->getAttrOfType<DictionaryAttr>(kAttribute))
     for (auto [name, field] : kFields)
       if (auto value = fields.getAs<IntegerAttr>(name))

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "dsl/alg/Alg.h"
+#include "lowering/target/Target.h"
 
 namespace octile::lowering {
 
-/// Every field is an integer, so that directives, attributes and the search can treat them alike.
+/// Every choice is an integer, so that directives, attributes and the search can treat them alike.
 /// An axis is tile::kRows or tile::kColumns, after any swap.
 struct Schedule {
   /// Whether rows and columns are exchanged, so that the outputs' rows run down the tile.
@@ -66,6 +67,8 @@ struct Schedule {
   int64_t dependent = 0;
   /// The SMs of the device that the launch is planned for.
   int64_t sms = 0;
+  /// That of the kernel, which holds it. No attribute of the launch does.
+  const Target *target = &kHopper;
   /// The axis along which the larger operand lies.
   int64_t longAxis = 1;
   /// A CTA's totals, known once its roles have been lowered and its buffers placed.

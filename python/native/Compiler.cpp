@@ -35,7 +35,7 @@ void setFiles(octile_options *options, nb::handle files) {
 
 void setDevice(octile_options *options, nb::handle gpu) {
   auto [name, smCount, bandwidth] = nb::cast<std::tuple<std::string, int, int>>(gpu);
-  octile_device_info info = {sizeof(info), 0, smCount, bandwidth, {}};
+  octile_device_info info = {sizeof(info), 0, smCount, bandwidth, {}, {}};
   name.copy(info.name, sizeof(info.name) - 1);
   octile_options_set_device(options, &info);
 }
@@ -46,6 +46,7 @@ octile_compilation *start(nb::handle request, nb::handle pythonPath, bool cache)
   octile_options *options = owner.get();
   for (auto [field, set] : {std::pair("kernel", &octile_options_set_kernel),
                             std::pair("schedule", &octile_options_set_schedule),
+                            std::pair("target", &octile_options_set_target),
                             std::pair("sweep", &octile_options_set_sweep)})
     if (nb::object text = request.attr(field); !text.is_none())
       set(options, encode(text).c_str());

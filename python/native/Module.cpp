@@ -24,7 +24,8 @@ NB_MODULE(_native, module) {
   });
   module.def("query_device", [](int index) {
     octile_device_info info = queryDevice(index);
-    return std::tuple(std::string(info.name), info.sm_count, info.bandwidth);
+    return std::tuple(std::string(info.name), info.sm_count, info.bandwidth,
+                      std::string(info.target));
   });
   bindTensors(module);
   bindKernel(module);

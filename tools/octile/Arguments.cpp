@@ -2,6 +2,7 @@
 
 #include "tools/octile/Arguments.h"
 
+#include "runtime/Targets.h"
 #include "runtime/Text.h"
 
 #include <algorithm>
@@ -79,7 +80,7 @@ struct Option {
   void (*apply)(Arguments &, const Value &);
 };
 
-constexpr std::array<Option, 21> kOptions = {{
+constexpr std::array<Option, 22> kOptions = {{
     {"--kernel", "NAME", kAll, "The kernel, if the file has several, or a pipeline: 'a | b'",
      [](Arguments &a, const Value &v) { a.kernel = v.text; }},
     {"--set", "NAME=VALUE,...", kAll, "Set the kernel's parameters, or its tensors' types",
@@ -96,6 +97,10 @@ constexpr std::array<Option, 21> kOptions = {{
      [](Arguments &a, const Value &v) { a.gpu = v.text; }},
     {"--schedule", "TEXT", kAll & ~kTune, "Replace the spec's schedules: 'stages 4; cluster m 2'",
      [](Arguments &a, const Value &v) { a.schedule = v.text; }},
+    {"--target", "NAME", kAll, "sm_90a (Hopper), or sm_89 (Ada and later GPUs)",
+     [](Arguments &a, const Value &v) {
+       a.target = runtime::kTargetNames[v.choice<size_t>(runtime::kTargetNames)];
+     }},
     {"--sms", "N", kAll, "Plan for, and run on, at most N SMs",
      [](Arguments &a, const Value &v) { a.sms = v.integer(1, 1024); }},
     {"--batch-invariant", "", kAll, "Give a row the same bits however many rows there are",
@@ -106,7 +111,7 @@ constexpr std::array<Option, 21> kOptions = {{
      [](Arguments &a, const Value &v) { a.emit = v.choice<octile_stage>(kStages); }},
     {"-o", "PATH", kCompile, "Where to write (KERNEL.json; with --emit, standard output)",
      [](Arguments &a, const Value &v) { a.output = v.text; }},
-    {"--device", "gpu|sim", kRun, "Where to run (a Hopper GPU if there is one, else the simulator)",
+    {"--device", "gpu|sim", kRun, "Where to run (a GPU if there is one, else the simulator)",
      [](Arguments &a, const Value &v) { a.device = v.choice<Device>(kDevices); }},
     {"--inputs", "FILE", kRun | kBench | kTune, "Read the inputs from a safetensors file",
      [](Arguments &a, const Value &v) { a.inputs = v.text; }},
@@ -181,7 +186,7 @@ static std::string column(std::string text, size_t width) {
 }
 
 static std::string programHelp() {
-  std::string text = "Octile compiles tensor maths to FP8 kernels for Hopper GPUs.\n\n"
+  std::string text = "Octile compiles tensor maths to FP8 kernels for Hopper and Ada GPUs.\n\n"
                      "Usage: octile COMMAND FILE [OPTIONS]\n\n";
   for (size_t i = 0; i < kCommands.size(); ++i)
     text += concat(column(std::string(kCommands[i]), 10), kSummaries[i], "\n");

@@ -31,6 +31,8 @@ struct Arguments {
   std::string sweep;
   std::string tuning;
   std::string gpu;
+  /// Empty for that of the GPU that runs the kernel, or else Hopper's.
+  std::string target;
   std::optional<std::string> schedule;
   std::optional<int> sms;
   bool batchInvariant = false;

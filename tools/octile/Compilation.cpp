@@ -52,6 +52,8 @@ static octile_compilation *start(const CompileJob &job) {
     octile_options_set_schedule(options, arguments.schedule->c_str());
   octile_options_set_sweep(options, arguments.sweep.c_str());
   octile_options_set_device(options, &job.device);
+  if (!arguments.target.empty())
+    octile_options_set_target(options, arguments.target.c_str());
   if (arguments.sms)
     octile_options_set_sm_count(options, *arguments.sms);
   octile_options_set_tuning(options, job.tuning.get());

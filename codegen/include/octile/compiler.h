@@ -46,11 +46,14 @@ void octile_options_set_hint(octile_options *options, const char *name, int64_t 
 /// Gives the kernel a ladder of up to 16 variants, among which each launch chooses by this run-time
 /// size. An index, such as an expert's rows, becomes a last size that each launch must be given.
 void octile_options_set_sweep(octile_options *options, const char *name);
+/// "sm_90a" for Hopper, or "sm_89" for Ada and every later GPU. Unless set, or with NULL, it is the
+/// device's target, or else "sm_90a".
+void octile_options_set_target(octile_options *options, const char *name);
 /// Plans for this GPU's SMs and bandwidth, unless they are 0, and takes only its tuning entries.
 void octile_options_set_device(octile_options *options, const octile_device_info *device);
-/// The SMs that the default schedule plans for: 132 unless set.
+/// The SMs that the default schedule plans for: unless set, 132, or 142 for sm_89.
 void octile_options_set_sm_count(octile_options *options, int64_t count);
-/// The memory bandwidth that it plans for, in gigabytes a second: 3100 unless set.
+/// The memory bandwidth that it plans for, in GB/s: unless set, 3100, or 800 for sm_89.
 void octile_options_set_bandwidth(octile_options *options, int64_t gigabytes_per_second);
 /// Gives a row of the output the same bits however many rows there are. Off unless set.
 void octile_options_set_batch_invariant(octile_options *options, bool enable);

@@ -25,6 +25,8 @@ struct Grid {
   std::mt19937_64 &random;
   /// Called now and then with the multiply-adds done since the last call. It may throw.
   std::function<void(int64_t)> heartbeat;
+  /// Where to add the cycles that bank conflicts cost, or null.
+  int64_t *bankConflicts;
 };
 
 /// An asynchronous op moves its data when it is issued, but the clocks count it as running until
@@ -89,6 +91,9 @@ private:
   bool takeFlag(Warp &warp);
   static void loadShared(Context &context);
   static void storeShared(Context &context);
+  static void loadMatrix(Context &context);
+  /// Of the present instruction, whose shared addresses are the operand at `position`.
+  void countConflicts(const Warp &warp, unsigned position) const;
   static void storeMatrix(Context &context);
   void storeRemote(Context &context);
   void copyAsync(Context &context);

@@ -1,6 +1,7 @@
 // Executes every instruction but arithmetic, or hands it to the unit that does.
 
 #include "codegen/sim/machine/Cluster.h"
+#include "codegen/sim/machine/WarpMma.h"
 
 #include <numeric>
 #include <tuple>
@@ -209,10 +210,16 @@ bool Cluster::execute(Context &context) {
       warp.fail("trap", concat("finds that ", grid.program.messages[op.index]));
     break;
   case Opcode::LoadShared:
+    countConflicts(warp, 0);
     loadShared(context);
     break;
   case Opcode::StoreShared:
+    countConflicts(warp, 0);
     storeShared(context);
+    break;
+  case Opcode::LoadMatrix:
+    countConflicts(warp, 0);
+    loadMatrix(context);
     break;
   case Opcode::StoreMatrix:
     storeMatrix(context);
@@ -271,6 +278,7 @@ bool Cluster::execute(Context &context) {
     break;
 
   case Opcode::CopyAsync:
+    countConflicts(warp, 1);
     copyAsync(context);
     break;
   case Opcode::CopyArrive:
@@ -321,6 +329,9 @@ bool Cluster::execute(Context &context) {
     context.tensorCore.read();
     break;
 
+  case Opcode::Mma:
+    multiplyAdds += multiplyInWarp(warp);
+    break;
   default:
     // The only arithmetic that runArithmetic leaves.
     warp.fail("bad operand", "divides an integer by zero");

@@ -44,7 +44,7 @@ void Launcher::report(double done) const {
     runtime::fail(OCTILE_CHECK_FAILED, "the simulation was abandoned");
 }
 
-void Launcher::run(const runtime::Launch &launch, const Program &program) {
+void Launcher::run(const runtime::Launch &launch, const Program &program, int64_t *bankConflicts) {
   if (launch.cluster > kLargestCluster)
     runtime::fail(OCTILE_CHECK_FAILED, "'", launch.function, "' has clusters of ", launch.cluster,
                   " CTAs; the simulator's limit is ", kLargestCluster);
@@ -61,8 +61,9 @@ void Launcher::run(const runtime::Launch &launch, const Program &program) {
     report((static_cast<double>(number) + within) / static_cast<double>(clusters));
   };
 
-  Grid grid{program, launch,   {}, clusters, *global, static_cast<unsigned>(seed % kLanes),
-            random,  heartbeat};
+  Grid grid{program,  launch,    {},
+            clusters, *global,   static_cast<unsigned>(seed % kLanes),
+            random,   heartbeat, bankConflicts};
   for (const runtime::Parameter &parameter : launch.parameters)
     grid.parameters.push_back(evaluate(parameter));
   global->beginLaunch(program);

@@ -25,8 +25,8 @@ public:
   void allowUnwritten(std::string_view name);
 
   /// Runs one launch of the plan's variant, in their order. Throws a Fault if the kernel is at
-  /// fault, and a runtime::Error otherwise.
-  void run(const runtime::Launch &launch, const Program &program);
+  /// fault, and a runtime::Error otherwise. `bankConflicts` is as for a Grid.
+  void run(const runtime::Launch &launch, const Program &program, int64_t *bankConflicts);
 
 private:
   runtime::ParameterValue evaluate(const runtime::Parameter &parameter) const;

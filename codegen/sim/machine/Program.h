@@ -148,6 +148,9 @@ enum class Opcode : uint8_t {
   WgmmaCommit,
   WgmmaWait,
   WgmmaRead,
+  // The sm89 ops. An mma has its operands and then its results in its list.
+  LoadMatrix,
+  Mma,
 };
 
 constexpr Opcode kLastIntegerOpcode = Opcode::FloatToUnsigned;

@@ -1,8 +1,7 @@
 // Matrix descriptors, accumulator fragments and the ordering rules of wgmma.
 
 #include "codegen/sim/machine/TensorCore.h"
-
-#include "dsl/kernel/Vectorised.h"
+#include "codegen/sim/machine/Products.h"
 
 #include <algorithm>
 #include <cstring>
@@ -14,68 +13,6 @@ constexpr unsigned kRows = TensorCore::kRows;
 /// A wgmma reads this much of each row, whatever the format: 32 elements of FP8, or 16 of 16 bits.
 constexpr unsigned kRowBytes = 2 * kChunkBytes;
 constexpr unsigned kMaxColumns = 256;
-
-/// The values of `count` elements, by a table of all the format's codes.
-template <dsl::Format format, typename Code>
-void decodeAll(const std::byte *bytes, size_t count, float *values) {
-  static const std::vector<float> table = [] {
-    std::vector<float> all(size_t{1} << dsl::bitWidth(format));
-    for (uint32_t code = 0; code < all.size(); ++code)
-      all[code] = dsl::decode(format, code);
-    return all;
-  }();
-  for (size_t place = 0; place < count; ++place) {
-    Code code;
-    std::memcpy(&code, bytes + place * sizeof(Code), sizeof(Code));
-    values[place] = table[code];
-  }
-}
-
-void decodeAll(dsl::Format format, const std::byte *bytes, size_t count, float *values) {
-  using enum dsl::Format;
-  switch (format) {
-  case E4M3:
-    return decodeAll<E4M3, uint8_t>(bytes, count, values);
-  case E5M2:
-    return decodeAll<E5M2, uint8_t>(bytes, count, values);
-  case BF16:
-    return decodeAll<BF16, uint16_t>(bytes, count, values);
-  default:
-    return decodeAll<F16, uint16_t>(bytes, count, values);
-  }
-}
-
-/// Adds `lhs` (kRows x depth) times the transpose of `rhs` (columns x depth) to `sums`. A product
-/// of two elements is exact within FP32's range, so the bits are the same with and without FMA.
-OCTILE_VECTORISED void accumulate(float *sums, unsigned columns, size_t depth, const float *lhs,
-                                  const float *rhs) {
-  using Column = float __attribute__((vector_size(kRows * sizeof(float))));
-  constexpr size_t kBlock = 4;
-
-  std::array<std::array<float, kRows>, kRowBytes> transposed;
-  for (size_t row = 0; row < kRows; ++row)
-    for (size_t k = 0; k < depth; ++k)
-      transposed[k][row] = lhs[row * depth + k];
-
-  for (size_t first = 0; first < columns; first += kBlock) {
-    std::array<Column, kBlock> block;
-    std::memcpy(&block, sums + first * kRows, sizeof(block));
-    for (size_t k = 0; k < depth; ++k) {
-      Column factors;
-      std::memcpy(&factors, &transposed[k], sizeof(factors));
-      for (size_t n = 0; n < kBlock; ++n)
-        block[n] += factors * rhs[(first + n) * depth + k];
-    }
-    std::memcpy(sums + first * kRows, &block, sizeof(block));
-  }
-}
-
-/// Where register `index` of a lane's fragment lies in Accumulator::values.
-constexpr unsigned placeOf(unsigned index, unsigned lane) {
-  unsigned row = lane / 4 + index / 2 % 2 * 8;
-  unsigned column = index / 4 * 8 + lane % 4 * 2 + index % 2;
-  return column * kRows + row;
-}
 
 /// The 64-bit description of a K-major matrix in shared memory.
 struct Descriptor {
@@ -182,10 +119,10 @@ int64_t TensorCore::multiply() {
   std::array<float, size_t{kRows} * kRowBytes> lhs;
   std::array<float, size_t{kMaxColumns} * kRowBytes> rhs;
   fetch(access, 0, warp.index % kWarpsPerGroup * kRows, kRows, bytes.data());
-  decodeAll(op.formats[0], bytes.data(), kRows * depth, lhs.data());
+  decodeElements(op.formats[0], bytes.data(), kRows * depth, lhs.data());
   fetch(access, 1, 0, columns, bytes.data());
-  decodeAll(op.formats[1], bytes.data(), columns * depth, rhs.data());
-  accumulate(accumulator.values.data(), columns, depth, lhs.data(), rhs.data());
+  decodeElements(op.formats[1], bytes.data(), columns * depth, rhs.data());
+  addProducts(accumulator.values.data(), columns, depth, lhs.data(), rhs.data());
   return static_cast<int64_t>(depth * kRows * columns);
 }
 

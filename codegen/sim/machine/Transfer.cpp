@@ -1,5 +1,6 @@
 // The instructions that move data between registers, shared memory and global memory.
 
+#include "codegen/sim/machine/Banks.h"
 #include "codegen/sim/machine/Cluster.h"
 
 #include <algorithm>
@@ -126,6 +127,26 @@ void Cluster::storeShared(Context &context) {
   for (unsigned lane : Bits{warp.active})
     shared.store(accessBy(warp, AccessKind::Store, maskOf(lane)),
                  shared.locate(warp, warp.operand(0)[lane], bytes, bytes), words.take(warp, lane));
+}
+
+void Cluster::countConflicts(const Warp &warp, unsigned position) const {
+  if (grid.bankConflicts)
+    *grid.bankConflicts += countBankConflicts(warp.operand(position), warp.active,
+                                              static_cast<uint32_t>(warp.instruction().immediate));
+}
+
+/// The lane that gives a row's address counts as its reader.
+void Cluster::loadMatrix(Context &context) {
+  constexpr size_t kSide = 8;
+  Warp &warp = context.warp;
+  SharedMemory &shared = context.cta.shared;
+  warp.requireAllLanes("ldmatrix");
+  for (unsigned lane = 0; lane < kLanes; ++lane) {
+    uint32_t offset = shared.locate(warp, warp.operand(0)[lane], kChunkBytes, kChunkBytes);
+    std::memcpy(&warp.registers.narrow[warp.list()[lane / kSide]][lane % kSide * 4],
+                shared.read(accessBy(warp, AccessKind::Load, maskOf(lane)), offset, kChunkBytes),
+                kChunkBytes);
+  }
 }
 
 /// Lane `8 * i + r` gives the address of row `r` of matrix `i`, and counts as its writer. Lane

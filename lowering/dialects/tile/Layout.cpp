@@ -1,7 +1,7 @@
 // The arithmetic of register layouts.
 
 #include "lowering/dialects/tile/Tile.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include <numeric>
 
@@ -18,7 +18,7 @@ static int64_t countOwned(ArrayRef<DigitAttr> digits, Owner owner) {
 
 LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  ArrayRef<DigitAttr> rows, ArrayRef<DigitAttr> columns) {
-  if (countOwned(rows, Owner::Lane) * countOwned(columns, Owner::Lane) != hopper::kLanes)
+  if (countOwned(rows, Owner::Lane) * countOwned(columns, Owner::Lane) != gpu::kLanes)
     return emitError() << "a layout must use each of the 32 lanes once";
   return success();
 }
@@ -28,9 +28,9 @@ LayoutAttr LayoutAttr::of(FragmentType fragment) {
   auto digit = [&](int64_t size, Owner owner) { return DigitAttr::get(context, size, owner); };
   return get(context,
              {digit(8, Owner::Lane), digit(2, Owner::Register),
-              digit(fragment.getRows() / hopper::kWarpRows, Owner::Warp)},
+              digit(fragment.getRows() / gpu::kWarpRows, Owner::Warp)},
              {digit(2, Owner::Register), digit(4, Owner::Lane),
-              digit(fragment.getColumns() / hopper::kMmaColumnStep, Owner::Register)});
+              digit(fragment.getColumns() / gpu::kMmaColumnStep, Owner::Register)});
 }
 
 int64_t LayoutAttr::getExtent(unsigned axis) const { return alignBlock(axis, 0); }

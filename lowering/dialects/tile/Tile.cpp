@@ -1,6 +1,6 @@
 #include "lowering/dialects/tile/Tile.h"
 
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Builders.h"
@@ -35,17 +35,17 @@ void TileDialect::initialize() {
 LogicalResult OperandType::verify(function_ref<InFlightDiagnostic()> emitError, int64_t,
                                   alg::Format format, int64_t depth) {
   unsigned bits = alg::bitWidth(format);
-  if (bits % 8 != 0 || depth <= 0 || depth * bits / 8 % hopper::kPanelBytes != 0)
+  if (bits % 8 != 0 || depth <= 0 || depth * bits / 8 % gpu::kPanelBytes != 0)
     return emitError() << "an operand needs elements of whole bytes, and rows of whole panels";
   return success();
 }
 
 int64_t OperandType::getElementBytes() const { return alg::bitWidth(getFormat()) / 8; }
 
-int64_t OperandType::getPanelDepth() const { return hopper::kPanelBytes / getElementBytes(); }
+int64_t OperandType::getPanelDepth() const { return gpu::kPanelBytes / getElementBytes(); }
 
 int64_t OperandType::getOffset(int64_t element) const {
-  return element / getPanelDepth() * getRows() * hopper::kPanelBytes +
+  return element / getPanelDepth() * getRows() * gpu::kPanelBytes +
          element % getPanelDepth() * getElementBytes();
 }
 
@@ -57,7 +57,7 @@ int64_t sharedBytes(Type buffer) {
 
 int64_t depositWords(TypeRange fragments) {
   int64_t rows = cast<FragmentType>(fragments.front()).getRows();
-  int64_t words = rows / hopper::kWarpRows * hopper::kLanes;
+  int64_t words = rows / gpu::kWarpRows * gpu::kLanes;
   for (Type fragment : fragments)
     words += rows * cast<FragmentType>(fragment).getColumns();
   return words;
@@ -74,7 +74,7 @@ scf::ForOp findKLoop(Operation *root) {
 
 LogicalResult ScalesType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  ArrayRef<int64_t> shape, ArrayRef<int64_t> grains) {
-  if (shape.size() != 3 || grains.size() != 3 || shape[0] * grains[0] != hopper::kStep)
+  if (shape.size() != 3 || grains.size() != 3 || shape[0] * grains[0] != gpu::kStep)
     return emitError() << "scales need three axes, of which the first covers one step";
   return success();
 }
@@ -171,7 +171,7 @@ LogicalResult MmaOp::verify() {
 LogicalResult IssueOp::verify() {
   auto depth = static_cast<int64_t>(getDepth());
   OperandType lhs = getLhs().getType();
-  int64_t unit = hopper::kMmaBytes / lhs.getElementBytes();
+  int64_t unit = gpu::kMmaBytes / lhs.getElementBytes();
   if (depth == 0 || depth % unit != 0 || getOffset()[0] + depth > lhs.getDepth())
     return emitOpError() << "needs a depth that is a multiple of " << unit << ", inside the step";
   if (!getResult().hasOneUse())
@@ -192,7 +192,7 @@ LogicalResult WaitOp::verify() {
 LogicalResult SliceOp::verify() {
   FragmentType source = getSource().getType();
   auto first = static_cast<int64_t>(getFirst());
-  if (first % hopper::kMmaColumnStep != 0 || getType().getRows() != source.getRows() ||
+  if (first % gpu::kMmaColumnStep != 0 || getType().getRows() != source.getRows() ||
       first + getType().getColumns() > source.getColumns())
     return emitOpError("must take all the rows, and columns of its source from a multiple of 8");
   return success();

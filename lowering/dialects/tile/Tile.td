@@ -113,7 +113,7 @@ def Tile_WantedOp : Tile_Op<"wanted"> {
 //===----------------------------------------------------------------------===//
 
 def Tile_FetchOp : Tile_Op<"fetch", [AttrSizedOperandSegments]> {
-  let summary = "a box of a tensor, copied by TMA";
+  let summary = "a box of a tensor, copied to shared memory";
   let description = [{
     The box starts at `subscripts` and spans `box` along each axis. It is zero outside the tensor,
     except that a subscript is clamped where the box is one element thick. With `multicast`, every

@@ -65,7 +65,7 @@ class Tile_RegisterType<string name, string keyword> : Tile_Type<name, keyword> 
 }
 
 def Tile_FragmentType : Tile_RegisterType<"Fragment", "fragment"> {
-  let summary = "f32 registers in the layout of a WGMMA accumulator, 16 rows to a warp";
+  let summary = "f32 registers in the tensor cores' layout, 16 rows to a warp";
 }
 
 def Tile_PendingType : Tile_RegisterType<"Pending", "pending"> {

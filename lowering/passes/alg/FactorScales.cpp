@@ -13,7 +13,7 @@
 #include "lowering/passes/alg/rewrite/Scales.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -196,7 +196,7 @@ private:
       return {};
     }
     if (!startsAligned(load, index)) {
-      std::string multiple = std::to_string(hopper::kVectorBytes / elementBytes(load));
+      std::string multiple = std::to_string(gpu::kVectorBytes / elementBytes(load));
       refuse(load.getLoc(),
              "TMA needs the sum over " + quoteTensor(tensor) + " to start on a multiple of " +
                  multiple,
@@ -218,7 +218,7 @@ private:
   }
 
   LogicalResult addScale(Value factor, SmallVectorImpl<Value> &scales) {
-    if (int64_t grain = variation.grain(factor, index); grain % hopper::kMmaDepth != 0)
+    if (int64_t grain = variation.grain(factor, index); grain % gpu::kMmaDepth != 0)
       return refuse(factor.getLoc(),
                     "this scale changes every " + Twine(grain) + " steps of '" + nameOf(index) +
                         "', but the tensor cores sum 32 at a time",

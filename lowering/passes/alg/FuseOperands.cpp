@@ -12,7 +12,7 @@
 #include "lowering/schedule/Sections.h"
 #include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -144,7 +144,7 @@ private:
     if (auto reduce = dyn_cast<alg::ReduceOp>(op)) {
       Value index = reduce.getOver().size() == 1 ? reduce.getOver().front() : Value();
       int64_t block = Variation().ofAll(reduce.getWithin()).lookup(index);
-      return block != 0 && hopper::kStep % block == 0 && mapping.lookupOrNull(index) == over();
+      return block != 0 && gpu::kStep % block == 0 && mapping.lookupOrNull(index) == over();
     }
     return !isa<alg::FoldOp>(op) && (!isa<alg::IndexOp>(op) || mapping.contains(op->getResult(0)));
   }

@@ -8,7 +8,7 @@
 #include "lowering/passes/alg/rewrite/Scales.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -22,7 +22,7 @@ namespace octile::lowering {
 
 namespace {
 
-using hopper::kStep;
+using gpu::kStep;
 
 /// A contraction times some other factors.
 struct Term {
@@ -204,7 +204,7 @@ private:
   bool canBeScale(Value factor, alg::ContractOp contract) {
     return variation.grain(factor, contract.getOver()) == 0 &&
            llvm::any_of(axesOf(contract), [&](Value axis) {
-             return variation.grain(factor, axis) % hopper::kMmaDepth == 0;
+             return variation.grain(factor, axis) % gpu::kMmaDepth == 0;
            });
   }
 

@@ -10,7 +10,7 @@
 #include "lowering/schedule/variants/Sweep.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/support/Grids.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -166,7 +166,7 @@ std::string printSchedule(alg::KernelOp kernel) {
 
 int64_t promotionInterval(alg::KernelOp kernel) {
   auto interval = kernel->getAttrOfType<IntegerAttr>(kPromotion);
-  return interval ? interval.getInt() : hopper::kStep;
+  return interval ? interval.getInt() : gpu::kStep;
 }
 
 void noteSpills(alg::KernelOp kernel, ArrayRef<int64_t> matmuls) {

@@ -9,7 +9,7 @@
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Target.h"
 
 using namespace mlir;
 
@@ -154,9 +154,9 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
 
   double microsecondsOf(alg::ContractOp contract) const {
     auto width = static_cast<double>(elementBytes(contract.getLhs()));
-    double arithmetic = width * typicalPoints(indicesOf(contract->getOperands())) *
-                        wantedShare(contract) /
-                        (kEfficiency * hopper::kPeakMultiplies * static_cast<double>(smCount));
+    double arithmetic =
+        width * typicalPoints(indicesOf(contract->getOperands())) * wantedShare(contract) /
+        (kEfficiency * Target::of(contract).peakMultiplies() * static_cast<double>(smCount));
     // Storing changes the order of later sums, so the choice must not depend on the row count.
     // Arithmetic and the result's bytes both grow with the rows, but the weights' bytes do not.
     if (batchInvariant)

@@ -7,7 +7,7 @@
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -17,7 +17,7 @@ namespace octile::lowering {
 #define GEN_PASS_DEF_PIPELINESTEPS
 #include "lowering/passes/pipe/Passes.h.inc"
 
-using hopper::kStep;
+using gpu::kStep;
 
 namespace {
 
@@ -107,7 +107,7 @@ void alternatePartials(Block *block) {
   block->invalidateOpOrder();
 }
 
-bool isKLoop(scf::ForOp loop) { return getConstantIntValue(loop.getStep()) != hopper::kShortStep; }
+bool isKLoop(scf::ForOp loop) { return getConstantIntValue(loop.getStep()) != gpu::kShortStep; }
 
 struct PipelineSteps : impl::PipelineStepsBase<PipelineSteps> {
   void runOnOperation() override {

@@ -4,7 +4,7 @@
 #include "lowering/passes/pipe/Passes.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -28,7 +28,7 @@ void skipUnless(tile::WantedOp wanted) {
       op->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
   };
   auto idle = [&] {
-    builder.loop(loop.getLowerBound(), loop.getUpperBound(), hopper::kStep, [&](Int) {
+    builder.loop(loop.getLowerBound(), loop.getUpperBound(), gpu::kStep, [&](Int) {
       pipe::ReleaseOp::create(builder, builder.clone(*consume)->getResult(0));
     });
   };

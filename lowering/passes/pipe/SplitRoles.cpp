@@ -6,6 +6,8 @@
 //
 // The maps that compute operands go to a role of converters, which waits for their sources as a
 // relay does. A short sum behind the K loop has a ring of its own, which one of the loaders fills.
+//
+// A target without TMA has no loaders. Its copier does all their work.
 
 #include "lowering/analysis/Settled.h"
 #include "lowering/passes/pipe/Passes.h"
@@ -32,12 +34,15 @@ constexpr int64_t kMostCoarseEntries = 32;
 int64_t bytesOf(Operation *transfer) { return tile::sharedBytes(transfer->getResult(0).getType()); }
 
 /// Whether one warp would take over four instructions to copy a k-block.
-bool isLargeCopy(Operation *gather) {
-  int64_t piece = cast<tile::GatherOp>(gather).getScalesType() ? 4 : hopper::kVectorBytes;
-  return bytesOf(gather) > 4 * hopper::kLanes * piece;
+bool isLargeCopy(Operation *copy) {
+  int64_t piece = isa<tile::ScalesType>(copy->getResult(0).getType()) ? 4 : gpu::kVectorBytes;
+  return bytesOf(copy) > 4 * gpu::kLanes * piece;
 }
 
+/// Whether cp.async does a transfer.
 bool isAsync(Operation *transfer) {
+  if (isa<tile::FetchOp>(transfer))
+    return !Target::of(transfer).hasTma;
   auto gather = dyn_cast<tile::GatherOp>(transfer);
   return gather && gather.getAsync();
 }
@@ -94,7 +99,7 @@ struct Feed {
   void produce(Builder &builder, ArrayRef<Operation *> work, IRMapping &mapping) {
     int64_t bytes = 0;
     for (Operation *transfer : work)
-      bytes += isa<tile::FetchOp>(transfer) ? bytesOf(transfer) : 0;
+      bytes += isa<tile::FetchOp>(transfer) && !isAsync(transfer) ? bytesOf(transfer) : 0;
     auto op = pipe::ProduceOp::create(builder, loop.getLoc(), ring, bytes, /*trimmed=*/Value(),
                                       llvm::any_of(work, isAsync), llvm::any_of(work, isSource));
     builder.fill(op.getRegion(), argumentTypes(), [&](ValueRange) {
@@ -137,7 +142,11 @@ struct Feed {
       transfer->getResult(0).replaceAllUsesWith(buffer);
       transfer->erase();
     }
-    builder.setInsertionPointAfter(collect<tile::WaitOp>(loop).back());
+    // Without WGMMA, a product is interleaved with its promotion.
+    if (Target::of(loop).hasWgmma)
+      builder.setInsertionPointAfter(collect<tile::WaitOp>(loop).back());
+    else
+      builder.setInsertionPoint(loop.getBody()->getTerminator());
     pipe::ReleaseOp::create(builder, stage.getStage());
   }
 
@@ -167,10 +176,10 @@ public:
     Transfers sources;
     for (Operation *transfer : feed.transfers) {
       auto gather = dyn_cast<tile::GatherOp>(transfer);
-      if (isa<tile::FetchOp>(transfer))
+      if (isAsync(transfer))
+        copies.push_back(transfer);
+      else if (isa<tile::FetchOp>(transfer))
         (isSource(transfer) ? sources : fetches).push_back(transfer);
-      else if (isAsync(transfer))
-        copies.push_back(gather);
       else if (gather)
         gathers[gather.getScalesType().getEntries() > kMostCoarseEntries ? 1 : 0].push_back(gather);
     }
@@ -180,11 +189,13 @@ public:
 
     // The producers share one warpgroup. Each kind of work gets a warp, and the warps that are left
     // go where they help most. Converters are a second warpgroup.
-    bool loads = !fetches.empty() || !preloads.empty() || !shortFeeds.empty();
-    bool relays = conversions.empty() && llvm::any_of(copies, [](Operation *copy) {
+    bool hasTma = schedule.target->hasTma;
+    bool loads = !fetches.empty() || !preloads.empty() || (hasTma && !shortFeeds.empty());
+    bool relays = schedule.target->hasWgmma && conversions.empty() &&
+                  llvm::any_of(copies, [](Operation *copy) {
                     return isa<tile::OperandType>(copy->getResult(0).getType());
                   });
-    int64_t spare = hopper::kGroupWarps;
+    int64_t spare = gpu::kGroupWarps;
     for (bool needed : {loads, relays, !sources.empty(), !copies.empty(), !gathers[0].empty(),
                         !gathers[1].empty()})
       spare -= needed ? 1 : 0;
@@ -198,7 +209,7 @@ public:
     if (!sources.empty())
       addProducer("loader", sources).setSolo(true);
     if (!copies.empty())
-      addProducer("copier", copies, copiers);
+      addProducer("copier", copies, copiers, hasTma ? MutableArrayRef<Feed>() : shortFeeds);
     if (relays)
       addRole("relay", 1,
               [&](IRMapping &) { pipe::RelayOp::create(builder, loop.getLoc(), feed.ring); });
@@ -226,7 +237,7 @@ private:
   void copyLoop(scf::ForOp original, IRMapping &mapping, Step step) {
     auto copy = [&](Value value) { return mapping.lookupOrDefault(value); };
     builder.loop(copy(original.getLowerBound()), copy(original.getUpperBound()),
-                 original == loop ? hopper::kStep : hopper::kShortStep, [&](Value position) {
+                 original == loop ? gpu::kStep : gpu::kShortStep, [&](Value position) {
                    mapping.map(original.getInductionVar(), position);
                    copyControl(original.getBody(), mapping, step, {});
                    step(mapping);
@@ -327,7 +338,7 @@ private:
     SmallVector<scf::ForOp> loops = collect<scf::ForOp>(role);
     for (scf::ForOp outer : loops) {
       Builder ahead(outer);
-      int64_t reach = outer == loops.back() ? schedule.prefetch * hopper::kStep : 1;
+      int64_t reach = outer == loops.back() ? schedule.prefetch * gpu::kStep : 1;
       outer.setUpperBound((ahead(outer.getLowerBound()) + reach).min(outer.getUpperBound()));
     }
   }

@@ -4,7 +4,7 @@
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Target.h"
 
 using namespace mlir;
 
@@ -29,12 +29,13 @@ LogicalResult allocate(alg::LaunchOp launch) {
   Schedule schedule = Schedule::of(launch);
   schedule.sharedBytes = static_cast<int64_t>(end);
   schedule.attachTo(launch);
-  if (schedule.sharedBytes <= hopper::sharedLimit(1))
+  const Target &target = Target::of(launch);
+  if (schedule.sharedBytes <= target.sharedLimit(1))
     return success();
   InFlightDiagnostic error = emitError(launch.getLoc())
                              << "this kernel needs " << llvm::divideCeil(end, 1024)
-                             << " KiB of shared memory; sm_90a has "
-                             << hopper::sharedLimit(1) / 1024 << " KiB";
+                             << " KiB of shared memory; " << target.name << " has "
+                             << target.sharedLimit(1) / 1024 << " KiB";
   error.attachNote() << "give it a smaller tile or fewer stages";
   return error;
 }

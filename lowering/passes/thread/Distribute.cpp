@@ -9,9 +9,10 @@
 #include "lowering/passes/thread/emit/Reductions.h"
 #include "lowering/passes/thread/emit/Slabs.h"
 #include "lowering/passes/thread/emit/Stores.h"
+#include "lowering/passes/thread/emit/WarpProducts.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -27,6 +28,8 @@ class Distribution {
 public:
   Distribution(pipe::RoleOp role, ArrayRef<tile::StagingOp> declared)
       : builder(role), thread(builder, role), fragments(thread) {
+    if (!Target::of(role).hasWgmma)
+      warpProducts.emplace(thread, fragments);
     for (tile::StagingOp op : declared) {
       stagings.try_emplace(op, op, role.getWarps());
       replaced.push_back(op);
@@ -132,12 +135,17 @@ private:
   }
 
   void build(tile::IssueOp op) {
-    Value pending = fragments.issue(op, registers.lookup(op.getAccumulator()));
-    registers[op] = {pending};
+    Registers sums = registers.lookup(op.getAccumulator());
+    // A warp's product that starts from zero is built together with its promotion.
+    if (!warpProducts)
+      registers[op] = {fragments.issue(op, sums)};
+    else if (op.getAccumulator())
+      registers[op] = warpProducts->multiply(op, sums);
   }
 
   void build(tile::WaitOp op) {
-    bind(op.getResult(), fragments.wait(op, registers.lookup(op.getPending()).front()));
+    Registers pending = registers.lookup(op.getPending());
+    registers[op] = warpProducts ? pending : fragments.wait(op, pending.front());
   }
 
   void build(tile::ReadOp op) { bind(op.getResult(), fragments.read(op)); }
@@ -150,9 +158,7 @@ private:
     bind(op.getResult(), ValueRange(flatten(op.getSource())).drop_front(op.getFirst() / 2));
   }
 
-  void build(tile::ConsumerOp op) {
-    op.replaceAllUsesWith(Value(thread.warp / hopper::kGroupWarps));
-  }
+  void build(tile::ConsumerOp op) { op.replaceAllUsesWith(Value(thread.warp / gpu::kGroupWarps)); }
 
   /// Control flow that depends on an ordinary load would cost the loops their uniform registers.
   void build(alg::LoadOp load) {
@@ -164,8 +170,14 @@ private:
   void build(tile::PromoteOp op) {
     auto factors =
         llvm::map_to_vector(op.getFactors(), [&](Value factor) { return flatten(factor); });
-    bind(op.getResult(),
-         fragments.promote(flatten(op.getAccumulator()), flatten(op.getPartial()), factors));
+    Registers sums = flatten(op.getAccumulator());
+    Registers partial = flatten(op.getPartial());
+    if (warpProducts && partial.empty()) {
+      Value pending = op.getPartial().getDefiningOp<tile::WaitOp>().getPending();
+      return bind(op.getResult(),
+                  warpProducts->promote(pending.getDefiningOp<tile::IssueOp>(), sums, factors));
+    }
+    bind(op.getResult(), fragments.promote(sums, partial, factors));
   }
 
   void build(tile::MaskOp op) { fragments.mask(op); }
@@ -219,6 +231,8 @@ private:
   Builder builder;
   Thread thread;
   Fragments fragments;
+  /// Only on a target without WGMMA.
+  std::optional<WarpProducts> warpProducts;
   DenseMap<Value, Staging> stagings;
   DenseMap<Value, Registers> registers;
   SmallVector<Operation *> replaced;

@@ -1,4 +1,5 @@
-// Turns async gathers into cp.async copies, for which no thread waits.
+// Turns async gathers into cp.async copies, for which no thread waits. So it does with the fetches
+// of a target that has no TMA.
 //
 // Eight neighbouring lanes copy one row of an operand, so each instruction reads whole cache lines.
 // A thread thus has a piece of many rows, and a producer has too few registers for their addresses.
@@ -7,10 +8,11 @@
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/thread/Passes.h"
+#include "lowering/passes/thread/emit/BoxCopies.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/passes/thread/emit/Thread.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -18,10 +20,10 @@ namespace octile::lowering {
 #define GEN_PASS_DEF_LOWERCOPIES
 #include "lowering/passes/thread/Passes.h.inc"
 
-using hopper::kLanes;
-using hopper::kPanelBytes;
-using hopper::kSwizzleRows;
-using hopper::kVectorBytes;
+using gpu::kLanes;
+using gpu::kPanelBytes;
+using gpu::kSwizzleRows;
+using gpu::kVectorBytes;
 
 namespace {
 
@@ -53,16 +55,19 @@ public:
         thread(ahead(sm90::SpecialOp::create(ahead, sm90::Special::Thread)) - firstThreadOf(role)) {
   }
 
-  void lower(tile::GatherOp gather) {
-    auto put = cast<pipe::PutOp>(*gather->user_begin());
-    builder.moveTo(gather);
+  void lower(pipe::PutOp put) {
+    Operation *transfer = put.getTransfer().getDefiningOp();
+    auto gather = dyn_cast<tile::GatherOp>(transfer);
+    builder.moveTo(transfer);
     Int buffer = builder(pipe::AddressOp::create(builder, put.getBuffer()));
-    if (gather.getScalesType())
+    if (!gather)
+      copyBox(builder, cast<tile::FetchOp>(transfer), buffer, thread, threads);
+    else if (gather.getScalesType())
       copyScales(gather, buffer);
     else
       copyRows(gather, buffer);
     put.erase();
-    gather.erase();
+    transfer->erase();
   }
 
 private:
@@ -144,14 +149,6 @@ private:
     return subscripts;
   }
 
-  /// How many of the 16 bytes from element `place` on to read, of a row of `length` elements.
-  static Int bytesPresent(Int wanted, Int place, Int length, int64_t bytes) {
-    if (knownMultiple(length) * bytes % kVectorBytes == 0)
-      return ((place >= 0) & (place < length) & wanted).select(kVectorBytes, 0);
-    return ((place >= 0) & wanted)
-        .select((length - place).max(0).min(kVectorBytes / bytes) * bytes, 0);
-  }
-
   /// Copies this thread's piece of a row, in the panel that starts at `element`. The subscripts
   /// along `rowAxes` are added to the address last, so that the back end computes the rest of it
   /// once for all the rows.
@@ -197,7 +194,7 @@ private:
       for (int64_t element = 0; element < type.getDepth(); element += type.getPanelDepth())
         copyPiece(tensor, subscripts, rowAxes, element,
                   buffer + offsetOfPiece(first) +
-                      (first / kSwizzleRows * hopper::kSwizzleAlignment + type.getOffset(element)));
+                      (first / kSwizzleRows * gpu::kSwizzleAlignment + type.getOffset(element)));
     }
   }
 
@@ -217,8 +214,8 @@ struct LowerCopies : impl::LowerCopiesBase<LowerCopies> {
       if (!produce.getAsync())
         continue;
       Copying copying(produce);
-      for (tile::GatherOp gather : collect<tile::GatherOp>(produce))
-        copying.lower(gather);
+      for (pipe::PutOp put : collect<pipe::PutOp>(produce))
+        copying.lower(put);
     }
     eraseDeadOps(getOperation());
   }

@@ -12,7 +12,7 @@
 #include "lowering/passes/thread/emit/Thread.h"
 #include "lowering/schedule/Buffers.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -22,7 +22,7 @@ namespace octile::lowering {
 #define GEN_PASS_DEF_LOWERGROUPTABLES
 #include "lowering/passes/thread/Passes.h.inc"
 
-using hopper::kLanes;
+using gpu::kLanes;
 
 namespace {
 
@@ -205,7 +205,7 @@ void lowerTables(alg::LaunchOp launch) {
   auto warps = static_cast<int64_t>(computing.getWarps());
   int64_t slots = tableSlots(getConstantIntValue(copies.front().getGroups()), warps);
   Value memory = sm90::AllocOp::create(builder, "groups", (slots + warps) * kWordBytes,
-                                       hopper::kBarrierBytes, IntegerAttr());
+                                       gpu::kBarrierBytes, IntegerAttr());
   Value ready;
   if (copies.size() > 1)
     ready = pipe::BarriersOp::create(builder, "counted", 1, warps);

@@ -15,7 +15,7 @@
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/passes/thread/emit/Thread.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -29,8 +29,7 @@ namespace {
 constexpr int64_t kDescriptorAddress = 0x3FFFF;
 
 int64_t paddedBytes(Type buffer) {
-  return static_cast<int64_t>(
-      llvm::alignTo(tile::sharedBytes(buffer), hopper::kTmaSharedAlignment));
+  return static_cast<int64_t>(llvm::alignTo(tile::sharedBytes(buffer), gpu::kTmaSharedAlignment));
 }
 
 /// A stage, and which of its two sets of scales the present lap uses.
@@ -69,7 +68,7 @@ public:
   }
 
   static void wait(Builder &builder, Value barriers, Int stage, Int phase) {
-    sm90::BarrierWaitOp::create(builder, stage * hopper::kBarrierBytes + barriers, phase);
+    sm90::BarrierWaitOp::create(builder, stage * gpu::kBarrierBytes + barriers, phase);
   }
 
 private:
@@ -136,7 +135,7 @@ private:
       ++(produce.getRelayed() ? sourceLoaders : singleArrivals);
       return;
     }
-    copyingThreads += role.getWarps() * hopper::kLanes;
+    copyingThreads += role.getWarps() * gpu::kLanes;
     // Shared memory must outlive the copies that write it.
     Builder end(role.getLoc(), role.getBody(), role.getBody()->end());
     sm90::CopyWaitOp::create(end);
@@ -145,7 +144,7 @@ private:
   void allocate() {
     for (auto [type, name] : llvm::zip_equal(ring.getBufferTypes(), ring.getNames())) {
       int64_t alignment =
-          isa<tile::OperandType>(type) ? hopper::kSwizzleAlignment : hopper::kTmaSharedAlignment;
+          isa<tile::OperandType>(type) ? gpu::kSwizzleAlignment : gpu::kTmaSharedAlignment;
       memory.push_back(sm90::AllocOp::create(builder, cast<StringAttr>(name).getValue(),
                                              stages * pipe::copiesOf(type) * paddedBytes(type),
                                              alignment, IntegerAttr()));
@@ -171,8 +170,8 @@ private:
         // The descriptor is mostly computed ahead, so that only one addition lies between the wait
         // for a stage and its first product.
         Value address = op.getDescriptor()
-                            ? slot * (bytes / hopper::kVectorBytes) +
-                                  (builder(start) & kDescriptorAddress) / hopper::kVectorBytes
+                            ? slot * (bytes / gpu::kVectorBytes) +
+                                  (builder(start) & kDescriptorAddress) / gpu::kVectorBytes
                             : slot * bytes + start;
         op.replaceAllUsesWith(address);
         op.erase();
@@ -183,7 +182,7 @@ private:
   void lower(pipe::ProduceOp produce, const Cursor &cursor, bool solo) {
     builder.moveTo(produce);
     Place place = cursor.acquire(builder, empty);
-    Int barrier = place.stage * hopper::kBarrierBytes +
+    Int barrier = place.stage * gpu::kBarrierBytes +
                   (produce.getAsync() || produce.getRelayed() ? landed : full);
     resolveAddresses(produce.getBuffers(), place);
     produce.getBarrier().replaceAllUsesWith(barrier);
@@ -234,7 +233,7 @@ private:
 
   /// Makes what a warp has written or seen land visible to WGMMA, and tells the consumers.
   void publish(Int stage) {
-    Int barrier = stage * hopper::kBarrierBytes + full;
+    Int barrier = stage * gpu::kBarrierBytes + full;
     sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
     sm90::SyncWarpOp::create(builder);
     inOneLane(builder, [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), Value()); });
@@ -248,7 +247,7 @@ private:
     Operation *release = *consume.getStage().user_begin();
     builder.moveTo(release);
     sm90::SyncWarpOp::create(builder);
-    Int barrier = place.stage * hopper::kBarrierBytes + empty;
+    Int barrier = place.stage * gpu::kBarrierBytes + empty;
     Int lane = buildLane(builder);
     builder.when(lane < sharers, [&] {
       sm90::BarrierArriveOp::create(builder, barrier, sharers > 1 ? lane : Value(), Value());

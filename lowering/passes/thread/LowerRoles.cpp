@@ -5,7 +5,7 @@
 #include "lowering/passes/thread/emit/Thread.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -25,11 +25,11 @@ public:
       warps += static_cast<int64_t>(role.getWarps());
     // `setmaxnreg` applies to whole warpgroups, so the CTA is padded to them.
     if (schedule.consumerRegisters != 0)
-      warps = static_cast<int64_t>(llvm::alignTo(warps, hopper::kGroupWarps));
+      warps = static_cast<int64_t>(llvm::alignTo(warps, gpu::kGroupWarps));
   }
 
   void run() {
-    schedule.threads = warps * hopper::kLanes;
+    schedule.threads = warps * gpu::kLanes;
     schedule.attachTo(launch);
     if (roles.size() == 1)
       return enter(roles.front());
@@ -55,10 +55,10 @@ private:
     for (pipe::BarriersOp op : collect<pipe::BarriersOp>(launch)) {
       Builder declaration(op);
       Value memory =
-          sm90::AllocOp::create(declaration, op.getName(), op.getCount() * hopper::kBarrierBytes,
-                                hopper::kBarrierBytes, IntegerAttr());
+          sm90::AllocOp::create(declaration, op.getName(), op.getCount() * gpu::kBarrierBytes,
+                                gpu::kBarrierBytes, IntegerAttr());
       for (int64_t number = 0; std::cmp_less(number, op.getCount()); ++number)
-        barriers.emplace_back(builder(memory) + number * hopper::kBarrierBytes, op.getArrivals());
+        barriers.emplace_back(builder(memory) + number * gpu::kBarrierBytes, op.getArrivals());
       op.replaceAllUsesWith(memory);
       op.erase();
     }

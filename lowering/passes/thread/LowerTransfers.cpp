@@ -12,7 +12,7 @@
 #include "lowering/passes/thread/emit/Thread.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -22,9 +22,9 @@ namespace octile::lowering {
 #define GEN_PASS_DEF_LOWERTRANSFERS
 #include "lowering/passes/thread/Passes.h.inc"
 
-using hopper::kLanes;
-using hopper::kPanelBytes;
-using hopper::kStep;
+using gpu::kLanes;
+using gpu::kPanelBytes;
+using gpu::kStep;
 
 namespace {
 
@@ -40,7 +40,7 @@ std::optional<unsigned> findTrim(tile::FetchOp fetch) {
   alg::TensorOp tensor = alg::declarationOf(fetch.getTensor());
   unsigned axis = isa<tile::OperandType>(fetch.getType()) ? fetch.getRowAxis() : tensor.getMajor();
   int64_t rows = fetch.getBox()[axis];
-  if (rows > hopper::kTmaMaxBox || getConstantIntValue(tensor.getShape()[axis]).value_or(0) >= rows)
+  if (rows > gpu::kTmaMaxBox || getConstantIntValue(tensor.getShape()[axis]).value_or(0) >= rows)
     return std::nullopt;
   return axis;
 }
@@ -55,7 +55,7 @@ Int trimmedBytes(Builder &builder, tile::FetchOp fetch) {
   int64_t rowBytes = tile::sharedBytes(fetch.getType()) / rows;
   Int kept = builder(tensor.getShape()[*axis]).min(rows) * rowBytes;
   Int missing = builder.i32(rows * rowBytes) - kept;
-  return rowBytes % hopper::kVectorBytes != 0 ? missing & -hopper::kVectorBytes : missing;
+  return rowBytes % gpu::kVectorBytes != 0 ? missing & -gpu::kVectorBytes : missing;
 }
 
 int64_t sharersOf(tile::FetchOp fetch) {
@@ -72,7 +72,7 @@ int64_t stripRows(tile::FetchOp fetch) {
     return 0;
   unsigned axis = fetch.getRowAxis();
   int64_t rows = fetch.getBox()[axis];
-  int64_t strip = std::lcm(kStripRows, sharersOf(fetch) * hopper::kSwizzleRows);
+  int64_t strip = std::lcm(kStripRows, sharersOf(fetch) * gpu::kSwizzleRows);
   Value extent = alg::declarationOf(fetch.getTensor()).getShape()[axis];
   if (std::optional<int64_t> fixed = getConstantIntValue(extent); fixed && !fetch.getEnd()) {
     int64_t last = *fixed % rows;
@@ -116,8 +116,8 @@ void forEachBoxOfRows(Builder &builder, tile::FetchOp fetch, Int start, int64_t 
   SmallVector<Value> subscripts = clampedSubscripts(builder, fetch);
   unsigned axis = fetch.getRowAxis();
   int64_t share = rows / sharersOf(fetch);
-  for (box[axis] = std::min(share, hopper::kTmaMaxBox); share % box[axis] != 0;)
-    box[axis] -= hopper::kSwizzleRows;
+  for (box[axis] = std::min(share, gpu::kTmaMaxBox); share % box[axis] != 0;)
+    box[axis] -= gpu::kSwizzleRows;
   Int first = share < rows ? builder(tile::RankOp::create(builder)) * share + start : start;
   Int origin = builder(subscripts[axis]);
   for (int64_t row = 0; row < share; row += box[axis]) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "lowering/dialects/sm89/Sm89.h"
 #include "lowering/passes/KernelPass.h"
 
 namespace octile::lowering {

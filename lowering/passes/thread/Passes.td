@@ -88,7 +88,7 @@ def LowerCopies : KernelPass<"lower-copies", "Turn async gathers into cp.async c
   let description = [{
     Eight neighbouring lanes copy an operand's row into its swizzled place, and each scale is a copy
     of its own. What does not change along the sum, such as a row's token, is loaded once for a tile.
-    With one warp,
+    A target without TMA copies its fetches so too. With one warp,
 
     ```mlir
     scf.for %k = %c0 to %K step %c128 {
@@ -152,6 +152,8 @@ def Distribute : KernelPass<"distribute",
     ... // and so for the other three registers
     ```
   }];
+  let dependentDialects = ["::octile::pipe::PipeDialect", "::octile::sm89::Sm89Dialect",
+                           "::octile::sm90::Sm90Dialect"];
 }
 
 def LowerRings : KernelPass<"lower-rings",
@@ -201,6 +203,24 @@ def LowerRoles : KernelPass<"lower-roles",
       sm90.set_registers increase 232
       sm90.role "consumer" ...
     }
+    ```
+  }];
+}
+
+def LegalizeOps : KernelPass<"legalize-ops", "Replace the small ops that the target lacks"> {
+  let description = [{
+    Afterwards the kernel's target can run every op. For sm_89, which has no async proxy,
+
+    ```mlir
+    sm90.fence async_proxy
+    %one = sm90.elect
+    sm90.add_global %address bytes 8, %x, %y : f32, f32
+    ```
+    becomes
+    ```mlir
+    %one = arith.cmpi eq, %lane, %c0 : i32
+    sm90.add_global %address bytes 4, %x : f32
+    sm90.add_global %next bytes 4, %y : f32
     ```
   }];
 }

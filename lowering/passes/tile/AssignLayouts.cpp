@@ -5,7 +5,7 @@
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -23,7 +23,7 @@ tile::LayoutAttr layoutOfSlab(tile::MapOp map) {
   };
   int64_t vector = map.getVectors()[tile::kColumns];
   int64_t across = map.getShape()[tile::kColumns] / vector;
-  int64_t down = hopper::kLanes / across;
+  int64_t down = gpu::kLanes / across;
   return tile::LayoutAttr::get(
       map.getContext(), {digit(down, Lane), digit(map.getShape()[tile::kRows] / down, Register)},
       {digit(vector, Register), digit(across, Lane)});

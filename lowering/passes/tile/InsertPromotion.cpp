@@ -6,7 +6,7 @@
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/Registers.h"
 #include "lowering/support/Builder.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -14,7 +14,7 @@ namespace octile::lowering {
 #define GEN_PASS_DEF_INSERTPROMOTION
 #include "lowering/passes/tile/Passes.h.inc"
 
-using hopper::kStep;
+using gpu::kStep;
 
 namespace {
 
@@ -82,7 +82,7 @@ private:
 
   bool isWide(Value scale) {
     return mma.getType().getColumns() > kMostEarlyColumns &&
-           cast<tile::ScalesType>(scale.getType()).getGrains()[2] < hopper::kMmaColumnStep;
+           cast<tile::ScalesType>(scale.getType()).getGrains()[2] < gpu::kMmaColumnStep;
   }
 
   Value read(Value scale, int64_t start) {

@@ -7,7 +7,8 @@
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
+#include "lowering/target/Target.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -19,7 +20,7 @@ namespace octile::lowering {
 
 namespace {
 
-constexpr int64_t kScalesPerVector = hopper::kVectorBytes / 4;
+constexpr int64_t kScalesPerVector = gpu::kVectorBytes / 4;
 /// A producer keeps the address of each of its copies in registers, of which it has few.
 constexpr int64_t kMostCopiesOfWarp = 12;
 
@@ -45,8 +46,8 @@ SmallVector<int64_t> findBox(tile::GatherOp gather, alg::LoadOp load) {
   ArrayRef<int64_t> shape = gather.getScalesType().getShape();
   ArrayRef<int64_t> grains = gather.getScalesType().getGrains();
   unsigned along = shape[1] > 1 ? 1 : 2;
-  if (tensor.getFormat() != alg::Format::F32 || tensor.getRank() > hopper::kTmaMaxRank ||
-      grains[along] != 1 || shape[3 - along] != 1 || shape[along] > hopper::kTmaMaxBox)
+  if (tensor.getFormat() != alg::Format::F32 || tensor.getRank() > gpu::kTmaMaxRank ||
+      grains[along] != 1 || shape[3 - along] != 1 || shape[along] > gpu::kTmaMaxBox)
     return {};
 
   // A loaded offset may pass the edge, where a scale is clamped and TMA would give zeros.
@@ -97,10 +98,9 @@ void placeScales(alg::LaunchOp launch) {
   int64_t room = Schedule::of(launch).async ? kMostCopiesOfWarp : 0;
   for (tile::GatherOp gather : collect<tile::GatherOp>(launch)) {
     tile::ScalesType type = gather.getScalesType();
-    if (!type || tryToFetch(gather))
+    if (!type || (Target::of(launch).hasTma && tryToFetch(gather)))
       continue;
-    int64_t copies =
-        llvm::divideCeilSigned(type.getShape()[1] * type.getShape()[2], hopper::kLanes);
+    int64_t copies = llvm::divideCeilSigned(type.getShape()[1] * type.getShape()[2], gpu::kLanes);
     if (gather.getSource() && copies <= room) {
       gather.setAsync(true);
       room -= copies;

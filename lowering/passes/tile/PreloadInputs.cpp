@@ -9,7 +9,7 @@
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -27,7 +27,7 @@ constexpr int64_t kRowsInStep = 16;
 void preload(alg::LoadOp load, tile::MapOp first, scf::ForOp loop, const Schedule &schedule) {
   Builder builder(loop.getBody()->getTerminator());
   Int row = builder(loop.getInductionVar()) - loop.getLowerBound();
-  row = row / hopper::kStep * kRowsInStep;
+  row = row / gpu::kStep * kRowsInStep;
   Value top = row + first.getRow();
   tile::PreloadOp::create(
       builder, load.getLoc(), row < schedule.rows, load.getTensor(),
@@ -39,7 +39,7 @@ struct PreloadInputs : impl::PreloadInputsBase<PreloadInputs> {
   void runOnOperation() override {
     for (alg::LaunchOp launch : getOperation().getOps<alg::LaunchOp>()) {
       Schedule schedule = Schedule::of(launch);
-      if (!schedule.preload || schedule.columns > hopper::kTmaMaxBox)
+      if (!schedule.preload || schedule.columns > gpu::kTmaMaxBox)
         continue;
       tile::MapOp first =
           *llvm::find_if_not(collect<tile::MapOp>(launch), std::mem_fn(&tile::MapOp::fillsBuffers));

@@ -10,7 +10,7 @@
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -52,7 +52,7 @@ public:
   LastWave(alg::LaunchOp launch, const Schedule &schedule)
       : launch(launch), schedule(schedule), worker(*launch.getOps<tile::WorkerOp>().begin()),
         tiles(*launch.getOps<scf::ForOp>().begin()), steps(tile::findKLoop(launch)),
-        builder(worker), grain(std::max(hopper::kStep, schedule.promote)),
+        builder(worker), grain(std::max(gpu::kStep, schedule.promote)),
         mostWorkers(std::max<int64_t>(1, schedule.sms * schedule.occupancy / schedule.cluster)),
         pieces(countPieces()), shortestRun(pieces / kMostRuns + kDepositPieces) {}
 

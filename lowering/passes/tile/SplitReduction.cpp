@@ -4,7 +4,7 @@
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -18,16 +18,16 @@ namespace {
 void shareSteps(scf::ForOp loop, int64_t ways) {
   Builder builder(loop);
   Int lower = builder(loop.getLowerBound());
-  Int steps = (builder(loop.getUpperBound()) - lower).max(0).ceilDiv(hopper::kStep);
+  Int steps = (builder(loop.getUpperBound()) - lower).max(0).ceilDiv(gpu::kStep);
   Int rank = builder(tile::RankOp::create(builder));
-  loop.setLowerBound(lower + rank * steps / ways * hopper::kStep);
-  loop.setUpperBound(lower + (rank + 1) * steps / ways * hopper::kStep);
+  loop.setLowerBound(lower + rank * steps / ways * gpu::kStep);
+  loop.setUpperBound(lower + (rank + 1) * steps / ways * gpu::kStep);
 }
 
 void combineSums(scf::ForOp loop, int64_t ways) {
   auto maps = llvm::to_vector(loop->getBlock()->getOps<tile::MapOp>());
   // Warps that reduce a block together must be in one CTA.
-  bool together = maps.front().getBlocks()[tile::kRows] > hopper::kWarpRows;
+  bool together = maps.front().getBlocks()[tile::kRows] > gpu::kWarpRows;
   Builder builder(maps.front());
   auto combine =
       tile::CombineOp::create(builder, loop.getLoc(), builder.getI1Type(), loop.getResultTypes(),

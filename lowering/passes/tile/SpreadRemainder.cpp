@@ -9,7 +9,7 @@
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -75,7 +75,7 @@ private:
       Int row = builder(fetch.getSubscripts()[fetch.getRowAxis()]);
       fetch.getTailMutable().assign(row + (builder(tail) - origin));
       fetch.getResult().setType(builder.getType<tile::OperandType>(
-          schedule.columns + schedule.spread, issue.getRhs().getType().getFormat(), hopper::kStep));
+          schedule.columns + schedule.spread, issue.getRhs().getType().getFormat(), gpu::kStep));
     }
     auto wait = cast<tile::WaitOp>(*issue->user_begin());
     tile::FragmentType chunk = wait.getType();

@@ -8,7 +8,7 @@
 #include "lowering/passes/tile/tiling/Boxes.h"
 #include "lowering/schedule/Schedule.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -32,8 +32,8 @@ bool canStage(tile::StoreOp store) {
 /// The columns of a box. Wide rows suit TMA, and the swizzles keep them free of bank conflicts.
 int64_t chooseBoxColumns(int64_t chunk, int64_t bytes, int64_t budget) {
   for (int64_t columns : {128 / bytes, 64 / bytes, chunk, 32 / bytes, 16 / bytes})
-    if (chunk % columns == 0 && columns % hopper::kMmaColumnStep == 0 &&
-        columns * bytes * hopper::kWarpRows <= budget)
+    if (chunk % columns == 0 && columns % gpu::kMmaColumnStep == 0 &&
+        columns * bytes * gpu::kWarpRows <= budget)
       return columns;
   return 0;
 }
@@ -44,7 +44,7 @@ tile::StagingType chooseStaging(Value tensor, int64_t chunk, int64_t maps, int64
   int64_t columns = chooseBoxColumns(chunk, elementBytes(tensor), budget);
   if (columns == 0)
     return {};
-  int64_t capacity = budget / (columns * elementBytes(tensor) * hopper::kWarpRows);
+  int64_t capacity = budget / (columns * elementBytes(tensor) * gpu::kWarpRows);
   int64_t perChunk = chunk / columns;
   // Prefers the choice that holds the most columns, and then larger buffers, as each buffer costs a
   // fence.

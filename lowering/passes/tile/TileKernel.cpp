@@ -9,7 +9,7 @@
 #include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/search/Search.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -131,12 +131,12 @@ private:
   /// Tells each consumer whether its rows are wanted, and adds the conditions that decide it.
   void markWanted(const TileScope &scope, std::array<Value, 2> origin,
                   SmallVectorImpl<Value> &guards) {
-    Int row = builder(tile::ConsumerOp::create(builder)) * hopper::kMmaRows + origin[kRows];
+    Int row = builder(tile::ConsumerOp::create(builder)) * gpu::kMmaRows + origin[kRows];
     TileScope atRow = scope.with(problem.axes[kRows].index, row)
                           .with(problem.axes[kColumns].index, origin[kColumns]);
     Int wanted = row < ends[kRows];
     for (Value condition : problem.conditions)
-      if (!llvm::is_contained(guards, condition) && isUniform(condition, hopper::kMmaRows))
+      if (!llvm::is_contained(guards, condition) && isUniform(condition, gpu::kMmaRows))
         wanted = wanted & atRow.get(guards.emplace_back(condition));
     tile::WantedOp::create(builder, wanted);
   }

@@ -8,14 +8,14 @@
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/Converters.h"
 #include "lowering/schedule/cost/CostModel.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include <cmath>
 
 namespace octile::lowering {
 
-using hopper::kMmaRows;
-using hopper::kStep;
+using gpu::kMmaRows;
+using gpu::kStep;
 using tile::kColumns;
 using tile::kRows;
 
@@ -61,7 +61,7 @@ public:
     countConversions();
     countShortSums();
     result.memoryBound = bytes / (real(options.bandwidth) * 1e3);
-    result.arithmeticBound = multiplies / (hopper::kPeakMultiplies * sms);
+    result.arithmeticBound = multiplies / (schedule.target->peakMultiplies() * sms);
   }
 
   Estimate run() {
@@ -149,9 +149,9 @@ private:
     for (auto [scale, grains] : problem.scales) {
       int64_t grain = std::gcd(grains[2], schedule.columns);
       byRow |= grains[1] == 1;
-      byColumn |= grain < hopper::kMmaColumnStep;
+      byColumn |= grain < gpu::kMmaColumnStep;
       copies += grains[1] == 1 || grains[2] == 1 ? 1 : 0;
-      if (grain >= hopper::kMmaColumnStep)
+      if (grain >= gpu::kMmaColumnStep)
         entries = std::max({entries, 1.0, real(schedule.chunk) / real(grain)});
     }
     if (byColumn)
@@ -173,7 +173,7 @@ private:
       if (slabs[axis] == 0)
         continue;
       const Axis &along = problem.axes[axis];
-      double elements = real(schedule.extent(axis) / slabs[axis] * kStep / hopper::kLanes);
+      double elements = real(schedule.extent(axis) / slabs[axis] * kStep / gpu::kLanes);
       conversion += std::ceil(real(slabs[axis]) * teams / kConverterWarps) *
                     (kSharedLatency + (along.reducesBlocks ? kBlockLatency : 0) +
                      (along.loadsMore ? kLoadLatency : 0) +
@@ -189,8 +189,8 @@ private:
       double columns = real(problem.axes[kColumns].typical);
       multiplies += 2 * real(problem.typicalGroups) * rows * columns * depth;
       bytes += 2 * (rows + columns) * depth;
-      shortCycles += std::ceil(depth / hopper::kShortStep) * products() / contracts *
-                     (2 * width + fitted.mmaLatency);
+      shortCycles += std::ceil(depth / gpu::kShortStep) * products() / contracts *
+                     (tensorCycles() + fitted.mmaLatency);
     }
   }
 
@@ -209,19 +209,30 @@ private:
            (drifts ? fitted.driftLoss * (1 - memoryShare) : 0);
   }
 
+  /// The tensor cores' cycles for one k-block of one FP8 product.
+  double tensorCycles() const {
+    return kMmaRows * kStep * width / schedule.target->multipliesPerCycle;
+  }
+
   /// The cycles of all consumers' products in one k-block.
   double products() const { return real(schedule.consumers) * fragments; }
 
   /// The shared memory's cycles for one k-block. It moves a row of 128 bytes in each.
   double sharedCycles() const {
-    return products() * ((kMmaRows + width) * problem.elementBytes +
+    // Each of a consumer's warps loads the columns for itself, but only once for all its rows.
+    double lines =
+        schedule.target->hasWgmma
+            ? kMmaRows + width
+            : real(kMmaRows * schedule.chunk) / real(schedule.columns) +
+                  gpu::kGroupWarps * width * real(schedule.mapExtent(kRows)) / real(schedule.rows);
+    return products() * (lines * problem.elementBytes +
                          (byColumn ? width * fitted.columnLoad * promotions : 0)) +
            convertedRows + fitted.fillShare * fillBytes / kStep;
   }
 
   /// The cycles that one consumer spends in sequence on a k-block.
   double chainCycles() const {
-    double product = std::max(2 * width, kMmaRows + width) * problem.elementBytes;
+    double product = std::max(tensorCycles(), kMmaRows + width) * problem.elementBytes;
     double promotion = promotions * (width / 2 + (byColumn ? width * fitted.columnDelay : 0) +
                                      entries * fitted.scaleEntry) +
                        secondMultiply;
@@ -237,11 +248,12 @@ private:
   double stepCycles(double resident, double active) const {
     double supply = sixthPowerMax(resident * fillBytes / fitted.fillBytes,
                                   l2Bytes * active / sms / fitted.l2Bytes);
-    return softMax(fitted.stepSharpness,
-                   {resident * products() * (2 * width * problem.elementBytes + secondMultiply),
-                    resident * sharedCycles(), chainCycles(), supply, conversion / teams,
-                    fitted.tmaIssue * std::ceil(copies / real(schedule.loaders)),
-                    (fitted.loadLatency + conversion) / real(schedule.stages - 1)});
+    return softMax(
+        fitted.stepSharpness,
+        {resident * products() * (tensorCycles() * problem.elementBytes + secondMultiply),
+         resident * sharedCycles(), chainCycles(), supply, conversion / teams,
+         fitted.tmaIssue * std::ceil(copies / real(schedule.loaders)),
+         (fitted.loadLatency + conversion) / real(schedule.stages - 1)});
   }
 
   double tilePoints() const { return real(schedule.rows * (schedule.columns + schedule.spread)); }

@@ -5,7 +5,7 @@
 #include "lowering/schedule/Registers.h"
 #include "lowering/schedule/cost/CostModel.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include <cmath>
 
@@ -38,7 +38,7 @@ double timeOfBytes(const Problem &problem, const Schedule &schedule, const Optio
 
   // Memory is fastest with many loads in flight in each thread, small CTAs, and long pieces of
   // rows.
-  double perThread = real(schedule.rows * schedule.columns) / real(schedule.warps * hopper::kLanes);
+  double perThread = real(schedule.rows * schedule.columns) / real(schedule.warps * gpu::kLanes);
   penalty += 0.04 * std::abs(std::log2(perThread * std::max(2.0, problem.bytesRead) / 64)) +
              0.02 * std::abs(std::log2(real(schedule.warps) / 4)) +
              0.01 * std::abs(std::log2(real(schedule.columns) / 512));
@@ -74,7 +74,7 @@ double timeOfPairs(const Problem &problem, const Schedule &schedule, const Optio
   double instructions = kSetUp + steps * columns * (work.perPoint * rows + work.perColumn) +
                         rows * (work.perRow + results * exchanges * kExchange);
   double threads =
-      std::ceil(estimate.tiles / real(options.smCount)) * real(schedule.warps * hopper::kLanes);
+      std::ceil(estimate.tiles / real(options.smCount)) * real(schedule.warps * gpu::kLanes);
   // An SM's warps hide some of each other's waits.
   double busy = threads * instructions / kIntegerLanes;
   double waiting =

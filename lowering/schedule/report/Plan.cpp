@@ -5,7 +5,6 @@
 #include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/Registers.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
 
 using namespace mlir;
 
@@ -111,7 +110,7 @@ static DictionaryAttr describe(ArrayRef<PlannedLaunch> parts) {
   if (problem.isMatmul()) {
     count("depth", problem.sum.typical);
     count("shared_bytes", sharedBytes(problem, schedule));
-    count("shared_limit", hopper::sharedLimit(schedule.occupancy));
+    count("shared_limit", schedule.target->sharedLimit(schedule.occupancy));
     count("stages", schedule.stages);
     count("stage_bytes", stageBytes(problem, schedule));
   }

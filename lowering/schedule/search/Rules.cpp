@@ -2,8 +2,9 @@
 
 #include "lowering/schedule/Buffers.h"
 #include "lowering/schedule/Faults.h"
+#include "lowering/schedule/Features.h"
 #include "lowering/schedule/Registers.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -17,7 +18,7 @@ namespace {
 using S = Schedule;
 
 constexpr int64_t kMostStages = 8;
-constexpr int64_t kShortSum = 6 * hopper::kStep;
+constexpr int64_t kShortSum = 6 * gpu::kStep;
 /// What one CTA can prefetch while the previous kernel ends. Prefetches that are still under way
 /// after that hold up the real loads, so more would be slower.
 constexpr int64_t kPrefetchBytes = 32L * 1024;
@@ -67,7 +68,8 @@ public:
 
 private:
   void decide(Schedule &schedule, Field field, int64_t value) const {
-    schedule.*field = overrides.get(field).value_or(value);
+    const Feature *lacking = findLacking(field, problem, *schedule.target);
+    schedule.*field = lacking ? lacking->off : overrides.get(field).value_or(value);
   }
 
   bool registersFit(const Schedule &schedule, int64_t margin = 0) const {
@@ -75,7 +77,7 @@ private:
   }
 
   void decideFragments(Schedule &schedule) const {
-    int64_t interval = hopper::kStep;
+    int64_t interval = gpu::kStep;
     for (auto [scale, grains] : problem.scales)
       interval = std::gcd(interval, grains[0]);
     // The tensor cores add 16-bit products in FP32, so only a scale or a directive calls for more.
@@ -84,14 +86,17 @@ private:
                     overrides.get(&S::spread).value_or(0) != 0;
     decide(schedule, &S::promote, promotes ? interval : S::kNever);
 
-    // The widest chunk that fits reads the other operand the fewest times.
-    int64_t unit = std::lcm(hopper::kMmaColumnStep, problem.axes[kColumns].block);
-    schedule.chunk = std::min(schedule.columns, hopper::kMmaMaxColumns);
-    for (int64_t chunk = schedule.chunk; chunk >= std::max(unit, schedule.columns / 4); --chunk) {
+    // For WGMMA, the widest chunk that fits reads the other operand the fewest times. A warp that
+    // keeps that operand in registers gains nothing from a wide partial.
+    bool isWide = schedule.target->hasWgmma;
+    int64_t least = isWide ? schedule.columns / 4 : kWarpColumns / 2;
+    int64_t unit = std::lcm(gpu::kMmaColumnStep, problem.axes[kColumns].block);
+    schedule.chunk = std::min(schedule.columns, gpu::kMmaMaxColumns);
+    for (int64_t chunk = schedule.chunk; chunk >= std::max(unit, least); --chunk) {
       if (chunk % unit != 0 || schedule.columns % chunk != 0)
         continue;
       schedule.chunk = chunk;
-      if (registersFit(schedule))
+      if ((isWide || chunk <= kWarpColumns) && registersFit(schedule))
         break;
     }
     decide(schedule, &S::chunk, schedule.chunk);
@@ -103,7 +108,8 @@ private:
     const Axis &along = problem.axes[axis];
     // Narrow tiles are few and short, so a warp's wait at the start of each would show too.
     bool narrow = schedule.extent(axis) <= kNarrowTile;
-    return along.gathered || (problem.hasRaggedGroups() && (narrow || along.hasStridedScales));
+    return !schedule.target->hasTma || along.gathered ||
+           (problem.hasRaggedGroups() && (narrow || along.hasStridedScales));
   }
 
   bool readsWorkspace() const {
@@ -122,7 +128,8 @@ private:
     decide(schedule, &S::async, copiesScales(schedule, kRows) || copiesScales(schedule, kColumns));
     int64_t staging = schedule.staged ? std::min(outputBytes, schedule.computeWarps() * 2048) : 0;
     schedule.stages = 0;
-    int64_t room = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+    int64_t room =
+        schedule.target->sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
     // With a short K loop, an expert's stores matter more than a fourth stage. A warp that can
     // stage all its rows never waits for TMA to have read them.
     if (schedule.staged && problem.hasRaggedGroups() && problem.sum.typical <= kShortSum &&
@@ -132,7 +139,8 @@ private:
     // A CTA that should have an SM to itself takes enough shared memory to keep a second one out.
     int64_t most = kMostStages;
     if (schedule.occupancy == 1)
-      most = std::max(most, hopper::sharedLimit(1) * 2 / 3 / stageBytes(problem, schedule));
+      most =
+          std::max(most, schedule.target->sharedLimit(1) * 2 / 3 / stageBytes(problem, schedule));
     decide(schedule, &S::stages,
            std::clamp<int64_t>(room / stageBytes(problem, schedule), 2, most));
 
@@ -142,7 +150,7 @@ private:
     decide(schedule, &S::loaders,
            stepPoints <= 128L * 64 || (problem.hasRaggedGroups() && readsWorkspace()) ? 2 : 1);
     unsigned axis = problem.longAxis();
-    int64_t stepBytes = problem.axes[axis].copiedBytes * schedule.extent(axis) * hopper::kStep;
+    int64_t stepBytes = problem.axes[axis].copiedBytes * schedule.extent(axis) * gpu::kStep;
     int64_t tiles = llvm::divideCeilSigned(problem.axes[axis].typical, schedule.extent(axis));
     if (tiles * schedule.split > options.smCount)
       stepBytes *= schedule.occupancy;
@@ -152,7 +160,7 @@ private:
 
   /// Turns `field` on, unless the user has decided it or that would break a rule.
   void prefer(Schedule &schedule, Field field, bool wanted) const {
-    schedule.*field = overrides.get(field).value_or(wanted);
+    decide(schedule, field, wanted);
     if (wanted && !overrides.get(field) && findFault(problem, schedule))
       schedule.*field = 0;
   }
@@ -165,7 +173,7 @@ private:
     // a group's only tile.
     bool keepsStep = schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows;
     prefer(schedule, &S::skip,
-           schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= hopper::kMmaRows));
+           schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= gpu::kMmaRows));
     prefer(schedule, &S::overlap,
            schedule.partials == 1 &&
                schedule.rows * schedule.columns > schedule.mapExtent(kRows) * schedule.chunk);
@@ -176,14 +184,15 @@ private:
     bool byColumn =
         llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
     bool cramped = !registersFit(schedule, byColumn ? 64 : 8) || schedule.promotesWithinStep();
-    int64_t steps = llvm::divideCeilSigned(problem.sum.typical, hopper::kStep * schedule.split);
+    int64_t steps = llvm::divideCeilSigned(problem.sum.typical, gpu::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
     // Two partials drain at the end of each unrolled body, so wide ones are unrolled further.
     if (schedule.partials > 1 && steps < kShortestRun)
       unroll = std::max<int64_t>(steps, 4);
     else if (schedule.partials > 1 && schedule.chunk >= (steps > 32 ? 64 : 72) && !byColumn)
       unroll = problem.sum.cutEnd ? kShortestRun : longestEvenRun(steps);
-    decide(schedule, &S::unroll, unroll);
+    // A k-block of mma.syncs is hundreds of instructions already.
+    decide(schedule, &S::unroll, schedule.target->hasWgmma ? unroll : 1);
   }
 
   /// A wave of tiles reads the least when it covers about a square of the output. Of the two ways
@@ -199,13 +208,16 @@ private:
     // The tiles of one expert's few rows should also run side by side, to read its weights once.
     bool byRows = problem.axes[kRows].experts > 1 || problem.axes[kRows].cutEnd;
     decide(schedule, &S::orderAxis, byRows ? kRows : schedule.clusterAxis);
-    int64_t width = kPanelTiles * std::max(schedule.rows, 2 * hopper::kMmaRows);
+    int64_t width = kPanelTiles * std::max(schedule.rows, 2 * gpu::kMmaRows);
     decide(schedule, &S::order, std::max<int64_t>(1, width / schedule.extent(schedule.orderAxis)));
   }
 
   void decideResidency(Schedule &schedule) const {
-    for (Schedule denser = schedule; denser.occupancy * schedule.warps <= 64; ++denser.occupancy)
-      if (denser.occupancy <= 16 && registersFit(denser))
+    // Later GPUs assemble Ada's PTX in their driver, where a spill cannot be seen and put right.
+    int64_t margin = schedule.target == &kAda ? 8 : 0;
+    for (Schedule denser = schedule;
+         denser.occupancy * schedule.warps <= schedule.target->warpsPerSm; ++denser.occupancy)
+      if (denser.occupancy <= 16 && registersFit(denser, margin))
         schedule.occupancy = denser.occupancy;
     // With ragged groups, a CTA must first count their tiles. Persistent CTAs pay for that once.
     schedule.waves = problem.hasRaggedGroups() ? 1 : kUnbounded;
@@ -244,7 +256,7 @@ void deriveResources(const Problem &problem, Schedule &schedule) {
   if (!problem.isMatmul())
     return;
   schedule.longAxis = problem.longAxis();
-  int64_t left = hopper::sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
+  int64_t left = schedule.target->sharedLimit(schedule.occupancy) - sharedBytes(problem, schedule);
   schedule.stagingBytes =
       schedule.staged ? std::max<int64_t>(0, left) / schedule.computeWarps() : 0;
   shareRegisters(problem, schedule);

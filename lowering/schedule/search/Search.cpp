@@ -7,9 +7,10 @@
 #include "lowering/dialects/tile/Tile.h"
 #include "lowering/schedule/Directives.h"
 #include "lowering/schedule/Faults.h"
+#include "lowering/schedule/Features.h"
 #include "lowering/schedule/search/Rules.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -31,10 +32,12 @@ public:
       : problem(problem), overrides(overrides), options(options), legal(legal), nearest(nearest) {
     if (overrides.get(&S::swap).value_or(swap) != swap)
       return;
+    const Target &target = Target::of(problem.launch);
     Schedule schedule = {.swap = swap,
                          .fuse = problem.computes(),
-                         .dependent = options.dependentLaunch,
-                         .sms = options.smCount};
+                         .dependent = options.dependentLaunch && target.hasDependentLaunch,
+                         .sms = options.smCount,
+                         .target = &target};
     SmallVector<Choice> choices = problem.isMatmul() ? matmulChoices() : streamChoices();
     explore(schedule, choices);
   }
@@ -44,7 +47,7 @@ private:
 
   SmallVector<Choice> matmulChoices() const {
     Values columns;
-    for (int64_t width = 8; width <= hopper::kMmaMaxColumns; width += width < 64 ? 8 : 16)
+    for (int64_t width = 8; width <= gpu::kMmaMaxColumns; width += width < 64 ? 8 : 16)
       columns.push_back(width);
     return {{&S::rows, {64, 128, 192, 256}},
             {&S::columns, columns},
@@ -92,6 +95,8 @@ private:
       return consider(schedule);
     const auto &[field, values] = choices.front();
     std::optional<int64_t> decided = overrides.get(field);
+    if (const Feature *lacking = findLacking(field, problem, *schedule.target))
+      decided = lacking->off;
     for (int64_t value : decided ? ArrayRef(*decided) : ArrayRef(values)) {
       schedule.*field = value;
       if (decided || !isPointless(field, schedule))
@@ -109,10 +114,13 @@ private:
                                    : !suitsCluster(static_cast<unsigned>(schedule.clusterAxis));
     // A slab's rows are only the caller's guess, and a tall tile loses most if they are more.
     if (field == &S::rows)
-      return schedule.rows > 2 * hopper::kMmaRows && problem.axes[kRows].cutEnd &&
+      return schedule.rows > 2 * gpu::kMmaRows && problem.axes[kRows].cutEnd &&
              !problem.axes[kRows].cutStart;
     if (field == &S::split)
       return schedule.split > 1 && schedule.cluster > 1;
+    // A warp that multiplies from registers loads less if it has more rows, so fewer may be better.
+    if (field == &S::consumers && !schedule.target->hasWgmma)
+      return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
     if (field == &S::consumers)
       return schedule.consumers != mostConsumers(schedule.rows);
     // A cluster with several CTAs on each SM is seldom faster than either choice alone.
@@ -132,7 +140,7 @@ private:
   }
 
   static int64_t mostConsumers(int64_t rows) {
-    int64_t slabs = rows / hopper::kMmaRows;
+    int64_t slabs = rows / gpu::kMmaRows;
     return slabs % 3 == 0 ? 3 : std::gcd(slabs, 2);
   }
 
@@ -140,9 +148,9 @@ private:
   bool spreadsEvenly(const Schedule &schedule) const {
     int64_t extent = problem.axes[kColumns].fixed.value_or(0);
     int64_t tiles = extent / schedule.columns;
-    return tiles > 0 && schedule.columns % hopper::kMmaRows == 0 &&
-           llvm::divideCeilSigned(extent % schedule.columns, tiles * hopper::kMmaColumnStep) ==
-               schedule.spread / hopper::kMmaColumnStep;
+    return tiles > 0 && schedule.columns % gpu::kMmaRows == 0 &&
+           llvm::divideCeilSigned(extent % schedule.columns, tiles * gpu::kMmaColumnStep) ==
+               schedule.spread / gpu::kMmaColumnStep;
   }
 
   void consider(Schedule schedule) {

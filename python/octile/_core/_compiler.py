@@ -20,6 +20,10 @@ class CompileWarning(UserWarning):
     """A kernel compiled, but it or the next compilation will be slower than it should be."""
 
 
+def _hashable(fields: list[Any]) -> list[Any]:
+    return [tuple(map(tuple, x)) if isinstance(x, list) else x for x in fields]
+
+
 class Request(NamedTuple):
     """Everything that decides what the compiler makes."""
 
@@ -37,11 +41,13 @@ class Request(NamedTuple):
     # Its name, SMs and bandwidth. With None, and so for the simulator, the plan is an H100's.
     gpu: tuple[str, int, int] | None = None
     tuning: _native.Tuning | None = None
+    # With None, it is Hopper's.
+    target: str | None = None
 
     @staticmethod
     def from_json(fields: list[Any]) -> Request:
         """JSON has turned each tuple of pairs into lists, which cannot be hashed."""
-        return Request._make(tuple(map(tuple, x)) if isinstance(x, list) else x for x in fields)
+        return Request(*_hashable(fields))
 
 
 def start(request: Request, variant: int | None = None, cache: bool = True) -> _native.Compilation:

@@ -18,8 +18,8 @@ _KINDS = ("cuda", "cpu", "meta")
 
 
 @functools.cache
-def query(index: int) -> tuple[str, int, int]:
-    """A GPU's name, SMs and bandwidth. Raises a RuntimeError if there is no such Hopper GPU."""
+def query(index: int) -> tuple[str, int, int, str]:
+    """A GPU's name, SMs, bandwidth and target. Raises a RuntimeError if Octile cannot use it."""
     return _native.query_device(index)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from octile._core import _compiler, _devices, _native, _progress
+from octile._core import _compiler, _devices, _native, _progress, _settings
 from octile._core._compiler import Request
 from octile._core._layout import View
 from octile._core._signature import Signature
@@ -45,7 +45,11 @@ def record(request: Request, sizes: Mapping[str, int]) -> None:
 
 
 def for_device(request: Request, device: torch.device) -> Request:
-    return request._replace(gpu=_devices.query(device.index)) if device.type == "cuda" else request
+    forced = _settings.current.target
+    if device.type != "cuda":
+        return request._replace(target=forced)
+    name, sms, bandwidth, target = _devices.query(device.index)
+    return request._replace(gpu=(name, sms, bandwidth), target=forced or target)
 
 
 class Program:

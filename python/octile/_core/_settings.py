@@ -17,6 +17,13 @@ class Settings(NamedTuple):
     max_sms: int = 0
     schedule: str | None = None
     tuning: Tuning | None = None
+    target: str | None = None
+
+
+def _checked_target(name: str, target: str | None) -> str | None:
+    if target not in (None, "sm_90a", "sm_89"):
+        raise ValueError(f"{name} is {target!r}; expected 'sm_90a' or 'sm_89'")
+    return target
 
 
 @functools.cache
@@ -51,6 +58,7 @@ def _from_environment() -> Settings:
         batch_invariant=os.environ.get("OCTILE_BATCH_INVARIANT", "") not in ("", "0"),
         dependent_launch=os.environ.get("OCTILE_DEPENDENT_LAUNCH") != "0",
         tuning=_load_tuning(tuning) if tuning else None,
+        target=_checked_target("OCTILE_TARGET", os.environ.get("OCTILE_TARGET") or None),
     )
 
 
@@ -65,6 +73,7 @@ class configure:
         dependent_launch: Lets a kernel start while the stream's previous one still runs.
         max_sms: Occupies at most this many SMs; 0 for all of them.
         schedule: Directives that replace the schedule of every ready function; None for none.
+        target: "sm_90a" or "sm_89" to compile for; None for the one that suits the device.
         tuning: The path of a file that `octile tune` wrote; None for none.
     """
 
@@ -73,6 +82,7 @@ class configure:
         "dependent_launch": (bool,),
         "max_sms": (int,),
         "schedule": (str, type(None)),
+        "target": (str, type(None)),
         "tuning": (str, os.PathLike, type(None)),
     }
 
@@ -83,6 +93,7 @@ class configure:
                 raise TypeError(f"there is no setting {name!r}; expected {', '.join(self._TYPES)}")
             expect(name, value, self._TYPES[name])
         check_integer("max_sms", changes.get("max_sms", 0), 0, INT32_MAX)
+        _checked_target("target", changes.get("target"))
         if changes.get("tuning") is not None:
             changes["tuning"] = _load_tuning(changes["tuning"])
         self._previous = current

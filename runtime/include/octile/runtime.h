@@ -21,7 +21,7 @@ typedef enum octile_status {
   OCTILE_INVALID_ARGUMENT = 1, /* A wrong shape, stride, address, device or option. */
   OCTILE_WRONG_FORMAT = 2,     /* A tensor of another number format than the spec's. */
   OCTILE_BAD_FILE = 3,         /* A file that is missing, damaged, too new or not writable. */
-  OCTILE_NO_DEVICE = 4,        /* No driver, no GPU, or a GPU that is not Hopper. */
+  OCTILE_NO_DEVICE = 4,        /* No driver, no GPU, or a GPU that cannot run the kernel. */
   OCTILE_DRIVER_ERROR = 5,     /* The driver refused a call. */
   OCTILE_BAD_SPEC = 6,         /* The compiler refused a spec or a schedule. */
   OCTILE_CHECK_FAILED = 7,     /* The simulator found a fault, or a result is wrong. */
@@ -167,6 +167,7 @@ typedef struct octile_device_info {
   int32_t sm_count;
   int32_t bandwidth; /* The peak of global memory, in gigabytes a second. */
   char name[128];
+  char target[16]; /* The target that suits it best: "sm_90a" or "sm_89". */
 } octile_device_info;
 
 /* Describes a GPU, or returns OCTILE_NO_DEVICE if Octile cannot run on it. Creates no context. */

@@ -55,7 +55,8 @@ std::string Recipe::schedule() const {
 std::string Recipe::str() const {
   return concat(file == Recipe().file ? source : concat("# ", kernel, " of ", file, "\n"),
                 directives.empty() ? "" : schedule(), "# fixed: ", print(fixed),
-                "; hints: ", print(hints), dependentLaunch ? "" : "; no dependent launch", "\n");
+                "; hints: ", print(hints), dependentLaunch ? "" : "; no dependent launch", "; for ",
+                target, "\n");
 }
 
 Build::Build(Recipe recipe)
@@ -68,6 +69,7 @@ Build::Build(Recipe recipe)
     octile_options_set_hint(options, name.c_str(), value);
   if (!given.directives.empty())
     octile_options_set_schedule(options, given.schedule().c_str());
+  octile_options_set_target(options, given.target.c_str());
   octile_options_set_dependent_launch(options, given.dependentLaunch);
   handle.reset(octile_compilation_create(given.source.data(), given.source.size(),
                                          given.file.c_str(), options));

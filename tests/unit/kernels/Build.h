@@ -28,6 +28,7 @@ struct Recipe {
   Sizes hints = {};
   bool dependentLaunch = true;
   std::string file = "drawn.oct";
+  std::string target = "sm_90a";
 
   std::string schedule() const;
   /// Enough to compile it again by hand.

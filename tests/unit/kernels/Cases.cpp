@@ -168,11 +168,12 @@ private:
 
 } // namespace
 
-Cases drawCases(Dice &dice, int count, int64_t work, Operands operands) {
+Cases drawCases(Dice &dice, int count, int64_t work, Operands operands, const char *target) {
   Program program = drawProgram(dice, operands);
   Recipe recipe{program.source, "drawn", drawDirectives(dice, program.isMatmul)};
   if (operands == Operands::Any)
     recipe.directives.emplace_back(dice.oneIn(6) ? "fuse off" : "fuse on");
+  recipe.target = target;
   recipe.dependentLaunch = !dice.oneIn(4);
   Cases cases{compile(recipe), {}, {}};
 

@@ -18,6 +18,6 @@ struct Cases {
 };
 
 /// `count` sizes for one compiled kernel, each of at most about `work` multiply-adds.
-Cases drawCases(Dice &dice, int count, int64_t work, Operands operands = Operands::Fp8);
+Cases drawCases(Dice &dice, int count, int64_t work, Operands operands, const char *target);
 
 } // namespace octile::test

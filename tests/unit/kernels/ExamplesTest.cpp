@@ -75,6 +75,33 @@ TEST(Gpu, ExamplesAgreeWithTheReference) {
   checkExamples(Device::Gpu);
 }
 
+/// The examples' own schedules may use what only Hopper has, so each is replaced by one that says
+/// nothing.
+std::vector<Recipe> adaExamples() {
+  std::vector<Recipe> recipes = Recipe::ofExamples();
+  for (Recipe &recipe : recipes) {
+    recipe.target = "sm_89";
+    recipe.directives = {""};
+  }
+  return recipes;
+}
+
+TEST(Simulator, AdaExamplesAgreeWithTheReference) {
+  std::vector<Recipe> recipes = adaExamples();
+  forEachInParallel(std::ssize(recipes), [&](int64_t number) {
+    Build build(recipes[number]);
+    Trial(build, assign(build.manifest(), 3, {70, 144, 131}), 1).check(Device::Simulator);
+  });
+}
+
+TEST(Gpu, AdaExamplesAgreeWithTheReference) {
+  if (std::string reason = whyNoGpu("sm_89"); !reason.empty())
+    GTEST_SKIP() << reason;
+  std::vector<Recipe> recipes = adaExamples();
+  forEachInParallel(std::ssize(recipes),
+                    [&](int64_t number) { checkExample(recipes[number], Device::Gpu); });
+}
+
 /// From 513 experts on, several share a slot of the table.
 void checkManyExperts(Device device) {
   auto matmul = [](const char *kernel, const char *directives) {

@@ -31,19 +31,20 @@ bool forEachSeed(long first, long count, const std::function<void(Dice &)> &body
 
 /// Returns the features that the cases exercise.
 std::set<std::string> checkDrawn(Dice &dice, Device device, int sizes, int64_t work,
-                                 Operands operands) {
-  Cases cases = drawCases(dice, sizes, work, operands);
+                                 Operands operands, const char *target = "sm_90a") {
+  Cases cases = drawCases(dice, sizes, work, operands, target);
   for (const Sizes &each : cases.sizes)
     Trial(cases.build, each, dice.seed()).check(device);
   return cases.features;
 }
 
 /// The usual seeds must between them have all the `wanted` features, which commas separate.
-void simulateDrawn(long count, int64_t work, Operands operands, const char *wanted) {
+void simulateDrawn(long count, int64_t work, Operands operands, const char *wanted,
+                   const char *target = "sm_90a") {
   std::set<std::string> features;
   std::mutex mutex;
   bool isUsual = forEachSeed(0, count, [&](Dice &dice) {
-    std::set<std::string> more = checkDrawn(dice, Device::Simulator, 3, work, operands);
+    std::set<std::string> more = checkDrawn(dice, Device::Simulator, 3, work, operands, target);
     std::scoped_lock lock(mutex);
     features.merge(more);
   });
@@ -68,9 +69,21 @@ TEST(Simulator, DrawnOperandsAgreeWithTheReference) {
                 "fuse on,fuse off,qa[,bf16(,gain_,low[,pick_m,swap on,split,stream on,partials 2");
 }
 
-void assembleDrawn(long count, Operands operands) {
+TEST(Simulator, DrawnAdaKernelsAgreeWithTheReference) {
+  simulateDrawn(
+      50, int64_t{1} << 23, Operands::Fp8,
+      "1 step,stages - 1 steps,stages + 1 steps,2 * stages + 1 steps,tile,swap "
+      "on,consumers,chunk,promote,unroll,stream on,skip on,async off,warps,pick_m,pick_n,used",
+      "sm_89");
+}
+
+TEST(Simulator, DrawnAdaOperandsAgreeWithTheReference) {
+  simulateDrawn(20, int64_t{1} << 22, Operands::Any, "fuse on,qa[,bf16(,low[", "sm_89");
+}
+
+void assembleDrawn(long count, Operands operands, const char *target = "sm_90a") {
   forEachSeed(100, count, [&](Dice &dice) {
-    Cases cases = drawCases(dice, 0, int64_t{1} << 26, operands);
+    Cases cases = drawCases(dice, 0, int64_t{1} << 26, operands, target);
     try {
       cases.build.kernel();
     } catch (const std::exception &error) {
@@ -83,6 +96,8 @@ TEST(BackEnd, TakesDrawnKernels) { assembleDrawn(12, Operands::Fp8); }
 
 TEST(BackEnd, TakesDrawnOperands) { assembleDrawn(6, Operands::Any); }
 
+TEST(BackEnd, TakesDrawnAdaKernels) { assembleDrawn(4, Operands::Any, "sm_89"); }
+
 /// In parts, so that a process that a hang ends takes only one of them with it.
 class GpuSoak : public testing::TestWithParam<int> {};
 
@@ -94,6 +109,16 @@ TEST_P(GpuSoak, DrawnKernelsAgreeWithTheReference) {
   constexpr long kKernels = 63;
   forEachSeed(GetParam() * kKernels, kKernels, [](Dice &dice) {
     checkDrawn(dice, Device::Gpu, 8, int64_t{1} << 28, Operands::Fp8);
+  });
+}
+
+TEST_P(GpuSoak, DrawnAdaKernelsAgreeWithTheReference) {
+  if (std::string reason = whyNoGpu("sm_89"); !reason.empty())
+    GTEST_SKIP() << reason;
+  constexpr long kKernels = 30;
+  Operands operands = GetParam() == 0 ? Operands::Any : Operands::Fp8;
+  forEachSeed(GetParam() * kKernels, kKernels, [&](Dice &dice) {
+    checkDrawn(dice, Device::Gpu, 6, int64_t{1} << 26, operands, "sm_89");
   });
 }
 

@@ -64,10 +64,12 @@ void titled(const std::string &title, const Body &body) {
 
 } // namespace
 
-std::string whyNoGpu() {
+std::string whyNoGpu(std::string_view target) {
   octile_device_info info{};
   info.struct_size = sizeof(info);
-  return octile_device_query(0, &info) == OCTILE_OK ? "" : octile_last_error();
+  if (octile_device_query(0, &info) != OCTILE_OK)
+    return octile_last_error();
+  return target == "sm_89" || target == info.target ? "" : concat("the GPU does not run ", target);
 }
 
 Trial::Trial(Build &build, const Sizes &sizes, uint64_t seed) : Trial(build, sizes, Dice(seed)) {}

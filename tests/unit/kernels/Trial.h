@@ -8,8 +8,8 @@ namespace octile::test {
 
 enum class Device : uint8_t { Simulator, Gpu };
 
-/// Why there is no GPU to run on; empty if there is one.
-std::string whyNoGpu();
+/// Why there is no GPU that runs `target`; empty if there is one.
+std::string whyNoGpu(std::string_view target = "sm_90a");
 
 /// Each method throws a std::runtime_error that says what went wrong.
 class Trial {

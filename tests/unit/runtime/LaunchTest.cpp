@@ -274,14 +274,35 @@ TEST_F(LaunchTest, RefusesTensorsInTheWrongMemory) {
   EXPECT_EQ(ERROR_OF(kernel.launch(tensors)), "argument 'a' is not in GPU memory");
 }
 
-TEST_F(LaunchTest, RefusesAGpuThatIsNotHopper) {
+TEST_F(LaunchTest, RefusesAGpuWithoutFp8) {
   state().capabilities[0] = 80;
   EXPECT_EQ(octile_kernel_launch(kernel.get(), tensors.data(), 4, nullptr), OCTILE_NO_DEVICE);
-  EXPECT_STREQ(octile_last_error(), "GPU 0 (Mock GPU) is sm_80, and Octile's kernels need Hopper "
-                                    "(sm_90), such as an H100, H200 or H800");
+  EXPECT_STREQ(octile_last_error(), "GPU 0 (Mock GPU) is sm_80, and Octile's kernels need FP8 "
+                                    "tensor cores: Ada (sm_89), Hopper (sm_90) or later");
   EXPECT_EQ(ERROR_OF(queryDevice(2)), "there is no GPU 2: the driver finds 2");
   EXPECT_EQ(queryDevice(1).sm_count, 132);
   EXPECT_EQ(queryDevice(1).bandwidth, 3352);
+}
+
+TEST_F(LaunchTest, RefusesAHopperKernelOnAnyOtherGpu) {
+  EXPECT_STREQ(queryDevice(0).target, "sm_90a");
+  for (int capability : {89, 100, 120}) {
+    state().capabilities[0] = capability;
+    EXPECT_STREQ(queryDevice(0).target, "sm_89");
+    EXPECT_EQ(octile_kernel_launch(kernel.get(), tensors.data(), 4, nullptr), OCTILE_NO_DEVICE);
+    EXPECT_TRUE(
+        std::string_view(octile_last_error())
+            .ends_with("is for sm_90a, which GPU 0 (Mock GPU) cannot run; compile it for sm_89"));
+  }
+}
+
+TEST_F(LaunchTest, DescribesAGpuToACallerThatKnowsNoTarget) {
+  octile_device_info info{};
+  info.struct_size = offsetof(octile_device_info, target);
+  ASSERT_EQ(octile_device_query(0, &info), OCTILE_OK);
+  EXPECT_EQ(info.struct_size, offsetof(octile_device_info, target));
+  EXPECT_EQ(info.sm_count, 132);
+  EXPECT_STREQ(info.target, "");
 }
 
 TEST_F(LaunchTest, DescribesMissingTensors) {

@@ -7,6 +7,7 @@
 #include "dsl/reference/Reference.h"
 #include "lowering/Pipeline.h"
 #include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/target/Target.h"
 #include "tests/unit/kernels/Tensors.h"
 
 #include <gtest/gtest.h>
@@ -25,6 +26,7 @@ struct Subject {
   const char *directives;
   /// Together they must reach every op, and go round every ring.
   std::vector<Sizes> sizes;
+  const lowering::Target *target = &lowering::kHopper;
 };
 
 void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; }
@@ -132,9 +134,11 @@ protected:
     if (directives.contains("overlap on"))
       fixed["K"] = subject.sizes.front().at("K");
     module = dsl::buildAlg(*kernel, fixed, {}, context);
+    ASSERT_TRUE(module) << report;
+    subject.target->attachToKernelsIn(*module);
     PassManager manager(&context);
     lowering::buildPipeline(manager, lowering::Level::Sm90, {});
-    ASSERT_TRUE(module && succeeded(manager.run(*module))) << report;
+    ASSERT_TRUE(succeeded(manager.run(*module))) << report;
     manifest = codegen::buildManifest(*module);
     ASSERT_TRUE(manifest) << report;
 
@@ -256,6 +260,64 @@ const Subject kSubjects[] = {
 };
 
 INSTANTIATE_TEST_SUITE_P(Examples, Mutations, testing::ValuesIn(kSubjects),
+                         testing::PrintToStringParamName());
+
+using lowering::kAda;
+
+const std::vector<Sizes> kAdaSizes = {{{"M", 140}, {"N", 100}, {"K", 640}}, kDenseSizes[2]};
+
+const Subject kAdaSubjects[] = {
+    {"Plain", "dense.oct", "dense", "tile m 128, n 32\n swap off\n consumers 1\n stages 2",
+     kAdaSizes, &kAda},
+    {"ScaleWarp",
+     "dense.oct",
+     "dense",
+     "tile m 16, n 64\n swap on\n stages 2\n async off",
+     {{{"M", 20}, {"N", 100}, {"K", 900}}},
+     &kAda},
+    {"Gathered",
+     "experts.oct",
+     "gathered",
+     "tile m 64, n 32\n swap off\n stages 2",
+     {{{"E", 4}, {"M", 200}, {"N", 32}, {"K", 384}, {"T", 100}}},
+     &kAda},
+    {"GroupedGradient",
+     "experts.oct",
+     "grouped_wgrad",
+     "tile n 64, k 64\n stages 2",
+     {{{"E", 4}, {"N", 64}, {"K", 64}, {"T", 1000}}},
+     &kAda},
+    {"Widened",
+     "operands.oct",
+     "weight_only",
+     "tile m 64, n 16\n swap off\n stages 2",
+     {{{"M", 70}, {"N", 20}, {"K", 640}}},
+     &kAda},
+    {"StreamK",
+     "dense.oct",
+     "dense",
+     "tile m 8, n 64\n swap on\n stages 2\n occupancy 1\n stream on",
+     {{{"M", 8}, {"N", 320}, {"K", 2048}}, kDenseSizes[2]},
+     &kAda},
+};
+
+INSTANTIATE_TEST_SUITE_P(Ada, Mutations, testing::ValuesIn(kAdaSubjects),
+                         testing::PrintToStringParamName());
+
+class Banks : public Mutations {};
+
+TEST_P(Banks, HaveNoConflict) {
+  int64_t conflicts = 0;
+  ASSERT_TRUE(succeeded(
+      sim::simulate(*module, *manifest, inputs.front().views(), {.bankConflicts = &conflicts})))
+      << report;
+  EXPECT_EQ(conflicts, 0);
+}
+
+const Subject kPrefill = {
+    "Prefill", "dense.oct", "dense", "", {{{"M", 256}, {"N", 128}, {"K", 256}}}, &kAda};
+
+INSTANTIATE_TEST_SUITE_P(Ada, Banks, testing::Values(kPrefill, kAdaSubjects[0], kAdaSubjects[1]),
                          testing::PrintToStringParamName());
 
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "codegen/manifest/ManifestBuilder.h"
 #include "codegen/sim/Simulator.h"
+#include "lowering/dialects/sm89/Sm89.h"
 #include "lowering/dialects/sm90/Sm90.h"
 #include "runtime/Error.h"
 #include "runtime/Layout.h"
@@ -114,7 +115,7 @@ using Action =
 /// Parses the snippet, applies `action` to it, and returns the diagnostics.
 std::string diagnose(Snippet &snippet, const std::string &body, Action action) {
   static MLIRContext context(MLIRContext::Threading::DISABLED);
-  context.loadDialect<sm90::Sm90Dialect>();
+  context.loadDialect<sm89::Sm89Dialect, sm90::Sm90Dialect>();
   context.printOpOnDiagnostic(false);
 
   std::string source = wrap(snippet, body);
@@ -174,7 +175,8 @@ Matrix &Snippet::add(Matrix matrix) {
 
 std::string Snippet::run(const std::string &body, uint64_t seed) {
   return diagnose(*this, body, [&](ModuleOp module, const auto &manifest, auto tensors) {
-    return sim::simulate(module, manifest, tensors, {.seed = seed, .progress = progress});
+    return sim::simulate(module, manifest, tensors,
+                         {.seed = seed, .progress = progress, .bankConflicts = &bankConflicts});
   });
 }
 

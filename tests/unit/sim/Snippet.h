@@ -48,6 +48,8 @@ struct Snippet {
   int arrivals = 0;
   std::function<bool(double)> progress = {};
   std::deque<Matrix> matrices = {};
+  /// What the runs so far have lost to them, in cycles.
+  int64_t bankConflicts = 0;
 
   /// Adds an argument that holds zeros.
   Matrix &add(Matrix matrix);

@@ -6,7 +6,7 @@
 
 #include "lowering/passes/thread/emit/Fragments.h"
 #include "lowering/schedule/Schedule.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
@@ -14,9 +14,9 @@ namespace octile::lowering {
 
 namespace {
 
-constexpr int64_t kVectorWords = hopper::kVectorBytes / 4;
+constexpr int64_t kVectorWords = gpu::kVectorBytes / 4;
 /// The bytes of one vector from each lane.
-constexpr int64_t kLineBytes = hopper::kLanes * hopper::kVectorBytes;
+constexpr int64_t kLineBytes = gpu::kLanes * gpu::kVectorBytes;
 
 class Combination {
 public:
@@ -32,12 +32,12 @@ public:
     Int barriers = builder(pipe::BarriersOp::create(builder, "sums", warps, 1));
     Int memory = builder(sm90::AllocOp::create(
         builder, "sums", llvm::divideCeil(warps, owners) * (ways - 1) * senderBytes,
-        hopper::kVectorBytes, IntegerAttr()));
+        gpu::kVectorBytes, IntegerAttr()));
     builder.setInsertionPointToStart(thread.role.getBody());
     Value phase = sm90::VariableOp::create(builder, builder.i32(0));
 
     builder.setInsertionPointToStart(tile);
-    Int barrier = barriers + thread.warp * hopper::kBarrierBytes;
+    Int barrier = barriers + thread.warp * gpu::kBarrierBytes;
     Int rank = builder(tile::RankOp::create(builder));
     Int owner = thread.warp % owners;
     Int owned = rank.equals(owner);
@@ -48,7 +48,7 @@ public:
     sm90::BarrierWaitOp::create(builder, barrier, parity);
     sm90::SetOp::create(builder, phase, parity ^ 1);
     Int buffer = memory + thread.warp / owners * ((ways - 1) * senderBytes) +
-                 thread.lane * hopper::kVectorBytes;
+                 thread.lane * gpu::kVectorBytes;
     SmallVector<Type> types(1 + parts.size(), builder.getF32Type());
     types.front() = builder.getI1Type();
     auto branch = scf::IfOp::create(builder, types, owned, true);
@@ -93,7 +93,7 @@ private:
     for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords) {
       for (int64_t sender = 0; sender < ways - 1; ++sender) {
         Int address = buffer + (sender * senderBytes + first / kVectorWords * kLineBytes);
-        auto load = sm90::LoadSharedOp::create(builder, words, address, hopper::kVectorBytes);
+        auto load = sm90::LoadSharedOp::create(builder, words, address, gpu::kVectorBytes);
         for (auto [word, sum] : llvm::zip_first(load.getWords(), llvm::drop_begin(sums, first)))
           sum = arith::AddFOp::create(builder, sum, word);
       }

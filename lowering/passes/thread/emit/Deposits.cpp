@@ -4,23 +4,23 @@
 // registers in order, a vector from each lane at a time, and then a flag.
 
 #include "lowering/passes/thread/emit/Fragments.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
 namespace octile::lowering {
 
-static constexpr int64_t kVectorWords = hopper::kVectorBytes / 4;
+static constexpr int64_t kVectorWords = gpu::kVectorBytes / 4;
 
 /// Where in a warp's part the register `number` of its first lane lies.
-static int64_t offsetOf(int64_t number) { return number * hopper::kLanes * 4; }
+static int64_t offsetOf(int64_t number) { return number * gpu::kLanes * 4; }
 
 template <typename Op>
 static Int addressOfPart(Thread &thread, Op op) {
   Builder &builder = thread.builder;
   int64_t bytes = tile::depositWords(op.getParts().getTypes()) * 4 /
                   static_cast<int64_t>(thread.role.getWarps());
-  Int start = builder(sm90::AddressOp::create(builder, op.getWorkspace(), hopper::kVectorBytes));
+  Int start = builder(sm90::AddressOp::create(builder, op.getWorkspace(), gpu::kVectorBytes));
   Value stride = sm90::StrideOp::create(builder, op.getWorkspace(), 0);
   return start + builder(op.getSlot()).widen() * stride + (thread.warp * bytes).widen();
 }
@@ -28,9 +28,9 @@ static Int addressOfPart(Thread &thread, Op op) {
 void buildDeposit(Thread &thread, tile::DepositOp op, const Registers &parts) {
   Builder &builder = thread.builder;
   Int part = addressOfPart(thread, op);
-  Int own = part + (thread.lane * hopper::kVectorBytes).widen();
+  Int own = part + (thread.lane * gpu::kVectorBytes).widen();
   for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords)
-    sm90::StoreGlobalOp::create(builder, own + offsetOf(first), hopper::kVectorBytes,
+    sm90::StoreGlobalOp::create(builder, own + offsetOf(first), gpu::kVectorBytes,
                                 ArrayRef(parts).slice(first, kVectorWords));
   sm90::SyncWarpOp::create(builder);
   inOneLane(builder,
@@ -41,12 +41,12 @@ Registers buildCollect(Thread &thread, tile::CollectOp op, const Registers &part
   Builder &builder = thread.builder;
   Int part = addressOfPart(thread, op);
   sm90::FlagTakeOp::create(builder, part + offsetOf(std::ssize(parts)));
-  Int own = part + (thread.lane * hopper::kVectorBytes).widen();
+  Int own = part + (thread.lane * gpu::kVectorBytes).widen();
   Registers sums;
   SmallVector<Type> words(kVectorWords, builder.getF32Type());
   for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords) {
     auto load =
-        sm90::LoadGlobalOp::create(builder, words, own + offsetOf(first), hopper::kVectorBytes);
+        sm90::LoadGlobalOp::create(builder, words, own + offsetOf(first), gpu::kVectorBytes);
     for (Value word : load.getWords())
       sums.push_back(arith::AddFOp::create(builder, parts[sums.size()], word));
   }

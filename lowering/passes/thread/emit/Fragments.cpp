@@ -1,25 +1,24 @@
 #include "lowering/passes/thread/emit/Fragments.h"
 
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
 namespace octile::lowering {
 
-using hopper::kPanelBytes;
-using hopper::kStep;
-using hopper::kVectorBytes;
+using gpu::kPanelBytes;
+using gpu::kStep;
+using gpu::kVectorBytes;
 using tile::kColumns;
 using tile::kRows;
 
 /// The high word of a matrix descriptor: a 128-byte swizzle, and 1024 bytes from one group of eight
 /// rows to the next.
-static constexpr int64_t kDescriptorLayout = 1 << 30 | hopper::kSwizzleAlignment / kVectorBytes;
+static constexpr int64_t kDescriptorLayout = 1 << 30 | gpu::kSwizzleAlignment / kVectorBytes;
 
 /// Where a register lies from the thread's first.
 static Point pointOf(int64_t number) {
-  return {number / 2 % 2 * (hopper::kWarpRows / 2),
-          number / 4 * hopper::kMmaColumnStep + number % 2};
+  return {number / 2 % 2 * (gpu::kWarpRows / 2), number / 4 * gpu::kMmaColumnStep + number % 2};
 }
 
 Registers inRows(const Registers &registers) {
@@ -41,8 +40,8 @@ Value Fragments::issue(tile::IssueOp op, const Registers &accumulator) {
   auto type = builder.getType<sm90::PendingType>(op.getType().getColumns());
   ArrayRef<int64_t> offset = op.getOffset();
   Int row = builder.i32(offset[1]);
-  if (op.getType().getRows() > hopper::kMmaRows)
-    row = row + thread.warp / hopper::kGroupWarps * hopper::kMmaRows;
+  if (op.getType().getRows() > gpu::kMmaRows)
+    row = row + thread.warp / gpu::kGroupWarps * gpu::kMmaRows;
   Int lhs = builder(descriptor(op.getLhs(), row, offset[0]));
   Int rhs = builder(descriptor(op.getRhs(), builder.i32(offset[2]), offset[0]));
 
@@ -50,7 +49,7 @@ Value Fragments::issue(tile::IssueOp op, const Registers &accumulator) {
   if (!accumulator.empty())
     pending = sm90::WgmmaSeedOp::create(builder, type, accumulator);
   sm90::WgmmaFenceOp::create(builder);
-  int64_t unit = hopper::kMmaBytes / op.getLhs().getType().getElementBytes();
+  int64_t unit = gpu::kMmaBytes / op.getLhs().getType().getElementBytes();
   for (int64_t depth = 0; std::cmp_less(depth, op.getDepth()); depth += unit) {
     auto advance = [&](Int first, tile::OperandType operand) {
       return first +
@@ -84,8 +83,8 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
   // A grain is a power of two or the whole tile, so the entry can be found from the thread's offset
   // and the register's offset separately. A fragment may start inside an entry, and `skew` says how
   // far.
-  int64_t fragmentRows = static_cast<int64_t>(thread.role.getWarps()) * hopper::kWarpRows;
-  int64_t skew = grains[1] > hopper::kWarpRows && shape[1] > 1
+  int64_t fragmentRows = static_cast<int64_t>(thread.role.getWarps()) * gpu::kWarpRows;
+  int64_t skew = grains[1] > gpu::kWarpRows && shape[1] > 1
                      ? place[1] / fragmentRows * fragmentRows % grains[1]
                      : 0;
   int64_t entry =
@@ -99,12 +98,12 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
 
   Int own = builder.i32(0);
   if (shape[1] > 1)
-    own = (thread.warp * hopper::kWarpRows + thread.lane / 4 + skew) / grains[1] * shape[2];
-  if (grains[2] < hopper::kMmaColumnStep)
+    own = (thread.warp * gpu::kWarpRows + thread.lane / 4 + skew) / grains[1] * shape[2];
+  if (grains[2] < gpu::kMmaColumnStep)
     own = own + thread.lane % 4 * 2 / grains[2];
   // One load brings a thread's two neighbouring columns, or several entries that all threads share.
   int64_t run = grains[2] == 1 ? 2 : 1;
-  if (grains[2] >= hopper::kMmaColumnStep)
+  if (grains[2] >= gpu::kMmaColumnStep)
     run = shape[1] == 1 ? kVectorBytes / 4 : std::gcd(shape[2], kVectorBytes / 4);
   int64_t first = entry / run * run;
   while (first + run > type.getEntries()) {
@@ -183,9 +182,8 @@ void Fragments::mask(tile::MaskOp op) {
         Int start = builder(pipe::AddressOp::create(builder, operand)) + type.getOffset(first);
         builder.loop(thread.warp, builder.i32(type.getRows()),
                      static_cast<int64_t>(thread.role.getWarps()), [&](Int row) {
-                       Int address =
-                           start + row * kPanelBytes +
-                           ((thread.lane * 4) ^ (row % hopper::kSwizzleRows * kVectorBytes));
+                       Int address = start + row * kPanelBytes +
+                                     ((thread.lane * 4) ^ (row % gpu::kSwizzleRows * kVectorBytes));
                        Value word =
                            sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4)
                                .getResult(0);

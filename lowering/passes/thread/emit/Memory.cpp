@@ -2,7 +2,7 @@
 
 #include "lowering/dialects/sm90/Formats.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -18,7 +18,7 @@ static constexpr int64_t kWordBytes = 4;
 static constexpr int64_t kPackedRun = 8;
 
 /// The widest instruction that can move `bytes` from a multiple of `bytes`.
-static int64_t unitOf(int64_t bytes) { return std::gcd(bytes, hopper::kVectorBytes); }
+static int64_t unitOf(int64_t bytes) { return std::gcd(bytes, gpu::kVectorBytes); }
 
 /// Whether `place` is from 0 up to `extent`.
 static Value isBelow(Builder &builder, Value place, Value extent) {
@@ -60,7 +60,7 @@ int64_t VectorAccess::widest(Value tensor, int64_t multiple) {
     return 1;
   int64_t length = getConstantIntValue(declaration.getShape()[declaration.getMajor()]).value_or(0);
   return std::gcd(std::gcd(multiple, length),
-                  hopper::kVectorBytes * 8 / alg::bitWidth(declaration.getFormat()));
+                  gpu::kVectorBytes * 8 / alg::bitWidth(declaration.getFormat()));
 }
 
 Int VectorAccess::addressOf(ValueRange subscripts) {

@@ -1,7 +1,7 @@
 #include "lowering/passes/thread/emit/Reductions.h"
 
 #include "lowering/support/Combiners.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -69,12 +69,12 @@ private:
 
   void acrossLanes(MutableArrayRef<Value> parts, const DigitSplit &lanes) {
     // redux.sync takes only whole numbers, and is slower than shuffles on a part of a warp.
-    if (parts.front().getType().isInteger() && lanes.inside.count == hopper::kLanes) {
+    if (parts.front().getType().isInteger() && lanes.inside.count == gpu::kLanes) {
       for (Value &part : parts)
         part = sm90::ReduxOp::create(builder, combiner, part);
       return;
     }
-    for (int64_t bit = 1; bit < hopper::kLanes; bit *= 2)
+    for (int64_t bit = 1; bit < gpu::kLanes; bit *= 2)
       if ((lanes.inside.mask() & bit) != 0)
         for (Value &part : parts)
           part = combine(part, sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Butterfly, part,
@@ -98,7 +98,7 @@ private:
     });
     thread.synchronize();
 
-    int64_t unit = std::gcd(resultBytes, hopper::kVectorBytes);
+    int64_t unit = std::gcd(resultBytes, gpu::kVectorBytes);
     SmallVector<Type> words(unit / 4, parts.front().getType());
     for (int64_t number = 0; number < std::ssize(parts); ++number) {
       SmallVector<Value> terms;

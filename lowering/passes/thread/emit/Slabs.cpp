@@ -4,14 +4,14 @@
 #include "lowering/passes/thread/emit/Slabs.h"
 
 #include "lowering/dialects/sm90/Formats.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
 namespace octile::lowering {
 
-using hopper::kPanelBytes;
-using hopper::kVectorBytes;
+using gpu::kPanelBytes;
+using gpu::kVectorBytes;
 using tile::kColumns;
 using tile::kRows;
 
@@ -43,7 +43,7 @@ void forEachPiece(Thread &thread, tile::MapOp map, Value buffer, function_ref<vo
     for (int64_t first = 0; first < vector; first += elements) {
       // The swizzle exchanges the 16-byte pieces of a row by the row's place among eight.
       Int inRow = (byte % kPanelBytes + first * type.getElementBytes()) ^
-                  (row % hopper::kSwizzleRows * kVectorBytes);
+                  (row % gpu::kSwizzleRows * kVectorBytes);
       visit({{down, first},
              elements,
              elements * type.getElementBytes(),

@@ -7,15 +7,15 @@
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/passes/thread/emit/Stores.h"
 #include "lowering/passes/tile/tiling/Boxes.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 using namespace mlir;
 
 namespace octile::lowering {
 
-using hopper::kMmaColumnStep;
-using hopper::kVectorBytes;
-using hopper::kWarpRows;
+using gpu::kMmaColumnStep;
+using gpu::kVectorBytes;
+using gpu::kWarpRows;
 using tile::kColumns;
 
 /// A thread has two rows of a fragment, this far apart.
@@ -25,7 +25,7 @@ Staging::Staging(tile::StagingOp op, int64_t warps) : type(op.getType()) {
   Builder builder(op);
   memory = sm90::AllocOp::create(
       builder, op.getName(), warps * type.getBuffers() * type.getBoxes() * boxBytes(),
-      std::max(swizzle() * hopper::kSwizzleRows, hopper::kTmaSharedAlignment), IntegerAttr());
+      std::max(swizzle() * gpu::kSwizzleRows, gpu::kTmaSharedAlignment), IntegerAttr());
 }
 
 int64_t Staging::rowBytes() const {

@@ -1,6 +1,6 @@
 #include "lowering/passes/thread/emit/Thread.h"
 
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include <numeric>
 
@@ -19,7 +19,7 @@ static Int buildThread(Builder &builder) {
   return builder(sm90::SpecialOp::create(builder, sm90::Special::Thread));
 }
 
-Int buildLane(Builder &builder) { return buildThread(builder) % hopper::kLanes; }
+Int buildLane(Builder &builder) { return buildThread(builder) % gpu::kLanes; }
 
 Int makeUniform(Builder &builder, Value value) {
   return builder(sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, value, builder.i32(0)));
@@ -31,9 +31,7 @@ Int makeOpaque(Builder &builder, Value value) {
   return builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
 }
 
-Int buildWarp(Builder &builder) {
-  return makeUniform(builder, buildThread(builder) / hopper::kLanes);
-}
+Int buildWarp(Builder &builder) { return makeUniform(builder, buildThread(builder) / gpu::kLanes); }
 
 void inOneLane(Builder &builder, function_ref<void()> body) {
   builder.when(sm90::ElectOp::create(builder), body);
@@ -106,14 +104,13 @@ Int Thread::leads(tile::LayoutAttr layout, Point block) const {
 }
 
 void Thread::synchronize() const {
-  sm90::SyncThreadsOp::create(builder, kRoleBarrier,
-                              pipe::RoleOp(role).getWarps() * hopper::kLanes);
+  sm90::SyncThreadsOp::create(builder, kRoleBarrier, pipe::RoleOp(role).getWarps() * gpu::kLanes);
 }
 
 Int Thread::scratch(int64_t bytes) {
   if (!buffer) {
     Builder outside(role);
-    buffer = sm90::AllocOp::create(outside, "reduction", 0, hopper::kVectorBytes, IntegerAttr());
+    buffer = sm90::AllocOp::create(outside, "reduction", 0, gpu::kVectorBytes, IntegerAttr());
   }
   buffer.setBytes(std::max<uint64_t>(buffer.getBytes(), bytes));
   return builder(buffer);

@@ -2,7 +2,7 @@
 
 #include "lowering/analysis/Variation.h"
 #include "lowering/support/Expressions.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -22,7 +22,7 @@ bool formsBoxes(tile::MapOp map, Value tensor, ValueRange subscripts) {
   if (!rows || rows == major ||
       variation.findSubscript(subscripts, map.getCoordinate(kColumns)) != major ||
       llvm::is_contained({alg::Format::E5M6, alg::Format::I64}, declaration.getFormat()) ||
-      subscripts.size() > hopper::kTmaMaxRank || !findInSlice<alg::LoadOp>(subscripts).empty())
+      subscripts.size() > gpu::kTmaMaxRank || !findInSlice<alg::LoadOp>(subscripts).empty())
     return false;
 
   // Rows of an odd fixed length are left to the threads, so that the caller need not pad them.
@@ -30,7 +30,7 @@ bool formsBoxes(tile::MapOp map, Value tensor, ValueRange subscripts) {
   for (int64_t part : {knownMultiple(subscripts[major], map.getCoordinate(kColumns)),
                        knownMultiple(map.getColumn()), map.getShape()[kColumns]})
     multiple = std::gcd(multiple, part);
-  return multiple * alg::bitWidth(declaration.getFormat()) / 8 % hopper::kVectorBytes == 0;
+  return multiple * alg::bitWidth(declaration.getFormat()) / 8 % gpu::kVectorBytes == 0;
 }
 
 SmallVector<int64_t> boxOf(tile::MapOp map, ValueRange subscripts, int64_t rows, int64_t columns) {

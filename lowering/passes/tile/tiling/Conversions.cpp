@@ -9,7 +9,7 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-using hopper::kStep;
+using gpu::kStep;
 
 namespace {
 

@@ -4,7 +4,7 @@
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/tile/tiling/Conversions.h"
 #include "lowering/schedule/Buffers.h"
-#include "lowering/target/Hopper.h"
+#include "lowering/target/Gpu.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -12,7 +12,7 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-using hopper::kStep;
+using gpu::kStep;
 using tile::kColumns;
 using tile::kRows;
 
@@ -72,11 +72,11 @@ public:
   /// One step of a short sum. The tensor cores keep its FP32 totals, so nothing is promoted.
   SmallVector<Value> addShortStep(alg::ContractOp contract, TileScope atStep, ValueRange sums) {
     auto [rows, columns] = operandsOf(contract);
-    Value lhs = fetch(rows, kRows, atStep, hopper::kShortStep);
-    Value rhs = fetch(columns, kColumns, atStep, hopper::kShortStep);
-    int64_t length = getConstantIntValue(extentOf(contract.getOver())).value_or(hopper::kShortStep);
-    uint64_t depth = llvm::alignTo(std::clamp<int64_t>(length, 1, hopper::kShortStep),
-                                   hopper::kMmaBytes / elementBytes(rows));
+    Value lhs = fetch(rows, kRows, atStep, gpu::kShortStep);
+    Value rhs = fetch(columns, kColumns, atStep, gpu::kShortStep);
+    int64_t length = getConstantIntValue(extentOf(contract.getOver())).value_or(gpu::kShortStep);
+    uint64_t depth = llvm::alignTo(std::clamp<int64_t>(length, 1, gpu::kShortStep),
+                                   gpu::kMmaBytes / elementBytes(rows));
     SmallVector<Value> next;
     for (auto [offset, sum] : llvm::zip_equal(fragmentOffsets(schedule), sums)) {
       auto type = builder.getType<tile::PendingType>(schedule.mapExtent(kRows), schedule.chunk);
@@ -197,6 +197,9 @@ SmallVector<Offset> fragmentOffsets(const Schedule &schedule) {
   for (int64_t row = 0; row < schedule.rows; row += schedule.mapExtent(kRows))
     for (int64_t column = 0; column < schedule.columns; column += schedule.mapExtent(kColumns))
       offsets.push_back({row, column});
+  // A warp that has loaded some columns into its registers uses them for all its rows at once.
+  if (!schedule.target->hasWgmma)
+    std::ranges::stable_sort(offsets, {}, [](Offset offset) { return offset[kColumns]; });
   return offsets;
 }
 
@@ -243,7 +246,7 @@ SmallVector<SmallVector<Value>> buildSums(Builder &builder, const Problem &probl
           .addShortStep(contract, atOrigin.with(contract.getOver(), position), earlier);
     };
     totals =
-        builder.loop(builder.i32(0), extentOf(contract.getOver()), builder.i32(hopper::kShortStep),
+        builder.loop(builder.i32(0), extentOf(contract.getOver()), builder.i32(gpu::kShortStep),
                      ValueRange(zeros).take_front(offsets.size()), addStep);
     for (auto [ofFragment, total] : llvm::zip_equal(sums, totals))
       ofFragment.push_back(total);

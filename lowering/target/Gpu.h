@@ -1,10 +1,11 @@
-// The facts about Hopper (sm_90a) that the lowering depends on.
+// The sizes that all targets share, and the limits of the features that some have. Target.h has
+// what differs between them.
 
 #pragma once
 
 #include <cstdint>
 
-namespace octile::hopper {
+namespace octile::gpu {
 
 constexpr int64_t kLanes = 32;
 constexpr int64_t kGroupWarps = 4;
@@ -14,15 +15,9 @@ constexpr int64_t kMaxCluster = 8;
 constexpr int64_t kRegistersPerSm = 65536;
 constexpr int64_t kMaxRegisters = 255;
 
-constexpr int64_t kSharedPerSm = 228L * 1024;
-/// The shared memory that the driver reserves for each CTA.
-constexpr int64_t kSharedReserved = 1024;
-constexpr int64_t sharedLimit(int64_t occupancy) {
-  return kSharedPerSm / occupancy - kSharedReserved;
-}
 constexpr int64_t kBarrierBytes = 8;
 
-/// One WGMMA multiplies kMmaRows rows by a multiple of kMmaColumnStep columns, over kMmaBytes of
+/// A warpgroup multiplies kMmaRows rows by a multiple of kMmaColumnStep columns, over kMmaBytes of
 /// each. That is kMmaDepth elements of FP8, or half as many of 16 bits.
 constexpr int64_t kMmaRows = 64;
 constexpr int64_t kWarpRows = kMmaRows / kGroupWarps;
@@ -30,9 +25,6 @@ constexpr int64_t kMmaColumnStep = 8;
 constexpr int64_t kMmaMaxColumns = 256;
 constexpr int64_t kMmaBytes = 32;
 constexpr int64_t kMmaDepth = 32;
-/// The tensor cores' peak, as a device sustains it, in FP8 multiplications of one SM in a
-/// microsecond.
-constexpr double kPeakMultiplies = 4096 * 1500;
 
 /// The width of the widest swizzle. An operand with longer rows lies in several panels of it.
 constexpr int64_t kPanelBytes = 128;
@@ -50,4 +42,4 @@ constexpr int64_t kTmaMaxRank = 5;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kTmaSharedAlignment = 128;
 
-} // namespace octile::hopper
+} // namespace octile::gpu
