@@ -45,6 +45,11 @@ SmallVector<Value> leavesOf(Value root) {
   return leaves;
 }
 
+/// Operands of two widths always are, as FP8 is widened.
+bool areCompatible(Value lhs, Value rhs) {
+  return elementBytes(lhs) != elementBytes(rhs) || alg::canMultiply(formatOf(lhs), formatOf(rhs));
+}
+
 /// Whether the sum multiplies every row of one tensor by every row of another.
 bool isMatmul(Value summand, ValueRange over, Variation &variation) {
   auto isFine = [&](Value value, Value index) { return variation.grain(value, index) == 1; };
@@ -72,17 +77,24 @@ bool isMatmul(Value summand, ValueRange over, Variation &variation) {
     return tensors;
   };
 
-  auto isOperand = [&](Value factor) {
-    return alg::operandFormat(factor) &&
-           llvm::any_of(over, [&](Value index) { return isFine(factor, index); });
+  auto isFineAlongSum = [&](Value factor) {
+    return llvm::any_of(over, [&](Value index) { return isFine(factor, index); });
+  };
+  // A cast of another matmul's result reads no tensor along the sum. It is an operand if the tensor
+  // cores can take the product as it stands, which otherwise is a plain sum.
+  auto isChain = [&](ArrayRef<Value> factors) {
+    SmallVector<Value> fine = llvm::filter_to_vector(factors, isFineAlongSum);
+    if (fine.size() != 2 || !alg::operandFormat(fine[0]) || !alg::operandFormat(fine[1]) ||
+        llvm::none_of(sliceOf(ValueRange(fine)), isReduction))
+      return false;
+    return crosses(fine[0], fine[1]) && areCompatible(fine[0], fine[1]);
   };
 
   return llvm::any_of(leavesOf<arith::AddFOp, arith::SubFOp>(summand), [&](Value term) {
     SmallVector<Value> factors = leavesOf<arith::MulFOp, arith::DivFOp, arith::NegFOp>(term);
-    return anyPair(factors, factors, [&](Value lhs, Value rhs) {
-      return crosses(lhs, rhs) && ((isOperand(lhs) && isOperand(rhs)) ||
-                                   anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses));
-    });
+    return isChain(factors) || anyPair(factors, factors, [&](Value lhs, Value rhs) {
+             return crosses(lhs, rhs) && anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses);
+           });
   });
 }
 
@@ -169,8 +181,7 @@ private:
       return refuse(sum.getLoc(),
                     "a matmul multiplies two tensors, but this sum has " + Twine(factors.size()),
                     "make one operand of the others with a cast, as in 'bf16(x[m, k] * g[k])'");
-    if (elementBytes(factors[0]) == elementBytes(factors[1]) &&
-        !alg::canMultiply(formatOf(factors[0]), formatOf(factors[1])))
+    if (!areCompatible(factors[0], factors[1]))
       return refuse(sum.getLoc(), "the tensor cores cannot multiply bf16 by f16",
                     "cast one to the other's type, as in 'bf16(x[m, k])'");
     return success();
