@@ -88,6 +88,9 @@ public:
       use.set(rounded);
       if (sourcesOf(rounded, row(), over()).empty() || axesOf(contract) != axes)
         return failure();
+      readsWorkspace |= llvm::any_of(sourcesOf(rounded, row(), over()), [](alg::LoadOp source) {
+        return alg::declarationOf(source.getTensor()).isWorkspace();
+      });
       onlyWidens &= value.getDefiningOp<alg::LoadOp>() && elementBytes(value) < elementBytes(load);
     }
     for (alg::ContractOp contract : problem.contracts)
@@ -98,6 +101,7 @@ public:
   }
 
   bool onlyWidens = true;
+  bool readsWorkspace = false;
 
 private:
   Value row() const { return problem.axes[side].index; }
@@ -232,8 +236,10 @@ struct FuseOperands : impl::FuseOperandsBase<FuseOperands> {
     auto isFaster = [&] {
       if (fusion.onlyWidens)
         return timeOf(fused, *directives) < kNever;
-      // The tiles of a batch or of experts are planned from guesses.
-      if (!problem->groups.empty() ||
+      // The tiles of a batch or of experts are planned from guesses. And the model has not been
+      // checked on a cast between two matmuls, whose launch also lets the second one's weights
+      // arrive.
+      if (!problem->groups.empty() || fusion.readsWorkspace ||
           std::min(problem->axes[0].typical, problem->axes[1].typical) > kMostRows)
         return false;
       double saved = timeOfWriters(spared);
