@@ -9,7 +9,6 @@
 namespace octile::sim {
 namespace {
 
-constexpr unsigned kRows = TensorCore::kRows;
 /// A wgmma reads this much of each row, whatever the format: 32 elements of FP8, or 16 of 16 bits.
 constexpr unsigned kRowBytes = 2 * kChunkBytes;
 constexpr unsigned kMaxColumns = 256;
