@@ -6,8 +6,10 @@ import math
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from octile._core._checks import expect
+from octile._core._tracing import is_dynamo_tracing
 from octile.integrations._stored import BLOCK, Scaling, Stored
 from octile.ops import _linear
 from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize
@@ -61,7 +63,12 @@ def expert_layer(
 
 
 def needs_gradient(tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and tensor.requires_grad and torch.is_grad_enabled()
+    """A tangent counts too, so that autograd refuses it where a bare kernel would drop it."""
+    if tensor is None:
+        return False
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return not is_dynamo_tracing() and unpack_dual(tensor).tangent is not None
 
 
 def output_dtype(x: torch.Tensor) -> torch.dtype:
@@ -137,7 +144,7 @@ class _Grouped(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled() and not torch.compiler.is_dynamo_compiling():
+        if torch.is_grad_enabled() and not is_dynamo_tracing():
             raise RuntimeError("create_graph is set; FP8 experts have no second derivative")
         offsets, data, scale = ctx.saved_tensors
         parts = Stored(data, scale, ctx.scaling).operands()

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import octile
 import tiny
@@ -133,3 +134,13 @@ def test_precompile_finds_the_fused_kernels(model, kernels, monkeypatch):
     monkeypatch.setattr(_program, "load", lambda *key: used.append(key) or load(*key))
     assert kernels(lambda: logits(model)) == FUSED
     assert {load(*key) for key in used} <= {program for program, _, _ in prepared}
+
+
+def test_a_tangent_is_carried_or_refused_but_never_dropped(model, device):
+    layer, x = model.model.layers[0], torch.randn(3, 128, dtype=BF16, device=device)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x.clone())
+        assert forward_ad.unpack_dual(layer.input_layernorm(dual)).tangent is not None
+        for module in (layer.mlp, layer.self_attn.q_proj):
+            with pytest.raises(NotImplementedError, match="jvp"):
+                module(dual)
