@@ -49,6 +49,11 @@ void prefetch(NvvmBuilder &b, PrefetchOp, PrefetchOp::Adaptor in) {
                            /*predicate=*/Value());
 }
 
+/// Every GPU has this instruction, but LLVM selects its intrinsic only from Hopper on.
+void prefetchInline(NvvmBuilder &b, PrefetchOp, PrefetchOp::Adaptor in) {
+  b.instruction("prefetch.global.L2 [$0];", "l", in.getAddress());
+}
+
 void storeMatrix(NvvmBuilder &b, StoreMatrixOp op, StoreMatrixOp::Adaptor in) {
   NVVM::StMatrixOp::create(b, b.shared(in.getAddress()), in.getWords(),
                            op.getTranspose() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
@@ -154,11 +159,11 @@ void tmaPrefetch(NvvmBuilder &b, TmaPrefetchOp, TmaPrefetchOp::Adaptor in) {
 
 } // namespace
 
-void addMemoryRules(Rules &rules) {
+void addMemoryRules(Rules &rules, const lowering::Target &target) {
   rules.addAll(&load<LoadGlobalOp, Space::Global>, &load<LoadSharedOp, Space::Shared>,
                &store<StoreGlobalOp, Space::Global>, &store<StoreSharedOp, Space::Shared>);
-  rules.addAll(alloc, addGlobal, prefetch, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait,
-               tmaPrefetch);
+  rules.addAll(alloc, addGlobal, storeMatrix, storeRemote, tmaLoad, tmaStore, tmaWait, tmaPrefetch);
+  rules.addAll(&target == &lowering::kHopper ? prefetch : prefetchInline);
   rules.addAll(copy, copyArrive, copyWait);
   rules.rename<TmaCommitOp, NVVM::CpAsyncBulkCommitGroupOp>();
 }

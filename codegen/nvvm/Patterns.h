@@ -110,7 +110,7 @@ void allocateSlots(sm90::LaunchOp launch, Slots &slots);
 mlir::Type convertPending(sm90::PendingType type);
 
 void addThreadRules(Rules &rules, const lowering::Target &target);
-void addMemoryRules(Rules &rules);
+void addMemoryRules(Rules &rules, const lowering::Target &target);
 void addSyncRules(Rules &rules, const lowering::Target &target);
 void addMmaRules(Rules &rules);
 void addWgmmaRules(Rules &rules, const Slots &slots);

@@ -199,7 +199,7 @@ LogicalResult convert(ModuleOp module, const lowering::Target &target, const Slo
   patterns.add<KernelPattern>(types, context);
   Rules rules(types, patterns);
   addThreadRules(rules, target);
-  addMemoryRules(rules);
+  addMemoryRules(rules, target);
   addSyncRules(rules, target);
   addMmaRules(rules);
   addWgmmaRules(rules, slots);
