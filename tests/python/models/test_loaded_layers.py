@@ -239,4 +239,4 @@ def test_precompile_finds_the_kernels_of_other_experts(family, tmp_path, monkeyp
     monkeypatch.setattr(_program, "load", lambda *call: used.append(call[0]) or load_kernel(*call))
     logits(model)
     assert used
-    assert set(used) <= {program.request for program, _, _ in prepared}
+    assert set(used) <= {program.request._replace(target=None) for program, _, _ in prepared}
