@@ -36,10 +36,12 @@ FailureOr<SmallVector<alg::DirectiveOp>> directivesOf(alg::LaunchOp launch) {
   SmallVector<alg::DirectiveOp> directives;
   FailureOr<alg::LaunchOp> section = launches.front();
   for (alg::DirectiveOp op : collect<alg::DirectiveOp>(kernel)) {
-    if (op.getName() == kSection && failed(section = readSection(op, launches)))
-      return failure();
-    if (op.getName() != kSection && *section == launch)
+    if (op.getName() == kSection)
+      section = readSection(op, launches);
+    else if (*section == launch)
       directives.push_back(op);
+    if (failed(section))
+      return failure();
   }
   return directives;
 }
