@@ -73,7 +73,7 @@ def test_a_saved_entry_joins_the_others_and_serves_later_calls(device, tmp_path)
     for _ in range(2):
         tuned = kernel.tune(*arguments(device), candidates=2, save=path)
     first, entry = json.loads(path.read_text())["entries"]
-    assert (first, entry.keys()) == (old, old.keys() | {"shapes", "hints"})
+    assert (first, entry.keys()) == (old, old.keys() | {"shapes", "hints", "target"})
     gpu = _devices.query(0)[0] if device.type == "cuda" else None
     assert (entry["sizes"], entry["device"]) == ({"M": 16, **SIZES}, gpu)
     assert tuned.explain(device).startswith(entry["schedule"])
