@@ -65,7 +65,7 @@ def _expert_layers(results):
     means = []
     for name, rows in report.expert_groups(results).items():
         found = list(report.over_best_peer(rows).values())
-        means.append([name, str(len(rows)), _number(found), _number(found, min)])
+        means.append([name, f"{len(found)} of {len(rows)}", _number(found), _number(found, min)])
     lines = []
     for row in report.in_section(results, "experts"):
         found = {name: f"{time:.1f}" for name, time in report.times(row).items()}
