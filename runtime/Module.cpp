@@ -45,10 +45,17 @@ private:
 } // namespace
 
 /// A driver older than the ptxas that made the cubin refuses it, but may still assemble the PTX.
-static cuda::Module loadCode(const Artifact &artifact, const std::string &kernel) {
+static cuda::Module loadCode(const Artifact &artifact, const Manifest &manifest, int device) {
+  const std::string &kernel = manifest.kernel;
+  // Later GPUs are not offered Ada's cubin, as compute-sanitizer counts a refusal as an error.
+  bool needsPtx = manifest.target == kAdaTarget &&
+                  deviceAttribute(device, cuda::DeviceAttribute::CapabilityMajor) > 8;
+  if (needsPtx && artifact.ptx.empty())
+    fail(OCTILE_NO_DEVICE, "kernel '", kernel, "' has only a cubin for ", kAdaTarget, ", and GPU ",
+         device, " needs its PTX");
   std::string reasons;
   for (auto [kind, code] : {std::pair("cubin", &artifact.cubin), std::pair("PTX", &artifact.ptx)}) {
-    if (code->empty())
+    if (code->empty() || (needsPtx && code != &artifact.ptx))
       continue;
     std::array<char, 2048> log{};
     std::array options = {cuda::JitOption::ErrorLog, cuda::JitOption::ErrorLogBytes};
@@ -72,7 +79,7 @@ Module::Module(const Artifact &artifact, const Manifest &manifest, int device,
     fail(OCTILE_NO_DEVICE, "kernel '", manifest.kernel, "' is for ", manifest.target,
          ", which GPU ", device, " (", gpu.name, ") cannot run; compile it for ", gpu.target);
   RelaxedCapture relaxed;
-  handle = loadCode(artifact, manifest.kernel);
+  handle = loadCode(artifact, manifest, device);
   try {
     for (const Variant &variant : manifest.variants) {
       functions.emplace_back();

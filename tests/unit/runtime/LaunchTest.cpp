@@ -266,6 +266,17 @@ TEST_F(LaunchTest, PrefersTheCubinAndFallsBackOnThePtx) {
   EXPECT_THAT(ERROR_OF(build(".entry tiles").prepare()), HasSubstr("function 'partial'"));
 }
 
+TEST_F(LaunchTest, OnlyAdaIsOfferedItsCubin) {
+  manifest.target = "sm_89";
+  for (int capability : {89, 90, 100, 120}) {
+    state().capabilities[0] = capability;
+    build(kPtx, "\177ELF").prepare();
+  }
+  EXPECT_THAT(state().loadedImages, ElementsAre("\177ELF", kPtx, kPtx, kPtx));
+  EXPECT_EQ(ERROR_OF(build("", "\177ELF").prepare()),
+            "kernel 'matmul' has only a cubin for sm_89, and GPU 0 needs its PTX");
+}
+
 TEST_F(LaunchTest, RefusesTensorsInTheWrongMemory) {
   place(B, 1);
   EXPECT_EQ(ERROR_OF(kernel.launch(tensors)),
