@@ -24,10 +24,11 @@ CXX_SOURCES = $(shell find codegen dsl examples lowering python runtime tests to
 octile: configure
 	cmake --build build --parallel $(JOBS) --target octile_cli octile_python
 
+# The example's schedule is Hopper's, so the run, which may be on another GPU, leaves it out.
 demo: octile
 	build/bin/octile compile examples/dense.oct --size N=4096,K=7168 -o build/demo/
 	build/bin/octile explain examples/dense.oct --size M=4096,N=4096,K=7168
-	build/bin/octile run examples/dense.oct --size M=256,N=256,K=1024
+	build/bin/octile run examples/dense.oct --size M=256,N=256,K=1024 --schedule ''
 
 wheel: octile
 	test -x .toolchain/venv/bin/pip || python3 -m venv .toolchain/venv

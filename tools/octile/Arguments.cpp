@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdlib>
 #include <limits>
 
 namespace octile::cli {
@@ -59,6 +60,10 @@ struct Value {
     misuse(option, " got '", text, "'; expected one of ", runtime::join(names, ", "));
   }
 
+  std::string_view target() const {
+    return runtime::kTargetNames[choice<size_t>(runtime::kTargetNames)];
+  }
+
   /// Reads NAME=NUMBER pairs, between commas or spaces.
   void addTo(SizeValues &values) const;
   /// Reads NAME=VALUE pairs, between the commas that are outside parentheses.
@@ -98,9 +103,7 @@ constexpr std::array<Option, 22> kOptions = {{
     {"--schedule", "TEXT", kAll & ~kTune, "Replace the spec's schedules: 'stages 4; cluster m 2'",
      [](Arguments &a, const Value &v) { a.schedule = v.text; }},
     {"--target", "NAME", kAll, "sm_90a (Hopper), or sm_89 (Ada and later GPUs)",
-     [](Arguments &a, const Value &v) {
-       a.target = runtime::kTargetNames[v.choice<size_t>(runtime::kTargetNames)];
-     }},
+     [](Arguments &a, const Value &v) { a.target = v.target(); }},
     {"--sms", "N", kAll, "Plan for, and run on, at most N SMs",
      [](Arguments &a, const Value &v) { a.sms = v.integer(1, 1024); }},
     {"--batch-invariant", "", kAll, "Give a row the same bits however many rows there are",
@@ -273,6 +276,9 @@ Arguments parseArguments(std::span<const std::string_view> words) {
   }
   if (arguments.file.empty())
     misuse("no spec given; expected 'octile ", words[0], " FILE [OPTIONS]'");
+  if (const char *forced = std::getenv("OCTILE_TARGET");
+      forced && *forced && arguments.target.empty())
+    arguments.target = Value{"OCTILE_TARGET", forced}.target();
   return arguments;
 }
 
