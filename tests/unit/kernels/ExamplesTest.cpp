@@ -94,12 +94,20 @@ TEST(Simulator, AdaExamplesAgreeWithTheReference) {
   });
 }
 
-TEST(Gpu, AdaExamplesAgreeWithTheReference) {
+/// In parts, which processes can share out.
+class GpuExamples : public testing::TestWithParam<int> {};
+
+constexpr int kParts = 4;
+INSTANTIATE_TEST_SUITE_P(Part, GpuExamples, testing::Range(0, kParts));
+
+TEST_P(GpuExamples, AdaKernelsAgreeWithTheReference) {
   if (std::string reason = whyNoGpu("sm_89"); !reason.empty())
     GTEST_SKIP() << reason;
   std::vector<Recipe> recipes = adaExamples();
-  forEachInParallel(std::ssize(recipes),
-                    [&](int64_t number) { checkExample(recipes[number], Device::Gpu); });
+  forEachInParallel(std::ssize(recipes), [&](int64_t number) {
+    if (number % kParts == GetParam())
+      checkExample(recipes[number], Device::Gpu);
+  });
 }
 
 /// From 513 experts on, several share a slot of the table.

@@ -98,7 +98,8 @@ TEST(BackEnd, TakesDrawnOperands) { assembleDrawn(6, Operands::Any); }
 
 TEST(BackEnd, TakesDrawnAdaKernels) { assembleDrawn(4, Operands::Any, "sm_89"); }
 
-/// In parts, so that a process that a hang ends takes only one of them with it.
+/// In parts, which processes can share out, and of which a hang takes only one with it. Nearly all
+/// the time goes into ptxas, which needs many seconds for some drawn schedules.
 class GpuSoak : public testing::TestWithParam<int> {};
 
 INSTANTIATE_TEST_SUITE_P(Part, GpuSoak, testing::Range(0, 4));
@@ -122,11 +123,13 @@ TEST_P(GpuSoak, DrawnAdaKernelsAgreeWithTheReference) {
   });
 }
 
-TEST(Gpu, DrawnOperandsAgreeWithTheReference) {
+TEST_P(GpuSoak, DrawnOperandsAgreeWithTheReference) {
   if (std::string reason = whyNoGpu(); !reason.empty())
     GTEST_SKIP() << reason;
-  forEachSeed(
-      0, 60, [](Dice &dice) { checkDrawn(dice, Device::Gpu, 6, int64_t{1} << 25, Operands::Any); });
+  constexpr long kKernels = 15;
+  forEachSeed(GetParam() * kKernels, kKernels, [](Dice &dice) {
+    checkDrawn(dice, Device::Gpu, 6, int64_t{1} << 25, Operands::Any);
+  });
 }
 
 } // namespace

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <future>
+#include <shared_mutex>
 #include <thread>
 
 namespace octile::test {
@@ -89,9 +90,13 @@ Trial::Trial(Build &build, const Sizes &sizes, Dice dice)
 
 void Trial::launch(Tensors &tensors, int count, const std::function<void()> &afterEach) {
   const Kernel &kernel = build.kernel();
-  kernel.prepare(0);
-  // One kernel at a time, so that a hang is blamed on the right one.
-  static std::mutex mutex;
+  // One kernel at a time, so that a hang is blamed on the right one. Nor does any load meanwhile,
+  // as a driver that is assembling PTX may hold up a launch for longer than a hang is given.
+  static std::shared_mutex mutex;
+  {
+    std::shared_lock loading(mutex);
+    kernel.prepare(0);
+  }
   static Arena arguments;
   static Arena workspace;
   std::scoped_lock lock(mutex);
