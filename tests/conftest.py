@@ -45,18 +45,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker("gpu")
 
 
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("hopper")) and is_on_ada():
+        pytest.skip(f"needs {mark.args[0]}, which sm_89 lacks")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """A fault on the GPU spoils its process. A worker then ends, and xdist starts another.
-
-    On sm_89, a test whose schedule asks for what only Hopper has is skipped.
-    """
+    """A fault on the GPU spoils its process. A worker then ends, and xdist starts another."""
     try:
         return (yield)
-    except ValueError as error:
-        if "which sm_89 lacks" in str(error) and is_on_ada():
-            pytest.skip(str(error).partition("\n")[0])
-        raise
     finally:
         if torch.cuda.is_initialized() and "PYTEST_XDIST_WORKER" in os.environ:
             try:

@@ -33,7 +33,12 @@ WRITTEN = {
     "192x128": "tile m 192, n 128, k 128; consumers 3; stages 3; cluster m 1",
     "64x32": "tile m 64, n 32, k 128; consumers 1; stages 8; cluster m 1",
     "64x128-promote64": "tile m 64, n 128, k 128; consumers 1; stages 2; promote every 64",
+    "128x128-alone": "tile m 128, n 128, k 128; consumers 2; stages 2",
+    "64x64-stream": "tile m 64, n 64, k 128; consumers 1; stages 4; stream on",
 }
+CLUSTERS, ROOM = pytest.mark.hopper("clusters"), pytest.mark.hopper("227 KiB of shared memory")
+MARKS = dict.fromkeys(["128x128", "128x256", "256x128"], CLUSTERS)
+MARKS |= dict.fromkeys(["192x128", "64x32"], ROOM)
 # The defaults for these sizes bring in the rest: swapped operands, split sums, spread remainders.
 HINTED = {
     f"default-{m}x{n}x{k}": {"M": m, "N": n, "K": k}
@@ -46,7 +51,10 @@ HINTED = {
         (4096, 32768, 512),
     ]
 }
-every_schedule = pytest.mark.parametrize("schedule", [*WRITTEN, *HINTED])
+every_schedule = pytest.mark.parametrize(
+    "schedule",
+    [pytest.param(x, marks=MARKS.get(x, ())) for x in (*WRITTEN, *HINTED)],
+)
 
 
 def compile_dense(schedule):
@@ -100,10 +108,13 @@ def test_schedules_that_the_tuner_may_pick(gpu, m, n, k, rank):
     check(kernel, m if gpu.type == "cuda" else 7, n, k, gpu)
 
 
-@pytest.mark.parametrize("split", [2, 3, 4, 8])
+@pytest.mark.parametrize(
+    "split",
+    [*(pytest.param(f"split {ways}", marks=CLUSTERS) for ways in (2, 3, 4, 8)), "stream on"],
+)
 @pytest.mark.parametrize("swap", ["on", "off"])
 def test_a_split_sum_repeats_its_bits(gpu, swap, split):
-    kernel = octile.compile(SPEC, schedule=f"swap {swap}; split {split}", hints={"M": 16, "N": 576})
+    kernel = octile.compile(SPEC, schedule=f"swap {swap}; {split}", hints={"M": 16, "N": 576})
     a, b = operands(16, fit(gpu, 576, 64), fit(gpu, 7168, 1152), gpu)
     assert_close(kernel(*a, *b), product(a, b))
     assert_repeatable(lambda: kernel(*a, *b), gpu)

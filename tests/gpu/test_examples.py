@@ -8,6 +8,7 @@ from reference import example_kernels
 
 SOURCES = {f"{path.stem}-{name}": (path, name) for path, name in example_kernels()}
 SOURCES |= {f"library-{name}": (path, name) for name, path in _library.kernels().items()}
+MARKS = {"dense-dense": pytest.mark.hopper("clusters")}
 
 # The inputs that the compiler draws leave some experts empty.
 RAGGED_SIZES = [
@@ -16,7 +17,7 @@ RAGGED_SIZES = [
 ]
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", [pytest.param(x, marks=MARKS.get(x, ())) for x in SOURCES])
 def test_agrees_with_the_reference(gpu, source):
     kernel = octile.compile(*SOURCES[source])
     for seed, values in enumerate(RAGGED_SIZES if gpu.type == "cuda" else RAGGED_SIZES[1:]):

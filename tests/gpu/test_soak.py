@@ -112,21 +112,22 @@ def test_soak(gpu, seed):
 
 # A swapped epilogue's scattered accesses hold up the other warps' loads from shared memory.
 SWAPPED = "swap on; tile m 128, n 192; consumers 3"
+CLUSTERS, REGISTERS = pytest.mark.hopper("clusters"), pytest.mark.hopper("setmaxnreg")
 
 
 @pytest.mark.parametrize(
     ("b_block", "schedule"),
     [
         (BLOCKS, None),
-        (BLOCKS, "tile m 128, n 256; cluster m 2"),
-        (BLOCKS, "tile m 64, n 64; split 2"),
+        pytest.param(BLOCKS, "tile m 128, n 256; cluster m 2", marks=CLUSTERS),
+        pytest.param(BLOCKS, "tile m 64, n 64; split 2", marks=CLUSTERS),
         (BLOCKS, SWAPPED),
         (ROWS, None),
         (ROWS, "tile m 192, n 128; stream on"),
         (ROWS, "tile m 128, n 128; staged off"),
-        (ROWS, "tile m 64, n 64; split 3"),
-        (ROWS, f"{SWAPPED}; cluster m 2; skip on"),
-        (ROWS, f"{SWAPPED}; cluster n 2; stages 2"),
+        pytest.param(ROWS, "tile m 64, n 64; split 3", marks=CLUSTERS),
+        pytest.param(ROWS, f"{SWAPPED}; cluster m 2; skip on", marks=CLUSTERS),
+        pytest.param(ROWS, f"{SWAPPED}; cluster n 2; stages 2", marks=CLUSTERS),
     ],
     ids=str,
 )
@@ -152,10 +153,11 @@ def test_under_load(gpu, b_block, schedule, depth):
     "schedule",
     [
         None,
-        "tile m 128, n 256; swap off; stages 2",
-        "tile m 128, n 128; swap off; cluster m 2; skip on",
+        pytest.param("tile m 128, n 256; swap off; stages 2", marks=REGISTERS),
+        pytest.param("tile m 128, n 128; swap off; cluster m 2; skip on", marks=CLUSTERS),
+        "tile m 128, n 128; swap off; skip on",
         "tile m 16, n 128; swap on; stream on",
-        "tile m 64, n 64; swap off; split 2",
+        pytest.param("tile m 64, n 64; swap off; split 2", marks=CLUSTERS),
     ],
     ids=str,
 )

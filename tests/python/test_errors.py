@@ -90,7 +90,7 @@ def test_wrong_call(message):
 def test_a_users_kernel_names_the_mismatched_argument(device):
     b = random_fp8((144, 128), BLOCKS, device)
     with pytest.raises(ValueError, match=r"'b'.*128.*256"):
-        octile.compile(DENSE)(*A.to(device), *b)
+        octile.compile(DENSE, schedule="")(*A.to(device), *b)
 
 
 def test_tensors_on_two_devices(cuda):

@@ -18,7 +18,7 @@ kernel scaled(x: f32[M, K], gain: f32[K]) -> (y: f32[M, K], peak: f32[M]) {
 
 
 def test_infers_sizes_and_allocates_the_output(device):
-    kernel = octile.compile(DENSE)
+    kernel = octile.compile(DENSE, schedule="")
     assert (kernel.name, kernel.inputs, kernel.outputs) == ("dense", ("a", "sa", "b", "sb"), ("d",))
     for m, n, k in [(7, 144, 256), (130, 16, 96)]:
         a, b = operands(m, n, k, device)

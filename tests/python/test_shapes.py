@@ -66,6 +66,7 @@ def test_an_empty_sum_leaves_an_accumulator_as_it_was(device):
     assert torch.equal(out, start)
 
 
+@pytest.mark.hopper("clusters")
 @pytest.mark.parametrize("sms", [0, 2])
 @pytest.mark.parametrize("steps", [1, 2, 4])
 def test_few_trips_and_an_odd_tile_count_under_a_cluster(device, steps, sms):

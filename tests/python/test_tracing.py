@@ -23,7 +23,7 @@ class Calls(torch.nn.Module):
         super().__init__()
         self.weight, self.experts = (random_fp8(s, BLOCKS, device) for s in [(N, K), (2, N, K)])
         self.offsets = int32([2, 5, 11], device)
-        self.kernel = octile.compile(DENSE)
+        self.kernel = octile.compile(DENSE, schedule="")
         self.layer = octile.nn.NormLinear(K, N, True, device, BF16)
 
     def forward(self, x):
@@ -103,7 +103,7 @@ def stacked(q):
 
 WRITES = {
     "matmul": lambda a, b, d: octile.matmul(a, b, out=d),
-    "kernel": lambda a, b, d: octile.compile(DENSE)(*a, *b, out=d),
+    "kernel": lambda a, b, d: octile.compile(DENSE, schedule="")(*a, *b, out=d),
     "custom_op": lambda a, b, d: torch.ops.octile.dense([*a, *b], [d], [*ROWS, *BLOCKS], 0, "M", 0),
     "dense": deep_gemm.fp8_gemm_nt,
     "contiguous": lambda a, b, d: deep_gemm.m_grouped_fp8_gemm_nt_contiguous(

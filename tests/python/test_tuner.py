@@ -119,6 +119,7 @@ def test_the_simulator_is_not_timed(method):
         getattr(octile.compile(SOURCE, sizes=SIZES), method)(*arguments("cpu"))
 
 
+@pytest.mark.hopper("clusters")
 def test_a_time_is_that_of_one_call(cuda):
     kernel = octile.compile(ROOT / "examples" / "dense.oct", sizes={"N": 4096, "K": 7168})
     a, b = operands(4096, 4096, 7168, cuda)

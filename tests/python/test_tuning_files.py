@@ -59,6 +59,7 @@ def schedule_on(gpu, call):
     return _compiler.build(request, "manifest", variant=0)
 
 
+@pytest.mark.hopper("clusters")
 def test_an_entry_serves_its_own_rows_and_those_just_under(device, write):
     with octile.configure(tuning=write(entry())):
         tuned = [rows for rows in (1, 10, 16, 17, 4096) if MARK in schedule_of(call_of(rows))]
