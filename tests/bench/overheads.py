@@ -16,6 +16,9 @@ from timing import seconds, summarize, synchronize
 
 # Few enough that the driver's queue never fills, which would make the host wait for the GPU.
 CALLS = 200
+# A sample lasts a few milliseconds, and a shared host's speed changes by half from one to the next.
+# So this section takes five times the samples of the others, in an order that is always shuffled.
+ROUNDS = 5
 M, N, K = 128, 128, 256
 
 
@@ -63,11 +66,12 @@ def host_time(announce, options, device):
     supplies = {
         name: itertools.repeat(call) for name, call in repeated_calls(b, options, device).items()
     }
-    supplies["octile.matmul(new rows)"] = calls_on_new_rows(b, options.samples * count, device)
-    samples = {name: [] for name in supplies}
-    for _ in range(options.samples):
-        for name, supply in supplies.items():
-            samples[name].append(microseconds_each(itertools.islice(supply, count), device))
+    rounds = options.samples * (1 if options.dry_run else ROUNDS)
+    supplies["octile.matmul(new rows)"] = calls_on_new_rows(b, rounds * count, device)
+    samples, shuffler = {name: [] for name in supplies}, random.Random(0)
+    for _ in range(rounds):
+        for name in shuffler.sample([*supplies], len(supplies)):
+            samples[name].append(microseconds_each(itertools.islice(supplies[name], count), device))
     synchronize(device)
     return {name: summarize(values) for name, values in samples.items()}
 
