@@ -1,7 +1,8 @@
 // The C API: checks pointers, reads structs of any release's size, and turns exceptions into
 // statuses.
 
-#include "runtime/Kernel.h"
+#include "octile/call.h"
+#include "runtime/Call.h"
 
 #include <algorithm>
 #include <cstring>
@@ -10,6 +11,10 @@ using namespace octile::runtime;
 
 struct octile_kernel : Kernel {
   using Kernel::Kernel;
+};
+
+struct octile_call : Call {
+  using Call::Call;
 };
 
 static thread_local std::string lastError;
@@ -174,6 +179,26 @@ octile_status octile_kernel_launch(const octile_kernel *kernel, const octile_ten
     resolve(kernel, tensors, count, options).launch(spanOf(tensors, count), readOptions(options));
   });
 }
+
+octile_status octile_call_create(const octile_kernel *kernel, const octile_tensor *tensors,
+                                 size_t count, const octile_launch_options *options,
+                                 octile_call **call) {
+  return guard([&] {
+    *required(call, "call") = nullptr;
+    *call = new octile_call(resolve(kernel, tensors, count, options), spanOf(tensors, count),
+                            readOptions(options));
+  });
+}
+
+octile_status octile_call_launch(const octile_call *call, void *const *addresses, void *workspace,
+                                 size_t workspace_bytes, void *stream) {
+  return guard([&] {
+    required(call, "call")
+        ->launch(required(addresses, "addresses"), workspace, workspace_bytes, stream);
+  });
+}
+
+void octile_call_destroy(octile_call *call) { delete call; }
 
 octile_status octile_kernel_prepare(const octile_kernel *kernel, int32_t device) {
   return guard([&] { required(kernel, "kernel")->prepare(resolveDevice(device)); });

@@ -16,7 +16,8 @@ add_library(octile_system STATIC Device.cpp Driver.cpp Files.cpp)
 target_include_directories(octile_system PUBLIC include)
 target_link_libraries(octile_system PUBLIC ${CMAKE_DL_LIBS})
 
-add_library(octile_runtime SHARED Artifact.cpp CApi.cpp Kernel.cpp MapCache.cpp Module.cpp)
+add_library(octile_runtime SHARED
+  Artifact.cpp CApi.cpp Call.cpp Grid.cpp Kernel.cpp MapCache.cpp Module.cpp)
 target_include_directories(octile_runtime PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -19,6 +19,14 @@ int currentDevice() {
   return driver().currentDevice(&device) == cuda::kSuccess ? device : 0;
 }
 
+bool isCurrent(unsigned long long contextId) {
+  const cuda::Driver &api = driver();
+  cuda::Context context = nullptr;
+  unsigned long long id = 0;
+  return api.currentContext(&context) == cuda::kSuccess && context &&
+         api.contextId(context, &id) == cuda::kSuccess && id == contextId;
+}
+
 std::optional<int> deviceOf(const void *address) {
   unsigned type = 0;
   int device = -1;

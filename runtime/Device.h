@@ -11,6 +11,9 @@ namespace octile::runtime {
 /// The device of the thread's current context, or 0 if it has none.
 int currentDevice();
 
+/// Whether the thread's current context has this id.
+bool isCurrent(unsigned long long contextId);
+
 /// The device that can reach an address, or nothing for memory that the driver does not know.
 std::optional<int> deviceOf(const void *address);
 

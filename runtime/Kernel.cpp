@@ -6,12 +6,11 @@
 
 namespace octile::runtime {
 
-/// The one GPU that holds all the tensors of a call.
-static int findDevice(const Plan &plan) {
+int findDevice(const Plan &plan, size_t count) {
   cuda::driver(); // Having no driver is a better reason than having no GPU memory.
   std::optional<int> found;
   size_t first = 0;
-  for (size_t i = 0; i < plan.tensors().size(); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     if (isEmpty(plan.tensors()[i]))
       continue;
     auto name = [&](size_t index) {
@@ -80,7 +79,7 @@ void Kernel::launch(std::span<const octile_tensor> arguments,
                     const octile_launch_options &options) const {
   Plan plan(manifest, arguments, options.sizes);
   plan.bindWorkspace(options.workspace, options.workspace_bytes);
-  int device = options.device >= 0 ? options.device : findDevice(plan);
+  int device = options.device >= 0 ? options.device : findDevice(plan, plan.tensors().size());
   DeviceScope scope(device);
   moduleIn(scope, device).launch(plan, options);
 }

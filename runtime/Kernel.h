@@ -24,6 +24,8 @@ public:
   const Kernel &resolve(std::span<const octile_tensor> arguments, const int64_t *sizes) const;
 
   void prepare(int device) const;
+  /// Loads the code into the scope's context, unless it is there.
+  const Module &moduleIn(const DeviceScope &scope, int device) const;
   void launch(std::span<const octile_tensor> arguments, const octile_launch_options &options) const;
 
   const Artifact artifact;
@@ -36,7 +38,6 @@ private:
   };
 
   const Kernel &variant(size_t index) const;
-  const Module &moduleIn(const DeviceScope &scope, int device) const;
 
   VariantSource source;
   mutable std::vector<LazyVariant> lazyVariants;
@@ -44,5 +45,8 @@ private:
   /// One for each context that the kernel has run in.
   mutable std::list<Module> modules;
 };
+
+/// The one GPU that holds the first `count` of a plan's tensors.
+int findDevice(const Plan &plan, size_t count);
 
 } // namespace octile::runtime

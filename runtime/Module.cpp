@@ -2,47 +2,17 @@
 
 #include "runtime/Module.h"
 
-#include "runtime/MapCache.h"
 #include "runtime/Targets.h"
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 namespace octile::runtime {
 
 using cuda::check;
 using cuda::driver;
 
-namespace {
-
 constexpr int kPortableCluster = 8;
-
-/// A launch's shape, with the attributes that it points to.
-class Config {
-public:
-  Config(const Launch &launch, int64_t clusters) {
-    config.grid = {static_cast<unsigned>(clusters * launch.cluster), 1, 1};
-    config.block = {static_cast<unsigned>(launch.threads), 1, 1};
-    config.sharedBytes = launch.sharedBytes;
-    config.attributes = attributes.data();
-    if (launch.cluster > 1)
-      add({cuda::LaunchAttributeId::ClusterShape, {static_cast<uint32_t>(launch.cluster), 1, 1}});
-  }
-  Config(const Config &) = delete;
-  Config &operator=(const Config &) = delete;
-
-  void add(const cuda::LaunchAttribute &attribute) {
-    attributes[config.attributeCount++] = attribute;
-  }
-
-  cuda::LaunchConfig config{};
-
-private:
-  std::array<cuda::LaunchAttribute, 2> attributes{};
-};
-
-} // namespace
 
 /// A driver older than the ptxas that made the cubin refuses it, but may still assemble the PTX.
 static cuda::Module loadCode(const Artifact &artifact, const Manifest &manifest, int device) {
@@ -73,9 +43,10 @@ static cuda::Module loadCode(const Artifact &artifact, const Manifest &manifest,
 
 Module::Module(const Artifact &artifact, const Manifest &manifest, int device,
                unsigned long long contextId)
-    : device(device), contextId(contextId), smCount(queryDevice(device).sm_count) {
-  if (octile_device_info gpu = queryDevice(device);
-      manifest.target == kHopperTarget && gpu.target != kHopperTarget)
+    : device(device), contextId(contextId) {
+  octile_device_info gpu = queryDevice(device);
+  smCount = gpu.sm_count;
+  if (manifest.target == kHopperTarget && gpu.target != kHopperTarget)
     fail(OCTILE_NO_DEVICE, "kernel '", manifest.kernel, "' is for ", manifest.target,
          ", which GPU ", device, " (", gpu.name, ") cannot run; compile it for ", gpu.target);
   RelaxedCapture relaxed;
@@ -196,53 +167,38 @@ ParameterValue Module::evaluate(const Plan &plan, const Parameter &parameter,
   return value;
 }
 
-bool Module::launchOne(const Plan &plan, const Launch &launch, const Function &function,
-                       const octile_launch_options &options) const {
+Grid Module::gridOf(const Plan &plan, size_t index, const octile_launch_options &options) const {
+  const Launch &launch = plan.variant().launches[index];
+  const Function &function = functions[plan.variantIndex()][index];
   // The hardware spreads CTAs over idle SMs before it doubles up, so a cap allows one CTA per SM.
   bool capped = options.max_sms > 0 && options.max_sms < smCount;
   int resident =
       capped ? std::min(function.resident, options.max_sms / launch.cluster) : function.resident;
-  int64_t clusters = plan.clusters(launch, resident, capped);
-  if (clusters == 0)
-    return false;
-
-  auto *stream = static_cast<cuda::Stream>(options.stream);
-  std::array<cuda::EncodedMap, kMaxParameters> slots;
-  std::array<void *, kMaxParameters> pointers;
-  for (size_t i = 0; i < launch.parameters.size(); ++i) {
-    ParameterValue value = evaluate(plan, launch.parameters[i], stream);
-    if (const auto *map = std::get_if<TensorMap>(&value)) {
-      int tensor = std::get<TensorMapParameter>(launch.parameters[i]).tensor;
-      slots[i] = encodeMap(*map, plan.declaration(tensor).name);
-    } else if (const auto *wide = std::get_if<int64_t>(&value)) {
-      std::memcpy(&slots[i], wide, sizeof(*wide));
-    } else {
-      std::memcpy(&slots[i], &std::get<int32_t>(value), sizeof(int32_t));
-    }
-    pointers[i] = &slots[i];
-  }
-
-  Config shape(launch, clusters);
-  shape.config.stream = stream;
-  if (launch.dependent && !(options.flags & OCTILE_NO_DEPENDENT_LAUNCH))
-    shape.add({cuda::LaunchAttributeId::ProgrammaticSerialization, {1}});
-  if (cuda::Result result =
-          driver().launch(&shape.config, function.handle, pointers.data(), nullptr))
-    fail(OCTILE_DRIVER_ERROR, "could not launch '", launch.function, "' with ",
-         shape.config.grid[0], " CTAs of ", launch.threads, " threads: ", cuda::describe(result));
-  return true;
+  return {launch, function.handle, plan.clusters(launch, resident, capped),
+          launch.dependent && !(options.flags & OCTILE_NO_DEPENDENT_LAUNCH)};
 }
 
 void Module::launch(const Plan &plan, const octile_launch_options &options) const {
-  const std::vector<Launch> &launches = plan.variant().launches;
-  // A launch may read at once what the one before it does not write, counting on that one to have
-  // waited for all the earlier ones. A launch that is left out has not.
-  octile_launch_options serial = options;
-  serial.flags |= OCTILE_NO_DEPENDENT_LAUNCH;
-  bool overlaps = true;
-  for (size_t i = 0; i < launches.size(); ++i)
-    overlaps = launchOne(plan, launches[i], functions[plan.variantIndex()][i],
-                         overlaps ? options : serial);
+  auto *stream = static_cast<cuda::Stream>(options.stream);
+  bool followsAGap = false;
+  for (size_t i = 0; i < plan.variant().launches.size(); ++i) {
+    Grid grid = gridOf(plan, i, options);
+    // A launch may read at once what the one before it does not write, counting on that one to have
+    // waited for all the earlier ones. A launch that is left out has not.
+    grid.dependent &= !followsAGap;
+    followsAGap = grid.clusters == 0;
+    if (followsAGap)
+      continue;
+    Parameters parameters;
+    for (const Parameter &parameter : grid.launch.parameters) {
+      ParameterValue value = evaluate(plan, parameter, stream);
+      if (const auto *map = std::get_if<TensorMapParameter>(&parameter))
+        parameters.add(std::get<TensorMap>(value), plan.declaration(map->tensor).name);
+      else
+        parameters.add(numberOf(value));
+    }
+    grid.queue(parameters, stream);
+  }
 }
 
 } // namespace octile::runtime

@@ -4,7 +4,7 @@
 
 #include "runtime/Artifact.h"
 #include "runtime/Device.h"
-#include "runtime/Plan.h"
+#include "runtime/Grid.h"
 
 #include <map>
 #include <mutex>
@@ -22,6 +22,7 @@ public:
 
   bool isIn(unsigned long long context) const { return contextId == context; }
 
+  Grid gridOf(const Plan &plan, size_t index, const octile_launch_options &options) const;
   /// Queues each of the plan's launches that has work.
   void launch(const Plan &plan, const octile_launch_options &options) const;
 
@@ -33,9 +34,6 @@ private:
   };
 
   Function prepare(const Launch &launch) const;
-  /// Returns false if the launch has no work.
-  bool launchOne(const Plan &plan, const Launch &launch, const Function &function,
-                 const octile_launch_options &options) const;
   /// As Plan::evaluate, but with valid memory for an empty tensor.
   ParameterValue evaluate(const Plan &plan, const Parameter &parameter, cuda::Stream stream) const;
   cuda::Address standIn(const Plan &plan, int tensor, cuda::Stream stream) const;

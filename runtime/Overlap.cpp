@@ -128,6 +128,11 @@ bool isSameView(const octile_tensor &lhs, const octile_tensor &rhs) {
 
 } // namespace
 
+uint64_t reachOf(const octile_tensor &view, const Tensor &tensor) {
+  Rows rows(view, tensor);
+  return static_cast<uint64_t>(std::min<Bytes>(rows.end - rows.start, UINT64_MAX));
+}
+
 void checkOverlaps(const Manifest &manifest, std::span<const octile_tensor> arguments) {
   const std::vector<Tensor> &tensors = manifest.tensors;
   for (size_t out = 0; out < tensors.size(); ++out) {

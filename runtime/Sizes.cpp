@@ -57,6 +57,17 @@ static std::optional<int64_t> apply(Kind kind, int64_t lhs, int64_t rhs) {
   return std::nullopt;
 }
 
+static bool isLeaf(const Expr &expr) {
+  return expr.kind == Kind::Constant || expr.kind == Kind::Size;
+}
+
+/// Sizes::evaluate, with no call for a leaf. Every launch evaluates dozens.
+static int64_t valueOf(const Expr &expr, const Sizes &sizes) {
+  if (!isLeaf(expr))
+    return sizes.evaluate(expr);
+  return expr.kind == Kind::Size ? sizes.values()[expr.value] : expr.value;
+}
+
 static void checkType(const Tensor &tensor, const octile_tensor &argument) {
   if (argument.format != static_cast<int32_t>(tensor.format)) {
     auto code = static_cast<size_t>(argument.format);
@@ -103,6 +114,8 @@ Sizes::Sizes(const Manifest &manifest, std::span<const octile_tensor> arguments,
     if (arguments[i].rank == kUnknown)
       continue;
     checkType(manifest.tensors[i], arguments[i]);
+    if (std::ranges::count(values(), kUnknown) == 0)
+      continue;
     for (int axis = 0; axis < arguments[i].rank; ++axis)
       infer(manifest.tensors[i].shape[axis], arguments[i].shape[axis], static_cast<int>(i));
   }
@@ -132,7 +145,7 @@ void Sizes::infer(const Expr &expr, int64_t extent, int argument) {
 
 void Sizes::checkShape(const Tensor &tensor, const octile_tensor &argument) const {
   for (int axis = 0; axis < argument.rank; ++axis)
-    if (argument.shape[axis] != evaluate(tensor.shape[axis]))
+    if (argument.shape[axis] != valueOf(tensor.shape[axis], *this))
       failShape(tensor, argument, axis);
 }
 
@@ -164,12 +177,10 @@ void Sizes::failShape(const Tensor &tensor, const octile_tensor &argument, int a
 }
 
 int64_t Sizes::evaluate(const Expr &expr) const {
-  if (expr.kind == Kind::Constant)
-    return expr.value;
-  if (expr.kind == Kind::Size)
-    return known[expr.value];
+  if (isLeaf(expr))
+    return valueOf(expr, *this);
   std::optional<int64_t> result =
-      apply(expr.kind, evaluate(expr.operands[0]), evaluate(expr.operands[1]));
+      apply(expr.kind, valueOf(expr.operands[0], *this), valueOf(expr.operands[1], *this));
   if (!result)
     fail(OCTILE_INVALID_ARGUMENT, "the sizes are too large: ", printExpr(expr, manifest),
          " overflows");

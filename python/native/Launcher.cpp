@@ -1,7 +1,10 @@
 #include "python/native/Launcher.h"
 
+#include "python/native/BoundLaunch.h"
 #include "runtime/Layout.h"
 #include "runtime/Plan.h"
+
+#include <algorithm>
 
 namespace octile::python {
 namespace {
@@ -30,20 +33,9 @@ bool isExpanded(const octile_tensor &view) {
   return false;
 }
 
-bool mayBeNegated(const octile_tensor &view) {
-  return view.format == OCTILE_BF16 || view.format == OCTILE_F16 || view.format == OCTILE_F32;
-}
-
 } // namespace
 
-Arguments readAll(nb::handle tensors) {
-  Arguments arguments;
-  size_t count = nb::len(tensors);
-  arguments.reserve(count);
-  for (size_t i = 0; i < count; ++i)
-    arguments.emplace_back(tensors[i]);
-  return arguments;
-}
+bool isObserved() { return observer != nullptr; }
 
 Launcher::Launcher(const LoadedKernel &outline, nb::callable load, std::vector<Source> sources,
                    int device, bool dependent, int maxSms, nb::callable runOnCopies)
@@ -54,21 +46,22 @@ Launcher::Launcher(const LoadedKernel &outline, nb::callable load, std::vector<S
   options.max_sms = maxSms;
 }
 
-Launcher::Call Launcher::bind(const Arguments &arguments, nb::handle sizes) const {
-  Call call;
+void Launcher::bind(Call &call, const Inputs &inputs, nb::handle sizes) const {
   call.given = outline.allSizes(sizes);
-  call.supplied = arguments.size();
   call.views.reserve(sources.size());
-  for (auto [place, dropped] : sources)
-    if (place < arguments.size())
-      squeeze(call.views.emplace_back(arguments[place].view), dropped);
-    else
+  for (auto [place, dropped] : sources) {
+    if (place >= inputs.size()) {
       call.views.push_back(kUndescribed);
+      continue;
+    }
+    if (inputs[place].negated)
+      call.negated.push_back(call.views.size());
+    squeeze(call.views.emplace_back(inputs[place].view), dropped);
+  }
   LaunchOptions own = optionsOf(call);
   outline.unpackRows(call.views, own);
   call.sizes.emplace(outline.manifest, call.views, own.sizes);
   call.variant = runtime::chooseVariant(outline.manifest, *call.sizes);
-  return call;
 }
 
 octile_tensor Launcher::describe(const Call &call, size_t index) const {
@@ -86,40 +79,40 @@ void Launcher::place(Call &call, size_t index, const Argument &argument) const {
   squeeze(call.views[index] = argument.view, sources[index].second);
 }
 
-void Launcher::run(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
-  if (!writesNothing(call))
-    sleepingAtExit([&] { launch(call, tensors, sizes, mayCopy); });
+bool Launcher::run(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
+  return !writesNothing(call) &&
+         sleepingAtExit([&] { return launch(call, tensors, sizes, mayCopy); });
 }
 
-void Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
+bool Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy) {
   const Variant &variant = variantAt(call.variant);
   if (mayCopy) {
-    if (std::vector<size_t> misfits = findMisfits(*variant.kernel, call, tensors);
-        !misfits.empty()) {
+    if (std::vector<size_t> misfits = findMisfits(*variant.kernel, call); !misfits.empty()) {
       if (observer)
         nb::handle{observer}(nb::none(), nb::tuple());
       runOnCopies(tensors, sizes, misfits);
-      return;
+      return false;
     }
     if (observer)
       report(call, tensors);
   }
   octile_kernel *kernel = variant.kernel->handle;
   LaunchOptions own = optionsOf(call);
-  size_t bytes = 0;
-  if (options.device == kCpu || !variant.kernel->manifest.variants.front().workspace.empty())
-    check(octile_kernel_workspace(kernel, call.views.data(), call.views.size(), &own, &bytes));
   if (options.device == kCpu) {
+    // This makes all of a launch's checks.
+    check(octile_kernel_workspace(kernel, call.views.data(), call.views.size(), &own,
+                                  &own.workspace_bytes));
     variant.simulate(toTuples(call.views), options.max_sms);
-    return;
+    return true;
   }
-  nb::object workspace = bytes != 0 ? allocate(bytes, options.device) : nb::object();
-  own.workspace = bytes != 0 ? Argument(workspace).view.data : nullptr;
-  own.workspace_bytes = bytes;
+  own.workspace_bytes = workspaceBytes(*variant.kernel, call);
+  auto [workspace, address] = allocateWorkspace(own.workspace_bytes);
+  own.workspace = address;
   own.stream = currentStream(options.device);
   // A launch blocks while the driver's queue is full.
   GilReleased released;
   check(octile_kernel_launch(kernel, call.views.data(), call.views.size(), &own));
+  return true;
 }
 
 void Launcher::report(const Call &call, nb::handle tensors) {
@@ -127,7 +120,26 @@ void Launcher::report(const Call &call, nb::handle tensors) {
   for (size_t i = 0; i < sources.size(); ++i)
     used.append(nb::make_tuple(tensors[sources[i].first],
                                outline.manifest.tensors[i].access == runtime::Access::Output));
-  nb::handle{observer}(BoundLaunch{this, nb::find(this), call}, used);
+  nb::handle{observer}(BoundLaunch(*this, call), used);
+}
+
+size_t Launcher::workspaceBytes(const LoadedKernel &kernel, const Call &call) {
+  size_t bytes = 0;
+  for (const runtime::Tensor &tensor : kernel.manifest.variants.front().workspace)
+    bytes += runtime::workspaceBytesOf(call.sizes->describe(tensor, runtime::kTmaAlignment));
+  return bytes;
+}
+
+std::pair<nb::object, void *> Launcher::allocateWorkspace(size_t bytes) {
+  if (bytes == 0)
+    return {};
+  if (!newBytes) {
+    // Another thread may come first, while PyTorch allocates.
+    nb::object method = allocate(0, options.device).attr("new_empty");
+    newBytes = newBytes ? newBytes : method;
+  }
+  nb::object workspace = newBytes(bytes);
+  return {workspace, Argument(workspace).view.data};
 }
 
 LaunchOptions Launcher::optionsOf(const Call &call) const {
@@ -154,14 +166,12 @@ const Launcher::Variant &Launcher::variantAt(size_t index) {
   return variants[index];
 }
 
-std::vector<size_t> Launcher::findMisfits(const LoadedKernel &kernel, const Call &call,
-                                          nb::handle tensors) const {
+std::vector<size_t> Launcher::findMisfits(const LoadedKernel &kernel, const Call &call) {
   std::vector<size_t> misfits;
   for (size_t i = 0; i < call.views.size(); ++i) {
     const octile_tensor &view = call.views[i];
-    size_t place = sources[i].first;
     if (!runtime::acceptsLayout(kernel.manifest.tensors[i], view) || isExpanded(view) ||
-        (place < call.supplied && mayBeNegated(view) && isNegated(tensors[place])))
+        std::ranges::count(call.negated, i) != 0)
       misfits.push_back(i);
   }
   return misfits;
@@ -181,7 +191,9 @@ void bindLauncher(nb::module_ &module) {
                     nb::callable>(),
            nb::keep_alive<1, 2>())
       .def("run", [](Launcher &self, nb::handle tensors, nb::handle sizes, bool mayCopy) {
-        self.run(self.bind(readAll(tensors), sizes), tensors, sizes, mayCopy);
+        Launcher::Call call;
+        self.bind(call, readAll(tensors), sizes);
+        self.run(call, tensors, sizes, mayCopy);
       });
 }
 

@@ -1,4 +1,4 @@
-// The path of every call: from Python's tensors to a launch, with nothing kept for each row count.
+// The path of every call: from Python's tensors to a launch, at any sizes.
 
 #pragma once
 
@@ -6,10 +6,6 @@
 #include "runtime/Sizes.h"
 
 namespace octile::python {
-
-using Arguments = std::vector<Argument>;
-
-Arguments readAll(nb::handle tensors);
 
 /// One of a kernel's tensors: its place among a call's, and a bit for each axis that it leaves out.
 using Source = std::pair<size_t, unsigned>;
@@ -23,51 +19,53 @@ public:
     std::vector<int64_t> given;
     std::optional<runtime::Sizes> sizes;
     size_t variant = 0;
-    /// The caller's tensors, which come before those that are allocated for it.
-    size_t supplied = 0;
+    /// The views whose tensors PyTorch has yet to negate.
+    std::vector<size_t> negated;
   };
 
   Launcher(const LoadedKernel &outline, nb::callable load, std::vector<Source> sources, int device,
            bool dependent, int maxSms, nb::callable runOnCopies);
 
-  /// The last tensors may be left out of `arguments`, to be described and then placed.
-  Call bind(const Arguments &arguments, nb::handle sizes) const;
+  /// The last tensors may be left out of `inputs`, to be described and then placed.
+  void bind(Call &call, const Inputs &inputs, nb::handle sizes) const;
   /// The shape that the caller must give the kernel's tensor `index`.
   octile_tensor describe(const Call &call, size_t index) const;
   void place(Call &call, size_t index, const Argument &argument) const;
 
   /// Hands the tensors whose layouts the variant cannot use back to Python, unless they are copies
-  /// already.
-  void run(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy);
+  /// already. Tells whether it launched on the call's own.
+  bool run(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy);
 
   const std::vector<Source> &getSources() const { return sources; }
 
 private:
+  friend class BoundLaunch;
+
   struct Variant {
     const LoadedKernel *kernel = nullptr;
     nb::object owner, simulate;
   };
 
-  void launch(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy);
+  bool launch(const Call &call, nb::handle tensors, nb::handle sizes, bool mayCopy);
   void report(const Call &call, nb::handle tensors);
+  static size_t workspaceBytes(const LoadedKernel &kernel, const Call &call);
+  /// A tensor and its address, or nothing for no bytes.
+  std::pair<nb::object, void *> allocateWorkspace(size_t bytes);
   LaunchOptions optionsOf(const Call &call) const;
   bool writesNothing(const Call &call) const;
   const Variant &variantAt(size_t index);
-  std::vector<size_t> findMisfits(const LoadedKernel &kernel, const Call &call,
-                                  nb::handle tensors) const;
+  static std::vector<size_t> findMisfits(const LoadedKernel &kernel, const Call &call);
 
   const LoadedKernel &outline;
   nb::callable load, runOnCopies;
+  /// PyTorch takes a type and a device from a tensor faster than it parses them.
+  nb::object newBytes;
   std::vector<Source> sources;
   LaunchOptions options;
   std::vector<Variant> variants;
 };
 
-/// A launch that needs only its tensors' addresses to run again.
-struct BoundLaunch {
-  Launcher *launcher;
-  nb::object owner;
-  Launcher::Call call;
-};
+/// Whether someone has to be told of this thread's launches, which only a Launcher does.
+bool isObserved();
 
 } // namespace octile::python

@@ -1,7 +1,8 @@
 // Repeats a whole series of allocations and launches, for tensors that lie as earlier ones did.
 // octile/_core/_replay.py records them.
 
-#include "python/native/Launcher.h"
+#include "python/native/BoundLaunch.h"
+#include "runtime/Plan.h"
 
 #include <algorithm>
 #include <deque>
@@ -10,27 +11,8 @@
 namespace octile::python {
 namespace {
 
-/// The most that any kernel asks of an address.
-constexpr uintptr_t kAlignment = 16;
 /// A model meets few shapes at a time, but ever new ones if its batches vary in length.
 constexpr size_t kMostTapes = 16;
-
-/// All about an input that a launch depends on, but for its address.
-struct Input {
-  explicit Input(nb::handle tensor) : argument(tensor), negated(isNegated(tensor)) {}
-
-  bool operator==(const Input &other) const {
-    const octile_tensor &a = argument.view, &b = other.argument.view;
-    auto misalignment = [](void *data) { return std::bit_cast<uintptr_t>(data) % kAlignment; };
-    return a.format == b.format && a.rank == b.rank && argument.device == other.argument.device &&
-           std::equal(a.shape, a.shape + a.rank, b.shape) &&
-           std::equal(a.strides, a.strides + a.rank, b.strides) && negated == other.negated &&
-           misalignment(a.data) == misalignment(b.data) && !a.data == !b.data;
-  }
-
-  Argument argument;
-  bool negated;
-};
 
 /// Where a kernel's tensor is: a slot, and the bytes from its start. The first slots hold the
 /// inputs, and each allocation takes the next.
@@ -42,7 +24,7 @@ using Step =
     std::tuple<std::vector<nb::callable>, BoundLaunch, std::vector<Place>, std::vector<size_t>>;
 
 struct Tape {
-  std::vector<Input> inputs;
+  Inputs inputs;
   std::vector<Step> steps;
   /// Is handed back with the slots.
   nb::object results;
@@ -51,14 +33,15 @@ struct Tape {
 class Tapes {
 public:
   void add(nb::handle tensors, std::vector<Step> steps, nb::object results) {
-    tapes.push_front(std::make_shared<Tape>(read(tensors), std::move(steps), std::move(results)));
+    tapes.push_front(
+        std::make_shared<Tape>(readAll(tensors), std::move(steps), std::move(results)));
     if (tapes.size() > kMostTapes)
       tapes.pop_back();
   }
 
   /// Gives a tape's results and slots, or None if there is none for such tensors.
   nb::object replay(nb::handle tensors) const {
-    std::vector<Input> inputs = read(tensors);
+    Inputs inputs = readAll(tensors);
     auto found =
         std::ranges::find_if(tapes, [&](const auto &tape) { return tape->inputs == inputs; });
     if (found == tapes.end())
@@ -71,17 +54,17 @@ public:
     std::vector<std::byte *> addresses;
     addresses.reserve(inputs.size());
     for (const Input &input : inputs)
-      addresses.push_back(static_cast<std::byte *>(input.argument.view.data));
+      addresses.push_back(static_cast<std::byte *>(input.view.data));
     for (const auto &[allocations, launch, places, freed] : tape->steps) {
       for (const nb::callable &allocate : allocations) {
         nb::object tensor = allocate();
         addresses.push_back(static_cast<std::byte *>(Argument(tensor).view.data));
         slots.append(tensor);
       }
-      Launcher::Call call = launch.call;
+      std::array<void *, runtime::kMaxTensors> placed;
       for (size_t i = 0; i < places.size(); ++i)
-        call.views.at(i).data = addresses.at(places[i].first) + places[i].second;
-      launch.launcher->run(call, nb::none(), nb::none(), /*mayCopy=*/false);
+        placed.at(i) = addresses.at(places[i].first) + places[i].second;
+      launch.run(placed.data());
       for (size_t slot : freed)
         slots[slot] = nb::none();
     }
@@ -89,14 +72,6 @@ public:
   }
 
 private:
-  static std::vector<Input> read(nb::handle tensors) {
-    std::vector<Input> inputs;
-    inputs.reserve(nb::len(tensors));
-    for (nb::handle tensor : tensors)
-      inputs.emplace_back(tensor);
-    return inputs;
-  }
-
   std::deque<std::shared_ptr<const Tape>> tapes;
 };
 

@@ -63,6 +63,10 @@ bool borrow(nb::handle object, Argument &argument) {
   return true;
 }
 
+bool mayBeNegated(const octile_tensor &view) {
+  return view.format == OCTILE_BF16 || view.format == OCTILE_F16 || view.format == OCTILE_F32;
+}
+
 const dlpack::Exchange *openCapsule(nb::handle capsule) {
   if (!PyCapsule_IsValid(capsule.ptr(), dlpack::kCapsuleName))
     return nullptr;
@@ -80,14 +84,36 @@ bool isPlainTensor(nb::handle object) {
                              [&](nb::handle type) { return object.type().is(type); });
 }
 
-bool isNegated(nb::handle tensor) { return torch->isNegated(tensor).is(Py_True); }
-
 Argument::Argument(nb::handle tensor) {
   if (torch->exchange && isPlainTensor(tensor) && borrow(tensor, *this))
     return;
   auto [tuple, number] = nb::cast<std::pair<ViewTuple, int>>(torch->describe(tensor));
   view = fromTuple(tuple);
   device = number;
+}
+
+bool Argument::liesAs(const Argument &other) const {
+  // The most that any kernel asks of an address.
+  auto misalignment = [](void *data) {
+    return std::bit_cast<uintptr_t>(data) % runtime::kTmaAlignment;
+  };
+  const octile_tensor &a = view, &b = other.view;
+  bool same = a.format == b.format && a.rank == b.rank && device == other.device &&
+              misalignment(a.data) == misalignment(b.data) && !a.data == !b.data;
+  for (int axis = 0; same && axis < a.rank; ++axis)
+    same = a.shape[axis] == b.shape[axis] && a.strides[axis] == b.strides[axis];
+  return same;
+}
+
+Input::Input(nb::handle tensor)
+    : Argument(tensor), negated(mayBeNegated(view) && torch->isNegated(tensor).is(Py_True)) {}
+
+Inputs readAll(nb::handle tensors) {
+  Inputs inputs;
+  inputs.reserve(nb::len(tensors));
+  for (nb::handle tensor : tensors)
+    inputs.emplace_back(tensor);
+  return inputs;
 }
 
 void *currentStream(int device) {

@@ -211,7 +211,9 @@ def test_a_launch_reaches_the_driver_with_its_workspace():
         )
         a, b = (torch.empty(rows, 1024, dtype=torch.float8_e4m3fn) for rows in (64, 256))
         d = torch.empty(64, 256, dtype=torch.bfloat16)
-        Launch(program, gpu, _settings.current)((a, torch.empty(8, 64).T, b, torch.empty(2, 8), d))
+        tensors, table = (a, torch.empty(8, 64).T, b, torch.empty(2, 8), d), _native.Table()
+        table.add(tensors, [1, 1, 0, 0, 1], Launch(program, gpu, _settings.current).native)
+        assert all(table.launch(tensors, (), None) for _ in range(3))  # The last takes a shortcut.
         print(*asked)
     """
-    assert run_python(code, LD_LIBRARY_PATH=mock).split() == ["workspace", "stream"]
+    assert run_python(code, LD_LIBRARY_PATH=mock).split() == ["workspace", *["stream"] * 3]

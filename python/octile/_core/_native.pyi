@@ -83,10 +83,17 @@ class Launcher:
 
 class Table:
     def add(self, tensors: _Tensors, free_axes: Sequence[int], launcher: Launcher, /) -> None: ...
-    def adopt(
-        self, other: Table, tensors: _Tensors, layouts: Sequence[tuple[int, int]], /
+    def remember(
+        self,
+        arguments: tuple[object, ...],
+        other: Table,
+        tensors: tuple[torch.Tensor, ...],
+        layouts: Sequence[tuple[int, int]],
+        /,
     ) -> None: ...
-    def call(self, inputs: _Tensors, /) -> tuple[torch.Tensor, ...] | None: ...
+    def repeat(self, arguments: tuple[object, ...], /) -> tuple[torch.Tensor, ...] | None:
+        """Gives the new outputs."""
+
     def launch(
         self, tensors: _Tensors, sizes: _Sizes, prepare: Callable[[], object] | None, /
     ) -> bool: ...

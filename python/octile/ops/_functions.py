@@ -7,13 +7,15 @@ from typing import TypeAlias
 
 import torch
 
-from octile._core import _layout
+from octile._core import _layout, _settings
 from octile._core._checks import expect
+from octile._core._launch import tables
+from octile._core._tracing import is_traced, mark_written
 from octile.ops import _fusion
 from octile.ops._binding import ACCUMULATE, FRESH, NEVER_PROMOTE, POWER_OF_TWO
 from octile.ops._clearing import Cleared, clear_unowned
 from octile.ops._fusion import link
-from octile.ops._operation import Operation, repeat
+from octile.ops._operation import Operation
 from octile.ops._tensor import (
     CONTIGUOUS,
     WHOLE,
@@ -86,16 +88,17 @@ def quantize(
         dtype: torch.float8_e4m3fn or torch.float8_e5m2.
         power_of_two: Rounds each scale up to a power of two.
     """
+    given = tuple(block) if isinstance(block, list) else block
+    arguments = (x, given, dtype, power_of_two, _settings.current)
+    if not is_traced() and (repeated := tables["quantize"].repeat(arguments)):
+        return unchecked(repeated[0], repeated[1], (block[0], block[1]))
     checked = check_block("block", block)
     flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
-    options = ("quantize", checked, dtype, flags)
-    if repeated := repeat(options, (x,)):
-        return unchecked(repeated[1], repeated[2], checked)
     check_matrix("x", x)
     q = _new_fp8(x.shape, checked, dtype, x.device)
     operation = QUANTIZE if x.dim() == 2 else QUANTIZE_STACK
     _, q.data, q.scale = operation.run_and_remember(
-        options, fp8_layouts(checked), (x, q.data, q.scale), (checked,), flags
+        "quantize", arguments, fp8_layouts(checked), (x, q.data, q.scale), (checked,), flags
     )
     return q
 
@@ -152,16 +155,25 @@ def matmul(
         varying: The sizes that change from call to call, such as "K" for a weight gradient. Each
             new value of another size compiles a kernel.
     """
-    inputs: tuple[torch.Tensor, ...] = _operands(a, b)
+    if not (isinstance(a, Fp8Tensor) and isinstance(b, Fp8Tensor)):
+        expect("a", a, (Fp8Tensor,))
+        expect("b", b, (Fp8Tensor,))
+    arguments = (
+        a.data, a.scale, b.data, b.scale, bias, out,
+        a.block, b.block, out_dtype, accumulate, fast_accumulation, varying, _settings.current,
+    )  # fmt: skip
+    if not is_traced() and (repeated := tables["matmul"].repeat(arguments)) is not None:
+        if out is None:
+            return repeated[0]
+        mark_written(out)
+        return out
+
+    inputs = _operands(a, b)
     if bias is not None:
         inputs = (*inputs, bias)
     flags = FRESH if out is None else ACCUMULATE if accumulate else 0
     if fast_accumulation:
         flags |= _fast_flag(a, b)
-    options = ("matmul", a.block, b.block, out_dtype, flags)
-    is_plain = out is None and not accumulate and varying == "M"
-    if is_plain and (repeated := repeat(options, inputs)):
-        return repeated[-1]
     if varying != "M" and not (isinstance(varying, str) and set(varying) <= set("MNK")):
         raise ValueError(f"varying is {varying!r}; expected some of the letters M, N and K")
     shape = (a.data.shape[0], b.data.shape[0])
@@ -171,12 +183,13 @@ def matmul(
         tensors, blocks = (*inputs, q.data, q.scale), (a.block, b.block, q.block)
         q.data, q.scale = operation.run(tensors, blocks, flags, varying)[-2:]
         return q
-    out = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
+    d = _output(out, shape, out_dtype, torch.bfloat16, accumulate, a)
     operation = DENSE if bias is None else DENSE_BIAS
-    tensors, pair = (*inputs, out), (a.block, b.block)
-    if is_plain:
-        return operation.run_and_remember(options, [CONTIGUOUS], tensors, pair, flags, _NAMES)[-1]
-    return operation.run(tensors, pair, flags, varying, 0, _NAMES)[-1]
+    tensors, pair = (*inputs, d), (a.block, b.block)
+    if varying != "M":
+        return operation.run(tensors, pair, flags, varying, 0, _NAMES)[-1]
+    new = [CONTIGUOUS] if out is None else []
+    return operation.run_and_remember("matmul", arguments, new, tensors, pair, flags, _NAMES)[-1]
 
 
 def grouped_matmul(

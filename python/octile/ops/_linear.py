@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import torch
 
+from octile._core import _settings
 from octile._core._checks import expect
+from octile._core._launch import tables
+from octile._core._tracing import is_traced
 from octile.ops._binding import FRESH, POWER_OF_TWO
-from octile.ops._operation import Operation, repeat
+from octile.ops._operation import Operation
 from octile.ops._tensor import CONTIGUOUS, Fp8Tensor
 
 LINEAR = Operation("linear")
@@ -36,17 +39,18 @@ def linear(
     if x.dim() != 2:
         y = linear(_as_matrix(x), weight, bias, power_of_two=power_of_two)
         return y.view(*x.shape[:-1], y.shape[1])
+    arguments = (x, weight.data, weight.scale, bias, weight.block, power_of_two, _settings.current)
+    if not is_traced() and (repeated := tables["linear"].repeat(arguments)):
+        return repeated[0]
     inputs: tuple[torch.Tensor, ...] = (x, weight.data, weight.scale)
     if bias is not None:
         inputs = (*inputs, bias)
-    flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
-    options = ("linear", weight.block, flags)
-    if repeated := repeat(options, inputs):
-        return repeated[-1]
     tensors = (*inputs, x.new_empty(x.shape[0], weight.data.shape[0]))
     operation = LINEAR if bias is None else LINEAR_BIAS
-    blocks = (weight.block,)
-    return operation.run_and_remember(options, [CONTIGUOUS], tensors, blocks, flags, _NAMES)[-1]
+    flags = FRESH | (POWER_OF_TWO if power_of_two else 0)
+    return operation.run_and_remember(
+        "linear", arguments, [CONTIGUOUS], tensors, (weight.block,), flags, _NAMES
+    )[-1]
 
 
 def _as_matrix(x: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -27,17 +27,6 @@ OPTIONS = "SymInt[] blocks, int flags, str varying, SymInt expected"
 def to_steps(blocks: Sequence[Block]) -> list[int]:
     """A custom op takes no nested list."""
     return [step for block in blocks for step in block]
-
-
-def repeat(options: Hashable, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor] | None:
-    """Runs a call whose like an operation has remembered, and gives its inputs and new outputs.
-
-    That earlier call had the same options, so nothing in them needs checking again.
-    """
-    if is_traced():
-        return None
-    table = tables.get((options, _settings.current))
-    return None if table is None else table.call(inputs)
 
 
 class Operation:
@@ -98,18 +87,27 @@ class Operation:
 
     def run_and_remember(
         self,
-        options: Hashable,
+        function: str,
+        arguments: tuple[object, ...],
         layouts: Sequence[Layout],
-        tensors: Sequence[torch.Tensor],
+        tensors: tuple[torch.Tensor, ...],
         blocks: tuple[Block, ...],
         flags: int,
         names: Mapping[str, str] | None = None,
     ) -> Sequence[torch.Tensor]:
-        """Runs a call with fresh outputs, and lets `repeat` make such outputs in these layouts."""
+        """Runs a call, and lets `tables[function].repeat(arguments)` run those that are like it.
+
+        Args:
+            function: The caller's name.
+            arguments: Its tensors in the kernel's order, and all else that its checks and its
+                choice of a kernel depend on, the settings included. A later call with the same,
+                but for the tensors' free axes and addresses, need not be checked in Python.
+            layouts: Of the outputs that are not among the arguments.
+        """
         results = self.run(tensors, blocks, flags, names=names)
         if not needs_dispatcher(tensors):
             table = tables[self, _settings.current, blocks, flags, "M"]
-            tables[options, _settings.current].adopt(table, tensors, layouts)
+            tables[function].remember(arguments, table, tensors, layouts)
         return results
 
     def launch(

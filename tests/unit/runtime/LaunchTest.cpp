@@ -1,5 +1,6 @@
 // Tests launching through the C API, against the mock driver.
 
+#include "octile/call.h"
 #include "runtime/Device.h"
 #include "tests/unit/runtime/Fixtures.h"
 #include "tests/unit/runtime/MockDriver.h"
@@ -340,6 +341,129 @@ TEST_F(LaunchTest, TakesOptionsOfALaterReleaseOnlyIfTheyAskForNothingNew) {
   EXPECT_EQ(launch(), OCTILE_INVALID_ARGUMENT);
   EXPECT_EQ(octile_kernel_launch(nullptr, tensors.data(), 4, nullptr), OCTILE_INVALID_ARGUMENT);
   EXPECT_STREQ(octile_last_error(), "'kernel' is NULL");
+}
+
+struct CallTest : LaunchTest {
+  CallTest() { options.device = 0; }
+
+  void bind() {
+    kernel = build();
+    octile_call *made = nullptr;
+    check(octile_call_create(kernel.get(), tensors.data(), tensors.size(), &options, &made));
+    call.reset(made);
+  }
+
+  void launch() {
+    std::vector<void *> addresses;
+    for (const octile_tensor &tensor : tensors)
+      addresses.push_back(tensor.data);
+    int before = allocations;
+    check(octile_call_launch(call.get(), addresses.data(), options.workspace,
+                             options.workspace_bytes, options.stream));
+    allocated = allocations - before;
+  }
+
+  /// All that the driver has been told since this was last asked.
+  static auto launches() {
+    std::vector<std::pair<std::string, std::vector<std::string>>> found;
+    for (const mock::Launch &one : std::exchange(state().launches, {}))
+      found.emplace_back(concat(one.function, " ", one.context, " ", cuda::addressOf(one.stream),
+                                " ", one.grid, " ", one.cluster, " ", one.dependent),
+                         one.parameters);
+    return found;
+  }
+
+  /// Moves every tensor, and compares the call's launches with the kernel's own.
+  void expectTheKernelsLaunches(size_t count) {
+    for (size_t i = 0; i <= D; ++i)
+      tensors[i].data = cuda::pointerTo(cuda::addressOf(tensors[i].data) + 48 * (i + 1));
+    options.stream = &tensors;
+    kernel.launch(tensors, options);
+    auto expected = launches();
+    EXPECT_EQ(expected.size(), count);
+    launch();
+    EXPECT_EQ(launches(), expected);
+  }
+
+  DeviceScope scope{0};
+  std::unique_ptr<octile_call, void (*)(octile_call *)> call{nullptr, octile_call_destroy};
+  int allocated = 0;
+};
+
+TEST_F(CallTest, LaunchesOnOtherMemoryWithNoAllocation) {
+  options.device = -1;
+  options.max_sms = 40;
+  options.flags = OCTILE_NO_DEPENDENT_LAUNCH;
+  bind();
+  EXPECT_TRUE(state().launches.empty());
+  expectTheKernelsLaunches(1);
+  state().recordLaunches = false;
+  launch();
+  EXPECT_EQ(allocated, 0);
+}
+
+TEST_F(CallTest, MovesTheWorkspace) {
+  tensors = matmulTensors(3, 64, 128);
+  manifest.variants[0].workspace[1].alignment = 16;
+  manifest.variants[0].launches[1].parameters[1] = TensorMapParameter{5, {1, 0}, {16, 16}, 64};
+  bind();
+  options.workspace_bytes = 1024;
+  EXPECT_EQ(ERROR_OF(launch()), "the workspace has 0 bytes; expected 1024");
+  options.workspace = cuda::pointerTo(0x1008);
+  EXPECT_EQ(ERROR_OF(launch()), "the workspace is not aligned to 16 bytes");
+  options.workspace = cuda::pointerTo(0x2000);
+  expectTheKernelsLaunches(2);
+  options.workspace_bytes = 1023;
+  EXPECT_EQ(ERROR_OF(launch()), "the workspace has 1023 bytes; expected 1024");
+}
+
+TEST_F(CallTest, KeepsAStridedMapsOffsetAndReadsAScalarAnew) {
+  manifest.tensors.insert(manifest.tensors.end(), {"alpha", Format::F32, Access::Input, {}});
+  manifest.tensors.back().byValue = true;
+  manifest.variants.erase(manifest.variants.begin());
+  std::vector<Parameter> &parameters = manifest.variants[0].launches[0].parameters;
+  std::get<TensorMapParameter>(parameters[0]).strided = Strided{0, 2, 1};
+  parameters[4] = ScalarParameter{4};
+  float first = 1, second = -2;
+  tensors.push_back({&first, OCTILE_F32, 0, {}, {}});
+  bind();
+  tensors.back().data = &second;
+  expectTheKernelsLaunches(1);
+}
+
+TEST_F(CallTest, LeavesOutWhatHasNoWork) {
+  std::vector<Launch> &own = manifest.variants.back().launches;
+  own.resize(4, Launch(own.front()));
+  own[1].work = constant(0);
+  bind();
+  expectTheKernelsLaunches(3);
+  tensors = matmulTensors(300, 128, 0);
+  bind();
+  expectTheKernelsLaunches(3);
+}
+
+TEST_F(CallTest, FollowsTheContext) {
+  bind();
+  Current own(mock::createContext(0));
+  expectTheKernelsLaunches(1);
+  Current elsewhere(mock::createContext(1));
+  expectTheKernelsLaunches(1);
+}
+
+TEST_F(CallTest, ChecksEachAddress) {
+  bind();
+  cuda::Address a = cuda::addressOf(tensors[A].data), lastOfA = a + 8191 * 1008 + 992;
+  for (cuda::Address d : {a, lastOfA, a - 8192 * 8192 + 16}) {
+    tensors[D].data = cuda::pointerTo(d);
+    EXPECT_THAT(ERROR_OF(launch()), HasSubstr("output 'd' overlaps 'a'"));
+  }
+  tensors[D].data = cuda::pointerTo(lastOfA + 24);
+  EXPECT_THAT(ERROR_OF(launch()), HasSubstr("expected an address aligned to 16 bytes"));
+  tensors[D].data = nullptr;
+  EXPECT_EQ(ERROR_OF(launch()), "argument 'd' has a null address");
+  EXPECT_TRUE(state().launches.empty());
+  tensors[D].shape[0] = 1;
+  EXPECT_THAT(ERROR_OF(bind()), HasSubstr("argument 'd' has shape"));
 }
 
 } // namespace
