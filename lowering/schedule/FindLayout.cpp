@@ -32,15 +32,18 @@ tile::LayoutAttr findLayout(MLIRContext *context, std::array<int64_t, 2> shape, 
   int64_t leastCost = INT64_MAX;
   // Eight lanes of 16 bytes fill a cache line. More would only add to a block's shuffles.
   for (auto [rank, lanes] : llvm::enumerate(ArrayRef<int64_t>{8, 16, 32, 4, 2, 1})) {
-    for (int64_t across = 1; across <= warps; ++across) {
+    auto floor = static_cast<int64_t>(rank);
+    for (int64_t across = 1; across <= warps && floor < leastCost; ++across) {
+      if (warps % across != 0)
+        continue;
       auto rows = makeDigits(context, shape[kRows], std::gcd(vectors[kRows], blocks[kRows]),
                              gpu::kLanes / lanes, warps / across);
       auto columns = makeDigits(context, shape[kColumns],
                                 std::gcd(vectors[kColumns], blocks[kColumns]), lanes, across);
-      if (warps % across != 0 || rows.empty() || columns.empty())
+      if (rows.empty() || columns.empty())
         continue;
       auto layout = tile::LayoutAttr::get(context, rows, columns);
-      auto cost = static_cast<int64_t>(rank);
+      int64_t cost = floor;
       // A transposed access needs four lanes down the rows to fill a sector of 32 bytes.
       if (vectors[kRows] > 1 && gpu::kLanes / lanes < 4)
         cost += 10;
