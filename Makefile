@@ -5,11 +5,13 @@
 #   make wheel   pack the build and the Python package into dist/
 #   make test    run every test; those that need a GPU are skipped without one
 #   make ada     check and time the target sm_89 on this machine's GPU
+#   make refit   fit the cost model to this machine's GPU, and build the compiler with it
 #   make lint    run the formatters' checks and the linters
 #   make format  reformat the sources
 
 VENV ?= .venv
 JOBS ?= $(shell nproc)
+BUDGET ?= 500
 UV = .toolchain/venv/bin/uv
 
 export PATH := $(CURDIR)/.toolchain/bin:$(PATH)
@@ -18,7 +20,7 @@ export PYTHONPATH := $(CURDIR)/python
 CXX_SOURCES = $(shell find codegen dsl examples lowering python runtime tests tools \
                 -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c')
 
-.PHONY: octile demo wheel test ada lint format clean configure everything
+.PHONY: octile demo wheel test ada refit lint format clean configure everything
 .NOTPARALLEL:
 
 octile: configure
@@ -44,6 +46,13 @@ ada: everything $(VENV)/installed
 	build/bin/octile run examples/wgrad.oct --size N=256,K=256,T=256 --target sm_89 --device gpu
 	build/tests/bin/kernel_tests --gtest_filter='*Gpu*Ada*'
 	$(VENV)/bin/python tests/bench --sections shapes,experts,streaming --no-peers
+
+# Gathers for BUDGET seconds. Each run draws other layers, and the fit takes those of all the runs.
+refit: configure
+	cmake --build build --parallel $(JOBS) --target octile-gather octile-fit
+	build/bin/octile-gather --budget $(BUDGET) --seed $$(date +%s) --output build/timings
+	build/bin/octile-fit build/timings/*.csv --fit --write lowering/schedule/cost
+	$(MAKE) octile
 
 # clang-tidy reads the generated and the precompiled headers.
 lint: configure $(VENV)/installed

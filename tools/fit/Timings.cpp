@@ -3,6 +3,7 @@
 #include "runtime/Error.h"
 #include "runtime/Files.h"
 
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <iomanip>
@@ -20,6 +21,8 @@ constexpr size_t kLargestFile = size_t{1} << 30;
 constexpr int64_t kLargestSize = 1 << 20;
 
 constexpr std::string_view kCardColumns = "card,sms,bandwidth";
+/// Follows those, unless the card is Hopper.
+constexpr std::string_view kTargetColumn = ",target";
 constexpr std::string_view kShapeColumns = "family,experts,n,k,tokens";
 /// A column for each directive follows these.
 constexpr std::string_view kFixedColumns = "family,experts,n,k,tokens,microseconds,spilled_bytes,";
@@ -74,11 +77,18 @@ public:
   }
 
   Timings readTimings() {
-    if (!nextLine() || line != kCardColumns)
+    nextLine();
+    bool hasTarget = line == concat(kCardColumns, kTargetColumn);
+    if (line != kCardColumns && !hasTarget)
       fail(OCTILE_BAD_FILE, "expected '", kCardColumns, "', with which timings begin");
     nextLine();
-    Cells card = cells(3);
+    Cells card = cells(hasTarget ? 4 : 3);
     Timings timings = {{card[0], parseSize(card[1], "sms"), parseSize(card[2], "bandwidth")}, {}};
+    if (hasTarget)
+      timings.card.target = card[3];
+    if (std::ranges::count(runtime::kTargetNames, timings.card.target) == 0)
+      fail(OCTILE_BAD_FILE, "target is '", timings.card.target, "'; expected ",
+           join(runtime::kTargetNames, " or "));
 
     if (!nextLine() || !line.starts_with(kFixedColumns))
       fail(OCTILE_BAD_FILE, "expected '", kFixedColumns, "' and the directives' names");
@@ -137,9 +147,10 @@ Result readWith(const std::filesystem::path &path, Result (Reader::*read)()) {
 }
 
 std::string printHeader(const Card &card, const Directives &schedule) {
-  return concat(kCardColumns, "\n", quoteIfNeeded(card.name), ",", card.smCount, ",",
-                card.peakBandwidth, "\n", kFixedColumns,
-                join(schedule, ",", &Directives::value_type::first), "\n");
+  bool hasTarget = card.target != runtime::kHopperTarget;
+  return concat(kCardColumns, hasTarget ? kTargetColumn : "", "\n", quoteIfNeeded(card.name), ",",
+                card.smCount, ",", card.peakBandwidth, hasTarget ? "," + card.target : "", "\n",
+                kFixedColumns, join(schedule, ",", &Directives::value_type::first), "\n");
 }
 
 void printRow(std::ostream &text, const Shape &shape, const Timing &timing) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lowering/target/Bandwidth.h"
+#include "runtime/Targets.h"
 #include "tools/fit/Shape.h"
 
 #include <filesystem>
@@ -14,6 +15,7 @@ struct Card {
   int64_t smCount = 0;
   /// In gigabytes a second.
   int64_t peakBandwidth = 0;
+  std::string target{runtime::kHopperTarget};
 
   bool operator==(const Card &) const = default;
 

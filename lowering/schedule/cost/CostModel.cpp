@@ -14,25 +14,30 @@ double tilesAlong(const Axis &axis, int64_t extent) {
   return total / kSpread.size();
 }
 
-/// Nothing has been timed on Ada. Its clock is the published one, its supply rates are guesses, and
-/// the terms that describe TMA, WGMMA, dependent launch or an H200's power limit are left out.
+/// What Ada's table leaves out describes a feature that it lacks, and is zero.
 static constexpr MatmulConstants adaConstants() {
   MatmulConstants ada;
-  ada.cyclesPerMicrosecond = kAda.cyclesPerMicrosecond;
-  ada.fillBytes = 64;
-  ada.l2Bytes = 16;
-  ada.fillShare = ada.bandwidthShare = 1;
-  ada.tmaIssue = ada.scaleEntry = ada.savedByRoom = ada.turnLoss = ada.driftLoss = 0;
-  ada.multiplyEnergy = ada.sharedCycleEnergy = ada.memoryByteEnergy = 0;
+#define OCTILE_PENALTY OCTILE_CONSTANT
+#define OCTILE_CONSTANT(name, value, least, most, meaning) ada.name = 0;
+#include "lowering/schedule/cost/MatmulConstants.def"
+#undef OCTILE_CONSTANT
+#define OCTILE_CONSTANT(name, value, least, most, meaning) ada.name = value;
+#include "lowering/schedule/cost/AdaConstants.def"
+#undef OCTILE_CONSTANT
+#undef OCTILE_PENALTY
   return ada;
 }
 
+const MatmulConstants &constantsOf(const Target &target) {
+  static constexpr MatmulConstants kOfHopper;
+  static constexpr MatmulConstants kOfAda = adaConstants();
+  return &target == &kHopper ? kOfHopper : kOfAda;
+}
+
 Estimate estimate(const Problem &problem, const Schedule &schedule, const Options &options) {
-  static constexpr MatmulConstants kFitted;
-  static constexpr MatmulConstants kAssumed = adaConstants();
-  return problem.isMatmul() ? estimateMatmul(problem, schedule, options,
-                                             schedule.target == &kHopper ? kFitted : kAssumed)
-                            : estimateStream(problem, schedule, options);
+  return problem.isMatmul()
+             ? estimateMatmul(problem, schedule, options, constantsOf(*schedule.target))
+             : estimateStream(problem, schedule, options);
 }
 
 } // namespace octile::lowering

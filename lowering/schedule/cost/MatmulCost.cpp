@@ -2,7 +2,7 @@
 //
 // The work of one SM or the memory's bandwidth bounds it, and the energy that it draws lowers the
 // clock. An SM's work is the time of the slowest unit that a k-block passes through, times the
-// k-blocks and the waves. The constants are in MatmulConstants.def.
+// k-blocks and the waves. The constants are in MatmulConstants.def, and Ada's in AdaConstants.def.
 
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
@@ -211,7 +211,7 @@ private:
 
   /// The tensor cores' cycles for one k-block of one FP8 product.
   double tensorCycles() const {
-    return kMmaRows * kStep * width / schedule.target->multipliesPerCycle;
+    return kMmaRows * kStep * width / (schedule.target->multipliesPerCycle * fitted.tensorShare);
   }
 
   /// The cycles of all consumers' products in one k-block.

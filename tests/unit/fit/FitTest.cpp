@@ -15,10 +15,14 @@
 namespace octile::fit {
 namespace {
 
+using lowering::kAda;
+using lowering::kHopper;
+
 const Card kCard = {"Synthetic", 132, 3352};
 
 /// Races of every family, in which the present model's favourites meet some outsiders.
-void synthesise(Dataset &data, const MatmulConstants &truth, double noise) {
+void synthesise(Dataset &data, const MatmulConstants &truth, double noise,
+                const Card &card = kCard) {
   std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): the test must repeat.
   std::normal_distribution<double> gaussian;
   for (const Family &family : families()) {
@@ -26,7 +30,7 @@ void synthesise(Dataset &data, const MatmulConstants &truth, double noise) {
       int64_t experts = family.grouping == Grouping::None ? 1 : 8;
       auto drawSize = [&] { return static_cast<int64_t>(512 * (1 + random() % 16)); };
       Race race = {{&family, experts, drawSize(), drawSize(), tokens}, {}};
-      Case model = data.analyse(kCard, race.shape);
+      Case model = data.analyse(card, race.shape);
       std::vector<lowering::Candidate> ranking =
           *lowering::rankSchedules(model.problems.front(), {}, model.options);
       for (size_t rank = 0; rank < ranking.size(); rank += 1 + rank / 2) {
@@ -37,13 +41,13 @@ void synthesise(Dataset &data, const MatmulConstants &truth, double noise) {
             {splitDirectives(text), 0,
              model.predict({schedule}, truth) * std::exp(noise * gaussian(random))});
       }
-      data.add(kCard, race);
+      data.add(card, race);
     }
   }
 }
 
 const Constant *entryOf(double MatmulConstants::*member) {
-  return &*std::ranges::find(table(), member, &Constant::member);
+  return &*std::ranges::find(table(kHopper), member, &Constant::member);
 }
 
 constexpr std::array kPerturbed = {
@@ -89,8 +93,19 @@ TEST(Fit, PredictsHeldOutShapesAboutAsWellAsTheNoiseAllows) {
   EXPECT_LT(after.regret, floor.regret + 0.01);
 }
 
+TEST(Fit, FindsThatAGeForceCardMultipliesAtHalfTheRate) {
+  MatmulConstants truth = constantsOf(kAda);
+  truth.tensorShare = 0.5;
+  Dataset data;
+  synthesise(data, truth, 0.02, {"Synthetic", 128, 1008, "sm_89"});
+  ASSERT_EQ(data.illegal, 0U);
+  MatmulConstants found = fitConstants(data.fitted, {.without = {}, .target = &kAda});
+  EXPECT_NEAR(found.tensorShare, 0.5, 0.05);
+  EXPECT_LT(score(data.heldOut, found).error, 2 * score(data.heldOut, truth).error);
+}
+
 TEST(Fit, MissesOnlyAPenaltyThatTheTimingsHave) {
-  const Constant *present = entryOf(&MatmulConstants::repeatLoss), *absent = &table().back();
+  const Constant *present = entryOf(&MatmulConstants::repeatLoss), *absent = &table(kHopper).back();
   MatmulConstants truth;
   truth.*present->member = present->most;
   truth.*absent->member = 0;
@@ -133,13 +148,14 @@ TEST(LeastSquares, FollowsACurvedValleyAndStopsAtABound) {
 }
 
 TEST(Table, IsPrintedAsItIsWrittenAndKeepsToItsBounds) {
-  MatmulConstants present;
-  EXPECT_EQ(
-      printTable(present),
-      runtime::readFile(OCTILE_SOURCE_DIR "/lowering/schedule/cost/MatmulConstants.def", 1 << 20));
-  for (const Constant &constant : table()) {
-    EXPECT_GE(present.*constant.member, constant.least) << constant.name;
-    EXPECT_LE(present.*constant.member, constant.most) << constant.name;
+  std::filesystem::path folder = OCTILE_SOURCE_DIR "/lowering/schedule/cost";
+  for (const Target &target : lowering::kTargets) {
+    const MatmulConstants &present = constantsOf(target);
+    EXPECT_EQ(printTable(target, present), runtime::readFile(folder / tableName(target), 1 << 20));
+    for (const Constant &constant : table(target)) {
+      EXPECT_GE(present.*constant.member, constant.least) << constant.name;
+      EXPECT_LE(present.*constant.member, constant.most) << constant.name;
+    }
   }
 }
 

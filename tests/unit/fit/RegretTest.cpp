@@ -33,7 +33,9 @@ TEST(Regret, StaysWithinItsBoundOnHeldOutShapes) {
     }
     EXPECT_FALSE(data.heldOut.empty()) << name;
     EXPECT_LE(data.illegal, timed / 10) << name << " is too old to judge by; gather it again";
-    EXPECT_LE(score(data.heldOut, {}).regret, bound) << "see kMostRegret's entry for " << name;
+    const lowering::Target &target = *lowering::Target::named(timings.card.target);
+    EXPECT_LE(score(data.heldOut, constantsOf(target)).regret, bound)
+        << "see kMostRegret's entry for " << name;
   }
 }
 

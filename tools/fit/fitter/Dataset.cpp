@@ -68,6 +68,7 @@ Case Dataset::analyse(const Card &card, const Shape &shape) {
   OwningOpRef<ModuleOp> module =
       dsl::buildAlg(kernelOf(*shape.family), shape.fixedSizes(), shape.hints(), context);
   require(bool(module), shape.title());
+  lowering::Target::named(card.target)->attachToKernelsIn(*module);
   alg::KernelOp kernel = *kernels.emplace_back(
       lowering::withLaunches(cast<alg::KernelOp>(module->getBody()->back()), result.options));
   require(bool(kernel), shape.title());

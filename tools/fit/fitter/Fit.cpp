@@ -41,8 +41,9 @@ Vector weigh(const Case &race) {
 /// A point has a coordinate for each free constant: its place between its bounds.
 class Loss {
 public:
-  Loss(std::span<const Case> cases, const FitOptions &options) : cases(cases), pull(options.pull) {
-    for (const Constant &constant : table()) {
+  Loss(std::span<const Case> cases, const FitOptions &options)
+      : cases(cases), pull(options.pull), held(constantsOf(*options.target)) {
+    for (const Constant &constant : table(*options.target)) {
       if (llvm::is_contained(options.without, &constant)) {
         held.*constant.member = 0;
         continue;

@@ -1,8 +1,9 @@
-// The entries of MatmulConstants.def, and the text of that file.
+// The entries of each target's table of constants, and the text of its file.
 
 #pragma once
 
 #include "lowering/schedule/cost/MatmulConstants.h"
+#include "lowering/target/Target.h"
 
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 namespace octile::fit {
 
 using lowering::MatmulConstants;
+using lowering::Target;
 
 struct Constant {
   std::string_view name;
@@ -23,12 +25,15 @@ struct Constant {
 };
 
 /// As this program was built with it.
-std::span<const Constant> table();
+std::span<const Constant> table(const Target &target);
+
+/// The name of its file, in lowering/schedule/cost.
+std::string_view tableName(const Target &target);
 
 /// The file with these values, to three significant digits.
-std::string printTable(const MatmulConstants &values);
+std::string printTable(const Target &target, const MatmulConstants &values);
 
 /// The values that the file would hold.
-MatmulConstants roundAsPrinted(MatmulConstants values);
+MatmulConstants roundAsPrinted(const Target &target, MatmulConstants values);
 
 } // namespace octile::fit

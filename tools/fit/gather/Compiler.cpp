@@ -26,6 +26,7 @@ Compilation start(const Shape &shape, const Card &card, const Directives &schedu
     octile_options_set_size(options.get(), name.c_str(), value);
   for (const auto &[name, value] : shape.hints())
     octile_options_set_hint(options.get(), name.c_str(), value);
+  octile_options_set_target(options.get(), card.target.c_str());
   octile_options_set_sm_count(options.get(), card.smCount);
   octile_options_set_bandwidth(options.get(), card.bandwidth());
   if (!schedule.empty())

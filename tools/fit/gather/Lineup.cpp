@@ -23,6 +23,10 @@ constexpr std::array kContrasts = {"swap",      "split",    "stream",   "cluster
 
 std::vector<size_t> pickRanks(std::span<const Directives> ranking, size_t count, Random &random) {
   std::vector<size_t> picked;
+  // A schedule has no directive for a feature that its target lacks.
+  std::vector<const char *> contrasts;
+  std::ranges::copy_if(kContrasts, std::back_inserter(contrasts),
+                       [&](const char *name) { return ranking.front().contains(name); });
   auto pickFirst = [&](const auto &suits) {
     for (size_t rank = 0; rank < ranking.size(); ++rank)
       if (std::ranges::count(picked, rank) == 0 && suits(rank))
@@ -34,7 +38,7 @@ std::vector<size_t> pickRanks(std::span<const Directives> ranking, size_t count,
       pickFirst([](size_t) { return true; });
       break;
     case Pick::Contrast:
-      pickFirst([&, name = kContrasts[random() % kContrasts.size()]](size_t rank) {
+      pickFirst([&, name = contrasts[random() % contrasts.size()]](size_t rank) {
         return ranking[rank].at(name) != ranking.front().at(name);
       });
       break;

@@ -88,7 +88,7 @@ void gather(const GatherOptions &options) {
   Clock::time_point deadline = start + std::chrono::seconds(options.budget);
   requirePtxas();
   octile_device_info device = queryDevice(cli::kGpu);
-  Card card = {device.name, device.sm_count, device.bandwidth};
+  Card card = {device.name, device.sm_count, device.bandwidth, device.target};
   std::filesystem::path path = options.folder / card.fileName();
   std::filesystem::create_directories(options.folder);
   runtime::requireWritable(path);
