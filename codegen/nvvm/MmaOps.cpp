@@ -31,8 +31,13 @@ Values mma(NvvmBuilder &b, MmaOp op, MmaOp::Adaptor in) {
       b.instruction(structOf(b, op), text, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", in.getOperands()));
 }
 
+/// ptxas moves nothing past a pmevent, which only a profiler notices.
+void keepOrder(NvvmBuilder &b, KeepOrderOp, KeepOrderOp::Adaptor) {
+  b.instruction("pmevent 0;", "", {});
+}
+
 } // namespace
 
-void addMmaRules(Rules &rules) { rules.addAll(loadMatrix, mma); }
+void addMmaRules(Rules &rules) { rules.addAll(loadMatrix, mma, keepOrder); }
 
 } // namespace octile::codegen

@@ -109,7 +109,7 @@ void allocateSlots(sm90::LaunchOp launch, Slots &slots);
 /// The struct that holds an accumulator's registers.
 mlir::Type convertPending(sm90::PendingType type);
 
-void addThreadRules(Rules &rules, const lowering::Target &target);
+void addThreadRules(Rules &rules);
 void addMemoryRules(Rules &rules, const lowering::Target &target);
 void addSyncRules(Rules &rules, const lowering::Target &target);
 void addMmaRules(Rules &rules);

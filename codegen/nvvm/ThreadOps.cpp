@@ -54,15 +54,6 @@ Values pin(NvvmBuilder &b, PinOp, PinOp::Adaptor in) {
   return in.getValues().empty() ? Values() : b.split(b.pin(in.getValues()));
 }
 
-/// No wait follows an mma.sync, so ptxas would start later products ahead of a promotion until it
-/// spills. It moves nothing past a pmevent, which only a profiler notices.
-Values pinForPtxas(NvvmBuilder &b, PinOp op, PinOp::Adaptor in) {
-  Values pinned = pin(b, op, in);
-  if (pinned.size() > 1)
-    b.instruction("pmevent 0;", "", {});
-  return pinned;
-}
-
 Value elect(NvvmBuilder &b, ElectOp op, ElectOp::Adaptor) {
   return NVVM::ElectSyncOp::create(b, op.getType(), /*membermask=*/Value());
 }
@@ -160,11 +151,10 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
 
 } // namespace
 
-void addThreadRules(Rules &rules, const lowering::Target &target) {
+void addThreadRules(Rules &rules) {
   rules.addAll(check, special, role, setRegisters, variable, get, set, elect, shuffle, redux,
                voteAll);
-  rules.addAll(target.hasWgmma ? pin : pinForPtxas);
-  rules.addAll(pack, unpack, approximate);
+  rules.addAll(pin, pack, unpack, approximate);
 }
 
 } // namespace octile::codegen

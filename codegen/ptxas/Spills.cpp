@@ -27,6 +27,24 @@ static bool makeRoom(sm90::LaunchOp launch) {
   return true;
 }
 
+/// Keeps each promotion of mma.syncs apart from the products after it, so that only one partial is
+/// held. Returns whether any overlapped.
+static bool separatePromotions(sm90::LaunchOp launch) {
+  bool moved = false;
+  for (sm89::KeepOrderOp fence : collect<sm89::KeepOrderOp>(launch)) {
+    if (!isa<sm89::MmaOp>(fence->getPrevNode()))
+      continue;
+    Operation *next = fence->getNextNode();
+    while (next && !isa<sm90::PinOp, sm89::KeepOrderOp>(next))
+      next = next->getNextNode();
+    if (isa_and_present<sm90::PinOp>(next)) {
+      fence->moveAfter(next);
+      moved = true;
+    }
+  }
+  return moved;
+}
+
 static bool spills(sm90::LaunchOp launch, const Assembly &assembly) {
   return llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
     return function.name == launch.getName() && function.spillBytes != 0;
@@ -40,8 +58,8 @@ static bool isMatmul(sm90::LaunchOp launch) {
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
   for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(module))
-    if (spills(launch, assembly) && !isMatmul(launch))
-      relieved |= makeRoom(launch);
+    if (spills(launch, assembly))
+      relieved |= isMatmul(launch) ? separatePromotions(launch) : makeRoom(launch);
   return relieved;
 }
 

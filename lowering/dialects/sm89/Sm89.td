@@ -56,4 +56,16 @@ def Sm89_MmaOp : Op<Sm89_Dialect, "mma", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Sm89_KeepOrderOp : Op<Sm89_Dialect, "keep_order"> {
+  let summary = "keeps ptxas from moving any instruction past this point";
+  let description = [{
+    No wait follows an `mma`, so ptxas would start later products, and their loads, until it spills.
+
+    ```mlir
+    sm89.keep_order
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 #endif // OCTILE_LOWERING_SM89_TD

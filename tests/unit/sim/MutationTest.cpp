@@ -27,6 +27,7 @@ struct Subject {
   /// Together they must reach every op, and go round every ring.
   std::vector<Sizes> sizes;
   const lowering::Target *target = &lowering::kHopper;
+  Sizes hints = {};
 };
 
 void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; }
@@ -133,11 +134,13 @@ protected:
 
     if (directives.contains("overlap on"))
       fixed["K"] = subject.sizes.front().at("K");
-    module = dsl::buildAlg(*kernel, fixed, {}, context);
+    module = dsl::buildAlg(*kernel, fixed, subject.hints, context);
     ASSERT_TRUE(module) << report;
     subject.target->attachToKernelsIn(*module);
     PassManager manager(&context);
-    lowering::buildPipeline(manager, lowering::Level::Sm90, {});
+    lowering::buildPipeline(
+        manager, lowering::Level::Sm90,
+        {.smCount = subject.target->smCount, .bandwidth = subject.target->bandwidth});
     ASSERT_TRUE(succeeded(manager.run(*module))) << report;
     manifest = codegen::buildManifest(*module);
     ASSERT_TRUE(manifest) << report;
@@ -314,8 +317,15 @@ TEST_P(Banks, HaveNoConflict) {
   EXPECT_EQ(conflicts, 0);
 }
 
-const Subject kPrefill = {
-    "Prefill", "dense.oct", "dense", "", {{{"M", 256}, {"N", 128}, {"K", 256}}}, &kAda};
+/// The kernel that is chosen for 4096 rows. A shared address depends only on the stage and its lap,
+/// so a whole tile and a cut one, with five k-blocks each, make every access that it has.
+const Subject kPrefill = {"Prefill",
+                          "dense.oct",
+                          "dense",
+                          "",
+                          {{{"M", 200}, {"N", 128}, {"K", 640}}},
+                          &kAda,
+                          {{"M", 4096}, {"N", 4096}, {"K", 7168}}};
 
 INSTANTIATE_TEST_SUITE_P(Ada, Banks, testing::Values(kPrefill, kAdaSubjects[0], kAdaSubjects[1]),
                          testing::PrintToStringParamName());

@@ -58,6 +58,12 @@ Registers WarpProducts::multiplySome(tile::IssueOp op, size_t first, Registers s
   ArrayRef<int64_t> offset = op.getOffset();
   int64_t begin = offset[0] * lhs.getElementBytes();
   int64_t end = begin + static_cast<int64_t>(op.getDepth()) * lhs.getElementBytes();
+  // Only a run's first few products may start early, while the previous run is promoted. With no
+  // promotion, ptxas would fill the spare registers with columns, so each load of them is fenced.
+  auto isFenced = [&](int64_t byte) {
+    return byte == std::min(begin + kMmaBytes, end - kMmaBytes) ||
+           (op.getAccumulator() && byte % (kMatrices * kVectorBytes) == kMmaBytes);
+  };
   for (int64_t byte = begin; byte < end; byte += kMmaBytes) {
     ValueRange rows = load(op.getLhs(), kRows, offset[1], byte);
     for (size_t next = 0; next < sums.size(); next += kSums) {
@@ -67,6 +73,8 @@ Registers WarpProducts::multiplySome(tile::IssueOp op, size_t first, Registers s
       auto mma = sm89::MmaOp::create(builder, own.getTypes(), lhs.getFormat(), rows,
                                      op.getRhs().getType().getFormat(), columns, own);
       llvm::copy(mma.getSums(), &sums[next]);
+      if (next == 0 && isFenced(byte))
+        sm89::KeepOrderOp::create(builder);
     }
   }
   return sums;
