@@ -7,6 +7,8 @@ import octile.deep_gemm as ours
 from octile import Fp8Tensor
 from reference import BF16, BLOCKS, F32, ROWS, bits, int32, operands, product, random_fp8
 
+shares_the_accumulator = pytest.mark.hopper("WGMMA's accumulator")
+
 
 @pytest.fixture
 def theirs(cuda):
@@ -24,6 +26,7 @@ def assert_agree(theirs, call, like, expected, valid=...):
     assert ((results[0].double() - results[1].double())[valid].abs() <= bound).all()
 
 
+@shares_the_accumulator
 @pytest.mark.parametrize("m", [1, 128, 4096])
 def test_dense(theirs, cuda, m):
     x, w = (torch.randn(rows, 7168, dtype=BF16, device=cuda) for rows in (m, 2112))
@@ -33,6 +36,7 @@ def test_dense(theirs, cuda, m):
     assert_agree(theirs, lambda dg, d: dg.fp8_gemm_nt(a, b, d), like, expected)
 
 
+@shares_the_accumulator
 def test_weight_gradient(theirs, cuda):
     a, b = operands(2112, 1536, 4096, cuda, ROWS)
     c = torch.randn(2112, 1536, dtype=F32, device=cuda)
@@ -43,6 +47,7 @@ def test_weight_gradient(theirs, cuda):
     assert_agree(theirs, call, c, product(a, b).plus(c))
 
 
+@shares_the_accumulator
 @pytest.mark.parametrize("psum", [False, True])
 def test_contiguous(theirs, cuda, psum):
     a, b = random_fp8((768, 2048), ROWS, cuda), random_fp8((4, 1024, 2048), BLOCKS, cuda)
@@ -57,6 +62,7 @@ def test_contiguous(theirs, cuda, psum):
     assert_agree(theirs, call, torch.zeros(768, 1024, dtype=BF16, device=cuda), expected, valid)
 
 
+@shares_the_accumulator
 def test_masked(theirs, cuda):
     a, b = random_fp8((4, 256, 2048), ROWS, cuda), random_fp8((4, 1024, 2048), BLOCKS, cuda)
     rows = int32([20, 0, 256, 130], cuda)

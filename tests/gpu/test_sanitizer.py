@@ -86,8 +86,13 @@ def the_rest(device):
 KINDS = {run.__name__: run for run in (the_rest, dense, grouped, quantisers)}
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-@pytest.mark.parametrize("kind", KINDS)
+def case(kind, tool):
+    """Without TMA, every matmul hands its operands over in the order that racecheck cannot see."""
+    needs_tma = tool == "racecheck" and kind != "quantisers"
+    return pytest.param(kind, tool, marks=[pytest.mark.hopper("TMA")] if needs_tma else [])
+
+
+@pytest.mark.parametrize(("kind", "tool"), [case(kind, tool) for kind in KINDS for tool in TOOLS])
 def test_is_clean(gpu, kind, tool):
     if gpu.type == "cpu":
         KINDS[kind]("cpu")  # The simulator makes the same checks, and raises what it finds.
@@ -147,6 +152,7 @@ def with_block_scales(kind, device):
     return symbols
 
 
+@pytest.mark.hopper("WGMMA")
 @pytest.mark.parametrize("kind", KINDS)
 def test_races_are_allowed_only_in_matmuls_with_block_scales(kind):
     allowed = with_block_scales(kind, "cpu")
