@@ -50,11 +50,13 @@ private:
   }
 
   bool isForThisKernel(const TuningEntry &entry) const {
-    auto formats = llvm::map_range(signature.tensors, [](const runtime::Tensor &tensor) {
-      return runtime::formatName(tensor.format);
-    });
-    return entry.kernel == signature.kernel && entry.target == settings.target &&
-           llvm::equal(entry.formats, formats) &&
+    std::vector<std::string> formats;
+    for (const runtime::Tensor &tensor : signature.tensors)
+      formats.emplace_back(runtime::formatName(tensor.format));
+    // An entry with no shapes has always served a kernel that takes its tensors in another order.
+    bool hasFormats = entry.shapes.empty() ? std::ranges::is_permutation(entry.formats, formats)
+                                           : entry.formats == formats;
+    return entry.kernel == signature.kernel && entry.target == settings.target && hasFormats &&
            entry.batchInvariant == settings.lowering.batchInvariant;
   }
 

@@ -134,6 +134,17 @@ def test_a_file_of_the_first_release_still_serves():
         assert "stages 9\n" in schedule_of(call_of(64, 4096, 7168))
 
 
+def test_an_entry_of_the_first_release_for_an_example_serves_the_library(write):
+    """examples/masked.oct takes its row counts before the weights, and the library after them."""
+    formats = ["e4m3", "f32", "i32", "e4m3", "f32", "bf16"]
+    sizes = {"E": 4, "M": 512, "K": 256, "N": 144}
+    a, b = random_fp8((4, 512, 256), ROWS, "meta"), random_fp8((4, 144, 256), (128, 128), "meta")
+    path = write(entry(kernel="masked", formats=formats, sizes=sizes))
+    with octile.configure(tuning=path), recording() as calls:
+        octile.masked_matmul(a, b, int32([0] * 4, "meta"))
+        assert MARK in schedule_of(next(c for c in calls if c.request.kernel == "masked"))
+
+
 def test_an_entry_does_not_serve_other_scale_blocks(write):
     shapes = [[10, 256], [10, 2], [144, 256], [2, 2], [10, 144]]
     with octile.configure(tuning=write(entry(shapes=shapes))):
