@@ -6,6 +6,7 @@
 #include "lowering/analysis/Interval.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Clears.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 
@@ -110,13 +111,12 @@ Value findFilled(alg::StoreOp scatter) {
   return count ? count : Sort().match(place.getRhs(), place.getLhs());
 }
 
-void dropClear(alg::TensorOp tensor) {
-  SmallVector<alg::StoreOp> stores = storesOf(tensor);
-  Value filled =
-      stores.size() == 2 && isClear(stores.front()) ? findFilled(stores.back()) : Value();
+void cover(ClearedWorkspace workspace) {
+  auto [tensor, clear, scatter] = workspace;
+  Value filled = findFilled(scatter);
   if (!filled)
     return;
-  stores.front().erase();
+  clear.erase();
   Value extent = tensor.getShape().front();
   if (isAtMost(extent, filled))
     return;
@@ -128,12 +128,7 @@ void dropClear(alg::TensorOp tensor) {
 }
 
 struct CoverScatters : impl::CoverScattersBase<CoverScatters> {
-  void runOnOperation() override {
-    for (alg::TensorOp tensor : collect<alg::TensorOp>(getOperation()))
-      if (tensor.isWorkspace())
-        dropClear(tensor);
-    eraseDeadOps(getOperation());
-  }
+  void runOnOperation() override { rewriteClears(getOperation(), cover); }
 };
 
 } // namespace

@@ -8,6 +8,7 @@
 #include "lowering/analysis/Interval.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Clears.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 
@@ -144,28 +145,23 @@ private:
   bool hasNoGaps = false;
 };
 
-void dropClear(alg::TensorOp tensor) {
-  SmallVector<alg::StoreOp> stores = storesOf(tensor);
+void testInReaders(ClearedWorkspace workspace) {
+  auto [tensor, clear, store] = workspace;
   SmallVector<alg::LoadOp> loads = loadsOf(tensor);
-  if (stores.size() != 2 || !isClear(stores.front()) || llvm::any_of(loads, feedsMatmul))
+  if (store.getConditions().empty() || llvm::any_of(loads, feedsMatmul))
     return;
-  Ownership ownership(stores.back());
-  if (stores.back().getConditions().empty() || !ownership.isTestable())
+  Ownership ownership(store);
+  if (!ownership.isTestable())
     return;
   ownership.noteOwners();
   for (alg::LoadOp load : loads)
     ownership.test(load);
   tensor.setPartial(true);
-  eraseStore(stores.front());
+  eraseStore(clear);
 }
 
 struct DropClears : impl::DropClearsBase<DropClears> {
-  void runOnOperation() override {
-    for (alg::TensorOp tensor : collect<alg::TensorOp>(getOperation()))
-      if (tensor.isWorkspace())
-        dropClear(tensor);
-    eraseDeadOps(getOperation());
-  }
+  void runOnOperation() override { rewriteClears(getOperation(), testInReaders); }
 };
 
 } // namespace
