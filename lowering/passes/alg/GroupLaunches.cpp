@@ -6,6 +6,7 @@
 #include "lowering/analysis/Interval.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
 
@@ -25,13 +26,14 @@ struct Group {
   SmallVector<Operation *> reductions = {};
   SmallVector<alg::StoreOp> stores;
 
-  bool accepts(const Group &other) const {
+  /// Whether one grid can do both, if they are due together.
+  bool fits(const Group &other) const {
     for (Operation *reduction : reductions)
       if (llvm::any_of(other.reductions, [&](Operation *it) {
             return cross(reduction, it) || !shareTiles(reduction, it);
           }))
         return false;
-    if (depth != other.depth || !same(indices, other.indices) || isMatmul != other.isMatmul)
+    if (!same(indices, other.indices) || isMatmul != other.isMatmul)
       return false;
     return shareTwoAxes(
         llvm::to_vector(llvm::concat<Operation *const>(reductions, other.reductions)));
@@ -60,6 +62,28 @@ private:
   DenseMap<Value, int64_t> ready, written;
 };
 
+/// Moves the stores that nothing waits for into a later launch that computes their matmuls anyway.
+void postpone(SmallVector<Group> &groups) {
+  auto isLast = [](alg::StoreOp store) {
+    alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+    return loadsOf(tensor).empty() && storesOf(tensor).size() == 1;
+  };
+  for (Group &early : groups) {
+    auto *late = llvm::find_if(groups, [&](const Group &other) {
+      auto isShared = [&](Operation *reduction) {
+        return !isa<alg::ContractOp>(reduction) || llvm::is_contained(other.reductions, reduction);
+      };
+      return early.isMatmul && other.depth > early.depth && other.fits(early) &&
+             llvm::all_of(early.reductions, isShared);
+    });
+    if (late == groups.end() || !llvm::all_of(early.stores, isLast))
+      continue;
+    late->reductions.append(early.reductions);
+    late->stores.append(std::exchange(early.stores, {}));
+  }
+  llvm::erase_if(groups, [](const Group &group) { return group.stores.empty(); });
+}
+
 SmallVector<Group> groupStores(alg::KernelOp kernel) {
   SmallVector<Group> groups;
   Depths depths;
@@ -71,7 +95,8 @@ SmallVector<Group> groupStores(alg::KernelOp kernel) {
       own.indices.set_union(tileIndicesOf(reduction));
       own.isMatmul |= isa<alg::ContractOp>(reduction);
     }
-    auto *group = llvm::find_if(groups, [&](const Group &other) { return other.accepts(own); });
+    auto *group = llvm::find_if(
+        groups, [&](const Group &other) { return other.depth == own.depth && other.fits(own); });
     if (group == groups.end())
       group = &groups.emplace_back(own);
     else
@@ -80,6 +105,7 @@ SmallVector<Group> groupStores(alg::KernelOp kernel) {
   }
   llvm::stable_sort(groups,
                     [](const Group &lhs, const Group &rhs) { return lhs.depth < rhs.depth; });
+  postpone(groups);
   return groups;
 }
 

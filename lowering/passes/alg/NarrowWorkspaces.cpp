@@ -157,17 +157,24 @@ private:
   IRMapping translations;
 };
 
-/// A `where` on a reduction alone leaves out points, but no tiles.
+/// A `where` on a reduction alone leaves out points, but no tiles. And a gather may pick any point.
 void warnOfUnwantedProducts(alg::StoreOp store) {
-  if (!alg::declarationOf(store.getTensor()).isWorkspace() || !store.getConditions().empty())
+  alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+  if (!tensor.isWorkspace() || !store.getConditions().empty())
     return;
+  bool isGatheredFrom = llvm::any_of(loadsOf(tensor), [](alg::LoadOp load) {
+    return !findInSlice<alg::LoadOp>(load.getSubscripts()).empty();
+  });
   for (alg::ContractOp contract : findInSlice<alg::ContractOp>(store.getValue()))
     if (isPartlyWanted(contract))
-      emitWarning(contract.getLoc(),
-                  "a later launch reduces this matmul's result along its rows, so "
-                  "it is computed for the points that the 'where' leaves out too")
+      emitWarning(contract.getLoc(), "a later launch ")
+              .append(isGatheredFrom ? "gathers from this matmul's result"
+                                     : "reduces this matmul's result along its rows",
+                      ", so it is computed for the points that the 'where' leaves out too")
               .attachNote()
-          << "store it as an output, and compute the rest in a kernel of its own";
+          << "store it as an output, and "
+          << (isGatheredFrom ? "gather from that" : "compute the rest")
+          << " in a kernel of its own";
 }
 
 struct NarrowWorkspaces : impl::NarrowWorkspacesBase<NarrowWorkspaces> {
