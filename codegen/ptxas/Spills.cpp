@@ -73,8 +73,23 @@ std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const A
   return found;
 }
 
+/// Matmuls take most of the time to compile, and making room never changes them.
+static OwningOpRef<ModuleOp> withoutMatmuls(ModuleOp module) {
+  OwningOpRef<ModuleOp> rest = module.clone();
+  for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(*rest))
+    if (isMatmul(launch))
+      launch.erase();
+  return rest;
+}
+
 llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, ModuleOp module) {
   StringRef target = lowering::Target::ofKernelsIn(module).name;
+  auto assembleAgain = [&](OwningOpRef<ModuleOp> copy) -> llvm::Expected<Assembly> {
+    std::optional<std::string> text = emitPtx(*copy);
+    if (!text)
+      return llvm::createStringError("could not compile the kernel again with more registers");
+    return assemble(ptxas, *text, target);
+  };
   llvm::Expected<Assembly> result = assemble(ptxas, ptx, target);
   OwningOpRef<ModuleOp> roomier = module.clone();
   // Later GPUs assemble Ada's PTX themselves. One that has only just been made to fit may not
@@ -85,13 +100,12 @@ llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, Module
     std::optional<Assembly> later = expectedToOptional(assemble(ptxas, result->ptx, "sm_120"));
     return later && relieveSpills(*roomier, *later);
   };
+  bool lacksMatmuls = false;
   while (result && (relieveSpills(*roomier, *result) || relieveLaterGpus())) {
-    std::optional<std::string> text = emitPtx(*OwningOpRef<ModuleOp>(roomier->clone()));
-    if (!text)
-      return llvm::createStringError("could not compile the kernel again with more registers");
-    result = assemble(ptxas, *text, target);
+    result = assembleAgain(withoutMatmuls(*roomier));
+    lacksMatmuls = llvm::any_of(collect<sm90::LaunchOp>(module), isMatmul);
   }
-  return result;
+  return result && lacksMatmuls ? assembleAgain(std::move(roomier)) : std::move(result);
 }
 
 } // namespace octile::codegen
