@@ -289,7 +289,7 @@ class Extents:
         """For each index, the (kind, Extent) of every axis that it subscripts."""
         subscripts = _subscripts(*nodes)
         parted_here = {
-            (axis, part[0])
+            (axis, part[0], *indices(subscript))
             for axis, _, subscript in subscripts
             if not isinstance(subscript, Index) and (part := self._as_part(subscript))
         }
@@ -315,7 +315,7 @@ class Extents:
                 continue
             elif fills_gap and not isinstance(subscript, Index):
                 offer = IN_PARTS, Extent(max(0, -((part[1] - extent.length) // part[0])))
-            elif not fills_gap and (axis, part[0]) in parted_here:
+            elif not fills_gap and (axis, part[0], *indices(subscript)) in parted_here:
                 offer = IN_PARTS, self._shortest_part(axis, part[0], extent)
             elif all(axis != parted for parted, _ in self._parts):
                 offer = ALONG, extent

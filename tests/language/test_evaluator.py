@@ -26,6 +26,13 @@ RULES = {
         s=[3, 7, 5],
         n=[2, 2, 1],
     ),
+    "a-part-shortens-only-its-own-index": case(
+        "(x: f32[2 * K]) -> (y: f32[])",
+        "y[] = sum(x[j] - sum(x[K + k]))",
+        {"K": 1},
+        {"x": [8, 1]},
+        y=7,
+    ),
     "the-inner-reduction-takes-its-indices": case(
         "(x: f32[T, K]) -> (y: f32[T])",
         "y[t] = sum(x[t, k] - max(x[t, k]))",
