@@ -32,9 +32,9 @@ static int64_t neededToStream(const Problem &problem, const Schedule &schedule) 
     int64_t rows = vectorsOf(problem, schedule)[kRows];
     edges = 3 * rows + points / rows;
   }
-  // For sm_89, ptxas spills a thread of very many points sooner.
+  // For sm_89, ptxas spills a thread that holds very many values sooner.
   if (schedule.target == &kAda)
-    edges += std::max<int64_t>(points - 64, 0) / 2;
+    edges += std::max<int64_t>(values - 128, 0);
   return values + edges + kSpareRegisters + kRegisterUnit;
 }
 

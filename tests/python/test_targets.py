@@ -41,6 +41,31 @@ def test_a_cast_and_a_matmul(ada, device, rows):
     assert_close(octile.linear(x, weight), product(q, weight))
 
 
+@pytest.mark.parametrize(
+    ("formats", "product", "result"),
+    [
+        ("bf16", "sum(a[m, k] * b[n, k])", ""),
+        ("bf16", "sum(a[m, k] * b[n, k]) * sum(a[m, k] * c[n, k])", "m"),
+        ("e4m3", "sum(a[m, k] * b[n, k]) * sum(a[m, k] * c[n, k])", ""),
+    ],
+)
+def test_a_reduction_whose_tiles_only_hopper_could_hold(ada, device, formats, product, result):
+    third = f", c: {formats}[N, K]" if "c[" in product else ""
+    kernel = octile.compile(f"""
+        kernel peak(a: {formats}[M, K], b: {formats}[N, K]{third}) -> (y: f32[{result.upper()}]) {{
+          z[m, n] = {product}
+          y[{result}] = max(abs(z[m, n]))
+        }}""")
+    assert "y" in octile.testing.check(kernel, {"M": 130, "N": 140, "K": 136}, device=device)
+
+
+def test_a_fill_with_wide_tiles_has_no_warning(ada):
+    kernel = octile.compile(
+        _library.FOLDER / "clear.oct", "clear_padding", sizes={"M": 256, "N": 272}
+    )
+    assert kernel.plan("cpu")["microseconds"] < 20
+
+
 def test_the_setting_reaches_a_kernel_that_has_already_run():
     kernel = octile.compile(ROOT / "examples" / "dense.oct", schedule="cluster m 2")
     a, b = operands(130, 16, 96, "cpu")

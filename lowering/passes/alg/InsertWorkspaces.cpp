@@ -3,6 +3,7 @@
 // That is so for a reduction that spans tiles, and for one whose tiles are not those of the store
 // behind it. The value's own store then gets an earlier launch.
 
+#include "lowering/analysis/Operands.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/analysis/Variation.h"
@@ -12,6 +13,8 @@
 #include "lowering/passes/alg/rewrite/Phases.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/target/Gpu.h"
+#include "lowering/target/Target.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -129,13 +132,41 @@ void reduceAwkwardBlocksInPieces(alg::KernelOp kernel) {
     reduceInPieces(reduce);
 }
 
+/// Whether the least tile that holds these blocks is too much for a target without WGMMA, whose CTA
+/// has less shared memory and keeps its operands in registers. `all` are the epilogue's matmuls.
+bool overflows(alg::ContractOp contract, ArrayRef<alg::ContractOp> all, const Grains &blocks) {
+  const Target &target = Target::of(contract);
+  if (target.hasWgmma)
+    return false;
+  llvm::SmallDenseSet<Value> operands;
+  int64_t stageBytes = 0;
+  int64_t sums = 0;
+  for (alg::ContractOp other : all) {
+    if (other.getOver() != contract.getOver())
+      continue;
+    std::array<Value, 2> sides = {other.getLhs(), other.getRhs()};
+    int64_t width = std::max(elementBytes(sides[0]), elementBytes(sides[1]));
+    int64_t points = 1;
+    for (auto [operand, index] : llvm::zip_equal(sides, axesOf(other))) {
+      int64_t rows = std::max(blocks.lookup(index), gpu::kMmaColumnStep);
+      stageBytes += operands.insert(operand).second ? rows * gpu::kStep * width : 0;
+      points *= rows;
+    }
+    sums += points;
+  }
+  return 2 * stageBytes > target.sharedLimit(1) || sums > kTileBlock * kTileBlock;
+}
+
 /// Takes a reduction out of a matmul's epilogue if its blocks would make the tiles too large.
 void relieveEpilogue(alg::ReduceOp reduce) {
   int64_t block = 1;
-  for (auto [index, size] : Variation().ofAll(reduce.getWithin()))
+  Grains blocks = Variation().ofAll(reduce.getWithin());
+  for (auto [index, size] : blocks)
     block = std::max(block, size);
-  for (alg::ContractOp contract : findInSlice<alg::ContractOp>(reduce.getValue()))
-    if (block > kTileBlock || (block == kTileBlock && starves(contract)))
+  SmallVector<alg::ContractOp> all = findInSlice<alg::ContractOp>(reduce.getValue());
+  for (alg::ContractOp contract : all)
+    if (block > kTileBlock || (block == kTileBlock && starves(contract)) ||
+        overflows(contract, all, blocks))
       cut(contract);
 }
 
