@@ -103,7 +103,7 @@ def gpu(request):
 @pytest.fixture
 def weight_casts(monkeypatch):
     """An entry for each launch that casts a weight. Nothing is replayed, as that would hide it."""
-    from octile._core import _replay
+    from octile._core import _launch, _replay
     from octile.ops import _fusion
 
     casts, launch = [], _fusion.launch
@@ -112,6 +112,7 @@ def weight_casts(monkeypatch):
         casts.extend([pipeline] if "cast_stack" in pipeline else [])
         launch(pipeline, *arguments)
 
+    _launch.tapes.clear()
     monkeypatch.setattr(_fusion, "launch", counting)
     monkeypatch.setattr(_replay, "needs_dispatcher", lambda tensors: True)
     return casts

@@ -26,20 +26,22 @@ using Step =
 struct Tape {
   Inputs inputs;
   std::vector<Step> steps;
-  /// Is handed back with the slots.
-  nb::object results;
+  std::vector<std::optional<size_t>> results;
+  nb::object notes;
 };
 
 class Tapes {
 public:
-  void add(nb::handle tensors, std::vector<Step> steps, nb::object results) {
-    tapes.push_front(
-        std::make_shared<Tape>(readAll(tensors), std::move(steps), std::move(results)));
+  void add(nb::handle tensors, std::vector<Step> steps, std::vector<std::optional<size_t>> results,
+           nb::object notes) {
+    tapes.push_front(std::make_shared<Tape>(readAll(tensors), std::move(steps), std::move(results),
+                                            std::move(notes)));
     if (tapes.size() > kMostTapes)
       tapes.pop_back();
   }
 
-  /// Gives a tape's results and slots, or None if there is none for such tensors.
+  /// Gives what is in a tape's result slots and its notes, or None if there is none for such
+  /// tensors.
   nb::object replay(nb::handle tensors) const {
     Inputs inputs = readAll(tensors);
     auto found =
@@ -68,7 +70,10 @@ public:
       for (size_t slot : freed)
         slots[slot] = nb::none();
     }
-    return nb::make_tuple(tape->results, slots);
+    nb::list results;
+    for (std::optional<size_t> slot : tape->results)
+      results.append(slot ? nb::object(slots[*slot]) : nb::none());
+    return nb::make_tuple(results, tape->notes);
   }
 
 private:
@@ -80,7 +85,7 @@ private:
 void bindTapes(nb::module_ &module) {
   nb::class_<Tapes>(module, "Tapes")
       .def(nb::init<>())
-      .def("add", &Tapes::add, nb::arg(), nb::arg(), nb::arg().none())
+      .def("add", &Tapes::add, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("replay", &Tapes::replay);
 }
 

@@ -77,6 +77,19 @@ const dlpack::Exchange *openCapsule(nb::handle capsule) {
   return exchange && exchange->borrow ? exchange : nullptr;
 }
 
+/// Bytes that are equal for tensors with the same addresses and layouts.
+nb::bytes fingerprint(nb::handle tensors) {
+  std::vector<int64_t> words;
+  for (const Input &input : readAll(tensors)) {
+    const octile_tensor &view = input.view;
+    words.insert(words.end(), {std::bit_cast<intptr_t>(view.data), view.format, view.rank,
+                               input.device, input.negated});
+    words.insert(words.end(), view.shape, view.shape + view.rank);
+    words.insert(words.end(), view.strides, view.strides + view.rank);
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
+}
+
 } // namespace
 
 bool isPlainTensor(nb::handle object) {
@@ -153,6 +166,7 @@ void bindTensors(nb::module_ &module) {
       std::vector<std::string>(runtime::kFormatNames.begin(), runtime::kFormatNames.end());
   module.attr("CPU") = kCpu;
   module.attr("ELSEWHERE") = kElsewhere;
+  module.def("fingerprint", fingerprint);
   module.def("current_stream",
              [](int device) { return std::bit_cast<uintptr_t>(currentStream(device)); });
   module.def(

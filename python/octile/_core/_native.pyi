@@ -18,6 +18,9 @@ ELSEWHERE: int
 
 def query_device(index: int, /) -> tuple[str, int, int, str]: ...
 def current_stream(device: int, /) -> int: ...
+def fingerprint(tensors: _Tensors, /) -> bytes:
+    """Is equal for tensors with the same addresses and layouts."""
+
 def use_torch(
     plain_types: tuple[type, ...],
     exchange: object,
@@ -106,5 +109,7 @@ def observe_launches(observer: _Observer | None, /) -> _Observer | None:
     """Gives the observer that this thread had."""
 
 class Tapes:
-    def add(self, inputs: _Tensors, steps: Sequence[Any], results: Any, /) -> None: ...
-    def replay(self, inputs: _Tensors, /) -> tuple[Any, list[torch.Tensor]] | None: ...
+    def add(
+        self, inputs: _Tensors, steps: Sequence[Any], results: Sequence[int | None], notes: Any, /
+    ) -> None: ...
+    def replay(self, inputs: _Tensors, /) -> tuple[list[torch.Tensor | None], Any] | None: ...

@@ -20,6 +20,8 @@ _Notes = TypeVar("_Notes")
 _Results = list[torch.Tensor | None]
 # As PyTorch aligns its own allocations on a GPU.
 _SPACING = 512
+# In place of the notes of a function that has to run itself.
+_UNFIT = object()
 
 
 def replay(
@@ -35,10 +37,7 @@ def replay(
         return function()
     known = tapes[key, _settings.current]
     if (found := known.replay(inputs)) is not None:
-        results, slots = found
-        if results is None:
-            return function()
-        return [None if slot is None else slots[slot] for slot in results[0]], results[1]
+        return function() if found[1] is _UNFIT else found
     if (spans := _spans(inputs)) is None:
         return function()
 
@@ -51,10 +50,16 @@ def replay(
         _native.observe_launches(outer)
     steps, places = recorder.finish(tensors)
     if recorder.is_whole:
-        known.add(inputs, steps, (places, notes))
+        known.add(inputs, steps, places, notes)
     else:
-        known.add(inputs, [], None)
+        known.add(inputs, [], [], _UNFIT)
     return tensors, notes
+
+
+def replay_known(key: Hashable, inputs: list[torch.Tensor]) -> _Results | None:
+    """The tensors that `replay` would give, if it has their tape. Nothing may be tracing."""
+    found = tapes[key, _settings.current].replay(inputs)
+    return None if found is None or found[1] is _UNFIT else found[0]
 
 
 def replay_named(

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile._core import _layout
-from octile._core._tracing import is_dtensor, needs_dispatcher
+from octile._core._layout import FORMATS, WIDE_FORMATS
+from octile._core._tracing import is_dtensor, is_dynamo_tracing, needs_dispatcher
 from octile.integrations._recognition import MlpForm, NormForm
-from octile.nn import _fused
 from octile.nn._autograd import Parts, Weights, apply_layer, is_stateless
+from octile.nn._fused import apply_norm, can_stack, note_norm, share
 from octile.nn._hooks import can_fuse, is_intercepted
 from octile.nn._layers import Linear
-from octile.nn._recipe import Recipe
 from octile.nn._sources import Norm
 
 
@@ -47,38 +46,38 @@ class FusedNorm(Fused):
 
     Attributes:
         fp8_readers: The fused blocks beside it that read its result.
-        fp8_recipe: Theirs, under which it casts that result for them.
+        fp8_settings: Those of their recipe, under which it casts that result for them.
     """
 
     fp8_form: NormForm | None
-    fp8_readers: tuple[str, ...] = ()
-    fp8_recipe: Recipe | None = None
+    fp8_readers: tuple[str, ...]
+    fp8_settings: str
     weight: torch.Tensor
 
     def norm(self) -> Norm:
         assert self.fp8_form is not None
         centred, eps, offset, _ = self.fp8_form
         # It goes into a kernel's text. Every release of Dynamo makes this call's result a constant.
-        return Norm(centred, math.fsum([eps]), offset, _layout.FORMATS[self.weight.dtype])
+        return Norm(centred, math.fsum([eps]), offset, FORMATS[self.weight.dtype])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1 or kwargs or not self._fits(args[0]):
+        # A compiler fuses a norm that no cast reads, and would have to guard all that is checked.
+        is_left = is_dynamo_tracing() and not self.fp8_settings
+        if is_left or len(args) != 1 or kwargs or not self._fits(args[0]):
             return super().forward(*args, **kwargs)
-        operands, recipe = (args[0], self.weight, getattr(self, "bias", None)), self.fp8_recipe
+        operands, settings = (args[0], self.weight, getattr(self, "bias", None)), self.fp8_settings
         # A hook could write the result through `data`, which would not void the note.
         readers = 0 if is_intercepted(self) else len(self.fp8_readers)
-        if not needs_dispatcher(operands[:2]):
-            return _fused.apply_norm(self.norm(), *operands, recipe, readers)
+        if not (is_dynamo_tracing() or needs_dispatcher(operands[:2])):
+            return apply_norm(self.norm(), *operands, settings, readers)
         y = super().forward(*args)
-        if recipe is None or not readers:
-            return y
-        return _fused.note_norm(y, self.norm(), *operands, recipe, readers)
+        return note_norm(y, tuple(self.norm()), *operands, settings, readers) if readers else y
 
     def _fits(self, x: Any) -> bool:
         gain, shift, form = self.weight, getattr(self, "bias", None), self.fp8_form
         if form is None or not form.holds(self) or not (is_local(x) and is_local(gain)):
             return False
-        if _layout.FORMATS.get(x.dtype) not in _layout.WIDE_FORMATS or not x.is_contiguous():
+        if FORMATS.get(x.dtype) not in WIDE_FORMATS or not x.is_contiguous():
             return False
         for own in (gain, gain if shift is None else shift):
             if own.dtype != x.dtype or own.device != x.device or own.shape != x.shape[-1:]:
@@ -98,7 +97,7 @@ class FusedMlp(Fused):
         if form is None or not form.holds(self):
             return None
         first, last = _matmuls(self, form.first), _matmuls(self, (form.last,))
-        if not (first and last and _fused.can_stack(first)):
+        if not (first and last and can_stack(first)):
             return None
         return Parts(first[0], last[0], form.activation, None, tuple(first[1:]))
 
@@ -124,7 +123,7 @@ class FusedProjections(Fused):
         x: Any = args[0] if args else form and kwargs.get(form.input)
         if parts is None or not is_local(x):
             return super().forward(*args, **kwargs)
-        alias = _fused.share(parts.matmuls(), x, reads_norm=not self._forward_pre_hooks)
+        alias = share(parts.matmuls(), x, reads_norm=not self._forward_pre_hooks)
         args = tuple([alias if each is x else each for each in args])
         kwargs = {name: alias if each is x else each for name, each in kwargs.items()}
         return super().forward(*args, **kwargs)

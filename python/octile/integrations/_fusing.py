@@ -12,7 +12,6 @@ from octile.integrations._blocks import Fused, FusedMlp, FusedNorm, FusedProject
 from octile.integrations._kinds import can_graft, graft, has_foreign_forward
 from octile.integrations._recognition import MlpForm
 from octile.nn._layers import Linear
-from octile.nn._recipe import BlockScaling, Recipe
 
 
 def fuse(model: torch.nn.Module, spared: Container[int]) -> dict[str, str]:
@@ -43,12 +42,12 @@ def fuse(model: torch.nn.Module, spared: Container[int]) -> dict[str, str]:
 
 
 def _projection_form(module: torch.nn.Module) -> MlpForm | SharedForm | None:
-    if not any(_recipe(module, [name]) for name in module._modules):
+    if not any(_settings(module, [name]) for name in module._modules):
         return None
     mlp = _recognition.mlp_form(module)
-    if mlp and _recipe(module, [*mlp.first, mlp.last]):
+    if mlp and _settings(module, [*mlp.first, mlp.last]):
         return mlp
-    shared = tuple(name for name in _recognition.shared_input(module) if _recipe(module, [name]))
+    shared = tuple(name for name in _recognition.shared_input(module) if _settings(module, [name]))
     return SharedForm(next(iter(_probe.arguments_of(module))), shared) if shared else None
 
 
@@ -63,19 +62,19 @@ def _fuse_norms(parent: Any, candidates: list[str]) -> Iterator[tuple[str, bool]
     for name, form in forms.items():
         norm = children[name]
         graft(norm, FusedNorm)
-        norm.fp8_form = form
+        norm.fp8_form, norm.fp8_readers, norm.fp8_settings = form, (), ""
         for reader in found.get(name, ()):
             if isinstance(children[reader], FusedMlp | FusedProjections):
                 norm.fp8_readers = (*norm.fp8_readers, reader)
-                norm.fp8_recipe = _recipe(children[reader], children[reader].fp8_form.first)
-        yield name, norm.fp8_recipe is not None
+                norm.fp8_settings = _settings(children[reader], children[reader].fp8_form.first)
+        yield name, norm.fp8_settings != ""
 
 
-def _recipe(module: torch.nn.Module, names: Sequence[str]) -> Recipe | None:
-    """That of the first of these children, if all have blocks. An adapter may be merged later."""
+def _settings(module: torch.nn.Module, names: Sequence[str]) -> str:
+    """Those of the first of these children, if all have blocks. An adapter may be merged later."""
     children = [module._modules[name] for name in names]
-    recipes = [
-        child.fp8.recipe if isinstance(child, Linear) else None
+    settings = [
+        child.fp8.settings if isinstance(child, Linear) else ""
         for child in (getattr(each, "base_layer", each) for each in children)
     ]
-    return recipes[0] if all(isinstance(each, BlockScaling) for each in recipes) else None
+    return settings[0] if all(settings) else ""

@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from octile._core import _layout
 from octile._core._checks import expect
+from octile._core._layout import WIDE_FORMATS, check_dtype
 from octile._core._tracing import is_dtensor, is_dynamo_tracing
-from octile.nn import _ddp, _notes, _traced
-from octile.nn._casters import BlockCaster, Caster
+from octile.nn import _ddp, _notes
+from octile.nn._casters import Caster
 from octile.nn._main_grad import has_main_grad
 from octile.nn._node import Layer
 from octile.nn._notes import Normed, Shared
 from octile.nn._plan import Plan
 from octile.nn._projection import Needs, Projection
 from octile.nn._sources import Norm
+from octile.nn._stand_ins import describe_caster, stand_in
 
 _Optional = torch.Tensor | None
 
@@ -75,17 +76,16 @@ def apply_layer(
 def is_stateless(weights: Weights) -> bool:
     """Whether a matmul's tensors and the settings of its recipe tell all that it does."""
     weight, _, caster = weights
-    is_plain = not (has_main_grad(weight) or is_dtensor(weight))
-    return is_plain and isinstance(caster, BlockCaster)
+    return caster.settings != "" and not (has_main_grad(weight) or is_dtensor(weight))
 
 
 def flatten(matmuls: list[Weights]) -> list[Any]:
     """Stateless matmuls, as the tensors and constants that a graph can hold."""
-    return [(weight, bias, _traced.describe(caster)) for weight, bias, caster in matmuls]
+    return [(weight, bias, describe_caster(caster)) for weight, bias, caster in matmuls]
 
 
 def unflatten(matmuls: list[Any]) -> list[Weights]:
-    return [Weights(weight, bias, _traced.stand_in(caster)) for weight, bias, caster in matmuls]
+    return [Weights(weight, bias, stand_in(*caster)) for weight, bias, caster in matmuls]
 
 
 # Dynamo can follow neither a tensor's version nor a note on it. The tracer after it can do both.
@@ -135,7 +135,7 @@ def run(
     norm_needs = tuple([name for name, tensor in named if needs_gradient(tensor)])
     stack = matmuls[:-1] if activation else matmuls
     first = describe(stack[0], len(norm_needs) > 0 or needs_gradient(x), stack[1:])
-    if normed is not None and (normed.recipe != first.caster.recipe or not normed.is_current()):
+    if normed and (normed.settings != first.caster.settings or not normed.is_current()):
         normed = None
     dtype = output_dtype(x)
     plan = Plan(
@@ -173,7 +173,7 @@ def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> _OwnNorm:
 
 def describe(weights: Weights, input_needs: bool, below: Sequence[Weights] = ()) -> Projection:
     weight, bias, caster = weights
-    _layout.check_dtype("weight", weight.dtype, _layout.WIDE_FORMATS)
+    check_dtype("weight", weight.dtype, WIDE_FORMATS)
     if is_dtensor(weight):
         raise ValueError("weight is a DTensor; expected it gathered, so shard the layer as a whole")
     # FSDP reduces `grad`, and gives the layer a gathered weight whose `main_grad` nobody reads.
@@ -204,7 +204,7 @@ def check_call(
     input: torch.Tensor, weight: torch.Tensor, counts: _Optional, probs: _Optional = None
 ) -> None:
     expect("input", input, (torch.Tensor,))
-    _layout.check_dtype("input", input.dtype, _layout.WIDE_FORMATS)
+    check_dtype("input", input.dtype, WIDE_FORMATS)
     has_experts = weight.dim() == 3
     if input.shape[-1:] != weight.shape[-1:] or (has_experts and input.dim() != 2):
         expected = f"[{'tokens' if has_experts else '...'}, {weight.shape[-1]}]"
@@ -216,7 +216,7 @@ def check_call(
             raise TypeError(f"counts has dtype {counts.dtype}; expected torch.int32 or torch.int64")
     if probs is not None:
         _check_vector("probs", probs, input.shape[0], weight)
-        _layout.check_dtype("probs", probs.dtype, _layout.WIDE_FORMATS)
+        check_dtype("probs", probs.dtype, WIDE_FORMATS)
 
 
 def _check_vector(name: str, vector: Any, length: int, weight: torch.Tensor) -> None:

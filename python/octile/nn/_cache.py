@@ -74,7 +74,10 @@ class WeightCache:
         """Whether a call may read and fill the cache. `others` are on the same device."""
         weights = weight, *others
         # A trace has to hold the cast, since it will run on later weights.
-        return not needs_dispatcher(weights) and self._is_steady(weight) and _can_keep(weights)
+        if needs_dispatcher(weights) or not self._is_steady(weight) or not _can_keep(weights):
+            return False
+        # So does a CUDA graph.
+        return not (weight.is_cuda and torch.cuda.is_current_stream_capturing())
 
     def _is_steady(self, weight: torch.Tensor) -> bool:
         return _open_blocks > 0
@@ -115,6 +118,7 @@ class SharedCache(WeightCache):
         if not _open_blocks or {*map(type, weights)} != {torch.nn.Parameter}:
             return False
         # Inductor warms a CUDA graph up on a stream of its own, whose memory must not be kept.
+        # No graph is captured on the default stream.
         return _can_keep(weights) and not _stream_of(weight)
 
     def _place(self, weight: torch.Tensor) -> Hashable:
@@ -122,10 +126,7 @@ class SharedCache(WeightCache):
 
 
 def _can_keep(weights: Sequence[torch.Tensor]) -> bool:
-    if weights[0].is_meta or any(map(torch.Tensor.is_inference, weights)):
-        return False
-    # A CUDA graph has to hold the cast, as a trace does.
-    return not (weights[0].is_cuda and torch.cuda.is_current_stream_capturing())
+    return not (weights[0].is_meta or any(map(torch.Tensor.is_inference, weights)))
 
 
 def _stream_of(weight: torch.Tensor) -> int:
@@ -136,4 +137,4 @@ def _stream_of(weight: torch.Tensor) -> int:
 def _identity(*weights: torch.Tensor) -> Hashable:
     # What is made in inference mode cannot be saved for a backward pass.
     mode = torch.is_inference_mode_enabled()
-    return mode, *[(w._version, w.data_ptr(), w.shape, w.stride(), w.dtype) for w in weights]
+    return mode, _native.fingerprint(weights), *[weight._version for weight in weights]

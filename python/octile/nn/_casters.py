@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -22,19 +24,32 @@ from octile.ops._tensor import PER_ROW, PER_TENSOR, Block, Fp8Tensor, unchecked
 
 _E4M3 = torch.float8_e4m3fn
 _SQUARE = (128, 128)
-_MANAGED = "_is_fsdp_managed_module"
 _CasterT = TypeVar("_CasterT", bound="Caster")
 
 
 class Caster(torch.nn.Module):
-    """A recipe, with whatever it remembers between calls."""
+    """A recipe, with whatever it remembers between calls.
+
+    Attributes:
+        settings: Those of a `BlockScaling` as one string, which is quick to compare and to guard
+            and which a graph can hold. It is empty for any other recipe.
+    """
 
     recipe: Recipe
+    settings: str
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
         self.cache = WeightCache()
+        # FSDP sets this. Compiled code checks it at each call, which is slow if it is missing.
+        self._is_fsdp_managed_module = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "recipe":
+            is_block = isinstance(value, BlockScaling)
+            self.settings = json.dumps(dataclasses.astuple(value)) if is_block else ""
 
     def extra_repr(self) -> str:
         return repr(self.recipe)
@@ -63,12 +78,11 @@ class Caster(torch.nn.Module):
     @property
     def is_sharded(self) -> bool:
         """Under FSDP, a copy of the whole weight must not outlive the matmul that needs it."""
-        return getattr(self, _MANAGED, False)
+        return self._is_fsdp_managed_module
 
     def join(self, layer: torch.nn.Module) -> Caster:
         """Takes on what a layer's children have been told: its mode, and that FSDP manages them."""
-        if getattr(layer, _MANAGED, False):
-            setattr(self, _MANAGED, True)
+        self._is_fsdp_managed_module |= getattr(layer, "_is_fsdp_managed_module", False)
         return self.train(layer.training)
 
     def cast_weight(
@@ -147,7 +161,7 @@ class BlockCaster(Caster):
         self, weight: torch.Tensor, below: Sequence[torch.Tensor], ways: str
     ) -> Tensors:
         return replay_named(
-            (self.recipe, ways),
+            (self.settings, ways),
             [weight, *below],
             lambda: self._cast_stack(weight, below, ways, None),
         )

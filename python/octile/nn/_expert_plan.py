@@ -34,6 +34,7 @@ class ExpertPlan(NamedTuple):
     Attributes:
         is_routed: Whether the call has a router's ids, and not the counts of sorted rows.
         weights_need: Whether the router's weights get a gradient.
+        defers: The backward pass stops short of the experts' gradients, and `finish` gives them.
     """
 
     first: Projection
@@ -44,6 +45,7 @@ class ExpertPlan(NamedTuple):
     input_dtype: torch.dtype
     dtype: torch.dtype
     apart: bool = False
+    defers: bool = False
 
     def casters(self) -> list[Caster]:
         return [self.first.caster, self.second.caster]
@@ -107,7 +109,8 @@ class ExpertPlan(NamedTuple):
     ) -> list[_Optional]:
         """A gradient for each of the forward pass's tensors.
 
-        The weights' gradients are the largest tensors, so each comes once all else is freed.
+        The weights' gradients are the largest tensors, so each comes once all else is freed. One
+        that is deferred is None, and the operands of its matmul follow the gradients.
         """
         (dy,), (of_first, of_second, of_rows) = gradients, saved
         rows = Rows.from_tensors(of_rows.input, dy.shape[0])
@@ -116,6 +119,7 @@ class ExpertPlan(NamedTuple):
         dx = dweights = dw1 = db1 = dw2 = db2 = None
 
         d: Tensors = {}
+        deferred: list[torch.Tensor] = []
         if second.needs.input:
             groups = None if self.is_routed else rows.groups
             ways = "qt" if second.needs.weight and not self.is_routed else "q"
@@ -130,18 +134,40 @@ class ExpertPlan(NamedTuple):
                 source = self._hidden_gradient(loads, inputs, rows)
                 dz = first.cast_gradient(source, *rows.place())
                 del dh, inputs, source
-                dx, dw1, db1 = self._first_backward(first, dz, of_first, rows)
+                dx, dw1, db1 = self._first_backward(first, dz, of_first, rows, deferred)
                 del dz
 
         if second.needs.weight:
             d = second.transposed(GRADIENT, d, rows.source(dy), *rows.place())
             h = second.transposed(INPUT, of_second.input, activation, *rows.place())
-            dw2 = second.weight_gradient(d, h, rows.groups, rows.length)
+            dw2 = self._weight_gradient(second, d, h, rows, deferred)
         if second.needs.bias and second.bias_dtype is not None:
             db2 = rows.bias_gradient(dy, second.bias_dtype)
         if len(d) > 0:
             second.caster.record(of_second.input, of_second.weight, d)
-        return [dx, None, None, dweights, dw1, db1, dw2, db2]
+        return [dx, None, None, dweights, dw1, db1, dw2, db2, *deferred]
+
+    def finish(self, results: list[Any], saved: list[Saved], tokens: int) -> list[_Optional]:
+        """All the gradients, from the results of a backward pass that deferred some.
+
+        A graph holds its gradients to its end. As ops of their own, these matmuls can move there,
+        behind the backward passes of the layers before this one.
+        """
+        gradients, operands = results[:8], iter(results[8:])
+        rows = Rows.from_tensors(saved[2].input, tokens)
+        for place, own in ((4, self.first), (6, self.second)):
+            if own.needs.weight:
+                d, x = ({"t": next(operands), "st": next(operands)} for _ in range(2))
+                gradients[place] = own.weight_gradient(d, x, rows.groups, rows.length)
+        return gradients
+
+    def _weight_gradient(
+        self, own: Projection, d: Tensors, x: Tensors, rows: Rows, deferred: list[torch.Tensor]
+    ) -> _Optional:
+        if not self.defers:
+            return own.weight_gradient(d, x, rows.groups, rows.length)
+        deferred += d["t"], d["st"], x["t"], x["st"]
+        return None
 
     def _hidden_gradient(self, loads: Chain, inputs: Tensors, rows: Rows) -> Source:
         """The gradient of the first matmul's result."""
@@ -155,7 +181,7 @@ class ExpertPlan(NamedTuple):
         return _sources.stored(_fusion.fill(chain, inputs, {"x": x})["x"])
 
     def _first_backward(
-        self, first: Projection, d: Tensors, saved: Saved, rows: Rows
+        self, first: Projection, d: Tensors, saved: Saved, rows: Rows, deferred: list[torch.Tensor]
     ) -> tuple[_Optional, ...]:
         dx = dweight = None
         if first.needs.input:
@@ -163,6 +189,6 @@ class ExpertPlan(NamedTuple):
         if first.needs.weight:
             source = rows.source(saved.operands["x"]) if self.is_routed else saved.again()
             x = first.transposed(INPUT, saved.input, source, *rows.place())
-            dweight = first.weight_gradient(d, x, rows.groups, rows.length)
+            dweight = self._weight_gradient(first, d, x, rows, deferred)
         first.caster.record(saved.input, saved.weight, d)
         return dx, dweight, d.get("sums")

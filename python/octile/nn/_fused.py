@@ -10,14 +10,14 @@ import torch
 
 from octile._core._replay import replay_named
 from octile._core._tracing import is_dynamo_tracing
-from octile.nn import _autograd, _notes, _traced
-from octile.nn._autograd import Weights
+from octile.nn import _notes
+from octile.nn._autograd import Weights, flatten, gradient_dtype, needs_gradient, run, unflatten
 from octile.nn._casters import Caster
 from octile.nn._job import INPUT, Job
 from octile.nn._node import refuse_second_derivative
 from octile.nn._notes import Normed, Shared
-from octile.nn._recipe import Recipe
 from octile.nn._sources import Norm
+from octile.nn._stand_ins import describe_caster, stand_in
 from octile.ops import _fusion
 from octile.ops._fusion import Tensors
 
@@ -38,9 +38,9 @@ def can_stack(matmuls: list[Weights]) -> bool:
 def _traits(weights: Weights) -> tuple[Any, ...]:
     weight, bias, caster = weights
     return (
-        _traced.describe(caster),
+        describe_caster(caster),
         (weight.shape[1], weight.device, weight.dtype, weight.requires_grad),
-        _autograd.gradient_dtype(weight),
+        gradient_dtype(weight),
         None if bias is None else (bias.dtype, bias.requires_grad),
     )
 
@@ -48,17 +48,17 @@ def _traits(weights: Weights) -> tuple[Any, ...]:
 def share(matmuls: list[Weights], input: torch.Tensor, *, reads_norm: bool) -> torch.Tensor:
     """An alias of the input, on which these matmuls run as one node, when the first is called."""
     if is_dynamo_tracing():
-        alias: torch.Tensor = _share_in_graph(_autograd.flatten(matmuls), input, reads_norm)
+        alias: torch.Tensor = _share_in_graph(flatten(matmuls), input, reads_norm)
         return alias
     normed, alias = _notes.take_normed(input) if reads_norm else None, input.view_as(input)
 
     def project(x: torch.Tensor) -> list[torch.Tensor]:
         # With no graph before them, projections may each have a backward pass of their own.
-        are_roots = _autograd.needs_gradient(matmuls[0].weight) and not x.requires_grad
+        are_roots = needs_gradient(matmuls[0].weight) and not x.requires_grad
         # Weights that do not stack still share the norm's cast.
         is_stacked = can_stack(matmuls) and not are_roots
         stacks = [matmuls] if is_stacked else [[each] for each in matmuls]
-        return [y for stack in stacks for y in _autograd.run(stack, "", None, normed, x)]
+        return [y for stack in stacks for y in run(stack, "", None, normed, x)]
 
     _notes.leave(alias, Shared([(weight, bias) for weight, bias, _ in matmuls], project))
     return alias
@@ -66,7 +66,7 @@ def share(matmuls: list[Weights], input: torch.Tensor, *, reads_norm: bool) -> t
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _share_in_graph(matmuls: list[Any], input: torch.Tensor, reads_norm: bool) -> torch.Tensor:
-    return share(_autograd.unflatten(matmuls), input, reads_norm=reads_norm)
+    return share(unflatten(matmuls), input, reads_norm=reads_norm)
 
 
 class _Norm(torch.autograd.Function):
@@ -76,14 +76,14 @@ class _Norm(torch.autograd.Function):
     ) -> torch.Tensor:
         """Also puts the result's cast into `cast`, if there is a caster."""
 
-        def run() -> Tensors:
+        def launch() -> Tensors:
             input, source = operands[0], norm.source(*operands)
             source.outputs["x"] = torch.empty_like(input)
             if caster is None:
                 return _fusion.fill(source.parts[0], source.inputs, source.outputs)
             return caster.cast(Job(INPUT, source, input.shape, input.device, "q"))
 
-        cast.update(replay_named((norm, caster), [x for x in operands if x is not None], run))
+        cast.update(replay_named((norm, caster), [x for x in operands if x is not None], launch))
         saved = norm.operands(*operands, cast)  # type: ignore[call-arg]
         ctx.norm, ctx.names = norm, tuple(saved)
         ctx.save_for_backward(*saved.values())
@@ -94,12 +94,12 @@ class _Norm(torch.autograd.Function):
         refuse_second_derivative()
         needs, saved = ctx.needs_input_grad[3:], ctx.saved_tensors
 
-        def run() -> Tensors:
+        def launch() -> Tensors:
             norm: Norm = ctx.norm
             wanted = tuple(itertools.compress(_NORM_TENSORS, needs))
             return norm.backward(dict(zip(ctx.names, saved, strict=True)), d, wanted)
 
-        found = replay_named((ctx.norm, needs), [d, *saved], run)
+        found = replay_named((ctx.norm, needs), [d, *saved], launch)
         return None, None, None, found.get("dinput"), found.get("dgain"), found.get("dshift")
 
 
@@ -108,49 +108,34 @@ def apply_norm(
     input: torch.Tensor,
     gain: torch.Tensor,
     shift: torch.Tensor | None,
-    recipe: Recipe | None,
+    settings: str,
     readers: int,
 ) -> torch.Tensor:
-    """One kernel gives the result and, if there is a recipe, its cast for the next matmul."""
+    """One kernel gives the result and, given a caster's settings, its cast for the next matmul."""
     operands = _rows(input), gain, shift
-    caster = None if recipe is None else _traced.stand_in((_traced.settings_of(recipe), False))
+    caster = stand_in(settings, False) if settings else None
     cast: Tensors = {}
     y: torch.Tensor = _Norm.apply(norm, caster, cast, *operands).view(input.shape)
-    if recipe is not None and readers:
-        _notes.leave(y, Normed(norm, operands, recipe, cast, readers))
+    if settings and readers:
+        _notes.leave(y, Normed(norm, operands, settings, cast, readers))
     return y
 
 
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def note_norm(
     y: torch.Tensor,
-    norm: Norm,
+    norm: tuple[Any, ...],
     input: torch.Tensor,
     gain: torch.Tensor,
     shift: torch.Tensor | None,
-    recipe: Recipe,
+    settings: str,
     readers: int,
 ) -> torch.Tensor:
     """For a tracer: says that y is this norm's result, so that the next cast starts from its input.
 
     The compiler then drops y if nothing else reads it, and joins its gradient to the residual's.
     """
-    settings = _traced.settings_of(recipe)
-    noted: torch.Tensor = _note_in_graph(y, tuple(norm), input, gain, shift, settings, readers)
-    return noted
-
-
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _note_in_graph(
-    y: torch.Tensor,
-    norm: Any,
-    input: torch.Tensor,
-    gain: torch.Tensor,
-    shift: Any,
-    settings: Any,
-    readers: int,
-) -> torch.Tensor:
-    recipe = _traced.stand_in((settings, False)).recipe
-    _notes.leave(y, Normed(Norm(*norm), (_rows(input), gain, shift), recipe, None, readers))
+    _notes.leave(y, Normed(Norm(*norm), (_rows(input), gain, shift), settings, None, readers))
     return y
 
 

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from octile.nn._recipe import Recipe
 from octile.nn._sources import Norm
 from octile.ops._fusion import Tensors
 
@@ -36,8 +35,8 @@ class Normed(Note):
     """The tensor is a norm's result.
 
     Attributes:
-        cast: Its cast under `recipe`, with the norm's moments; or None, if the reader is to make
-            that from the norm's input.
+        cast: Its cast under the recipe with these `settings`, with the norm's moments; or None, if
+            the reader is to make that from the norm's input.
         readers: How many blocks have yet to read it.
     """
 
@@ -45,11 +44,11 @@ class Normed(Note):
         self,
         norm: Norm,
         operands: Sequence[Any],
-        recipe: Recipe,
+        settings: str,
         cast: Tensors | None,
         readers: int,
     ) -> None:
-        self.norm, self.recipe, self.cast, self.readers = norm, recipe, cast, readers
+        self.norm, self.settings, self.cast, self.readers = norm, settings, cast, readers
         self.input, self.gain, self.shift = operands
         self._versions = _versions(operands)
 

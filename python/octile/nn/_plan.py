@@ -146,11 +146,11 @@ def unpack(layout: Layout, tensors: list[torch.Tensor]) -> list[Saved]:
     return saved
 
 
-def weights(layout: Layout, tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
-    """Those that each matmul has saved."""
+def weight_places(layout: Layout) -> list[slice]:
+    """Where the weights that each matmul has saved are."""
     found, end = [], 0
     for (input, weight, originals, operands), _ in layout:
         start = end + len(input) + len(weight)
-        found.append(tensors[start : start + len(originals)])
+        found.append(slice(start, start + len(originals)))
         end = start + len(originals) + len(operands)
     return found

@@ -1,4 +1,4 @@
-"""Carries out a plan's passes. A dense layer with no state replays those of an earlier call."""
+"""Carries out a plan's passes. A layer with no state replays those of an earlier call."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import torch
 from octile._core._replay import replay
 from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _plan
-from octile.nn._casters import BlockCaster
 from octile.nn._expert_plan import ExpertPlan
 from octile.nn._groups import Groups
 from octile.nn._plan import Layout, Plan
@@ -29,16 +28,17 @@ def is_stateless(plan: AnyPlan) -> bool:
 
 
 def _is_plain(projection: Projection) -> bool:
-    return isinstance(projection.caster, BlockCaster) and projection.owner is None
+    return projection.caster.settings != "" and projection.owner is None
 
 
 def key_of(plan: AnyPlan) -> Hashable | None:
     """What all the layers that can replay each other's passes have in common."""
-    if is_dynamo_tracing() or not (isinstance(plan, Plan) and is_stateless(plan)):
+    if is_dynamo_tracing() or not is_stateless(plan):
         return None
-    norm, norm_needs, first, apart, activation, second, *dtypes = plan
-    last = None if second is None else (second.caster.recipe, second[1:])
-    return norm, norm_needs, first.caster.recipe, first[1:], apart, activation, last, *dtypes
+    # Sorted rows come from an all-to-all, and so are seldom as many as they were before.
+    if isinstance(plan, ExpertPlan) and not plan.is_routed:
+        return None
+    return tuple([(x.caster.settings, x[1:]) if type(x) is Projection else x for x in plan])
 
 
 def forward(
@@ -57,14 +57,10 @@ def forward(
         outputs, layout, kept = forward(plan, None, tensors, None, cast)
         return outputs + kept, (len(outputs), layout)
 
-    # A cast that is kept outlives the call, so it is made first, and is then an input.
-    weights, count = tensors[4::2], len(plan.first.widths)
-    casts = [cast or {}, plan.first.cast_weights(weights[:count]) if plan.first.keeps_cast else {}]
-    if plan.second is not None and plan.second.keeps_cast:
-        casts.append(plan.second.cast_weights(weights[count:]))
-    inputs = [tensor for tensor in tensors if tensor is not None]
+    given = [tensor for tensor in tensors if tensor is not None]
+    casts = [cast or {}, *casts_to_keep(plan, tensors[4::2])]
     results: list[Any]
-    results, (count, layout) = _replay((key, "forward"), inputs, casts, run)
+    results, (count, layout) = replay(*joined((key, "forward"), given, casts), run)
     return results[:count], layout, results[count:]
 
 
@@ -81,21 +77,33 @@ def backward(
         saved = _plan.unpack(layout, rest)
         return plan.backward(gradients, saved, Groups(*rest) if rest else None)  # type: ignore[arg-type]
 
-    casts = []
-    projections: Any = plan.first, plan.second
-    for own, weights in zip(projections, _plan.weights(layout, kept), strict=False):
-        cast = own.caster.cache.get(weights[0], weights[1:]) if own.keeps_cast and weights else None
-        casts.append(cast or {})
-    results: list[torch.Tensor | None] = _replay(
-        (key, "backward"),
-        [*gradients, *kept],
-        casts,
+    casts = kept_casts(plan, [kept[place] for place in _plan.weight_places(layout)])
+    return replay(
+        *joined((key, "backward"), [*gradients, *kept], casts),
         lambda: (backward(plan, None, gradients, layout, kept), None),
     )[0]
-    return results
 
 
-def _replay(key: Hashable, inputs: list[torch.Tensor], casts: list[Tensors], run: Any) -> Any:
-    for cast in casts:
-        inputs.extend(cast.values())
-    return replay((key, *map(len, casts)), inputs, run)
+def casts_to_keep(plan: AnyPlan, weights: Sequence[torch.Tensor]) -> list[Tensors]:
+    """A cast that is kept outlives the call, so it is made first, and is then a tape's input."""
+    first, second, count = plan.first, plan.second, len(plan.first.widths)
+    return [
+        first.cast_weights(weights[:count]) if first.keeps_cast else {},
+        second.cast_weights(weights[count:]) if second is not None and second.keeps_cast else {},
+    ]
+
+
+def kept_casts(plan: AnyPlan, stacks: list[list[torch.Tensor]]) -> list[Tensors]:
+    """Those that the backward pass will find, given the weights that each matmul has saved."""
+    projections: Any = plan.first, plan.second
+    return [
+        (stack and own.keeps_cast and own.caster.cache.get(stack[0], stack[1:])) or {}
+        for stack, own in zip(stacks, projections, strict=False)
+    ]
+
+
+def joined(
+    key: Hashable, tensors: list[torch.Tensor], casts: list[Tensors]
+) -> tuple[Hashable, list[torch.Tensor]]:
+    """A tape's key and inputs."""
+    return (key, *map(len, casts)), tensors + [x for cast in casts for x in cast.values()]

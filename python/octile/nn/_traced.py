@@ -6,55 +6,25 @@ that it can come from the cache: Inductor takes whatever an op returns for memor
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from octile._core import _layout
+from octile._core._replay import replay, replay_known
 from octile.nn import _plan, _repeats
-from octile.nn._cache import SharedCache
-from octile.nn._casters import BlockCaster, Caster
+from octile.nn._casters import Caster
 from octile.nn._expert_plan import ExpertPlan
 from octile.nn._gating import Gating
 from octile.nn._plan import Layout, Plan
 from octile.nn._projection import Needs, Projection
-from octile.nn._recipe import BlockScaling, Recipe
 from octile.nn._repeats import AnyPlan
 from octile.nn._sources import Norm
-
-_FIELDS = tuple(field.name for field in dataclasses.fields(BlockScaling))
-
-
-class _StandIn(BlockCaster):
-    """Serves all the layers that have its recipe."""
-
-    def __init__(self, recipe: BlockScaling, is_sharded: bool) -> None:
-        super().__init__(recipe)
-        self.cache, self._is_sharded = SharedCache(), is_sharded
-        self.eval()
-
-    @property
-    def is_sharded(self) -> bool:
-        return self._is_sharded
-
-
-def settings_of(recipe: Recipe) -> tuple[Any, ...]:
-    return tuple([getattr(recipe, name) for name in _FIELDS])
-
-
-def describe(caster: Caster) -> tuple[Any, ...]:
-    """A `BlockCaster`, as constants."""
-    return settings_of(caster.recipe), caster.is_sharded
-
-
-@functools.cache
-def stand_in(description: tuple[Any, ...]) -> Caster:
-    settings, is_sharded = description
-    return _StandIn(BlockScaling(**dict(zip(_FIELDS, settings, strict=True))), is_sharded)
+from octile.nn._stand_ins import describe_caster, stand_in
+from octile.ops._fusion import Tensors
 
 
 def encode(plan: AnyPlan, tensors: list[Any]) -> str:
@@ -64,7 +34,7 @@ def encode(plan: AnyPlan, tensors: list[Any]) -> str:
     """
 
     def plain(value: Any) -> Any:
-        return describe(value) if isinstance(value, Caster) else _layout.FORMATS[value]
+        return describe_caster(value) if isinstance(value, Caster) else _layout.FORMATS[value]
 
     given = [int(tensor is not None) for tensor in tensors]
     return json.dumps([type(plan).__name__, plan, given], default=plain, separators=(",", ":"))
@@ -77,7 +47,7 @@ def _frozen(value: Any) -> Any:
 def _decode_projection(fields: Sequence[Any], keeps_cast: bool) -> Projection:
     own = Projection(*fields)
     return own._replace(
-        caster=stand_in(fields[0]),
+        caster=stand_in(*fields[0]),
         needs=Needs(*own.needs),
         gradient_dtype=_layout.DTYPES[str(own.gradient_dtype)],
         bias_dtype=_layout.DTYPES.get(str(own.bias_dtype)),
@@ -89,7 +59,7 @@ def _decode(text: str, keeps_casts: bool) -> AnyPlan:
     kind, fields, _ = _frozen(json.loads(text))
     own: Any = (ExpertPlan if kind == ExpertPlan.__name__ else Plan)(*fields)
     if isinstance(own, ExpertPlan):
-        own = own._replace(gating=Gating(*own.gating))
+        own = own._replace(gating=Gating(*own.gating), defers=own.is_routed)
     else:
         own = own._replace(norm=own.norm and Norm(*own.norm))
     return own._replace(  # type: ignore[no-any-return]
@@ -101,56 +71,87 @@ def _decode(text: str, keeps_casts: bool) -> AnyPlan:
 
 
 class _Passes:
-    """The bodies of the ops, for one plan. An op returns only tensors that are new.
+    """The bodies of the ops, for one plan. An op takes no None, and returns only new tensors.
 
     Attributes:
         layout: What the forward pass saves. The plan decides it, and any run finds it.
         places: For each of those tensors, its place among the op's inputs, if it is one.
-        given: Which of the gradients the backward pass gives.
+        given: Which of its results the backward pass gives.
     """
 
     layout: Layout
     places: list[int | None]
     given: list[bool]
+    # Among the backward op's inputs, the weights of each matmul.
+    _stacks: list[slice]
 
     def __init__(self, text: str) -> None:
-        self._plans = _decode(text, False), _decode(text, True)
-        # A string is quicker to look up than all the settings that it holds.
-        is_replayed = _repeats.key_of(self._plans[0]) is not None
-        self._keys = [(text, keeps) if is_replayed else None for keeps in (False, True)]
-        casters = self._plans[0].casters()
+        self.plan, self._keeping = _decode(text, False), _decode(text, True)
+        self._is_replayed = _repeats.key_of(self.plan) is not None
+        casters = self.plan.casters()
         self._cache = None if any(each.is_sharded for each in casters) else casters[0].cache
+        self._present: list[int] = json.loads(text)[2]
+        self._weights = [sum(self._present[:place]) for place in range(4, len(self._present), 2)]
 
-    def forward(self, tensors: list[Any]) -> list[torch.Tensor]:
-        outputs, self.layout, kept = _repeats.forward(*self._choose(tensors[4::2]), tensors)
+    def forward(self, tensors: list[torch.Tensor], is_real: bool) -> list[Any]:
+        weights = [tensors[place] for place in self._weights]
+        plan = self._keeping if is_real and self._keeps(weights) else self.plan
+        casts = _repeats.casts_to_keep(plan, weights)
+        return self._repeat(_Passes._run_forward, plan, tensors, casts, is_real)
+
+    def backward(self, tensors: list[torch.Tensor], is_real: bool) -> list[Any]:
+        stacks = [tensors[place] for place in self._stacks]
+        weights = [weight for stack in stacks for weight in stack]
+        plan = self._keeping if is_real and self._keeps(weights) else self.plan
+        casts = _repeats.kept_casts(plan, stacks)
+        return self._repeat(_Passes._run_backward, plan, tensors, casts, is_real)
+
+    def _keeps(self, weights: list[torch.Tensor]) -> bool:
+        return bool(self._cache and weights and self._cache.admits(*weights))
+
+    def _repeat(
+        self,
+        run: Callable[[_Passes, AnyPlan, list[Any]], list[Any]],
+        plan: AnyPlan,
+        tensors: list[torch.Tensor],
+        casts: list[Tensors],
+        is_real: bool,
+    ) -> list[Any]:
+        if not (is_real and self._is_replayed):
+            return run(self, plan, tensors)
+        key, inputs = _repeats.joined((self, run), tensors, casts)
+        found = replay_known(key, inputs)
+        return found or replay(key, inputs, lambda: (run(self, plan, tensors), None))[0]
+
+    def _run_forward(self, plan: AnyPlan, tensors: list[Any]) -> list[Any]:
+        rest = iter(tensors)
+        spread = [next(rest) if is_present else None for is_present in self._present]
+        outputs, self.layout, kept = _repeats.forward(plan, None, spread)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self.places = [places.get(id(tensor)) for tensor in kept]
+        self._stacks = _plan.weight_places(self.layout)
         return outputs + [tensor for tensor in kept if id(tensor) not in places]
 
-    def backward(self, tensors: list[Any]) -> list[torch.Tensor]:
-        count = len(tensors) - len(self.places)
-        gradients, kept = tensors[:count], tensors[count:]
-        weights = [weight for own in _plan.weights(self.layout, kept) for weight in own]
-        results = _repeats.backward(*self._choose(weights), gradients, self.layout, kept)
+    def _run_backward(self, plan: AnyPlan, tensors: list[Any]) -> list[Any]:
+        kept, gradients = tensors[: len(self.places)], tensors[len(self.places) :]
+        results = _repeats.backward(plan, None, gradients, self.layout, kept)
         self.given = [result is not None for result in results]
         return [result for result in results if result is not None]
-
-    def _choose(self, weights: list[torch.Tensor]) -> tuple[AnyPlan, Hashable | None]:
-        keeps = bool(self._cache and weights and self._cache.admits(*weights))
-        return self._plans[keeps], self._keys[keeps]
 
 
 _passes = functools.cache(_Passes)
 
 
-def _define(name: str, body: Callable[[_Passes, list[Any]], list[torch.Tensor]]) -> Any:
-    def run(tensors: list[Any], plan: str) -> list[torch.Tensor]:
-        return body(_passes(plan), tensors)
-
-    torch.library.define(f"octile::{name}", "(Tensor?[] tensors, str plan) -> Tensor[]")
-    torch.library.impl(f"octile::{name}", ("cpu", "cuda"), run)
+def _define(name: str, body: Callable[[_Passes, list[Any], bool], list[Any]]) -> Any:
+    qualified = f"octile::{name}"
+    torch.library.define(qualified, "(Tensor[] tensors, str plan) -> Tensor[]")
+    torch.library.impl(
+        qualified, ("cpu", "cuda"), lambda tensors, plan: body(_passes(plan), tensors, True)
+    )
     # On fake tensors the same code launches nothing.
-    torch.library.register_fake(f"octile::{name}", run)
+    torch.library.register_fake(
+        qualified, lambda tensors, plan: body(_passes(plan), tensors, False)
+    )
     return getattr(torch.ops.octile, name).default
 
 
@@ -160,6 +161,7 @@ _BACKWARD = _define("layer_backward", _Passes.backward)
 
 def forward(plan: str, tensors: list[Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     """The outputs, and the tensors to save."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     results, places = list(_FORWARD(tensors, plan)), _passes(plan).places
     count = len(results) - places.count(None)
     return results[:count], [results.pop(count) if i is None else tensors[i] for i in places]
@@ -168,5 +170,9 @@ def forward(plan: str, tensors: list[Any]) -> tuple[list[torch.Tensor], list[tor
 def backward(
     plan: str, gradients: Sequence[torch.Tensor], kept: list[torch.Tensor]
 ) -> list[torch.Tensor | None]:
-    results = iter(_BACKWARD([*gradients, *kept], plan))
-    return [next(results) if is_given else None for is_given in _passes(plan).given]
+    found, passes = iter(_BACKWARD([*kept, *gradients], plan)), _passes(plan)
+    results = [next(found) if is_given else None for is_given in passes.given]
+    if isinstance(passes.plan, ExpertPlan) and passes.plan.defers:
+        saved = _plan.unpack(passes.layout, list(kept))
+        return passes.plan.finish(results, saved, gradients[0].shape[0])
+    return results

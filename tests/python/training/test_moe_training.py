@@ -5,11 +5,15 @@ import functools
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils.checkpoint import checkpoint
 
 import octile
 from octile import nn
 from octile._core import _compiler
+from octile._core._launch import tapes
+from octile.nn._expert_plan import ExpertPlan
 from octile.recipe import BlockScaling, DelayedScaling, RowwiseScaling
 from plain_experts import MOST_ERROR
 from plain_moe_training import compare_routed
@@ -82,11 +86,11 @@ def arguments(device, tokens=TOKENS):
     return x.requires_grad_(), draw_ids(device, tokens), weights.requires_grad_()
 
 
-def step(layer, x, ids, weights, call=None):
-    """The output and all gradients, with the input as the output's gradient."""
+def step(layer, x, ids, weights, call=None, d=None):
+    """The output and all gradients, by default with the input as the output's gradient."""
     y = (layer if call is None else call)(x, ids, weights)
     wanted = [tensor for tensor in (x, weights, *layer.parameters()) if tensor.requires_grad]
-    return [y.detach(), *torch.autograd.grad(y, wanted, x.detach())]
+    return [y.detach(), *torch.autograd.grad(y, wanted, x.detach() if d is None else d)]
 
 
 def assert_same(results, expected):
@@ -160,6 +164,40 @@ def test_microbatches_share_the_casts_of_the_weights(device, is_compiled, weight
         for _ in range(2):
             assert_same(step(layer, *inputs, call), expected)
     assert len(weight_casts) == 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("reuses", [False, True])
+def test_another_layer_and_routing_run_no_plan(device, is_compiled, reuses, monkeypatch):
+    torch.compiler.reset()
+    first, second = moe(device, bias=reuses), moe(device, bias=reuses)
+    x, ids, weights = arguments(device)
+    absent, d = ROUTINGS["absent and repeated ids"].to(device), uneven(TOKENS, FEATURES, device)
+    expected = step(second, x, absent, weights, d=d)
+    tapes.clear()
+    for layer in (first, second) if is_compiled else ():
+        layer.compile(fullgraph=True, backend="aot_eager")
+    with nn.reuse_casts() if reuses else torch.enable_grad():
+        step(first, x, ids, weights, d=d)
+        monkeypatch.delattr(ExpertPlan, "forward")
+        monkeypatch.delattr(ExpertPlan, "backward")
+        assert_same(step(second, x, absent, weights, d=d), expected)
+
+
+@pytest.mark.parametrize("frozen", [(), ("fc1",), ("fc2",), ("fc1", "fc2")])
+def test_a_compiler_gets_each_weights_gradient_as_an_op_that_it_can_put_off(frozen):
+    torch.compiler.reset()
+    layer, inputs, ops = moe(CPU), arguments(CPU), []
+    for name in frozen:
+        layer.get_submodule(name).requires_grad_(False)
+
+    def keep(graph, _):
+        ops.extend(str(x.target) for x in graph.graph.nodes if "octile" in str(x.target))
+        return make_boxed_func(graph)
+
+    compiled = torch.compile(layer, fullgraph=True, backend=aot_autograd(fw_compiler=keep))
+    assert_same(step(layer, *inputs, compiled), step(layer, *inputs))
+    assert ops[2:] == ["octile.grouped_wgrad_functional.default"] * (2 - len(frozen))
 
 
 def test_nothing_compiles_after_precompile(device, monkeypatch):
