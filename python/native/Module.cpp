@@ -2,6 +2,7 @@
 // stable ABI, and reads tensors through DLPack, so one build serves every Python and PyTorch.
 
 #include "python/native/Binding.h"
+#include "runtime/Targets.h"
 
 using namespace octile;
 using namespace octile::python;
@@ -27,6 +28,8 @@ NB_MODULE(_native, module) {
     return std::tuple(std::string(info.name), info.sm_count, info.bandwidth,
                       std::string(info.target));
   });
+  module.attr("TARGETS") = std::vector<std::string>(octile::runtime::kTargetNames.begin(),
+                                                    octile::runtime::kTargetNames.end());
   bindTensors(module);
   bindKernel(module);
   bindLauncher(module);

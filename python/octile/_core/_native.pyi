@@ -13,6 +13,7 @@ _Sizes: TypeAlias = Sequence[int]
 """The values of the manifest's last few sizes, with -1 for one that the shapes tell."""
 
 FORMATS: list[str]
+TARGETS: list[str]
 CPU: int
 ELSEWHERE: int
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from octile._core._checks import INT32_MAX, check_integer, expect
-from octile._core._native import Tuning
+from octile._core._native import TARGETS, Tuning
 
 
 class Settings(NamedTuple):
@@ -21,8 +21,8 @@ class Settings(NamedTuple):
 
 
 def _checked_target(name: str, target: str | None) -> str | None:
-    if target not in (None, "sm_90a", "sm_89"):
-        raise ValueError(f"{name} is {target!r}; expected 'sm_90a' or 'sm_89'")
+    if target not in (None, *TARGETS):
+        raise ValueError(f"{name} is {target!r}; expected {' or '.join(map(repr, TARGETS))}")
     return target
 
 
