@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -184,7 +185,11 @@ class _Recorder:
 def _maker(
     like: torch.Tensor, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
 ) -> Callable[[], torch.Tensor]:
-    return functools.partial(_prototype(dtype, like.device).new_empty_strided, shape, strides)
+    prototype = _prototype(dtype, like.device)
+    # PyTorch parses separate sizes fastest.
+    if shape and [*strides] == [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
+        return functools.partial(prototype.new_empty, *shape)
+    return functools.partial(prototype.new_empty_strided, shape, strides)
 
 
 @functools.cache

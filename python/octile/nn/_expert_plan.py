@@ -6,7 +6,7 @@ its own gradient, so the experts' outputs are never saved.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from octile._core import _layout
 from octile.nn import _sources
 from octile.nn._casters import BlockCaster, Caster, scale_rule
 from octile.nn._gating import Gating
+from octile.nn._groups import Groups
 from octile.nn._job import GRADIENT, INPUT, Job
 from octile.nn._plan import cast_input, written
 from octile.nn._projection import Projection, Saved
@@ -26,6 +27,8 @@ from octile.ops._tensor import Fp8Tensor
 
 _Optional = torch.Tensor | None
 _BLOCK = 128
+# The tensors of a call, and the places of the two weights among them.
+_TENSORS, _FIRST, _SECOND = 8, 4, 6
 
 
 class ExpertPlan(NamedTuple):
@@ -147,19 +150,25 @@ class ExpertPlan(NamedTuple):
             second.caster.record(of_second.input, of_second.weight, d)
         return [dx, None, None, dweights, dw1, db1, dw2, db2, *deferred]
 
-    def finish(self, results: list[Any], saved: list[Saved], tokens: int) -> list[_Optional]:
-        """All the gradients, from the results of a backward pass that deferred some.
+    def deferred(
+        self, results: list[Any], saved: list[Saved]
+    ) -> Iterator[tuple[int, list[torch.Tensor]]]:
+        """Takes the operands off a backward pass's results, and gives the arguments of `finish`.
 
         A graph holds its gradients to its end. As ops of their own, these matmuls can move there,
         behind the backward passes of the layers before this one.
         """
-        gradients, operands = results[:8], iter(results[8:])
-        rows = Rows.from_tensors(saved[2].input, tokens)
-        for place, own in ((4, self.first), (6, self.second)):
+        rows = Rows.from_tensors(saved[2].input, 0)
+        for place, own in ((_FIRST, self.first), (_SECOND, self.second)):
             if own.needs.weight:
-                d, x = ({"t": next(operands), "st": next(operands)} for _ in range(2))
-                gradients[place] = own.weight_gradient(d, x, rows.groups, rows.length)
-        return gradients
+                operands = [results.pop(_TENSORS) for _ in range(4)]
+                yield place, [*operands, rows.routing["token"], *rows.groups]
+
+    def finish(self, place: int, tensors: list[torch.Tensor]) -> _Optional:
+        """The gradient at this place, which the backward pass has deferred."""
+        d, sd, x, sx, token, *groups = tensors
+        own, rows = self.first if place == _FIRST else self.second, token.shape[0]
+        return own.weight_gradient({"t": d, "st": sd}, {"t": x, "st": sx}, Groups(*groups), rows)
 
     def _weight_gradient(
         self, own: Projection, d: Tensors, x: Tensors, rows: Rows, deferred: list[torch.Tensor]

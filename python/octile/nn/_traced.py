@@ -1,6 +1,6 @@
 """Shows a tracer a whole layer as two custom ops, one for each pass.
 
-An op costs the host more than a launch does. These also keep a weight's cast out of the graph, so
+Routed experts have one more for each weight's gradient. An op costs the host more than a launch does. These also keep a weight's cast out of the graph, so
 that it can come from the cache: Inductor takes whatever an op returns for memory of its own.
 """
 
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -25,6 +25,8 @@ from octile.nn._repeats import AnyPlan
 from octile.nn._sources import Norm
 from octile.nn._stand_ins import describe_caster, stand_in
 from octile.ops._fusion import Tensors
+
+_T = TypeVar("_T")
 
 
 def encode(plan: AnyPlan, tensors: list[Any]) -> str:
@@ -97,31 +99,36 @@ class _Passes:
         weights = [tensors[place] for place in self._weights]
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.casts_to_keep(plan, weights)
-        return self._repeat(_Passes._run_forward, plan, tensors, casts, is_real)
+        return self._repeat("forward", tensors, casts, is_real, self._run_forward, plan)
 
     def backward(self, tensors: list[torch.Tensor], is_real: bool) -> list[Any]:
         stacks = [tensors[place] for place in self._stacks]
         weights = [weight for stack in stacks for weight in stack]
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.kept_casts(plan, stacks)
-        return self._repeat(_Passes._run_backward, plan, tensors, casts, is_real)
+        return self._repeat("backward", tensors, casts, is_real, self._run_backward, plan)
+
+    def weight_gradient(self, tensors: list[torch.Tensor], is_real: bool, place: int) -> list[Any]:
+        return self._repeat(place, tensors, [], is_real, self._run_deferred, place)
 
     def _keeps(self, weights: list[torch.Tensor]) -> bool:
         return bool(self._cache and weights and self._cache.admits(*weights))
 
     def _repeat(
         self,
-        run: Callable[[_Passes, AnyPlan, list[Any]], list[Any]],
-        plan: AnyPlan,
+        name: Hashable,
         tensors: list[torch.Tensor],
         casts: list[Tensors],
         is_real: bool,
+        run: Callable[[_T, list[Any]], list[Any]],
+        argument: _T,
     ) -> list[Any]:
+        """Gives `run(argument, tensors)`, from a tape if it can."""
         if not (is_real and self._is_replayed):
-            return run(self, plan, tensors)
-        key, inputs = _repeats.joined((self, run), tensors, casts)
+            return run(argument, tensors)
+        key, inputs = _repeats.joined((self, name), tensors, casts)
         found = replay_known(key, inputs)
-        return found or replay(key, inputs, lambda: (run(self, plan, tensors), None))[0]
+        return found or replay(key, inputs, lambda: (run(argument, tensors), None))[0]
 
     def _run_forward(self, plan: AnyPlan, tensors: list[Any]) -> list[Any]:
         rest = iter(tensors)
@@ -138,25 +145,29 @@ class _Passes:
         self.given = [result is not None for result in results]
         return [result for result in results if result is not None]
 
+    def _run_deferred(self, place: int, tensors: list[Any]) -> list[Any]:
+        assert isinstance(self.plan, ExpertPlan)
+        return [self.plan.finish(place, tensors)]
+
 
 _passes = functools.cache(_Passes)
 
 
-def _define(name: str, body: Callable[[_Passes, list[Any], bool], list[Any]]) -> Any:
+def _define(name: str, body: Callable[..., list[Any]], options: str = "") -> Any:
+    def run(is_real: bool, tensors: list[torch.Tensor], plan: str, *others: Any) -> list[Any]:
+        return body(_passes(plan), tensors, is_real, *others)
+
     qualified = f"octile::{name}"
-    torch.library.define(qualified, "(Tensor[] tensors, str plan) -> Tensor[]")
-    torch.library.impl(
-        qualified, ("cpu", "cuda"), lambda tensors, plan: body(_passes(plan), tensors, True)
-    )
+    torch.library.define(qualified, f"(Tensor[] tensors, str plan{options}) -> Tensor[]")
+    torch.library.impl(qualified, ("cpu", "cuda"), functools.partial(run, True))
     # On fake tensors the same code launches nothing.
-    torch.library.register_fake(
-        qualified, lambda tensors, plan: body(_passes(plan), tensors, False)
-    )
+    torch.library.register_fake(qualified, functools.partial(run, False))
     return getattr(torch.ops.octile, name).default
 
 
 _FORWARD = _define("layer", _Passes.forward)
 _BACKWARD = _define("layer_backward", _Passes.backward)
+_WEIGHT_GRADIENT = _define("layer_weight_gradient", _Passes.weight_gradient, ", int place")
 
 
 def forward(plan: str, tensors: list[Any]) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
@@ -174,5 +185,6 @@ def backward(
     results = [next(found) if is_given else None for is_given in passes.given]
     if isinstance(passes.plan, ExpertPlan) and passes.plan.defers:
         saved = _plan.unpack(passes.layout, list(kept))
-        return passes.plan.finish(results, saved, gradients[0].shape[0])
+        for place, tensors in passes.plan.deferred(results, saved):
+            (results[place],) = _WEIGHT_GRADIENT(tensors, plan, place)
     return results

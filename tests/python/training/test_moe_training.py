@@ -179,8 +179,8 @@ def test_another_layer_and_routing_run_no_plan(device, is_compiled, reuses, monk
         layer.compile(fullgraph=True, backend="aot_eager")
     with nn.reuse_casts() if reuses else torch.enable_grad():
         step(first, x, ids, weights, d=d)
-        monkeypatch.delattr(ExpertPlan, "forward")
-        monkeypatch.delattr(ExpertPlan, "backward")
+        for name in ("forward", "backward", "finish"):
+            monkeypatch.delattr(ExpertPlan, name)
         assert_same(step(second, x, absent, weights, d=d), expected)
 
 
@@ -197,7 +197,7 @@ def test_a_compiler_gets_each_weights_gradient_as_an_op_that_it_can_put_off(froz
 
     compiled = torch.compile(layer, fullgraph=True, backend=aot_autograd(fw_compiler=keep))
     assert_same(step(layer, *inputs, compiled), step(layer, *inputs))
-    assert ops[2:] == ["octile.grouped_wgrad_functional.default"] * (2 - len(frozen))
+    assert ops[2:] == ["octile.layer_weight_gradient.default"] * (2 - len(frozen))
 
 
 def test_nothing_compiles_after_precompile(device, monkeypatch):
