@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from octile._core._modes import needs_gradient, output_dtype
 from octile.integrations import _products, _shared_casts
 from octile.integrations._experts import Routing, feed_forward, slab_ids
 from octile.integrations._gates import moe_options
@@ -90,7 +91,7 @@ class Fp8Module(torch.nn.Module):
         weight = self.stored(name)
         if weight is None:
             return None
-        if _products.needs_gradient(weight.data):
+        if needs_gradient(weight.data):
             warnings.warn("an FP8 weight gets no gradient; train adapters instead", stacklevel=2)
         if hasattr(weight.scale, "to_local"):
             weight = weight._replace(scale=weight.scale.to_local())
@@ -228,7 +229,7 @@ class Fp8Experts(Fp8Module):
             options.get("gate_up_bias"),
             options.get("down_bias"),
         )
-        if any(_products.needs_gradient(tensor) for tensor in inputs):
+        if any(needs_gradient(tensor) for tensor in inputs):
             return None
         if getattr(self, "_is_expert_parallel", False):
             options["total_experts"] = max(self._configured(_TOTAL_EXPERTS), len(second.data))
@@ -273,7 +274,7 @@ class Fp8SlabExperts(Fp8Experts):
     def forward(self, hidden_states: torch.Tensor) -> torch.Tensor:
         rows = hidden_states.flatten(0, -2)
         ids, ones = slab_ids(rows, self._count()), rows.new_ones(rows.shape[0], 1)
-        y = self._fused(rows, ids, ones, out_dtype=_products.output_dtype(rows))
+        y = self._fused(rows, ids, ones, out_dtype=output_dtype(rows))
         return self._results(rows, Routing.of(ids, self._count())) if y is None else y
 
     def example_inputs(self) -> Iterator[tuple[torch.Tensor, ...]]:

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
+from octile._core._modes import needs_gradient
 from octile._core._tracing import needs_dispatcher
 from octile.integrations import _probe, _recognition, _shared_casts
 from octile.integrations._blocks import Fused, FusedNorm, SharedForm, is_local
 from octile.integrations._frozen import Fp8Linear
 from octile.integrations._kinds import graft, has_foreign_forward
-from octile.integrations._products import cast, needs_gradient
+from octile.integrations._products import cast
 from octile.integrations._recognition import MlpForm
 from octile.integrations._shared_casts import GATES, Frozen
 from octile.integrations._stored import BLOCK

@@ -6,10 +6,9 @@ import math
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
 
 from octile._core._checks import expect
-from octile._core._tracing import is_dynamo_tracing
+from octile._core._modes import needs_gradient, output_dtype, refuse_second_derivative
 from octile.integrations._stored import BLOCK, Scaling, Stored
 from octile.ops import _linear
 from octile.ops._functions import dequantize, grouped_matmul, matmul, quantize
@@ -60,21 +59,6 @@ def expert_layer(
     (first,), (second,) = gate_up.joined().operands(), down.operands()
     powers = gate_up.scaling.power_of_two
     return moe(x, ids, weights, first, second, per_token=True, power_of_two=powers, **options)
-
-
-def needs_gradient(tensor: torch.Tensor | None) -> bool:
-    """A tangent counts too, so that autograd refuses it where a bare kernel would drop it."""
-    if tensor is None:
-        return False
-    if tensor.requires_grad and torch.is_grad_enabled():
-        return True
-    return not is_dynamo_tracing() and unpack_dual(tensor).tangent is not None
-
-
-def output_dtype(x: torch.Tensor) -> torch.dtype:
-    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
-        return x.dtype
-    return torch.get_autocast_dtype(x.device.type)
 
 
 def cast(x: torch.Tensor, scaling: Scaling) -> Fp8Tensor:
@@ -144,8 +128,7 @@ class _Grouped(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled() and not is_dynamo_tracing():
-            raise RuntimeError("create_graph is set; FP8 experts have no second derivative")
+        refuse_second_derivative()
         offsets, data, scale = ctx.saved_tensors
         parts = Stored(data, scale, ctx.scaling).operands()
         terms = []

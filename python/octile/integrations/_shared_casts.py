@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from octile._core import _layout
+from octile._core._modes import needs_gradient, output_dtype
 from octile._core._tracing import is_dynamo_tracing
 from octile.integrations import _products
 from octile.integrations._stored import BLOCK, Scaling, Stored
@@ -93,11 +94,11 @@ def _share_in_graph(flat: list[Any], input: torch.Tensor) -> torch.Tensor:
 
 def linear(input: torch.Tensor, weight: Stored, bias: torch.Tensor | None) -> torch.Tensor:
     """As `_products.linear`, unless a note on the input has the result."""
-    if _products.needs_gradient(bias) or not isinstance(input, torch.Tensor):
+    if needs_gradient(bias) or not isinstance(input, torch.Tensor):
         return _products.linear(input, weight, bias)
-    if is_dynamo_tracing() and not _products.needs_gradient(input):
+    if is_dynamo_tracing() and not needs_gradient(input):
         return _linear_in_graph(input, *weight[:2], tuple(weight.scaling), bias)  # type: ignore[no-any-return]
-    note = None if _products.needs_gradient(input) else _notes.read(input, _notes.Shared)
+    note = None if needs_gradient(input) else _notes.read(input, _notes.Shared)
     y = None if note is None else note.take(input, weight.data, bias)
     return _products.linear(input, weight, bias) if y is None else y
 
@@ -115,7 +116,7 @@ def project(
     """Each one's result. Neighbours of one shape, such as keys and values, take one launch."""
     if known is None and len(linears) == 1:
         return [_products.linear(input, *linears[0])]  # Its cast may then be inside its matmul.
-    rows, dtype = _as_rows(input), _products.output_dtype(input)
+    rows, dtype = _as_rows(input), output_dtype(input)
     a = known or _products.cast(rows, linears[0].weight.scaling)
     results: list[Any] = []
     while rest := linears[len(results) :]:
@@ -133,7 +134,7 @@ def gated_mlp(
 ) -> torch.Tensor:
     """`linears` are the gate, up and down. The activation never reaches memory in a wide type."""
     gate, _, down = linears
-    rows, dtype = _as_rows(input), _products.output_dtype(input)
+    rows, dtype = _as_rows(input), output_dtype(input)
     a = _norms_cast(input, gate, reads_norm) or _products.cast(rows, gate.weight.scaling)
     hidden, scale = _new_cast(rows, gate.weight.data.shape[0]), _scale_rule(down.cast_rule()[1])
     settings = {"activation": GATES[activation], "wide": _layout.FORMATS[dtype], "scale": scale}

@@ -10,6 +10,7 @@ import torch
 
 from octile._core._checks import expect
 from octile._core._layout import WIDE_FORMATS, check_dtype
+from octile._core._modes import needs_gradient, output_dtype
 from octile._core._tracing import is_dtensor, is_dynamo_tracing
 from octile.nn import _ddp, _notes
 from octile.nn._casters import Caster
@@ -151,15 +152,6 @@ def run(
     parameters = [tensor for weight, bias, _ in matmuls for tensor in (weight, bias)]
     outputs = Layer.apply(plan, counts, normed, x, gain, shift, None, *parameters)
     return [y.view(*lead, y.shape[-1]) for y in outputs]
-
-
-def needs_gradient(tensor: _Optional) -> bool:
-    return tensor is not None and tensor.requires_grad and torch.is_grad_enabled()
-
-
-def output_dtype(x: torch.Tensor) -> torch.dtype:
-    is_cast = not x.is_meta and torch.is_autocast_enabled(x.device.type)
-    return torch.get_autocast_dtype(x.device.type) if is_cast else x.dtype
 
 
 def _describe_norm(norm: torch.nn.LayerNorm | torch.nn.RMSNorm) -> _OwnNorm:

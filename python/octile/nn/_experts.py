@@ -9,6 +9,7 @@ import torch
 
 from octile._core import _layout
 from octile._core._checks import expect
+from octile._core._modes import needs_gradient, output_dtype
 from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _autograd
 from octile.nn._autograd import Weights
@@ -66,10 +67,10 @@ def _run_in_graph(matmuls: list[Any], gating: Any, layout: Any, *tensors: Any) -
 def _run(
     parts: ExpertParts, x: torch.Tensor, choices: torch.Tensor, weights: _Optional
 ) -> torch.Tensor:
-    weights_need = _autograd.needs_gradient(weights)
-    first = _describe(parts.first, _autograd.needs_gradient(x), parts.is_transposed)
+    weights_need = needs_gradient(weights)
+    first = _describe(parts.first, needs_gradient(x), parts.is_transposed)
     second = _describe(parts.second, any(first.needs) or weights_need, parts.is_transposed)
-    dtypes = x.dtype, _autograd.output_dtype(x)
+    dtypes = x.dtype, output_dtype(x)
     plan = ExpertPlan(first, second, parts.gating, parts.is_routed, weights_need, *dtypes)
     parameters = (*parts.first[:2], *parts.second[:2])
     y: torch.Tensor = Layer.apply(plan, None, None, x, choices, None, weights, *parameters)[0]

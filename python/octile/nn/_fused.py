@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
+from octile._core._modes import needs_gradient, refuse_second_derivative
 from octile._core._replay import replay_named
 from octile._core._tracing import is_dynamo_tracing
 from octile.nn import _notes
-from octile.nn._autograd import Weights, flatten, gradient_dtype, needs_gradient, run, unflatten
+from octile.nn._autograd import Weights, flatten, gradient_dtype, run, unflatten
 from octile.nn._casters import Caster
 from octile.nn._job import INPUT, Job
-from octile.nn._node import refuse_second_derivative
 from octile.nn._notes import Normed, Shared
 from octile.nn._sources import Norm
 from octile.nn._stand_ins import describe_caster, stand_in

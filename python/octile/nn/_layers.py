@@ -208,6 +208,25 @@ class GroupedLinear(torch.nn.Module):
         return apply_layer(self.parts(), input, counts)
 
 
+def expert_matmuls(
+    num_experts: int,
+    features: int,
+    inner_features: int,
+    gating: Gating,
+    bias: bool,
+    device: Device,
+    dtype: torch.dtype | None,
+    recipe: Recipe | None,
+) -> tuple[GroupedLinear, GroupedLinear]:
+    """The layers before and after the experts' activation."""
+    _check_sizes(inner_features=inner_features)
+    width = len(gating.halves()) * inner_features
+    return (
+        GroupedLinear(num_experts, features, width, bias, device, dtype, recipe=recipe),
+        GroupedLinear(num_experts, inner_features, features, bias, device, dtype, recipe=recipe),
+    )
+
+
 class GroupedMLP(torch.nn.Module):
     """An MLP for each expert."""
 
@@ -225,11 +244,9 @@ class GroupedMLP(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.activation = activation
-        width = _hidden_width(inner_features, activation)
-        self.fc1 = GroupedLinear(num_experts, features, width, bias, device, dtype, recipe=recipe)
-        self.fc2 = GroupedLinear(
-            num_experts, inner_features, features, bias, device, dtype, recipe=recipe
-        )
+        check_choice("activation", activation, get_args(Activation))
+        sizes = num_experts, features, inner_features
+        self.fc1, self.fc2 = expert_matmuls(*sizes, Gating(activation), bias, device, dtype, recipe)
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import torch
 
-from octile._core._checks import check_integer
 from octile._core._devices import Device
 from octile.nn._experts import ExpertParts, apply_experts
 from octile.nn._gating import Gating
 from octile.nn._hooks import can_fuse
-from octile.nn._layers import GroupedLinear
+from octile.nn._layers import GroupedLinear, expert_matmuls
 from octile.nn._recipe import Recipe
 
 
@@ -38,12 +37,8 @@ class MoE(torch.nn.Module):
         self.activation, self.limit, self.interleaved = activation, limit, interleaved
         gating = Gating(activation, limit, interleaved)
         gating.check()
-        check_integer("inner_features", inner_features, 1)
-        width = len(gating.halves()) * inner_features
-        self.fc1 = GroupedLinear(num_experts, features, width, bias, device, dtype, recipe=recipe)
-        self.fc2 = GroupedLinear(
-            num_experts, inner_features, features, bias, device, dtype, recipe=recipe
-        )
+        sizes = num_experts, features, inner_features
+        self.fc1, self.fc2 = expert_matmuls(*sizes, gating, bias, device, dtype, recipe)
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}, limit={self.limit}, interleaved={self.interleaved}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from octile._core._modes import refuse_second_derivative
 from octile._core._tracing import is_dynamo_tracing, needs_dispatcher
 from octile.nn import _repeats, _traced
 from octile.nn._groups import Groups
@@ -87,8 +88,3 @@ def _unstack(
     parts = [[None] * len(widths) if d is None else d.split_with_sizes(widths) for d in stacks]
     rows = zip(uses, *parts, strict=True)
     return [None if use is None else d for use, *pair in rows for d in pair]
-
-
-def refuse_second_derivative() -> None:
-    if torch.is_grad_enabled() and not is_dynamo_tracing():
-        raise RuntimeError("create_graph is set; Octile's layers have no second derivative")

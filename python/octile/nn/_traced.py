@@ -1,7 +1,8 @@
 """Shows a tracer a whole layer as two custom ops, one for each pass.
 
-Routed experts have one more for each weight's gradient. An op costs the host more than a launch does. These also keep a weight's cast out of the graph, so
+An op costs the host more than a launch does. These also keep a weight's cast out of the graph, so
 that it can come from the cache: Inductor takes whatever an op returns for memory of its own.
+Routed experts have one more op for each weight's gradient.
 """
 
 from __future__ import annotations
