@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import tiny
+from published import FORMATS
 from reference import ROOT
-from test_loading import FORMATS
 
 
 def test_shards_that_end_inside_a_block(tmp_path):
