@@ -59,8 +59,8 @@ def forward(
 
     given = [tensor for tensor in tensors if tensor is not None]
     casts = [cast or {}, *casts_to_keep(plan, tensors[4::2])]
-    results: list[Any]
-    results, (count, layout) = replay(*joined((key, "forward"), given, casts), run)
+    found: Any = replay(*joined((key, "forward"), given, casts), run)
+    results, (count, layout) = found
     return results[:count], layout, results[count:]
 
 

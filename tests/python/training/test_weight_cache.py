@@ -106,6 +106,16 @@ def test_a_write_that_pytorch_sees_ends_the_reuse(layer, x, change):
         check_change(layer, x, SEEN_CHANGES[change])
 
 
+def test_another_view_of_the_same_memory_ends_the_reuse(device, x):
+    layer = nn.Linear(160, 160, False, device, BF16)
+    with nn.reuse_casts():
+        check_change(layer, x, lambda _: setattr(layer.weight, "data", layer.weight.data.T))
+
+
+def test_a_layer_follows_a_new_recipe(layer, x):
+    check_change(layer, x, lambda _: setattr(layer.fp8, "recipe", BlockScaling(power_of_two=True)))
+
+
 def test_no_cast_outlives_its_block(layer, x):
     with contextlib.suppress(KeyError), nn.reuse_casts():
         before = layer(x)
