@@ -51,7 +51,7 @@ ada: everything $(VENV)/installed
 refit: configure
 	cmake --build build --parallel $(JOBS) --target octile-gather octile-fit
 	build/bin/octile-gather --budget $(BUDGET) --seed $$(date +%s) --output build/timings
-	build/bin/octile-fit build/timings/*.csv --fit --write lowering/schedule/cost
+	build/bin/octile-fit build/timings/*.csv --fit --write lowering/schedule/cost/MatmulConstants.def
 	$(MAKE) octile
 
 # clang-tidy reads the generated and the precompiled headers.

@@ -2,7 +2,7 @@
 //
 // The work of one SM or the memory's bandwidth bounds it, and the energy that it draws lowers the
 // clock. An SM's work is the time of the slowest unit that a k-block passes through, times the
-// k-blocks and the waves. The constants are in MatmulConstants.def, and Ada's in AdaConstants.def.
+// k-blocks and the waves. The constants are in MatmulConstants.def.
 
 #include "lowering/analysis/Typical.h"
 #include "lowering/dialects/tile/Tile.h"
@@ -21,8 +21,8 @@ using tile::kRows;
 
 namespace {
 
-/// The H200's bandwidth, in gigabytes a second. An H100 has less.
-constexpr double kFullBandwidth = 4400;
+/// Stream-K cuts a tile into at most this many parts, and none if its last wave is this full.
+constexpr double kMostParts = 7, kNearlyFull = 0.9;
 
 // A converter's cycles. These are estimated from its instructions' latencies, and not fitted.
 
@@ -52,7 +52,6 @@ public:
   MatmulCost(const Problem &problem, const Schedule &schedule, const Options &options,
              const MatmulConstants &fitted)
       : problem(problem), schedule(schedule), fitted(fitted), sms(real(options.smCount)),
-        memoryShare(std::min(1.0, real(options.bandwidth) / kFullBandwidth)),
         width(real(schedule.chunk + schedule.spread)), contracts(real(problem.contracts.size())),
         fragments(contracts * real(schedule.rows * schedule.columns) /
                   real(schedule.mapExtent(kRows) * schedule.chunk)) {
@@ -72,8 +71,10 @@ public:
     double resident = std::min(real(schedule.occupancy), std::ceil(ctas / usable));
     result.waves = ctas / (usable * resident);
     double rounds = std::ceil(result.waves);
+    double lastWave = result.waves - (rounds - 1);
+    bool cutsTiles = schedule.stream && lastWave <= kNearlyFull;
     if (schedule.stream)
-      rounds = std::max(result.waves, 0.25);
+      rounds = std::max(rounds - 1 + std::max(lastWave, 1 / kMostParts), 0.25);
     else if (problem.hasRaggedGroups() && uneven)
       rounds = std::max(result.waves + fitted.raggedWave, 1.0);
 
@@ -97,18 +98,15 @@ public:
     double start = fitted.start - (hasRoom && ctas < 0.8 * sms ? fitted.savedByRoom : 0) +
                    (problem.hasRaggedGroups() ? fitted.groupStart : 0) +
                    (schedule.cluster > 1 ? fitted.clusterStart : 0);
-    double end =
-        step + conversion + shortCycles + resident * combineCycles() +
-        fitted.tailShare * epilogueCycles() +
-        (schedule.stream ? fitted.streamOverhead + fitted.streamedPoint * contracts * tilePoints()
-                         : 0);
+    double end = step + conversion + shortCycles + resident * combineCycles() +
+                 fitted.tailShare * epilogueCycles() + (cutsTiles ? depositCycles(lastWave) : 0);
     double idle = std::max(0.0, 1 - result.waves / rounds);
     double memory = result.memoryBound / fitted.bandwidthShare * (1 + repeatLoss()) *
-                    (1 + fitted.idleLoss * idle * memoryShare * memoryShare);
+                    (1 + fitted.idleLoss * idle);
     double atFullClock =
-        start + end / fitted.cyclesPerMicrosecond +
+        start + end / fitted.cyclesPerMicrosecond + exposedUpdates() +
         softMax(fitted.boundSharpness, {cycles / fitted.cyclesPerMicrosecond, memory});
-    result.time = (atFullClock + energy / sms) * (1 + overallLoss());
+    result.time = (atFullClock + energy / sms) * (1 + overallLoss(rounds, hasRoom));
     return result;
   }
 
@@ -194,19 +192,68 @@ private:
     }
   }
 
+  /// The CTAs that read the same part of the larger operand find it in L2 only if they keep step.
   double repeatLoss() const {
     if (readers <= 1)
       return 0;
-    return problem.hasRaggedGroups() ? fitted.groupRepeatLoss * std::log2(readers)
-                                     : fitted.repeatLoss;
+    bool skips = schedule.skip && uneven && schedule.clusterAlong(kRows) == 1;
+    return (problem.hasRaggedGroups() ? fitted.groupRepeatLoss * std::log2(readers)
+                                      : fitted.repeatLoss) +
+           (skips ? fitted.skipLoss : 0) + (readers < 2 ? fitted.overflowLoss * (readers - 1) : 0);
+  }
+
+  /// An epilogue that reads waits for memory, and the larger its tile, the less of that the ring
+  /// hides.
+  double exposedUpdates() const {
+    if (problem.bytesRead == 0)
+      return 0;
+    double share = result.tiles * tilePoints() * (problem.bytesRead + problem.bytesWritten) / bytes;
+    return fitted.updateLoss * share * result.memoryBound *
+           std::min(1.0, tilePoints() / (128 * 128));
   }
 
   /// What the three bounds leave out, as a share of the whole time.
-  double overallLoss() const {
-    bool drifts = problem.hasExperts() && schedule.cluster == 1 && tilePoints() <= 128 * 128;
+  double overallLoss(double rounds, bool hasRoom) const {
     bool takeTurns = schedule.consumers == 2 && contracts == 1 && fragments > 1;
+    bool isRoomy = hasRoom && schedule.clusterSize() > 2 && schedule.consumers > 1;
     return (schedule.stream ? fitted.streamLoss : 0) + (takeTurns ? fitted.turnLoss : 0) +
-           (drifts ? fitted.driftLoss * (1 - memoryShare) : 0);
+           (isRoomy ? fitted.roomyClusterLoss : 0) +
+           (byColumn && schedule.chunk % 64 != 0 ? fitted.oddColumnLoss : 0) +
+           fitted.paddingLoss * padding() + cacheLoss(rounds, hasRoom);
+  }
+
+  /// The share of the products along the shorter axis that lie past its end, of 64 rows at least.
+  double padding() const {
+    unsigned axis = 1 - problem.longAxis();
+    int64_t unit = axis == kRows && schedule.skip ? kMmaRows : schedule.extent(axis);
+    double multiplied = tilesAlong(problem.axes[axis], unit) * real(unit);
+    return std::max(0.0, multiplied - real(problem.axes[axis].typical)) /
+           std::max(multiplied, real(kMmaRows));
+  }
+
+  /// The loss from CTAs that share an operand, but do not read it together.
+  double cacheLoss(double rounds, bool hasRoom) const {
+    bool drifts = problem.hasExperts() && tilePoints() <= 128 * 128;
+    bool isFar = schedule.clusterAlong(problem.longAxis()) > 1 &&
+                 3 * result.memoryBound > result.arithmeticBound;
+    double loss = (drifts ? fitted.driftLoss : 0) + (isFar ? fitted.farClusterLoss : 0);
+    if (readers <= 1)
+      return loss;
+    // At this depth a wave's operands are about as large as L2.
+    double depth = std::min(1.0, real(problem.sum.typical) / 8192);
+    if (schedule.occupancy > 1 && !hasRoom)
+      loss += fitted.pairLoss * depth;
+    if (rounds > 1)
+      loss += fitted.thrashLoss * depth * excessTraffic() +
+              (schedule.split > 1 ? fitted.splitWaveLoss : 0);
+    return loss;
+  }
+
+  /// How much more a tile fetches for its products than one of 128x256.
+  double excessTraffic() const {
+    constexpr double kLeanBytes = 48, kMostExcess = 0.7;
+    double perCycle = fillBytes / (products() * tensorCycles() * problem.elementBytes);
+    return std::clamp(perCycle / kLeanBytes - 1, 0.0, kMostExcess);
   }
 
   /// The tensor cores' cycles for one k-block of one FP8 product.
@@ -267,6 +314,13 @@ private:
                (schedule.staged ? fitted.stagedBytes : fitted.directBytes);
   }
 
+  /// The worker that ends a tile under stream-K adds the other parts one after another.
+  double depositCycles(double lastWave) const {
+    double parts = std::min(kMostParts, 1 / lastWave + 0.5);
+    return fitted.streamOverhead +
+           (fitted.streamedPoint + fitted.depositedPoint * (parts - 1)) * contracts * tilePoints();
+  }
+
   double combineCycles() const {
     if (schedule.split == 1)
       return 0;
@@ -278,8 +332,6 @@ private:
   const Schedule &schedule;
   const MatmulConstants &fitted;
   double sms;
-  /// The device's bandwidth, as a share of the H200's.
-  double memoryShare;
   double width;
   double contracts;
   /// The products of one consumer in one k-block.

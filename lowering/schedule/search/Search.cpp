@@ -116,8 +116,10 @@ private:
     if (field == &S::rows)
       return schedule.rows > 2 * gpu::kMmaRows && problem.axes[kRows].cutEnd &&
              !problem.axes[kRows].cutStart;
+    // Sorted experts have tiles enough, and large clusters of them leave SMs and the memory idle.
     if (field == &S::split)
-      return schedule.split > 1 && schedule.cluster > 1;
+      return (schedule.split > 1 && schedule.cluster > 1) ||
+             (schedule.split > 4 && llvm::any_of(problem.axes, std::mem_fn(&Axis::cutEnd)));
     // A warp that multiplies from registers loads less if it has more rows, so fewer may be better.
     if (field == &S::consumers && !schedule.target->hasWgmma)
       return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
@@ -134,9 +136,9 @@ private:
   }
 
   /// Tiles of different experts have different weights, so a multicast has nothing to share. And
-  /// tiles that share an expert's few rows drift from those that read the same weights.
+  /// tiles that share an expert's rows drift from those that read the same weights.
   bool suitsCluster(unsigned axis) const {
-    return problem.axes[axis].experts == 1 && !problem.axes[1 - axis].cutEnd;
+    return !problem.hasExperts() && !problem.axes[1 - axis].cutEnd;
   }
 
   static int64_t mostConsumers(int64_t rows) {

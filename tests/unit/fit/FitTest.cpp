@@ -15,10 +15,8 @@
 namespace octile::fit {
 namespace {
 
-using lowering::kAda;
-using lowering::kHopper;
-
 const Card kCard = {"Synthetic", 132, 3352};
+const MatmulConstants &kPresent = constantsOf(CardKind::H100);
 
 /// Races of every family, in which the present model's favourites meet some outsiders.
 void synthesise(Dataset &data, const MatmulConstants &truth, double noise,
@@ -47,7 +45,7 @@ void synthesise(Dataset &data, const MatmulConstants &truth, double noise,
 }
 
 const Constant *entryOf(double MatmulConstants::*member) {
-  return &*std::ranges::find(table(kHopper), member, &Constant::member);
+  return &*std::ranges::find(table(), member, &Constant::member);
 }
 
 constexpr std::array kPerturbed = {
@@ -58,7 +56,7 @@ constexpr std::array kPerturbed = {
 
 /// Each of kPerturbed moves by 40% of its range, to the side that has more room.
 MatmulConstants perturbed() {
-  MatmulConstants constants;
+  MatmulConstants constants = kPresent;
   for (auto member : kPerturbed) {
     double least = entryOf(member)->least, most = entryOf(member)->most;
     constants.*member += (most - least) * (constants.*member < (least + most) / 2 ? 0.4 : -0.4);
@@ -88,25 +86,25 @@ TEST(Fit, PredictsHeldOutShapesAboutAsWellAsTheNoiseAllows) {
   synthesise(data, truth, 0.02);
   Score floor = score(data.heldOut, truth);
   Score after = score(data.heldOut, fitConstants(data.fitted, {}));
-  EXPECT_GT(score(data.heldOut, {}).error, 4 * floor.error);
+  EXPECT_GT(score(data.heldOut, kPresent).error, 4 * floor.error);
   EXPECT_LT(after.error, 2 * floor.error);
   EXPECT_LT(after.regret, floor.regret + 0.01);
 }
 
 TEST(Fit, FindsThatAGeForceCardMultipliesAtHalfTheRate) {
-  MatmulConstants truth = constantsOf(kAda);
+  MatmulConstants truth = constantsOf(CardKind::Ada);
   truth.tensorShare = 0.5;
   Dataset data;
   synthesise(data, truth, 0.02, {"Synthetic", 128, 1008, "sm_89"});
   ASSERT_EQ(data.illegal, 0U);
-  MatmulConstants found = fitConstants(data.fitted, {.without = {}, .target = &kAda});
+  MatmulConstants found = fitConstants(data.fitted, {.without = {}, .kind = CardKind::Ada});
   EXPECT_NEAR(found.tensorShare, 0.5, 0.05);
   EXPECT_LT(score(data.heldOut, found).error, 2 * score(data.heldOut, truth).error);
 }
 
 TEST(Fit, MissesOnlyAPenaltyThatTheTimingsHave) {
-  const Constant *present = entryOf(&MatmulConstants::repeatLoss), *absent = &table(kHopper).back();
-  MatmulConstants truth;
+  const Constant *present = entryOf(&MatmulConstants::repeatLoss), *absent = &table().back();
+  MatmulConstants truth = kPresent;
   truth.*present->member = present->most;
   truth.*absent->member = 0;
   Dataset data;
@@ -128,7 +126,7 @@ TEST(Score, DividesThePicksTimeByTheBest) {
            {shape, {{good, 0, 150}, {poor, 0, 100}, {poor, 16, 50}, {{{"split", "9"}}, 0, 25}}});
   EXPECT_EQ(data.spilled, 1U);
   EXPECT_EQ(data.illegal, 1U);
-  EXPECT_DOUBLE_EQ(score(isHeldOut(shape) ? data.heldOut : data.fitted, {}).regret, 1.5);
+  EXPECT_DOUBLE_EQ(score(isHeldOut(shape) ? data.heldOut : data.fitted, kPresent).regret, 1.5);
 }
 
 TEST(Dataset, HoldsOutAQuarterOfTheShapes) {
@@ -148,11 +146,11 @@ TEST(LeastSquares, FollowsACurvedValleyAndStopsAtABound) {
 }
 
 TEST(Table, IsPrintedAsItIsWrittenAndKeepsToItsBounds) {
-  std::filesystem::path folder = OCTILE_SOURCE_DIR "/lowering/schedule/cost";
-  for (const Target &target : lowering::kTargets) {
-    const MatmulConstants &present = constantsOf(target);
-    EXPECT_EQ(printTable(target, present), runtime::readFile(folder / tableName(target), 1 << 20));
-    for (const Constant &constant : table(target)) {
+  std::filesystem::path path = OCTILE_SOURCE_DIR "/lowering/schedule/cost/MatmulConstants.def";
+  for (CardKind kind : lowering::kCardKinds) {
+    const MatmulConstants &present = constantsOf(kind);
+    EXPECT_EQ(printTable(kind, present), runtime::readFile(path, 1 << 20));
+    for (const Constant &constant : table()) {
       EXPECT_GE(present.*constant.member, constant.least) << constant.name;
       EXPECT_LE(present.*constant.member, constant.most) << constant.name;
     }

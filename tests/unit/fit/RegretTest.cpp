@@ -1,6 +1,7 @@
 // Pins the cost model's regret on the timings in the tree that no fit has seen.
 
 #include "tools/fit/fitter/Score.h"
+#include "tools/fit/fitter/Table.h"
 
 #include <gtest/gtest.h>
 
@@ -11,7 +12,8 @@ namespace fs = std::filesystem;
 
 /// For each file in tools/fit/timings: the most that the geometric mean of its held-out regret
 /// may be.
-const std::map<std::string, double> kMostRegret = {{"nvidia-h200.csv", 1.017}};
+const std::map<std::string, double> kMostRegret = {{"nvidia-h100-80gb-hbm3.csv", 1.021},
+                                                   {"nvidia-h200.csv", 1.017}};
 
 TEST(Regret, StaysWithinItsBoundOnHeldOutShapes) {
   fs::path folder = OCTILE_SOURCE_DIR "/tools/fit/timings";
@@ -33,8 +35,7 @@ TEST(Regret, StaysWithinItsBoundOnHeldOutShapes) {
     }
     EXPECT_FALSE(data.heldOut.empty()) << name;
     EXPECT_LE(data.illegal, timed / 10) << name << " is too old to judge by; gather it again";
-    const lowering::Target &target = *lowering::Target::named(timings.card.target);
-    EXPECT_LE(score(data.heldOut, constantsOf(target)).regret, bound)
+    EXPECT_LE(score(data.heldOut, constantsOf(kindOf(timings.card))).regret, bound)
         << "see kMostRegret's entry for " << name;
   }
 }

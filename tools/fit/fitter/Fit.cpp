@@ -1,6 +1,6 @@
 // The loss is in the logarithm of time. Each case has a level, which is the mean error of its
 // schedules, and each schedule a deviation from that. Only deviations change a ranking, so they
-// weigh more, and most of all for the fastest schedules.
+// weigh more, and most of all for the schedules that are or seem fastest.
 
 #include "tools/fit/fitter/Fit.h"
 
@@ -27,32 +27,37 @@ double soften(double error) {
   return error * std::sqrt(2 / (1 + std::hypot(1.0, error / kOutlier)));
 }
 
-/// They add up to 1.
-Vector weigh(const Case &race) {
-  Vector weights;
-  for (const Case::Entry &entry : race.entries)
-    weights.push_back(std::pow(entry.microseconds, -kFocus));
-  double total = llvm::sum_of(weights);
-  for (double &weight : weights)
-    weight /= total;
+/// They add up to 1. Half goes by the timings and half by the predictions, since a slow schedule
+/// that seems fast is the one that the search would pick.
+Vector weigh(const Case &race, const MatmulConstants &guide) {
+  Vector timed, predicted, weights;
+  for (const Case::Entry &entry : race.entries) {
+    timed.push_back(std::pow(entry.microseconds, -kFocus));
+    predicted.push_back(std::pow(race.predict(entry, guide), -kFocus));
+  }
+  for (auto [first, second] : llvm::zip_equal(timed, predicted))
+    weights.push_back((first / llvm::sum_of(timed) + second / llvm::sum_of(predicted)) / 2);
   return weights;
 }
 
 /// A point has a coordinate for each free constant: its place between its bounds.
 class Loss {
 public:
-  Loss(std::span<const Case> cases, const FitOptions &options)
-      : cases(cases), pull(options.pull), held(constantsOf(*options.target)) {
-    for (const Constant &constant : table(*options.target)) {
+  Loss(std::span<const Case> cases, const FitOptions &options, const MatmulConstants &guide)
+      : cases(cases), pull(options.pull), held(constantsOf(options.kind)) {
+    for (const Constant &constant : table()) {
       if (llvm::is_contained(options.without, &constant)) {
         held.*constant.member = 0;
         continue;
       }
+      // Hopper's rate is known, and a fit could not tell it from the clock.
+      if (constant.member == &MatmulConstants::tensorShare && options.kind != CardKind::Ada)
+        continue;
       free.push_back(&constant);
       start.push_back((held.*constant.member - constant.least) / (constant.most - constant.least));
     }
     for (const Case &race : cases) {
-      weights.push_back(weigh(race));
+      weights.push_back(weigh(race, guide));
       offsets.push_back(offsets.back() + race.entries.size() + 1);
     }
   }
@@ -103,9 +108,14 @@ private:
 } // namespace
 
 MatmulConstants fitConstants(std::span<const Case> cases, const FitOptions &options) {
-  Loss loss(cases, options);
-  return loss.constantsAt(
-      minimise([&](const Vector &point) { return loss.residuals(point); }, loss.start));
+  // The weights follow the predictions, which the first fit changes.
+  MatmulConstants found = constantsOf(options.kind);
+  for (int round = 0; round < 2; ++round) {
+    Loss loss(cases, options, found);
+    found = loss.constantsAt(
+        minimise([&](const Vector &point) { return loss.residuals(point); }, loss.start));
+  }
+  return found;
 }
 
 } // namespace octile::fit

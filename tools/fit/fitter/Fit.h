@@ -13,8 +13,8 @@ struct FitOptions {
   double pull = 0.1;
   /// Penalties to hold at zero.
   std::vector<const Constant *> without;
-  /// Whose table is fitted.
-  const Target *target = &lowering::kHopper;
+  /// Whose column is fitted.
+  CardKind kind = CardKind::H100;
 };
 
 /// Starts from the table's values, and stays within its bounds.

@@ -22,8 +22,8 @@ cl::opt<Action> action(
     cl::values(clEnumValN(Action::Fit, "fit", "Fit the constants, and judge them before and after"),
                clEnumValN(Action::Ablate, "ablate", "Fit without each penalty in turn")),
     cl::cat(category));
-cl::opt<std::string> output("write", cl::desc("With --fit, write the table to this file or folder"),
-                            cl::value_desc("PATH"), cl::cat(category));
+cl::opt<std::string> output("write", cl::desc("With --fit, write the table to this file"),
+                            cl::value_desc("MatmulConstants.def"), cl::cat(category));
 cl::list<std::string> without("without", cl::CommaSeparated,
                               cl::desc("Penalties for a fit to hold at zero"), cl::cat(category));
 cl::opt<double> pull("pull", cl::desc("How strongly a fit keeps to the present values (0.1)"),
@@ -31,8 +31,8 @@ cl::opt<double> pull("pull", cl::desc("How strongly a fit keeps to the present v
 cl::opt<unsigned> worst("worst", cl::desc("Show this many fitted shapes of the largest regret"),
                         cl::cat(category));
 
-const Constant &findPenalty(const Target &target, std::string_view name) {
-  auto penalties = llvm::make_filter_range(table(target), std::mem_fn(&Constant::isPenalty));
+const Constant &findPenalty(std::string_view name) {
+  auto penalties = llvm::make_filter_range(table(), std::mem_fn(&Constant::isPenalty));
   for (const Constant &penalty : penalties)
     if (penalty.name == name)
       return penalty;
@@ -47,30 +47,17 @@ void checkOptions() {
     runtime::fail(OCTILE_INVALID_ARGUMENT, "--without needs --fit or --ablate");
   if (!std::isfinite(pull.getValue()) || pull < 0)
     runtime::fail(OCTILE_INVALID_ARGUMENT, "--pull must be 0 or more");
+  if (!output.empty())
+    runtime::requireWritable(output.getValue());
 }
 
-const Target &commonTarget(std::span<const Timings> files) {
-  const std::string &target = files.front().card.target;
+CardKind commonKind(std::span<const Timings> files) {
+  const Card &first = files.front().card;
   for (auto [path, timings] : llvm::zip_equal(paths, files))
-    if (timings.card.target != target)
-      runtime::fail(OCTILE_INVALID_ARGUMENT, path, " is for ", timings.card.target, ", and ",
-                    paths.front(), " for ", target, "; each target is fitted by itself");
-  return *Target::named(target);
-}
-
-/// Empty if the table is not to be written.
-std::filesystem::path destination(const Target &target) {
-  std::filesystem::path path = output.getValue();
-  if (path.empty())
-    return path;
-  if (std::filesystem::is_directory(path))
-    path /= tableName(target);
-  for (const Target &other : lowering::kTargets)
-    if (&other != &target && path.filename() == tableName(other))
-      runtime::fail(OCTILE_INVALID_ARGUMENT, path.string(), " is the table of ", other.name.str(),
-                    "; these timings belong in ", tableName(target));
-  runtime::requireWritable(path);
-  return path;
+    if (kindOf(timings.card) != kindOf(first))
+      runtime::fail(OCTILE_INVALID_ARGUMENT, path, " is for another kind of card than ",
+                    paths.front(), "; each kind is fitted by itself");
+  return kindOf(first);
 }
 
 void load(Dataset &data, std::span<const Timings> files) {
@@ -92,26 +79,25 @@ void run() {
   std::vector<Timings> files;
   for (const std::string &path : paths)
     files.push_back(readTimings(path));
-  const Target &target = commonTarget(files);
-  std::filesystem::path written = destination(target);
-  FitOptions options = {pull, {}, &target};
+  CardKind kind = commonKind(files);
+  FitOptions options = {pull, {}, kind};
   for (const std::string &name : without)
-    options.without.push_back(&findPenalty(target, name));
+    options.without.push_back(&findPenalty(name));
   Dataset data;
   load(data, files);
   if (action == Action::Ablate)
     return printAblation(outs(), data, options);
 
-  MatmulConstants constants = constantsOf(target);
+  MatmulConstants constants = constantsOf(kind);
   printScores(outs(), data, constants);
   if (action == Action::Fit) {
-    constants = roundAsPrinted(target, fitConstants(data.fitted, options));
-    printChanges(outs() << '\n', target, constants);
+    constants = roundAsPrinted(fitConstants(data.fitted, options));
+    printChanges(outs() << '\n', kind, constants);
     printScores(outs() << '\n', data, constants);
   }
   printWorst(outs(), data, constants, worst);
-  if (!written.empty())
-    runtime::writeFile(written, printTable(target, constants));
+  if (!output.empty())
+    runtime::writeFile(output.getValue(), printTable(kind, constants));
 }
 
 } // namespace

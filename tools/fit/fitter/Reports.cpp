@@ -64,9 +64,9 @@ void printWorst(llvm::raw_ostream &out, const Dataset &data, const MatmulConstan
   }
 }
 
-void printChanges(llvm::raw_ostream &out, const Target &target, const MatmulConstants &constants) {
-  for (const Constant &constant : table(target)) {
-    double before = constantsOf(target).*constant.member, after = constants.*constant.member;
+void printChanges(llvm::raw_ostream &out, CardKind kind, const MatmulConstants &constants) {
+  for (const Constant &constant : table()) {
+    double before = constantsOf(kind).*constant.member, after = constants.*constant.member;
     if (after != before)
       out << llvm::left_justify(constant.name, 22) << llvm::format("%9g -> %g", before, after)
           << (after <= constant.least || after >= constant.most ? ", its bound\n" : "\n");
@@ -78,7 +78,7 @@ void printAblation(llvm::raw_ostream &out, const Dataset &data, const FitOptions
   printHeading(out, "without");
   printRow(out, "nothing", data, full);
   out << '\n';
-  for (const Constant &constant : table(*options.target)) {
+  for (const Constant &constant : table()) {
     if (!constant.isPenalty || llvm::is_contained(options.without, &constant))
       continue;
     FitOptions fewer = options;

@@ -14,7 +14,7 @@ void printWorst(llvm::raw_ostream &out, const Dataset &data, const MatmulConstan
                 size_t count);
 
 /// The constants that differ from the table's.
-void printChanges(llvm::raw_ostream &out, const Target &target, const MatmulConstants &constants);
+void printChanges(llvm::raw_ostream &out, CardKind kind, const MatmulConstants &constants);
 
 /// Fits once with all the penalties, and again without each in turn.
 void printAblation(llvm::raw_ostream &out, const Dataset &data, const FitOptions &options);

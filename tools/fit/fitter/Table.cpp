@@ -1,5 +1,7 @@
 #include "tools/fit/fitter/Table.h"
 
+#include "lowering/target/Target.h"
+
 #include <iomanip>
 #include <sstream>
 
@@ -7,24 +9,22 @@ namespace octile::fit {
 
 namespace {
 
-#define OCTILE_CONSTANT(name, value, least, most, meaning)                                         \
+constexpr Constant kTable[] = {
+#define OCTILE_CONSTANT(name, h100, h200, ada, least, most, meaning)                               \
   {#name, &MatmulConstants::name, least, most, meaning, false},
-#define OCTILE_PENALTY(name, value, least, most, meaning)                                          \
+#define OCTILE_PENALTY(name, h100, h200, ada, least, most, meaning)                                \
   {#name, &MatmulConstants::name, least, most, meaning, true},
-constexpr Constant kHopperTable[] = {
 #include "lowering/schedule/cost/MatmulConstants.def"
-};
-constexpr Constant kAdaTable[] = {
-#include "lowering/schedule/cost/AdaConstants.def"
-};
 #undef OCTILE_PENALTY
 #undef OCTILE_CONSTANT
+};
 
-constexpr std::string_view kPreamble = "// The constants of the matmul cost model: name, value, "
-                                       "least, most and meaning. A penalty is a\n"
-                                       "// constant whose term vanishes at zero. octile-fit "
-                                       "rewrites this file; see docs/cost-model.md.\n"
-                                       "\n";
+constexpr std::string_view kPreamble =
+    "// The constants of the matmul cost model. Each has a name; its values for an H100, an H200 "
+    "and\n"
+    "// an Ada card; its least and its most; and its meaning. A penalty is a constant whose term\n"
+    "// vanishes at zero. octile-fit rewrites this file; see docs/cost-model.md.\n"
+    "\n";
 
 constexpr int kDigits = 3;
 
@@ -36,27 +36,29 @@ double roundToDigits(double value) {
 
 } // namespace
 
-std::span<const Constant> table(const Target &target) {
-  return &target == &lowering::kHopper ? std::span<const Constant>(kHopperTable) : kAdaTable;
+std::span<const Constant> table() { return kTable; }
+
+CardKind kindOf(const Card &card) {
+  return lowering::kindOf(*lowering::Target::named(card.target), card.bandwidth());
 }
 
-std::string_view tableName(const Target &target) {
-  return &target == &lowering::kHopper ? "MatmulConstants.def" : "AdaConstants.def";
-}
-
-MatmulConstants roundAsPrinted(const Target &target, MatmulConstants values) {
-  for (const Constant &constant : table(target))
+MatmulConstants roundAsPrinted(MatmulConstants values) {
+  for (const Constant &constant : table())
     values.*constant.member = roundToDigits(values.*constant.member);
   return values;
 }
 
-std::string printTable(const Target &target, const MatmulConstants &values) {
+std::string printTable(CardKind kind, const MatmulConstants &values) {
   std::ostringstream text;
   text << kPreamble;
-  for (const Constant &constant : table(target))
-    text << (constant.isPenalty ? "OCTILE_PENALTY(" : "OCTILE_CONSTANT(") << constant.name << ", "
-         << roundToDigits(values.*constant.member) << ", " << constant.least << ", "
-         << constant.most << ",\n  " << std::quoted(constant.meaning) << ")\n";
+  for (const Constant &constant : table()) {
+    text << (constant.isPenalty ? "OCTILE_PENALTY(" : "OCTILE_CONSTANT(") << constant.name << ", ";
+    for (CardKind column : lowering::kCardKinds)
+      text << roundToDigits((column == kind ? values : constantsOf(column)).*constant.member)
+           << ", ";
+    text << constant.least << ", " << constant.most << ",\n  " << std::quoted(constant.meaning)
+         << ")\n";
+  }
   return text.str();
 }
 

@@ -1,9 +1,9 @@
-// The entries of each target's table of constants, and the text of its file.
+// The entries of MatmulConstants.def, and the text of that file.
 
 #pragma once
 
 #include "lowering/schedule/cost/MatmulConstants.h"
-#include "lowering/target/Target.h"
+#include "tools/fit/Timings.h"
 
 #include <span>
 #include <string>
@@ -11,8 +11,8 @@
 
 namespace octile::fit {
 
+using lowering::CardKind;
 using lowering::MatmulConstants;
-using lowering::Target;
 
 struct Constant {
   std::string_view name;
@@ -25,15 +25,15 @@ struct Constant {
 };
 
 /// As this program was built with it.
-std::span<const Constant> table(const Target &target);
+std::span<const Constant> table();
 
-/// The name of its file, in lowering/schedule/cost.
-std::string_view tableName(const Target &target);
+/// The column that serves this card.
+CardKind kindOf(const Card &card);
 
-/// The file with these values, to three significant digits.
-std::string printTable(const Target &target, const MatmulConstants &values);
+/// The file with these values in one column, to three significant digits.
+std::string printTable(CardKind kind, const MatmulConstants &values);
 
 /// The values that the file would hold.
-MatmulConstants roundAsPrinted(const Target &target, MatmulConstants values);
+MatmulConstants roundAsPrinted(MatmulConstants values);
 
 } // namespace octile::fit
