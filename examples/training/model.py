@@ -8,7 +8,9 @@ import octile
 from octile.recipe import Recipe
 
 VOCABULARY = 256
-HEAD_WIDTH, ROTATED = 64, 32
+HEAD_WIDTH, ROTATED = 32, 16
+# A position's embedding has a part for each of this many bytes, up to its own.
+RECENT = 4
 EXPERTS, CHOICES = 8, 2
 EPS = 1e-5
 
@@ -114,7 +116,7 @@ class Transformer(nn.Module):
         seed: int,
     ) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(VOCABULARY, width)
+        self.embedding = nn.Embedding(RECENT * VOCABULARY, width // RECENT)
         self.blocks = nn.ModuleList(Block(width, with_experts, recipe) for _ in range(depth))
         self.head = PlainNormLinear(width, VOCABULARY)
 
@@ -124,13 +126,16 @@ class Transformer(nn.Module):
         self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], dim=1))
         # All precisions have the same parameters, so a seed gives them the same start.
         generator = torch.Generator().manual_seed(seed)
-        for _, parameter in sorted(self.named_parameters()):
+        for name, parameter in sorted(self.named_parameters()):
             if parameter.dim() > 1:
-                nn.init.normal_(parameter, std=0.02, generator=generator)
+                ends_branch = name.endswith(("out.weight", "fc2.weight"))
+                nn.init.normal_(parameter, std=0.002 if ends_branch else 0.02, generator=generator)
 
     def forward(self, text: Tensor) -> tuple[Tensor, Tensor | float]:
         """Gives the loss on each next byte, and the routers' own loss."""
-        x, imbalances = self.embedding(text[:, :-1]), 0
+        recent = functional.pad(text[:, :-1], (RECENT - 1, 0)).unfold(1, RECENT, 1)
+        places = VOCABULARY * torch.arange(RECENT, device=text.device)
+        x, imbalances = self.embedding(recent + places).flatten(2), 0
         for block in self.blocks:
             x, imbalance = block(x, self.cos, self.sin)
             imbalances = imbalances + imbalance
