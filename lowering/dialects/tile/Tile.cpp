@@ -182,7 +182,7 @@ LogicalResult IssueOp::verify() {
 }
 
 LogicalResult WaitOp::verify() {
-  // ptxas serialises a kernel that has a WGMMA in flight across a loop's back edge.
+  // ptxas serialises a kernel that has a product in flight across a loop's back edge.
   auto issue = getPending().getDefiningOp<IssueOp>();
   if (!issue || issue->getBlock() != (*this)->getBlock())
     return emitOpError("must be in the block that issued its product");

@@ -424,8 +424,8 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments, ParentOneOf<["Map
   let summary = "writes an element, unless a subscript falls outside its axis";
   let description = [{
     Points that share an element and agree on the condition write it once. With `staging`, a warp
-    whose points all meet the condition writes through TMA, which can also `add` to the element.
-    Without it, `add` is atomic.
+    whose points all meet the condition writes whole boxes from those buffers, or with `add` adds
+    them into the tensor. Without it, `add` is atomic.
   }];
   let arguments = (ins Tile_Scalar:$value, Alg_TensorType:$tensor,
                        Variadic<I32>:$subscripts, Optional<I1>:$condition,

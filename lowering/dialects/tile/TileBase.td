@@ -73,7 +73,7 @@ def Tile_PendingType : Tile_RegisterType<"Pending", "pending"> {
 }
 
 def Tile_StagingType : Tile_Type<"Staging", "staging"> {
-  let summary = "each warp's shared buffers for an output on its way to TMA";
+  let summary = "each warp's shared buffers for an output on its way to global memory";
   let description = [{
     A warp has `buffers` buffers. Each holds `boxes` boxes of 16 rows by `columns` columns.
   }];
