@@ -106,9 +106,11 @@ private:
 
   /// Whether the value just given to `field` repeats another schedule, or is never the best.
   bool isPointless(Field field, const Schedule &schedule) const {
-    // A gathering role is slower than TMA, and a cluster makes both CTAs wait for it.
+    // A role that gathers or casts is slower than TMA, and a cluster makes both CTAs wait for it.
     if (field == &S::cluster)
-      return schedule.cluster > 1 && llvm::any_of(problem.axes, std::mem_fn(&Axis::gathered));
+      return schedule.cluster > 1 && llvm::any_of(problem.axes, [](const Axis &axis) {
+               return axis.gathered || axis.reducesBlocks;
+             });
     if (field == &S::clusterAxis)
       return schedule.cluster == 1 ? schedule.clusterAxis != kRows
                                    : !suitsCluster(static_cast<unsigned>(schedule.clusterAxis));
