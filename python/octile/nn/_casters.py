@@ -46,6 +46,14 @@ class Caster(torch.nn.Module):
         self._is_fsdp_managed_module = False
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "recipe" and hasattr(self, "recipe"):
+            # A caster's class carries out one kind of recipe, and its launches serve other layers.
+            if type(value) is not type(self.recipe):
+                raise TypeError(
+                    f"recipe is {value!r}; expected a {type(self.recipe).__name__}, since another "
+                    "kind of recipe needs a new layer"
+                )
+            self.cache.clear()
         super().__setattr__(name, value)
         if name == "recipe":
             is_block = isinstance(value, BlockScaling)

@@ -72,7 +72,8 @@ def backward(
     kept: list[torch.Tensor],
 ) -> list[torch.Tensor | None]:
     """A gradient for each of the forward pass's tensors, but one for a whole stack of weights."""
-    if key is None:
+    # A recipe that has changed since the forward pass must not leave a tape under the old key.
+    if key is None or key != key_of(plan):
         rest = list(kept)
         saved = _plan.unpack(layout, rest)
         return plan.backward(gradients, saved, Groups(*rest) if rest else None)  # type: ignore[arg-type]

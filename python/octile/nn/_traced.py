@@ -132,6 +132,10 @@ class _Passes:
         return found or replay(key, inputs, lambda: (run(argument, tensors), None))[0]
 
     def _run_forward(self, plan: AnyPlan, tensors: list[Any]) -> list[Any]:
+        if len({*map(id, tensors)}) < len(tensors):
+            # The places also serve layers whose weights are not tied, so each must be told apart.
+            # The cache knows a weight by its identity, and would keep a cast for every alias.
+            plan, tensors = self.plan, [tensor.detach() for tensor in tensors]
         rest = iter(tensors)
         spread = [next(rest) if is_present else None for is_present in self._present]
         outputs, self.layout, kept = _repeats.forward(plan, None, spread)

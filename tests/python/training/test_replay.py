@@ -1,14 +1,18 @@
 """A layer's later calls replay the launches of its first, and give what running it would."""
 
+import contextlib
 import copy
+import functools
 import threading
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from octile import nn
 from octile._core._launch import tapes
 from octile.nn._plan import Plan
+from octile.recipe import BlockScaling, RowwiseScaling
 from plain_recipes import uneven
 
 BF16 = torch.bfloat16
@@ -18,9 +22,9 @@ def mlp(device):
     return nn.MLP(160, 128, True, device, BF16, activation="swiglu", norm="rmsnorm")
 
 
-def passes(layer, x, d):
+def passes(layer, x, d, call=torch.nn.Module.__call__):
     x = x.detach().requires_grad_()
-    y = layer(x)
+    y = call(layer, x)
     return y, *torch.autograd.grad(y, [x, *layer.parameters()], d)
 
 
@@ -72,6 +76,41 @@ def test_inputs_that_were_one_tensor_may_later_be_two(device):
     tapes.clear()
     passes(layer, layer.weight, d)
     assert_as_if_new(layer, uneven(160, 160, device), d)
+
+
+def selectively(layer, x):
+    context = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    return checkpoint(layer, x, use_reentrant=False, context_fn=context)
+
+
+@pytest.mark.parametrize("reuses", [False, True])
+def test_a_layer_with_tied_weights_leaves_others_their_own(device, reuses):
+    """Under selective recomputation, all the layers of one shape run as the same ops."""
+    apart, tied = (nn.MLP(160, 160, False, device, BF16) for _ in range(2))
+    tied.fc2.weight = tied.fc1.weight
+    x, d = uneven(21, 160, device), uneven(21, 160, device)
+    calls = [(apart, x, d), (tied, x[:9], d[:9]), (apart, x, d)]
+    expected = [passes(*call) for call in calls]
+    with nn.reuse_casts() if reuses else contextlib.nullcontext():
+        actual = [passes(*call, selectively) for call in calls]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_recipe_that_changes_between_the_passes_reaches_no_other_layer(device):
+    changed, other = (nn.Linear(160, 160, False, device, BF16) for _ in range(2))
+    x, d = uneven(150, 160, device), uneven(150, 160, device)
+    tapes.clear()
+    y = changed(x.detach().requires_grad_())
+    changed.fp8.recipe = BlockScaling(power_of_two=True)
+    y.backward(d)
+    assert_as_if_new(other, x, d)
+
+
+def test_a_layer_keeps_its_kind_of_recipe():
+    layer = nn.Linear(160, 160, recipe=RowwiseScaling())
+    with pytest.raises(TypeError, match="expected a RowwiseScaling"):
+        layer.fp8.recipe = BlockScaling()
+    assert layer.fp8.recipe == RowwiseScaling()
 
 
 def test_a_recorder_sees_only_its_own_thread():

@@ -112,8 +112,11 @@ def test_another_view_of_the_same_memory_ends_the_reuse(device, x):
         check_change(layer, x, lambda _: setattr(layer.weight, "data", layer.weight.data.T))
 
 
-def test_a_layer_follows_a_new_recipe(layer, x):
-    check_change(layer, x, lambda _: setattr(layer.fp8, "recipe", BlockScaling(power_of_two=True)))
+@pytest.mark.parametrize("block", [contextlib.nullcontext, nn.reuse_casts])
+def test_a_layer_follows_a_new_recipe(layer, x, block):
+    recipe = BlockScaling(power_of_two=True)
+    with block():
+        check_change(layer, x, lambda _: setattr(layer.fp8, "recipe", recipe))
 
 
 def test_no_cast_outlives_its_block(layer, x):
