@@ -50,8 +50,8 @@ class FusedNorm(Fused):
     """
 
     fp8_form: NormForm | None
-    fp8_readers: tuple[str, ...]
-    fp8_settings: str
+    fp8_readers: tuple[str, ...] = ()
+    fp8_settings: str = ""
     weight: torch.Tensor
 
     def norm(self) -> Norm:
