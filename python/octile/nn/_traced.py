@@ -95,9 +95,15 @@ class _Passes:
         self._cache = None if any(each.is_sharded for each in casters) else casters[0].cache
         self._present: list[int] = json.loads(text)[2]
         self._weights = [sum(self._present[:place]) for place in range(4, len(self._present), 2)]
+        # The weights of traces that have yet to run, and their versions as the layer read them.
+        self._traced: dict[int, tuple[torch.Tensor, int]] = {}
 
     def forward(self, tensors: list[torch.Tensor], is_real: bool) -> list[Any]:
         weights = [tensors[place] for place in self._weights]
+        if not is_real:
+            self._watch(weights)
+        elif self._traced:
+            self._check_traces()
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.casts_to_keep(plan, weights)
         return self._repeat("forward", tensors, casts, is_real, self._run_forward, plan)
@@ -111,6 +117,20 @@ class _Passes:
 
     def weight_gradient(self, tensors: list[torch.Tensor], is_real: bool, place: int) -> list[Any]:
         return self._repeat(place, tensors, [], is_real, self._run_deferred, place)
+
+    def _watch(self, weights: list[torch.Tensor]) -> None:
+        for weight in weights:
+            if not weight.is_inference():
+                self._traced.setdefault(id(weight), (weight, weight._version))
+
+    def _check_traces(self) -> None:
+        """A graph that goes on to write a weight raises its version before it runs.
+
+        A cast of the old values would then pass for one of the new, so none may be kept.
+        """
+        traced, self._traced = self._traced, {}
+        if any(weight._version != version for weight, version in traced.values()):
+            self._cache = None
 
     def _keeps(self, weights: list[torch.Tensor]) -> bool:
         return bool(self._cache and weights and self._cache.admits(*weights))

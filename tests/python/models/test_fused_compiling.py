@@ -67,6 +67,12 @@ def test_each_fused_class_has_its_own_allowance_of_compilations():
         assert distance(torch.compile(child, fullgraph=True, backend="eager")(x), child(x)) < 1e-6
 
 
+def test_a_norm_made_from_a_fused_ones_class_compiles():
+    torch.compiler.reset()
+    norm, x = type(octile.convert(Block()).norm)(128, 1e-6), torch.randn(8, 128)
+    assert_same(torch.compile(norm, fullgraph=True, backend="eager")(x), norm(x))
+
+
 def test_compiled_layers_tell_apart_weights_that_take_turns_at_one_address():
     """A sharding engine frees each gathered weight, and the allocator gives the next its place."""
     memory, x = torch.ones(128, 128).numpy(), torch.randn(8, 128)
@@ -79,6 +85,24 @@ def test_compiled_layers_tell_apart_weights_that_take_turns_at_one_address():
         first = layers[0](x)
         memory *= -1
         assert_same(layers[1](x), -first)
+
+
+def test_a_graph_that_goes_on_to_write_a_weight_leaves_no_stale_cast():
+    """As one does that runs a teacher, and then moves it towards its student."""
+    torch.compiler.reset()
+    layer, x = octile.nn.Linear(128, 136, False), torch.randn(8, 128)
+
+    # Inductor writes the weight without raising its version again.
+    @torch.compile(fullgraph=True, backend="inductor")
+    def run_and_negate(x):
+        y = layer(x)
+        layer.weight.neg_()
+        return y
+
+    run = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    with torch.no_grad(), octile.nn.reuse_casts():
+        before = run_and_negate(x)
+        assert_same(run(x), -before)
 
 
 def test_compiled_layers_share_a_graph_of_three_ops_and_reuse_their_casts(device, weight_casts):
