@@ -170,8 +170,9 @@ private:
     int64_t idleRows = (schedule.rows - rows.typical % schedule.rows) % schedule.rows;
     // A tile that ends early runs ahead of the others that read the same weights, which are then
     // fetched from memory twice. That is rare without groups, and cannot happen in a cluster or to
-    // a group's only tile.
-    bool keepsStep = schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows;
+    // a group whose only tile has a consumer to spare.
+    bool keepsStep =
+        schedule.clusterAlong(kRows) > 1 || rows.typical <= schedule.rows - gpu::kMmaRows;
     prefer(schedule, &S::skip,
            schedule.consumers > 1 && (rows.conditioned ? keepsStep : idleRows >= gpu::kMmaRows));
     prefer(schedule, &S::overlap,

@@ -28,8 +28,8 @@ mlir::FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
 /// How bad it is to take `time` where `best` would do. One large loss is worse than many small
 /// ones.
 inline double lossOf(double time, double best) {
-  double square = (time / best) * (time / best);
-  return square * square - 1;
+  double square = (time / best) * (time / best), fourth = square * square;
+  return fourth * fourth * fourth * fourth - 1;
 }
 
 /// The layout orders the additions of a `sum` in a tile, so under batch invariance no hint may

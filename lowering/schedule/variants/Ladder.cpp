@@ -15,7 +15,7 @@ namespace octile::lowering {
 namespace {
 
 /// A further variant must remove this much of the mean loss, which is 0.04% of the time.
-constexpr double kLeastGain = 0.0016;
+constexpr double kLeastGain = 0.0064;
 /// Every this many cells, the best few schedules become plans.
 constexpr size_t kScoutingStep = 3;
 constexpr size_t kPlansOfCell = 6;

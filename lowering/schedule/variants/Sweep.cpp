@@ -19,8 +19,8 @@ constexpr int64_t kLargestShare = 8192;
 /// Servers pad their batches to powers of two and trainers choose them, so each counts as much as
 /// this many octaves of other values.
 constexpr double kRoundWeight = 0.35;
-/// The octaves by which an estimate may miss the truth.
-constexpr double kReach = 1.25;
+/// The octaves by which an estimate may miss the truth, and those that are as likely as none.
+constexpr double kReach = 1.25, kLikelyMiss = 0.75;
 
 /// The distance to the next cell's end. A size's time jumps just past the multiples of a tile.
 int64_t sizeStep(int64_t value) {
@@ -104,7 +104,8 @@ std::vector<double> Sweep::likelihoods(ArrayRef<Range> ranges) const {
       continue;
     }
     auto nearness = llvm::map_to_vector(cells(), [&](const Cell &truth) {
-      return std::max(0.0, kReach - std::abs(std::log2(real(truth.last) / real(given.last))));
+      double miss = std::abs(std::log2(real(truth.last) / real(given.last)));
+      return std::clamp(kReach - miss, 0.0, kReach - kLikelyMiss);
     });
     double total = llvm::sum_of(nearness);
     for (auto [sum, share] : llvm::zip_equal(result, nearness))
