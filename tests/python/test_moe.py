@@ -291,9 +291,11 @@ def test_working_memory_is_within_the_documented_bound(device, sizes):
     assert 0 < needed <= documented_bytes(*sizes)
 
 
-def test_fewer_experts_than_choices(device, kernel):
+def test_fewer_experts_than_choices(device, kernel, monkeypatch):
     """Among a few rows, the tensor cores' 14 bits can tip enough of h to move the whole by 3%."""
-    tokens = fit(device, 500, 21 if kernel == "sorted" else 5)
+    if kernel == "unsorted":  # It is for a few tokens at a time, and warns of a slow plan for more.
+        monkeypatch.setattr(_moe, "MOST_CHOICES", 5 * 8)
+    tokens = fit(device, 500, 21 if kernel == "sorted" else 10)
     x, ids, *rest = layer(tokens, device, experts=3, top_k=8)
     check([x, torch.randint_like(ids, -2, 4), *rest])
 
