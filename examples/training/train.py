@@ -198,11 +198,15 @@ def start_record(text: torch.Tensor, options: argparse.Namespace) -> dict[str, A
 
 
 def add_runs(
-    record: dict[str, Any], precisions: list[str], text: torch.Tensor, options: argparse.Namespace
+    record: dict[str, Any],
+    kinds: list[str],
+    precisions: list[str],
+    text: torch.Tensor,
+    options: argparse.Namespace,
 ) -> None:
     """Trains what the record lacks, and saves it after each run."""
     results: dict[str, Runs] = record["losses"]
-    for kind in options.models:
+    for kind in kinds:
         for seed, precision in itertools.product(range(options.seeds), precisions):
             runs = results.setdefault(kind, {}).setdefault(precision, [])
             if seed == len(runs):
@@ -227,14 +231,14 @@ def main() -> None:
     record = start_record(text, options)
     print(f"{len(text) / 1e6:.1f} MB of text, on {record['hardware']}")
 
-    add_runs(record, ["bf16"], text, options)
-    for kind in options.models:
-        if not 100 * spread(record["losses"][kind]) <= options.spread:
-            sys.exit(
-                f"{kind}: BF16's seeds differ by more than --spread, which would hide FP8's effect"
-            )
+    add_runs(record, options.models, ["bf16"], text, options)
+    steady = [x for x in options.models if 100 * spread(record["losses"][x]) <= options.spread]
     if not options.bf16_only:
-        add_runs(record, options.recipes, text, options)
+        add_runs(record, steady, options.recipes, text, options)
+    if others := " and ".join(x for x in options.models if x not in steady):
+        sys.exit(
+            f"{others}: BF16's seeds differ by more than --spread, which would hide FP8's effect"
+        )
 
 
 if __name__ == "__main__":
