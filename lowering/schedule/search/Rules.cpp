@@ -182,8 +182,7 @@ private:
 
     // ptxas uses more registers in an unrolled loop, so unrolling causes spills where they are
     // scarce.
-    bool byColumn =
-        llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
+    bool byColumn = hasColumnScales(problem);
     bool cramped = !registersFit(schedule, byColumn ? 64 : 8) || schedule.promotesWithinStep();
     int64_t steps = llvm::divideCeilSigned(problem.sum.typical, gpu::kStep * schedule.split);
     int64_t unroll = cramped && schedule.partials == 1 ? 1 : 4;
@@ -242,6 +241,10 @@ private:
 };
 
 } // namespace
+
+bool hasColumnScales(const Problem &problem) {
+  return llvm::any_of(problem.scales, [](const auto &scale) { return scale.second[2] == 1; });
+}
 
 void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
               const Options &options) {

@@ -7,6 +7,9 @@
 
 namespace octile::lowering {
 
+/// Whether each of a tile's columns has a scale of its own, as in a weight gradient.
+bool hasColumnScales(const Problem &problem);
+
 /// Keeps to what `overrides` decides. The result may still have a fault.
 void complete(Schedule &schedule, const Problem &problem, const Overrides &overrides,
               const Options &options);

@@ -127,9 +127,12 @@ private:
       return schedule.consumers > 1 && schedule.rows % schedule.mapExtent(kRows) != 0;
     if (field == &S::consumers)
       return schedule.consumers != mostConsumers(schedule.rows);
-    // A cluster with several CTAs on each SM is seldom faster than either choice alone.
+    // A cluster with several CTAs on each SM is seldom faster than either choice alone. And four
+    // consumers on an SM lack the registers for a weight gradient's scales.
     if (field == &S::occupancy)
-      return schedule.occupancy > 1 && schedule.cluster > 1;
+      return schedule.occupancy > 1 &&
+             (schedule.cluster > 1 || (schedule.target->hasWgmma && schedule.consumers > 1 &&
+                                       !schedule.swap && hasColumnScales(problem)));
     if (field == &S::stream)
       return schedule.stream && (schedule.split > 1 || schedule.occupancy > 1);
     if (field == &S::spread)
