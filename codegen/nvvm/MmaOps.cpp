@@ -36,8 +36,12 @@ void keepOrder(NvvmBuilder &b, KeepOrderOp, KeepOrderOp::Adaptor) {
   b.instruction("pmevent 0;", "", {});
 }
 
+void fence(NvvmBuilder &b, sm89::FenceOp, sm89::FenceOp::Adaptor) {
+  b.instruction("membar.cta;", "~{memory}", {});
+}
+
 } // namespace
 
-void addMmaRules(Rules &rules) { rules.addAll(loadMatrix, mma, keepOrder); }
+void addMmaRules(Rules &rules) { rules.addAll(loadMatrix, mma, keepOrder, fence); }
 
 } // namespace octile::codegen

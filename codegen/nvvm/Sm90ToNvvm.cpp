@@ -40,9 +40,9 @@ bool isKnownGood(Operation *op, const lowering::Target &target) {
         op);
   if (isa_and_present<arith::ArithDialect>(op->getDialect()))
     return !isa<arith::RemFOp>(op) && llvm::all_of(op->getResultTypes(), isRegisterType);
-  return isa<sm89::LoadMatrixOp, sm89::MmaOp, sm89::KeepOrderOp, scf::ForOp, scf::IfOp,
-             scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp, math::SqrtOp, math::CeilOp,
-             math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
+  return isa<sm89::LoadMatrixOp, sm89::MmaOp, sm89::KeepOrderOp, sm89::FenceOp, scf::ForOp,
+             scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp, math::SqrtOp,
+             math::CeilOp, math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
 }
 
 /// A name goes into the PTX as it is, so it has to be an identifier there.

@@ -14,7 +14,7 @@ bool decodeSm89(Operation *op, Assembler &code) {
   }
   auto mma = dyn_cast<sm89::MmaOp>(op);
   if (!mma)
-    return isa<sm89::KeepOrderOp>(op);
+    return isa<sm89::KeepOrderOp, sm89::FenceOp>(op);
   SmallVector<Value> list = mma.getOperands();
   llvm::append_range(list, mma.getSums());
   code.emit(op, Opcode::Mma, Value(), {}, list).formats = {

@@ -1,6 +1,7 @@
 // The bytecode of the sm90 ops. An op that the dialect gains needs a case here.
 
 #include "codegen/sim/Decode.h"
+#include "lowering/target/Target.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -126,8 +127,10 @@ bool Sm90Decoder::decodeMemoryOp(Operation *op) {
               {store.getRank(), store.getAddress(), store.getBarrier()}, store.getWords())
         .immediate = 4 * llvm::size(store.getWords());
   } else if (auto copy = dyn_cast<CopyOp>(op)) {
-    code.emit(op, Opcode::CopyAsync, Value(), op->getOperands()).immediate =
-        copy.getBytesAttr().getInt();
+    Instruction &instruction = code.emit(op, Opcode::CopyAsync, Value(), op->getOperands());
+    instruction.immediate = copy.getBytesAttr().getInt();
+    // Whether the whole copy must lie in its tensor. Hopper's gathers may overhang, as loads may.
+    instruction.flag = !lowering::Target::of(op).hasTma;
   } else if (auto load = dyn_cast<TmaLoadOp>(op)) {
     SmallVector<Value> operands = {load.getMap(), load.getAddress(), load.getBarrier()};
     llvm::append_range(operands, load.getMulticastMutable().getAsOperandRange());

@@ -41,6 +41,18 @@ def test_a_cast_and_a_matmul(ada, device, rows):
     assert_close(octile.linear(x, weight), product(q, weight))
 
 
+@pytest.mark.parametrize("row", ["m", "M - 1 - m", "token[m]"])
+@pytest.mark.parametrize(("formats", "depth"), [("e4m3", 140), ("e4m3", 129), ("bf16", 67)])
+def test_an_operand_that_ends_inside_a_vector(ada, device, row, formats, depth):
+    """The simulator reports a cp.async that spans bytes past the end of its tensor."""
+    token = ", token: i32[M]" if "token" in row else ""
+    kernel = octile.compile(f"""
+        kernel ragged(a: {formats}[M, K], b: {formats}[N, K]{token}) -> (y: f32[M, N]) {{
+          y[m, n] = sum(a[{row}, k] * b[n, k])
+        }}""")
+    assert "y" in octile.testing.check(kernel, {"M": 9, "N": 64, "K": depth}, device=device)
+
+
 @pytest.mark.parametrize(
     ("formats", "product", "result"),
     [

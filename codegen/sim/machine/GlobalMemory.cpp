@@ -166,6 +166,18 @@ void GlobalMemory::load(const Warp &warp, uint64_t address, std::span<std::byte>
   std::fill(padding, out.end(), ~std::byte{});
 }
 
+void GlobalMemory::requireBeforeEnd(const Warp &warp, uint64_t address, int64_t bytes) const {
+  size_t index = (address >> kRegionShift) - 1;
+  const Tensor &tensor = tensors[index];
+  int64_t end = tensor.rowBytes;
+  for (const Axis &axis : tensor.axes)
+    end += (axis.extent - 1) * axis.stride;
+  int64_t excess = static_cast<int64_t>(address - addressOf(index)) + bytes - end;
+  if (excess > 0)
+    warp.fail("out of bounds", concat("starts a cp.async of ", bytes, " bytes, of which ", excess,
+                                      " lie past the end of '", tensor.declaration.name, "'"));
+}
+
 void GlobalMemory::store(const Warp &warp, uint64_t address, std::span<const std::byte> value) {
   Place place = locate(warp, address, value.size(), /*isStore=*/true);
   if (place.tensor.declaration.access == runtime::Access::Accumulate)

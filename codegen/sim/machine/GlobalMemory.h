@@ -31,6 +31,8 @@ public:
 
   /// A load may run past its row, up to the tensor's alignment. Those bytes read as all ones.
   void load(const Warp &warp, uint64_t address, std::span<std::byte> out);
+  /// For a copy that starts in a tensor. compute-sanitizer counts the bytes that it only zeroes.
+  void requireBeforeEnd(const Warp &warp, uint64_t address, int64_t bytes) const;
   void store(const Warp &warp, uint64_t address, std::span<const std::byte> value);
   /// Adds each word of `value` atomically, so any clusters may meet in an element.
   void add(const Warp &warp, uint64_t address, std::span<const std::byte> value, bool isInteger);

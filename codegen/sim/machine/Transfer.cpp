@@ -213,6 +213,8 @@ void Cluster::copyAsync(Context &context) {
     uint64_t source = warp.registers.wide[op.operands[0]][lane];
     requireReadable(warp, source);
     grid.global.load(warp, source, target.first(present));
+    if (op.flag && present < bytes)
+      grid.global.requireBeforeEnd(warp, source, bytes);
     requireAligned(warp, source);
   }
 }

@@ -8,7 +8,7 @@ using namespace mlir;
 
 namespace octile::sm89 {
 
-void Sm89Dialect::initialize() { addOperations<LoadMatrixOp, MmaOp, KeepOrderOp>(); }
+void Sm89Dialect::initialize() { addOperations<LoadMatrixOp, MmaOp, KeepOrderOp, FenceOp>(); }
 
 LogicalResult LoadMatrixOp::verify() {
   if (getWords().size() != 4)

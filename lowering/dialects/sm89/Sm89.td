@@ -68,4 +68,16 @@ def Sm89_KeepOrderOp : Op<Sm89_Dialect, "keep_order"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Sm89_FenceOp : Op<Sm89_Dialect, "fence"> {
+  let summary = "membar.cta: orders this thread's earlier stores before its later arrivals";
+  let description = [{
+    `sm90.copy_arrive` promises only that copies have landed, so a store among them needs this.
+
+    ```mlir
+    sm89.fence
+    ```
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 #endif // OCTILE_LOWERING_SM89_TD

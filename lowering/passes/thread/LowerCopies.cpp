@@ -167,8 +167,8 @@ private:
       if (axis != major)
         address = address + builder(subscripts[axis]).widen() *
                                 sm90::StrideOp::create(builder, tensor, axis).getResult();
-    sm90::CopyOp::create(builder, address, target, kVectorBytes,
-                         bytesPresent(wanted, place, builder(tensor.getShape()[major]), bytes));
+    copyVector(builder, tensor, address, target,
+               bytesPresent(wanted, place, builder(tensor.getShape()[major]), bytes));
   }
 
   /// Where this thread's piece lies in a swizzled buffer, in the copy that starts at row `first`.

@@ -257,6 +257,15 @@ TEST_F(Reports, ACopyReadsMoreThanItsSize) {
          HasSubstr("bad operand: warp 0 (loader) of CTA 0 reads 8 bytes in a cp.async of 4"));
 }
 
+TEST_F(Reports, ACopyForAdaSpansPastItsTensor) {
+  add({.name = "twelve", .columns = 3});
+  auto copy = [](const std::string &tensor) {
+    return "sm90.copy " + tensor + R"( to %buffer bytes 16 present %c12 {target = "sm_89"})";
+  };
+  expect("scf.if %first {" + copy("%x") + "}\nsm90.copy_wait", "");
+  expect(copy("%twelve"), HasSubstr("16 bytes, of which 4 lie past the end of 'twelve'"));
+}
+
 TEST_F(Reports, ABufferIsRewrittenUnderAStore) {
   expectNeeded(
       R"(

@@ -4,9 +4,11 @@
 #include "lowering/passes/thread/emit/BoxCopies.h"
 
 #include "lowering/analysis/Variation.h"
+#include "lowering/dialects/sm89/Sm89.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Gpu.h"
+#include "lowering/target/Target.h"
 
 using namespace mlir;
 
@@ -20,6 +22,36 @@ Int bytesPresent(Int wanted, Int place, Int length, int64_t elementBytes) {
     return ((place >= 0) & (place < length) & wanted).select(kVectorBytes, 0);
   return ((place >= 0) & wanted)
       .select((length - place).max(0).min(kVectorBytes / elementBytes) * elementBytes, 0);
+}
+
+static int64_t elementBytesOf(alg::TensorOp tensor) {
+  return alg::bitWidth(tensor.getFormat()) / 8;
+}
+
+static bool mayEndInVector(alg::TensorOp tensor) {
+  Value length = tensor.getShape()[tensor.getMajor()];
+  return knownMultiple(length) * elementBytesOf(tensor) % kVectorBytes != 0;
+}
+
+void copyVector(Builder &builder, alg::TensorOp tensor, Int source, Int target, Int present) {
+  auto copy = [&] { sm90::CopyOp::create(builder, source, target, kVectorBytes, present); };
+  if (Target::of(tensor).hasTma || !mayEndInVector(tensor))
+    return copy();
+  // compute-sanitizer takes a cp.async to read its whole size, and none is as small as a byte. So
+  // the vector in which the tensor ends goes through a register.
+  auto copyBytes = [&] {
+    SmallVector<Value> zeros(kVectorBytes / sizeof(int32_t), builder.i32(0));
+    sm90::StoreSharedOp::create(builder, target, kVectorBytes, zeros);
+    builder.loop(builder.i32(0), present, 1, [&](Int byte) {
+      auto load =
+          sm90::LoadGlobalOp::create(builder, builder.getI32Type(), source + byte.widen(), 1);
+      sm90::StoreSharedOp::create(builder, target + byte, 1, load.getWords());
+    });
+    sm89::FenceOp::create(builder);
+  };
+  VectorAccess elements(builder, tensor, 1);
+  Int end = elements.addressOf(elements.clamp(tensor.getShape())) + elementBytesOf(tensor);
+  builder.when((present > 0) & (source + kVectorBytes > end), copyBytes, copy);
 }
 
 namespace {
@@ -63,13 +95,29 @@ public:
       };
       // Away from the edges, one branch spares each row its test.
       Int origin = builder(fetch.getSubscripts()[rowAxis]);
-      builder.when((origin >= 0) & (end - origin >= type.getRows()), [&] { copyRows(true); },
-                   [&] { copyRows(false); });
+      auto copyUncut = [&] {
+        builder.when((origin >= 0) & (end - origin >= type.getRows()), [&] { copyRows(true); },
+                     [&] { copyRows(false); });
+      };
+      builder.when(
+          mayEndInVector(tensor) ? (present > 0) & (present < kVectorBytes) : builder.i1(false),
+          [&] { copyRowEnds(source, pitch, target + type.getOffset(element), present); },
+          copyUncut);
     }
   }
 
 private:
   static constexpr int64_t kRowLanes = kPanelBytes / kVectorBytes;
+
+  /// The pieces in which rows end. They are rare, so a loop keeps their code short.
+  void copyRowEnds(Int source, Int pitch, Int target, Int present) {
+    builder.loop(builder.i32(0), builder.i32(type.getRows() / rowsOfCopy), 1, [&](Int copy) {
+      Int first = copy * rowsOfCopy;
+      Int wanted = (top + first >= 0) & (end - top > first);
+      copyVector(builder, tensor, source + pitch * copy.widen(), target + first * kPanelBytes,
+                 wanted.select(present, 0));
+    });
+  }
 
   /// Turns a subscript of the box into one of the tensor, and notes where the axis ends.
   void locate(unsigned axis) {

@@ -14,4 +14,8 @@ void copyBox(Builder &builder, tile::FetchOp fetch, Int buffer, Int thread, int6
 /// How many of the 16 bytes from element `place` on to read, of a row of `length` elements.
 Int bytesPresent(Int wanted, Int place, Int length, int64_t elementBytes);
 
+/// Copies the `present` bytes at `source` in `tensor`, and zeros up to 16. Without TMA, the copy
+/// spans nothing past the tensor's end.
+void copyVector(Builder &builder, alg::TensorOp tensor, Int source, Int target, Int present);
+
 } // namespace octile::lowering
