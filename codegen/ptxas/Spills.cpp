@@ -12,6 +12,22 @@ namespace octile::codegen {
 
 using lowering::collect;
 
+/// At an edge, a thread stores its elements one by one, and ptxas would compute all their addresses
+/// first. Returns whether any such store was still free to move.
+static bool separateNarrowStores(sm90::LaunchOp launch) {
+  launch.getContext()->loadDialect<sm89::Sm89Dialect>();
+  bool separated = false;
+  for (sm90::StoreGlobalOp store : collect<sm90::StoreGlobalOp>(launch)) {
+    if (store.getBytes() > sizeof(float) ||
+        isa_and_present<sm89::KeepOrderOp>(store->getPrevNode()))
+      continue;
+    OpBuilder builder(store);
+    sm89::KeepOrderOp::create(builder, store.getLoc());
+    separated = true;
+  }
+  return separated;
+}
+
 /// Takes one CTA off an SM, but drops the prefetches before it is down to one. Returns whether
 /// there was anything to give up.
 static bool makeRoom(sm90::LaunchOp launch) {
@@ -22,7 +38,7 @@ static bool makeRoom(sm90::LaunchOp launch) {
     return true;
   }
   if (launch.getOccupancy() == 1)
-    return false;
+    return &lowering::Target::of(launch) == &lowering::kAda && separateNarrowStores(launch);
   launch.setOccupancy(launch.getOccupancy() - 1);
   return true;
 }

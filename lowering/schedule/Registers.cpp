@@ -14,6 +14,8 @@ using tile::kRows;
 static constexpr int64_t kSpareRegisters = 28;
 /// The same for a matmul's consumer, whose scales are counted apart.
 static constexpr int64_t kLoopRegisters = 16;
+/// What a worker keeps of its run in stream-K, and to collect deposits.
+static constexpr int64_t kStreamRegistersOnAda = 16;
 /// A thread's registers come in multiples of this.
 static constexpr int64_t kRegisterUnit = 8;
 
@@ -81,6 +83,8 @@ static int64_t neededToMultiply(const Problem &problem, const Schedule &schedule
   int64_t descriptors = problem.elementBytes > 1 ? kLoopRegisters : 0;
   int64_t operands = schedule.target->hasWgmma ? descriptors : neededForOperands(problem, schedule);
   int64_t others = promoted + operands + schedule.partials * neededForScales(problem, schedule);
+  if (schedule.stream && schedule.target == &kAda)
+    others += kStreamRegistersOnAda;
   // ptxas keeps WGMMA's accumulators out of the lowest registers.
   int64_t inLoop = products + std::max(others + kLoopRegisters, kSpareRegisters);
   // Short sums come after the loop, and take the registers of its partials.

@@ -146,3 +146,32 @@ def test_the_library_assembles_with_no_spill(tmp_path, name):
     assert "spills" not in run(command, "compile", _library.FOLDER / "all.oct", *options)
     log = run("ptxas", "--verbose", "--gpu-name=sm_120", "kernel.ptx")
     assert set(re.findall(r"(\d+) bytes spill stores", log)) == {"0"}
+
+
+def on_an_h200(request):
+    return request._replace(gpu=("NVIDIA H200", 132, 4814), target="sm_89")
+
+
+def assemble(request):
+    """The diagnostics of the first variant, which include ptxas's spills."""
+    compilation = _compiler.start(request, 0)
+    assert compilation.kernel()
+    return compilation.diagnostics()
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_a_cast_that_has_the_sm_to_itself_does_not_spill():
+    request = _library.request("cast_scaled")._replace(
+        kernel="cast_scaled | column_sums",
+        sizes=(("K", 160),),
+        parameters=(("q", "e5m2"), ("t", "e5m2")),
+        sweep="M",
+    )
+    assert assemble(on_an_h200(request)) == ""
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_stream_k_has_registers_of_its_own():
+    schedule = "tile m 192, n 96, k 128; swap off; consumers 3; stream on"
+    options = {"sizes": (("K", 1152), ("N", 2112)), "hints": (("M", 1088),), "schedule": schedule}
+    assert assemble(on_an_h200(_library.request("dense")._replace(**options))) == ""
