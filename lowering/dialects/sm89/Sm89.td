@@ -12,7 +12,8 @@ def Sm89_Dialect : Dialect {
   let summary = "The tensor cores of a GPU without WGMMA";
   let description = [{
     An Ada kernel takes these ops in the place of WGMMA's. All its other ops are those of the `sm90`
-    dialect that both targets have. Each op here is one instruction of the whole warp.
+    dialect that both targets have. Each op here is one instruction, and all but `fence` are for the
+    whole warp.
   }];
   let dependentDialects = ["::octile::alg::AlgDialect"];
 }

@@ -106,6 +106,8 @@ def LowerCopies : KernelPass<"lower-copies", "Turn async gathers into cp.async c
     }
     ```
   }];
+  let dependentDialects = ["::octile::pipe::PipeDialect", "::octile::sm89::Sm89Dialect",
+                           "::octile::sm90::Sm90Dialect"];
 }
 
 def LowerTransfers : KernelPass<"lower-transfers",
