@@ -89,7 +89,6 @@ std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const A
   return found;
 }
 
-/// Matmuls take most of the time to compile, and making room never changes them.
 static OwningOpRef<ModuleOp> withoutMatmuls(ModuleOp module) {
   OwningOpRef<ModuleOp> rest = module.clone();
   for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(*rest))
@@ -116,12 +115,16 @@ llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, Module
     std::optional<Assembly> later = expectedToOptional(assemble(ptxas, result->ptx, "sm_120"));
     return later && relieveSpills(*roomier, *later);
   };
-  bool lacksMatmuls = false;
+  // Matmuls take most of the time to compile, and only Ada's can be relieved.
+  bool skipsMatmuls =
+      target != lowering::kAda.name && llvm::any_of(collect<sm90::LaunchOp>(module), isMatmul);
+  bool isChanged = false;
   while (result && (relieveSpills(*roomier, *result) || relieveLaterGpus())) {
-    result = assembleAgain(withoutMatmuls(*roomier));
-    lacksMatmuls = llvm::any_of(collect<sm90::LaunchOp>(module), isMatmul);
+    result = assembleAgain(skipsMatmuls ? withoutMatmuls(*roomier) : OwningOpRef(roomier->clone()));
+    isChanged = true;
   }
-  return result && lacksMatmuls ? assembleAgain(std::move(roomier)) : std::move(result);
+  return result && isChanged && skipsMatmuls ? assembleAgain(std::move(roomier))
+                                             : std::move(result);
 }
 
 } // namespace octile::codegen
