@@ -35,8 +35,9 @@ Vector weigh(const Case &race, const MatmulConstants &guide) {
     timed.push_back(std::pow(entry.microseconds, -kFocus));
     predicted.push_back(std::pow(race.predict(entry, guide), -kFocus));
   }
+  double allTimed = llvm::sum_of(timed), allPredicted = llvm::sum_of(predicted);
   for (auto [first, second] : llvm::zip_equal(timed, predicted))
-    weights.push_back((first / llvm::sum_of(timed) + second / llvm::sum_of(predicted)) / 2);
+    weights.push_back((first / allTimed + second / allPredicted) / 2);
   return weights;
 }
 
