@@ -144,20 +144,36 @@ def test_a_sign_change_that_pytorch_has_put_off_is_made(device):
     assert torch.equal(*(octile.dequantize(octile.quantize(y)) for y in (-x, torch._neg_view(x))))
 
 
-def test_a_daemon_thread_may_be_compiling_at_exit():
-    code = """
-        import threading, time, torch, octile
+@pytest.mark.parametrize(
+    "work",
+    ["octile.compile(spec, sizes={'N': n, 'K': 256}, schedule='').explain('cpu')", "time.sleep(0)"],
+    ids=["in_the_compiler", "in_python"],
+)
+def test_a_daemon_thread_may_be_compiling_at_exit(work):
+    # PyTorch aborts the process if the exit finds a thread in one of its operations. So the thread
+    # is held where a launch has called back for its kernel, which is past them all.
+    code = f"""
+        import itertools, os, pathlib, sys, threading, time, torch, octile
+        from octile._core._program import Program
 
-        def warm_up():
-            for columns in range(128, 2**20, 16):
-                octile.quantize(torch.ones(4, columns))
+        spec, arrived = pathlib.Path(sys.argv[1]), threading.Event()
 
-        octile.quantize(torch.ones(4, 64))
-        threading.Thread(target=warm_up, daemon=True).start()
-        time.sleep(0.3)
-        print("done")
+        def compile_forever(program, index):
+            arrived.set()
+            for n in itertools.count(128, 16):
+                {work}
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep, write=os.write, is_finalizing=sys.is_finalizing):
+                sleep(0.5)
+                write(1, b"%d" % is_finalizing())
+
+        Program.variant = compile_forever
+        threading.Thread(target=octile.quantize, args=[torch.ones(4, 64)], daemon=True).start()
+        assert arrived.wait(60)
+        sys.modules["slow_exit"] = SlowExit()
     """
-    assert run_python(code).strip() == "done"
+    assert run_python(code, DENSE) == "1"
 
 
 def test_directives_need_suit_only_the_launches_that_a_call_has():
