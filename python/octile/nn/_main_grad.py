@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -24,7 +25,21 @@ class Demand(enum.Enum):
 
 
 def has_main_grad(weight: torch.Tensor) -> bool:
+    if type(weight) is torch.nn.Parameter:
+        # While a module keeps the same parameters, Dynamo skips their guards, and would miss a new
+        # attribute. It does check a parameter from which it has read one, so any will do.
+        _ = weight.__array_priority__
     return getattr(weight, "main_grad", None) is not None or hasattr(weight, "__fsdp_param__")
+
+
+def check_none_is_missed(weights: Iterable[torch.Tensor]) -> None:
+    """For compiled code that gives these weights' gradients to `grad`. Guards can be turned off."""
+    for weight in weights:
+        if getattr(weight, "main_grad", None) is not None and weight.requires_grad:
+            raise RuntimeError(
+                "a weight has gained a main_grad since its layer was compiled, and no guard has "
+                "noticed; expected torch.compiler.reset() before this call"
+            )
 
 
 def demand_for(weight: torch.Tensor) -> Demand:

@@ -16,7 +16,7 @@ import torch
 
 from octile._core import _layout
 from octile._core._replay import replay, replay_known
-from octile.nn import _plan, _repeats
+from octile.nn import _main_grad, _plan, _repeats
 from octile.nn._casters import Caster
 from octile.nn._expert_plan import ExpertPlan
 from octile.nn._gating import Gating
@@ -91,8 +91,11 @@ class _Passes:
     def __init__(self, text: str) -> None:
         self.plan, self._keeping = _decode(text, False), _decode(text, True)
         self._is_replayed = _repeats.key_of(self.plan) is not None
-        casters = self.plan.casters()
-        self._cache = None if any(each.is_sharded for each in casters) else casters[0].cache
+        casters, matmuls = self.plan.casters(), (self.plan.first, self.plan.second)
+        is_sharded = any(each.is_sharded for each in casters)
+        self._cache = None if is_sharded else casters[0].cache
+        # Under FSDP a gradient goes to `grad` in any case.
+        self._may_miss = not is_sharded and any(own and own.needs.weight for own in matmuls)
         self._present: list[int] = json.loads(text)[2]
         self._weights = [sum(self._present[:place]) for place in range(4, len(self._present), 2)]
         # The weights of traces that have yet to run, and their versions as the layer read them.
@@ -104,6 +107,8 @@ class _Passes:
             self._watch(weights)
         elif self._traced:
             self._check_traces()
+        if self._may_miss:
+            _main_grad.check_none_is_missed(weights)
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.casts_to_keep(plan, weights)
         return self._repeat("forward", tensors, casts, is_real, self._run_forward, plan)

@@ -73,6 +73,20 @@ def test_a_norm_made_from_a_fused_ones_class_compiles():
     assert_same(torch.compile(norm, fullgraph=True, backend="eager")(x), norm(x))
 
 
+def test_a_compiled_block_finds_a_main_grad_that_comes_later():
+    torch.compiler.reset()
+    model, _ = pair("llama")
+    model.model.layers[0].compile(fullgraph=True, backend="aot_eager")
+    step(model)
+    expected = step(model)
+    late = {k: v for k, v in model.named_parameters() if "k_proj" in k or "down_proj" in k}
+    for weight in late.values():
+        weight.main_grad = torch.zeros(weight.shape)
+    found = step(model)
+    assert not found.keys() & late.keys()
+    assert_close(found | {name: weight.main_grad for name, weight in late.items()}, expected)
+
+
 def test_compiled_layers_tell_apart_weights_that_take_turns_at_one_address():
     """A sharding engine frees each gathered weight, and the allocator gives the next its place."""
     memory, x = torch.ones(128, 128).numpy(), torch.randn(8, 128)

@@ -68,3 +68,40 @@ def test_a_compiled_layer_refuses_to_return_it():
     with pytest.raises(RuntimeError, match="asks a compiled layer"):
         torch.autograd.grad(loss, layer.fc2.weight)
     assert is_untouched(layer.fc2.weight)
+
+
+@pytest.mark.parametrize("kind", ["linear", "routed"])
+def test_a_compiled_layer_follows_a_buffer_that_comes_and_goes(device, kind):
+    torch.compiler.reset()
+    layer, arguments, _ = mlp_and_gradients(device, kind)
+    del layer.fc1.weight.main_grad, layer.fc2.weight.main_grad
+    weight = layer.fc1.weight
+    if kind == "linear":
+        layer, arguments = layer.fc1, (arguments[0][:8].detach(),)
+    layer.compile(fullgraph=True, backend="inductor" if device.type == "cuda" else "aot_eager")
+
+    def step():
+        layer.zero_grad()
+        layer(*arguments).sum().backward()
+        return weight.grad
+
+    expected = step()
+    step()  # Dynamo skips a guard only once it has passed.
+    first, second = (torch.zeros(weight.shape, device=device) for _ in range(2))
+    for weight.main_grad in (first, second):
+        assert step() is None
+    del weight.main_grad
+    assert torch.equal(step(), expected)
+    assert error(first, expected) < 2**-8
+    assert torch.equal(second, first)
+
+
+def test_a_buffer_that_no_guard_has_seen_is_refused():
+    torch.compiler.reset()
+    layer, x = nn.Linear(128, 128, False), torch.randn(8, 128)
+    options = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    layer.compile(fullgraph=True, backend="aot_eager", options=options)
+    layer(x)
+    layer.weight.main_grad = torch.zeros(128, 128)
+    with pytest.raises(RuntimeError, match="has gained a main_grad"):
+        layer(x)
