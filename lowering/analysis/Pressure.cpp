@@ -10,18 +10,20 @@ using namespace mlir;
 
 namespace octile::lowering {
 
-double registersPerPoint(alg::LaunchOp launch, function_ref<bool(Value)> isFull) {
-  int64_t phases = llvm::count_if(*launch.getBody(), llvm::IsaPred<alg::ReduceOp, alg::StoreOp>);
+double registersPerPoint(ArrayRef<Operation *> program, function_ref<bool(Value)> isFull) {
+  int64_t phases = llvm::count_if(program, llvm::IsaPred<alg::ReduceOp, alg::StoreOp>);
   // The registers that are live at the start of each phase.
   std::vector<double> held(phases + 1);
   // The first and the last phase in which each op reads its operands.
   DenseMap<Operation *, std::pair<int64_t, int64_t>> reads;
   int64_t next = phases;
   double rare = 0;
-  for (Operation &op : llvm::reverse(*launch.getBody())) {
+  for (Operation &op : llvm::make_pointee_range(llvm::reverse(program))) {
     int64_t first = phases;
     int64_t last = 0;
     for (Operation *user : op.getUsers()) {
+      if (!reads.contains(user))
+        continue;
       first = std::min(first, reads.lookup(user).first);
       last = std::max(last, reads.lookup(user).second);
     }

@@ -6,8 +6,9 @@
 
 namespace octile::lowering {
 
-/// The most registers that one point holds at any moment. `isFull` says which values differ at
-/// every point, and so need a register for each.
-double registersPerPoint(alg::LaunchOp launch, llvm::function_ref<bool(mlir::Value)> isFull);
+/// The most registers that one point holds at any moment of a program. `isFull` says which values
+/// differ at every point, and so need a register for each.
+double registersPerPoint(llvm::ArrayRef<mlir::Operation *> program,
+                         llvm::function_ref<bool(mlir::Value)> isFull);
 
 } // namespace octile::lowering

@@ -136,9 +136,22 @@ bool shareTiles(Operation *lhs, Operation *rhs) {
               : isShortSum(first) || isShortSum(second));
 }
 
+constexpr StringLiteral kCarried = "carried";
+
+void markCarried(alg::ReduceOp reduce) {
+  reduce->setAttr(kCarried, UnitAttr::get(reduce.getContext()));
+}
+
+bool isCarried(alg::ReduceOp reduce) { return reduce->hasAttr(kCarried); }
+
 bool cross(Operation *lhs, Operation *rhs) {
   auto crosses = [](alg::ReduceOp along, alg::ReduceOp across) {
-    return along && across && !wholeIndices(along).empty() &&
+    if (!along || !across || isCarried(across))
+      return false;
+    // What is carried belongs with the whole rows, and so crosses all that they do.
+    if (isCarried(along))
+      return llvm::is_contained(across.getOver(), along.getOver().front());
+    return !wholeIndices(along).empty() &&
            !covers(indicesOf(along.getOver()), llvm::to_vector(across.getOver()));
   };
   auto first = dyn_cast<alg::ReduceOp>(lhs);

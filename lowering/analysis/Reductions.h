@@ -49,6 +49,11 @@ bool canFollow(alg::ContractOp contract);
 /// or if one is a short sum that can follow the other.
 bool shareTiles(mlir::Operation *lhs, mlir::Operation *rhs);
 
+/// Marks a reduction over blocks of rows that need not be held at once. A tile may take them one by
+/// one, and keep a running total for each column.
+void markCarried(alg::ReduceOp reduce);
+bool isCarried(alg::ReduceOp reduce);
+
 /// Whether one reduction walks whole rows while the other needs many rows at once. Together they
 /// would leave a few large tiles, which read their input several times over.
 bool cross(mlir::Operation *lhs, mlir::Operation *rhs);

@@ -215,6 +215,14 @@ Verdict checkShortSums(const Problem &problem, const Schedule &schedule) {
   return {};
 }
 
+Verdict checkWalk(const Problem &problem, const Schedule &schedule) {
+  const auto &[rows, columns] = problem.axes;
+  if (problem.walksRows && (schedule.rows != rows.block || schedule.columns < columns.fixed))
+    return fault({&S::rows, &S::columns}, 0,
+                 "a tile that carries its columns' totals must be {0} whole rows", rows.block);
+  return {};
+}
+
 Verdict checkLayout(const Problem &problem, const Schedule &schedule) {
   if (!findLayout(problem, schedule))
     return fault({&S::rows, &S::columns, &S::warps}, 0,
@@ -253,7 +261,7 @@ constexpr Check kMatmulChecks[] = {checkMmaShape, checkFragments,  checkBlocks, 
                                    checkCluster,  checkOverlap,    checkSpread,    checkSkip,
                                    checkStreamK,  checkConverters, checkShortSums, checkRegisters,
                                    checkShared};
-constexpr Check kStreamChecks[] = {checkBlocks, checkLayout, checkRegisters};
+constexpr Check kStreamChecks[] = {checkWalk, checkBlocks, checkLayout, checkRegisters};
 
 } // namespace
 

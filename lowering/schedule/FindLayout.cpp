@@ -71,9 +71,10 @@ std::array<int64_t, 2> vectorsOf(const Problem &problem, const Schedule &schedul
 }
 
 tile::LayoutAttr findLayout(const Problem &problem, const Schedule &schedule) {
-  return findLayout(problem.launch->getContext(), {schedule.rows, schedule.columns}, schedule.warps,
+  return findLayout(problem.launch->getContext(),
+                    {problem.heldRows(schedule.rows), schedule.columns}, schedule.warps,
                     vectorsOf(problem, schedule),
-                    {problem.axes[kRows].block, problem.axes[kColumns].block});
+                    {problem.heldRows(problem.axes[kRows].block), problem.axes[kColumns].block});
 }
 
 } // namespace octile::lowering

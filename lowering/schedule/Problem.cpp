@@ -60,8 +60,7 @@ public:
       return failure();
     noteAccesses();
     noteRanges();
-    problem.registers =
-        registersPerPoint(problem.launch, [&](Value value) { return isFull(value); });
+    noteRegisters();
     if (problem.isMatmul() && failed(noteContracts()))
       return failure();
     planForRouting(problem);
@@ -228,6 +227,15 @@ private:
           llvm::all_of(reductions, hasRange))
         problem.visited = 1 / static_cast<double>(problem.typicalGroups);
     }
+  }
+
+  void noteRegisters() {
+    auto program = llvm::to_vector(llvm::make_pointer_range(*problem.launch.getBody()));
+    problem.registers = registersPerPoint(program, [&](Value value) { return isFull(value); });
+    int64_t totals = llvm::count_if(problem.launch.getOps<alg::ReduceOp>(), isCarried);
+    problem.walksRows = totals > 0 && problem.axes[kColumns].swept;
+    if (problem.walksRows)
+      problem.registers += static_cast<double>(totals);
   }
 
   void noteAccess(Value tensor, ValueRange subscripts, double &bytes) {

@@ -72,6 +72,8 @@ struct Problem {
   bool needsMask() const;
   /// Whether only the device can tell how many tiles each group has.
   bool hasRaggedGroups() const;
+  /// How many of some rows of a tile, or of a block, are in registers at once.
+  int64_t heldRows(int64_t rows) const { return walksRows ? 1 : rows; }
 
   alg::LaunchOp launch;
   std::array<Axis, 2> axes;
@@ -108,6 +110,8 @@ struct Problem {
   /// Whether such a launch reduces along its columns what it loads once for all its rows. Its
   /// instructions then decide its time.
   bool isPairwise = false;
+  /// Whether it walks down a tile, with one whole row in registers and a total for each column.
+  bool walksRows = false;
   Work work;
 };
 

@@ -24,7 +24,7 @@ static int64_t pointsOfThread(const Schedule &schedule) {
 }
 
 static int64_t neededToStream(const Problem &problem, const Schedule &schedule) {
-  int64_t points = pointsOfThread(schedule);
+  int64_t points = pointsOfThread(schedule) * problem.heldRows(schedule.rows) / schedule.rows;
   auto values = static_cast<int64_t>(static_cast<double>(points) * (problem.registers + 0.25));
   // Each vector that the end of a row may cut takes one more.
   const Axis &columns = problem.axes[kColumns];

@@ -11,6 +11,7 @@
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Folds.h"
 #include "lowering/passes/alg/rewrite/Phases.h"
+#include "lowering/passes/alg/rewrite/Walks.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Gpu.h"
@@ -255,6 +256,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
         rewrite(reduce);
     };
     forEachReduction(storeBatches);
+    carryColumnTotals(kernel);
     forEachReduction(foldShortIndices);
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(reduceAcrossTiles);

@@ -208,9 +208,8 @@ private:
     // Without a matmul, speed is a matter of having many loads in flight.
     if (points.map.getInputs().empty()) {
       points.startLoads(body);
-      Schedule schedule = Schedule::of(points.map);
-      if (schedule.prefetch != 0 && body == points.map.getBody())
-        points.prefetch(schedule.prefetch * schedule.rows);
+      if (int64_t tiles = Schedule::of(points.map).prefetch)
+        points.prefetch(body, tiles);
     }
 
     for (Operation &op : *body) {

@@ -2,6 +2,7 @@
 // layout in which the tensor cores leave their sums. A slab of a computed operand goes to one warp.
 // Any other map gets one that suits its memory accesses and its reductions.
 
+#include "lowering/analysis/Running.h"
 #include "lowering/passes/tile/Passes.h"
 #include "lowering/schedule/FindLayout.h"
 #include "lowering/support/Expressions.h"
@@ -11,6 +12,7 @@ using namespace mlir;
 
 namespace octile::lowering {
 #define GEN_PASS_DEF_ASSIGNLAYOUTS
+#include "lowering/analysis/Running.h"
 #include "lowering/passes/tile/Passes.h.inc"
 
 namespace {
@@ -42,9 +44,9 @@ tile::LayoutAttr chooseLayout(tile::MapOp map) {
 /// A reduction combines whole digits of the layout, so a block must end where a digit does.
 bool holdsBlocks(tile::LayoutAttr layout, tile::MapOp map) {
   return llvm::all_of(collect<tile::ReduceOp>(map), [&](tile::ReduceOp reduce) {
-    return llvm::all_of(llvm::enumerate(reduce.getBlock()), [&](auto block) {
-      return layout.alignBlock(block.index(), block.value()) == block.value();
-    });
+    return isRunning(reduce) || llvm::all_of(llvm::enumerate(reduce.getBlock()), [&](auto block) {
+             return layout.alignBlock(block.index(), block.value()) == block.value();
+           });
   });
 }
 

@@ -38,7 +38,8 @@ double timeOfBytes(const Problem &problem, const Schedule &schedule, const Optio
 
   // Memory is fastest with many loads in flight in each thread, small CTAs, and long pieces of
   // rows.
-  double perThread = real(schedule.rows * schedule.columns) / real(schedule.warps * gpu::kLanes);
+  double perThread =
+      real(problem.heldRows(schedule.rows) * schedule.columns) / real(schedule.warps * gpu::kLanes);
   penalty += 0.04 * std::abs(std::log2(perThread * std::max(2.0, problem.bytesRead) / 64)) +
              0.02 * std::abs(std::log2(real(schedule.warps) / 4)) +
              0.01 * std::abs(std::log2(real(schedule.columns) / 512));

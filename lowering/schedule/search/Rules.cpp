@@ -226,6 +226,9 @@ private:
   /// With few CTAs on an SM, or with long functions, the memory idles while they compute. So each
   /// prefetches for the one that will take its place.
   void decidePrefetch(Schedule &schedule) const {
+    // A CTA that walks prefetches its own next row.
+    if (problem.walksRows)
+      return decide(schedule, &S::prefetch, 1);
     const auto &[rows, columns] = problem.axes;
     int64_t across = columns.swept ? 1 : llvm::divideCeilSigned(columns.typical, schedule.columns);
     int64_t wave = llvm::divideCeilSigned(options.smCount * schedule.occupancy, across);

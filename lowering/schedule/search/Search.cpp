@@ -61,15 +61,23 @@ private:
             {&S::stream, options.batchInvariant ? Values{0} : Values{0, 1}}};
   }
 
+  /// The extents that just cover an axis of a fixed length, in these units.
+  static Values wholeRows(const Axis &axis, ArrayRef<int64_t> units) {
+    int64_t length = std::max<int64_t>(axis.fixed.value_or(0), 1);
+    Values extents = llvm::map_to_vector(units, [&](int64_t unit) {
+      return static_cast<int64_t>(llvm::alignTo(length, std::lcm(unit, axis.block)));
+    });
+    extents.erase(llvm::unique(extents), extents.end());
+    return extents;
+  }
+
   Values streamExtents(const Axis &axis, int64_t most) const {
     Values extents;
     for (int64_t extent = axis.block; extent <= std::max(most, axis.block); extent *= 2)
       extents.push_back(extent);
     // A tile that covers a whole row needs no second read of it.
     if (axis.swept && axis.fixed)
-      for (int64_t unit : {256, 1024})
-        extents.push_back(static_cast<int64_t>(
-            llvm::alignTo(std::max<int64_t>(*axis.fixed, 1), std::lcm(unit, axis.block))));
+      extents.append(wholeRows(axis, {256, 1024}));
     llvm::sort(extents);
     extents.erase(llvm::unique(extents), extents.end());
     return extents;
@@ -85,6 +93,11 @@ private:
       return {{&S::rows, {1}}, {&S::columns, streamExtents(columns, 8192)}, {&S::warps, {1, 2, 4}}};
     if (columns.swept && columns.fixed)
       warps = llvm::to_vector(llvm::seq_inclusive<int64_t>(1, 16));
+    // Eight warps have the most registers, and each takes 256 columns at a time.
+    if (problem.walksRows)
+      return {{&S::rows, {rows.block}},
+              {&S::columns, wholeRows(columns, {256, 1024, 2048})},
+              {&S::warps, warps}};
     return {{&S::rows, rows.index ? streamExtents(rows, 256) : Values{1}},
             {&S::columns, streamExtents(columns, 8192)},
             {&S::warps, warps}};

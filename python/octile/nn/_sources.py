@@ -124,10 +124,12 @@ class Norm(NamedTuple):
         """Some of "dinput", "dgain" and "dshift", given the gradient of the result."""
         settings: dict[str, str | float] = {"centred": int(self.centred), "offset": self.offset}
         width = int(operands["gain"].shape[0])
-        # Wider rows are read twice: a tile would hold so few that their sums cost as much.
+        # A tile holds several narrow rows at once. It walks down wider ones, one at a time.
         if 2 * width <= _NORM_TILE:
             span = max(1 << (width - 1).bit_length(), _BLOCK)
             settings.update(span=span, rows=min(_NORM_TILE // span, _NORM_ROWS))
+        else:
+            settings.update(rows=_NORM_ROWS)
         chain = link("normalize_backward", **settings, **self._mean())
         outputs = {f"d{name}": operands[name].new_empty([*operands[name].shape]) for name in wanted}
         return _fusion.fill(chain, {**operands, "d": d}, outputs)

@@ -228,20 +228,25 @@ void Points::buildBranch(arith::SelectOp select, Point point) {
     set(select, other, result);
 }
 
-void Points::prefetch(int64_t rows) {
+void Points::prefetch(Block *body, int64_t tiles) {
+  auto sweep = dyn_cast<tile::SweepOp>(body->getParentOp());
+  if (sweep && sweep.getAxis() != kRows)
+    return;
   Value row = map.getCoordinate(kRows);
   Value column = map.getCoordinate(kColumns);
   auto needsData = [&](Operation *op) {
     return isa<alg::LoadOp, tile::ReduceOp, tile::SweepOp>(op) && map->isAncestor(op);
   };
-  for (alg::LoadOp load : map.getOps<alg::LoadOp>()) {
+  for (alg::LoadOp load : body->getOps<alg::LoadOp>()) {
     if (variation.grain(load, row) != 1 || variation.grain(load, column) != 1 ||
         llvm::any_of(sliceOf(load.getSubscripts()), needsData))
       continue;
     Vector vector = vectorOf(load);
     for (Point point : all(vector.shape())) {
       IRMapping ahead;
-      ahead.map(row, builder(get(row, point)) + rows);
+      Value own = sweep ? body->getArgument(0) : row;
+      Int next = builder(get(own, point)) + tiles * layout.getExtent(kRows);
+      ahead.map(own, sweep ? next.min(builder(get(sweep.getUpper(), {})) - 1) : next);
       ahead.map(column, get(column, point));
       auto subscripts = llvm::map_to_vector(load.getSubscripts(), [&](Value subscript) {
         return instantiate(builder, subscript, map.getRegion(), ahead);

@@ -54,8 +54,9 @@ public:
 
   /// Starts the loads of `body`, and leaves their words packed until they are asked for.
   void startLoads(mlir::Block *body);
-  /// Brings into the L2 cache what the points would load `rows` further down.
-  void prefetch(int64_t rows);
+  /// Brings into the L2 cache what `body` would load some tiles further down. It is the map's, or
+  /// that of a sweep down the rows, which prefetches only its own.
+  void prefetch(mlir::Block *body, int64_t tiles);
 
   Thread &thread;
   Builder &builder;

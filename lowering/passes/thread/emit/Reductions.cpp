@@ -1,5 +1,6 @@
 #include "lowering/passes/thread/emit/Reductions.h"
 
+#include "lowering/analysis/Running.h"
 #include "lowering/support/Combiners.h"
 #include "lowering/target/Gpu.h"
 
@@ -123,7 +124,13 @@ void buildReduce(Points &points, tile::ReduceOp reduce) {
   Reduction reduction(points, reduce.getCombiner(),
                       {reduce.getBlock()[kRows], reduce.getBlock()[kColumns]},
                       points.grainOf(reduce.getResult()));
-  reduction.acrossThreads(reduction.inRegisters(reduce.getValue()), reduce);
+  SmallVector<Value> parts = reduction.inRegisters(reduce.getValue());
+  // Such a tile is one row high, so no other thread has a part.
+  if (isRunning(reduce))
+    for (auto [point, part] :
+         llvm::zip_equal(points.all(points.grainOf(reduce.getResult())), parts))
+      part = reduction.combine(points.get(reduce, point), part);
+  reduction.acrossThreads(parts, reduce);
 }
 
 void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) {
@@ -146,8 +153,21 @@ void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) 
                       buildIdentity(builder, *combiner, sweep.getResult().getType()));
   }
 
+  size_t results = identities.size();
+  SmallVector<std::pair<Value, Point>> totals;
+  for (tile::ReduceOp reduce : sweep.getOps<tile::ReduceOp>()) {
+    if (!isRunning(reduce))
+      continue;
+    for (Point point : points.all(points.grainOf(reduce.getResult()))) {
+      totals.emplace_back(reduce, point);
+      identities.push_back(buildIdentity(builder, reduce.getCombiner(), reduce.getType()));
+    }
+  }
+
   auto step = [&](Int origin, ValueRange carried) {
     Points::Nested nested(points);
+    for (auto [total, earlier] : llvm::zip_equal(totals, carried.drop_front(results)))
+      points.set(total.first, total.second, earlier);
     if (axis)
       points.place(sweep.getBody()->getArgument(0), *axis, origin);
     else
@@ -156,15 +176,17 @@ void buildSweep(Points &points, tile::SweepOp sweep, function_ref<void()> body) 
     SmallVector<Value> parts;
     if (reduction)
       parts = reduction->inRegisters(sweep.getBody()->getTerminator()->getOperand(0));
-    for (auto [part, earlier] : llvm::zip_equal(parts, carried))
+    for (auto [part, earlier] : llvm::zip_first(parts, carried))
       part = reduction->combine(earlier, part);
+    for (auto [total, point] : totals)
+      parts.push_back(points.get(total, point));
     return parts;
   };
   Value lower = points.get(sweep.getLower(), {});
   Value upper = points.get(sweep.getUpper(), {});
   ValueRange parts = builder.loop(lower, upper, builder.i32(stride), identities, step);
   if (reduction)
-    reduction->acrossThreads(parts, sweep.getResult());
+    reduction->acrossThreads(parts.take_front(results), sweep.getResult());
 }
 
 } // namespace octile::lowering

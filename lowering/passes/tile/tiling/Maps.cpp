@@ -57,6 +57,24 @@ public:
         sweptAxis = axis;
   }
 
+  /// Makes the stores for one row of the tile after another, from `first` on.
+  LogicalResult buildWalk(TileScope scope, Value column, Int first) {
+    Value rows = problem.axes[kRows].index;
+    Int end = (first + schedule.rows).min(extentOf(rows));
+    scope.bind(problem.axes[kColumns].index, column);
+    auto walk = tile::SweepOp::create(builder, Type(), builder.getI64IntegerAttr(kRows), first, end,
+                                      nullptr);
+    builder.fill(walk.getRegion(), builder.getI32Type(), [&](ValueRange row) {
+      TileScope inner = scope.with(rows, row.front());
+      // A column's total is complete at the last row.
+      Int isLast = (builder(row.front()) + 1).equals(end);
+      for (alg::StoreOp store : problem.stores)
+        buildStore(store, inner, sharedAlong(store, rows) > 1 ? isLast : Value());
+      tile::YieldOp::create(builder, Value());
+    });
+    return failure(refused);
+  }
+
   LogicalResult build(TileScope scope, ValueRange arguments) {
     for (unsigned axis : {kRows, kColumns})
       if (axis != sweptAxis)
@@ -100,6 +118,8 @@ private:
 
   /// Whether the last tile along an axis can reach past its end.
   bool overhangs(unsigned axis) const {
+    if (axis == kRows && problem.walksRows)
+      return false;
     const Axis &along = problem.axes[axis];
     int64_t span = schedule.extent(axis) * schedule.clusterAlong(axis);
     return along.cutStart || axis == sweptAxis || knownMultiple(extentOf(along.index)) % span != 0;
@@ -239,7 +259,7 @@ private:
                        << "into a 'select' inside the reduction";
   }
 
-  void buildStore(alg::StoreOp store, TileScope &scope) {
+  void buildStore(alg::StoreOp store, TileScope &scope, Value isDue = {}) {
     builder.setLoc(store.getLoc());
     Value value = get(store.getValue(), scope);
     auto subscripts = llvm::map_to_vector(store.getSubscripts(),
@@ -251,6 +271,8 @@ private:
                                           : arith::AddFOp::create(builder, old, value);
     }
     Value condition = buildCondition(store, scope);
+    if (isDue)
+      condition = builder(condition) & isDue;
     tile::StoreOp::create(builder, value, store.getTensor(), subscripts,
                           matchPattern(condition, m_One()) ? Value() : condition, Value(),
                           store.getAtomic());
@@ -278,14 +300,16 @@ LogicalResult buildMap(Builder &builder, const Problem &problem, const Schedule 
   const auto &[rows, columns] = problem.axes;
   auto map = tile::MapOp::create(
       builder, origin[kRows], origin[kColumns], sums,
-      ArrayRef<int64_t>{schedule.mapExtent(kRows), schedule.mapExtent(kColumns)},
-      vectorsOf(problem, schedule), ArrayRef<int64_t>{rows.block, columns.block},
+      ArrayRef<int64_t>{problem.heldRows(schedule.mapExtent(kRows)), schedule.mapExtent(kColumns)},
+      vectorsOf(problem, schedule), ArrayRef<int64_t>{problem.heldRows(rows.block), columns.block},
       tile::LayoutAttr());
   SmallVector<Type> types(2, builder.getI32Type());
   types.append(sums.size(), builder.getF32Type());
   LogicalResult built = success();
   builder.fill(map.getRegion(), types, [&](ValueRange arguments) {
-    built = MapBody(builder, problem, schedule, variation, known).build(scope, arguments);
+    MapBody body(builder, problem, schedule, variation, known);
+    built = problem.walksRows ? body.buildWalk(scope, arguments[kColumns], builder(origin[kRows]))
+                              : body.build(scope, arguments);
   });
   return built;
 }
