@@ -10,8 +10,21 @@ namespace octile::python {
 /// An output's contiguous axis, counted from the end, and the bytes that its rows are padded to.
 using Layout = std::pair<int, int>;
 
-/// Makes a tensor of one shape.
-struct Maker {
+/// Makes tensors of one shape, with a prototype's type and device. PyTorch takes those from a
+/// tensor faster than it parses them.
+class Maker {
+public:
+  /// The strides count elements.
+  Maker(nb::handle prototype, std::span<const int64_t> shape, std::span<const int64_t> strides) {
+    bool isContiguous = !shape.empty();
+    int64_t elements = 1;
+    for (size_t axis = shape.size(); axis-- > 0; elements *= shape[axis])
+      isContiguous &= strides[axis] == elements;
+    // PyTorch parses separate sizes fastest.
+    method = prototype.attr(isContiguous ? "new_empty" : "new_empty_strided");
+    arguments = isContiguous ? toTuple(shape) : nb::make_tuple(toTuple(shape), toTuple(strides));
+  }
+
   nb::object operator()() const {
     PyObject *tensor = PyObject_Call(method.ptr(), arguments.ptr(), nullptr);
     if (!tensor)
@@ -19,11 +32,19 @@ struct Maker {
     return nb::steal(tensor);
   }
 
-  nb::handle method;
+private:
+  static nb::tuple toTuple(std::span<const int64_t> numbers) {
+    nb::list list;
+    for (int64_t number : numbers)
+      list.append(number);
+    return nb::tuple(list);
+  }
+
+  nb::object method;
   nb::tuple arguments;
 };
 
-/// Makes tensors of an example's type and device. It must outlive its makers.
+/// Lays out the outputs of an example's type and device.
 class Allocator {
 public:
   Allocator(nb::handle example, Layout layout)
@@ -33,22 +54,14 @@ public:
     auto format = static_cast<runtime::Format>(wanted.format);
     octile_tensor view = runtime::layOut(format, runtime::shapeOf(wanted),
                                          wanted.rank + layout.first, layout.second);
-    int64_t element = runtime::elementBytes(format);
-    // PyTorch parses separate sizes fastest.
-    if (view.rank == 2 && layout.first == -1 && view.strides[0] == view.shape[1] * element)
-      return {newEmpty, nb::make_tuple(view.shape[0], view.shape[1])};
-    nb::list shape, strides;
-    for (int axis = 0; axis < view.rank; ++axis) {
-      shape.append(view.shape[axis]);
-      strides.append(view.strides[axis] / element);
-    }
-    return {newStrided, nb::make_tuple(nb::tuple(shape), nb::tuple(strides))};
+    std::span<int64_t> strides(view.strides, view.rank);
+    for (int64_t &stride : strides)
+      stride /= runtime::elementBytes(format);
+    return {prototype, runtime::shapeOf(view), strides};
   }
 
 private:
   nb::object prototype;
-  nb::object newEmpty = prototype.attr("new_empty");
-  nb::object newStrided = prototype.attr("new_empty_strided");
   Layout layout;
 };
 

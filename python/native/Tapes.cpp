@@ -1,6 +1,7 @@
 // Repeats a whole series of allocations and launches, for tensors that lie as earlier ones did.
 // octile/_core/_replay.py records them.
 
+#include "python/native/Allocator.h"
 #include "python/native/BoundLaunch.h"
 #include "runtime/Plan.h"
 
@@ -20,8 +21,7 @@ using Place = std::pair<size_t, ptrdiff_t>;
 
 /// What makes the slots that a launch needs first, the launch, its tensors, and the slots that no
 /// later one needs.
-using Step =
-    std::tuple<std::vector<nb::callable>, BoundLaunch, std::vector<Place>, std::vector<size_t>>;
+using Step = std::tuple<std::vector<Maker>, BoundLaunch, std::vector<Place>, std::vector<size_t>>;
 
 struct Tape {
   Inputs inputs;
@@ -58,7 +58,7 @@ public:
     for (const Input &input : inputs)
       addresses.push_back(static_cast<std::byte *>(input.view.data));
     for (const auto &[allocations, launch, places, freed] : tape->steps) {
-      for (const nb::callable &allocate : allocations) {
+      for (const Maker &allocate : allocations) {
         nb::object tensor = allocate();
         addresses.push_back(static_cast<std::byte *>(Argument(tensor).view.data));
         slots.append(tensor);
@@ -83,6 +83,8 @@ private:
 } // namespace
 
 void bindTapes(nb::module_ &module) {
+  using Numbers = const std::vector<int64_t> &;
+  nb::class_<Maker>(module, "Maker").def(nb::init<nb::handle, Numbers, Numbers>());
   nb::class_<Tapes>(module, "Tapes")
       .def(nb::init<>())
       .def("add", &Tapes::add, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())

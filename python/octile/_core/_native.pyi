@@ -109,6 +109,9 @@ _Observer: TypeAlias = Callable[[BoundLaunch | None, Sequence[tuple[torch.Tensor
 def observe_launches(observer: _Observer | None, /) -> _Observer | None:
     """Gives the observer that this thread had."""
 
+class Maker:
+    def __init__(self, prototype: Any, shape: Sequence[int], strides: Sequence[int], /) -> None: ...
+
 class Tapes:
     def add(
         self, inputs: _Tensors, steps: Sequence[Any], results: Sequence[int | None], notes: Any, /

@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import functools
 import itertools
-import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -104,7 +103,7 @@ class _Memory:
     size: int
     place: tuple[int, int] = (0, 0)
     last: int = 0
-    make: Callable[[], torch.Tensor] | None = None
+    make: _native.Maker | None = None
 
 
 class _Launch(NamedTuple):
@@ -184,16 +183,11 @@ class _Recorder:
 
 def _maker(
     like: torch.Tensor, dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]
-) -> Callable[[], torch.Tensor]:
-    prototype = _prototype(dtype, like.device)
-    # PyTorch parses separate sizes fastest.
-    if shape and [*strides] == [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]:
-        return functools.partial(prototype.new_empty, *shape)
-    return functools.partial(prototype.new_empty_strided, shape, strides)
+) -> _native.Maker:
+    return _native.Maker(_prototype(dtype, like.device), shape, strides)
 
 
 @functools.cache
 def _prototype(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """PyTorch takes a type and a device from a tensor faster than it parses them."""
     with torch.inference_mode(False):
         return torch.empty(0, dtype=dtype, device=device)
