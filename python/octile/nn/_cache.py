@@ -121,6 +121,23 @@ class SharedCache(WeightCache):
         # No graph is captured on the default stream.
         return _can_keep(weights) and not _stream_of(weight)
 
+    def find(self, stacks: list[list[torch.Tensor]]) -> list[Tensors] | None:
+        """The cast of each stack of weights, if all have one that this call may read."""
+        if not _open_blocks:
+            return None
+        casts: list[Tensors] = []
+        for stack in stacks:
+            if not stack:
+                casts.append({})
+                continue
+            first, entry = stack[0], self._entries.get(id(stack[0]))
+            if entry is None or type(first) is not torch.nn.Parameter or _stream_of(first):
+                return None
+            if entry.identity != _identity(*stack):
+                return None
+            casts.append(entry.cast)
+        return casts
+
     def _place(self, weight: torch.Tensor) -> Hashable:
         return id(weight)  # Where storage is freed between calls, weights share an address.
 

@@ -107,4 +107,4 @@ def joined(
     key: Hashable, tensors: list[torch.Tensor], casts: list[Tensors]
 ) -> tuple[Hashable, list[torch.Tensor]]:
     """A tape's key and inputs."""
-    return (key, *map(len, casts)), tensors + [x for cast in casts for x in cast.values()]
+    return (key, *map(tuple, casts)), tensors + [x for cast in casts for x in cast.values()]

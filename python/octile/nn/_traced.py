@@ -10,13 +10,14 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 
 from octile._core import _layout
 from octile._core._replay import replay, replay_known
 from octile.nn import _main_grad, _plan, _repeats
+from octile.nn._cache import SharedCache
 from octile.nn._casters import Caster
 from octile.nn._expert_plan import ExpertPlan
 from octile.nn._gating import Gating
@@ -93,7 +94,7 @@ class _Passes:
         self._is_replayed = _repeats.key_of(self.plan) is not None
         casters, matmuls = self.plan.casters(), (self.plan.first, self.plan.second)
         is_sharded = any(each.is_sharded for each in casters)
-        self._cache = None if is_sharded else casters[0].cache
+        self._cache = None if is_sharded else cast(SharedCache, casters[0].cache)
         # Under FSDP a gradient goes to `grad` in any case.
         self._may_miss = not is_sharded and any(own and own.needs.weight for own in matmuls)
         self._present: list[int] = json.loads(text)[2]
@@ -109,12 +110,19 @@ class _Passes:
             self._check_traces()
         if self._may_miss:
             _main_grad.check_none_is_missed(weights)
+        count = len(self.plan.first.widths)
+        if is_real and (
+            found := self._again("forward", tensors, [weights[:count], weights[count:]])
+        ):
+            return found
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.casts_to_keep(plan, weights)
         return self._repeat("forward", tensors, casts, is_real, self._run_forward, plan)
 
     def backward(self, tensors: list[torch.Tensor], is_real: bool) -> list[Any]:
         stacks = [tensors[place] for place in self._stacks]
+        if is_real and (found := self._again("backward", tensors, stacks)):
+            return found
         weights = [weight for stack in stacks for weight in stack]
         plan = self._keeping if is_real and self._keeps(weights) else self.plan
         casts = _repeats.kept_casts(plan, stacks)
@@ -139,6 +147,13 @@ class _Passes:
 
     def _keeps(self, weights: list[torch.Tensor]) -> bool:
         return bool(self._cache and weights and self._cache.admits(*weights))
+
+    def _again(
+        self, name: str, tensors: list[torch.Tensor], stacks: list[list[torch.Tensor]]
+    ) -> list[Any] | None:
+        """The short way for most calls of a step, which have a tape and whose casts are kept."""
+        casts = self._cache and self._cache.find(stacks)
+        return replay_known(*_repeats.joined((self, name), tensors, casts)) if casts else None
 
     def _repeat(
         self,
@@ -166,7 +181,7 @@ class _Passes:
         outputs, self.layout, kept = _repeats.forward(plan, None, spread)
         places = {id(tensor): place for place, tensor in enumerate(tensors)}
         self.places = [places.get(id(tensor)) for tensor in kept]
-        self._stacks = _plan.weight_places(self.layout)
+        self._stacks = _plan.weight_places(self.layout)[:2]
         return outputs + [tensor for tensor in kept if id(tensor) not in places]
 
     def _run_backward(self, plan: AnyPlan, tensors: list[Any]) -> list[Any]:
