@@ -1,5 +1,7 @@
 """Fused blocks under `torch.compile`, `torch.export` and recomputation."""
 
+import contextlib
+import copy
 import functools
 
 import pytest
@@ -15,6 +17,7 @@ from fusing import (
     assert_close,
     assert_fusion_changes_little,
     assert_same,
+    freeze,
     pair,
     step,
 )
@@ -150,6 +153,26 @@ def test_compiled_layers_share_a_graph_of_three_ops_and_reuse_their_casts(device
         changed = step(model)
     assert not torch.equal(changed["logits"], expected["logits"])
     assert_same(step(model), changed)
+
+
+def test_microbatches_of_changing_lengths_give_the_same_bits_with_casts_reused():
+    """Two optimiser steps of a compiled block, part of which is frozen."""
+    torch.compiler.reset()
+    block = octile.convert(Block())
+    freeze(block.attention.k)
+    twin, batches = copy.deepcopy(block), [torch.randn(rows, 128) for rows in (9, 4, 9)]
+    for model, context in ((block, octile.nn.reuse_casts()), (twin, contextlib.nullcontext())):
+        model.compile(fullgraph=True, dynamic=True, backend="aot_eager")
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, fused=True)
+        with context:
+            for _ in range(2):
+                optimizer.zero_grad()
+                for x in batches:
+                    model(x).square().mean().backward()
+                optimizer.step()
+    assert block.attention.k.weight.grad is None
+    assert block.attention.q.weight.grad.any()
+    assert_same(block.state_dict(), twin.state_dict())
 
 
 # Where the `kernels` package is installed, transformers' attention sets a global variable.

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed import _functional_collectives as collectives
 from torch.distributed import checkpoint
 from torch.distributed.checkpoint import state_dict as distributed_state
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import octile
@@ -38,6 +38,17 @@ def train(model, rows, optimizer):
 def new_optimizer(model):
     # A large eps keeps the update in proportion to the gradient, so a wrong average would show.
     return octile.optim.AdamW(model.parameters(), lr=0.1, eps=1, weight_decay=0)
+
+
+def train_with_fsdp1(rows, use_orig_params):
+    """Each layer's weight is a new view of a flat parameter at every call."""
+    model, options = new_model(), {"device_id": torch.device("cpu")}
+    wrap = functools.partial(FullyShardedDataParallel, use_orig_params=use_orig_params, **options)
+    wrapped = wrap(torch.nn.Sequential(*map(wrap, model)))
+    with octile.nn.reuse_casts():
+        train(wrapped, rows, new_optimizer(wrapped))
+    with FullyShardedDataParallel.summon_full_params(wrapped):
+        return {name: weight.detach().clone() for name, weight in model.named_parameters()}
 
 
 def delayed_scales_error(rank):
@@ -124,6 +135,9 @@ def run_rank(rank, folder):
         saved = state()
         checkpoint.load(saved, checkpoint_id=folder / "sharded")
         distributed_state.set_state_dict(sharded, optimizer, **saved)
+    results["fsdp1"], results["fsdp1 originals"] = (
+        train_with_fsdp1(rows, x) for x in (False, True)
+    )
     results["delayed"] = delayed_scales_error(rank)
     results["broadcast"] = collective_errors(rank)
     results["main_grad"] = main_grad_refusals()
@@ -142,7 +156,7 @@ def trained(tmp_path_factory):
     return alone.state_dict(), [torch.load(folder / f"{rank}.pt") for rank in range(RANKS)]
 
 
-@pytest.mark.parametrize("engine", ["ddp", "fsdp"])
+@pytest.mark.parametrize("engine", ["ddp", "fsdp", "fsdp1", "fsdp1 originals"])
 def test_two_ranks_match_one(trained, engine):
     alone, ranks = trained
     torch.testing.assert_close(ranks[0][engine], ranks[1][engine], rtol=0, atol=0)
