@@ -23,7 +23,8 @@ namespace generated {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<alg::AlgDialect, tile::TileDialect, pipe::PipeDialect, sm89::Sm89Dialect,
-                  sm90::Sm90Dialect, arith::ArithDialect, math::MathDialect, scf::SCFDialect>();
+                  sm90::Sm90Dialect, thread::ThreadDialect, arith::ArithDialect, math::MathDialect,
+                  scf::SCFDialect>();
 }
 
 void registerPasses() {

@@ -1,4 +1,4 @@
-// The order of the passes that lower a kernel from the alg dialect to the sm90 dialect.
+// The order of the passes that lower a kernel from the alg dialect to the thread dialect.
 
 #pragma once
 

@@ -249,7 +249,7 @@ void Compilation::warnAbout(const FunctionReport &function) {
   ModuleOp module = moduleAt(Level::Sm90);
   Location place = module.getBody()->front().getLoc();
   for (alg::KernelOp variant : module.getOps<alg::KernelOp>())
-    for (sm90::LaunchOp launch : variant.getOps<sm90::LaunchOp>())
+    for (thread::LaunchOp launch : variant.getOps<thread::LaunchOp>())
       if (launch.getName() == function.name)
         place = variant.getLoc();
 

@@ -74,7 +74,7 @@ public:
     for (alg::TensorOp tensor : tensors)
       if (tensor.isWorkspace())
         variant.workspace.push_back(describe(tensor));
-    for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>())
+    for (thread::LaunchOp launch : kernel.getOps<thread::LaunchOp>())
       variant.launches.push_back(describe(launch));
 
     for (auto [tensor, entry] :
@@ -86,7 +86,7 @@ private:
   static int alignmentOf(alg::TensorOp tensor) {
     int alignment = 1;
     for (Operation *user : tensor->getUsers()) {
-      if (auto address = dyn_cast<sm90::AddressOp>(user))
+      if (auto address = dyn_cast<thread::AddressOp>(user))
         alignment = std::max(alignment, static_cast<int>(address.getAlignment()));
       else if (isa<sm90::TensorMapOp>(user))
         alignment = std::max(alignment, runtime::kTmaAlignment);
@@ -111,7 +111,7 @@ private:
     return tensor;
   }
 
-  runtime::Launch describe(sm90::LaunchOp op) {
+  runtime::Launch describe(thread::LaunchOp op) {
     runtime::Launch launch;
     launch.function = op.getName();
     for (Value value : op.getParameters())
@@ -140,11 +140,11 @@ private:
         result.strided = {part[0], part[1], part[2]};
       return result;
     }
-    if (auto scalar = value.getDefiningOp<sm90::ScalarOp>())
+    if (auto scalar = value.getDefiningOp<thread::ScalarOp>())
       return runtime::ScalarParameter{numberOf(scalar.getTensor())};
-    if (auto address = value.getDefiningOp<sm90::AddressOp>())
+    if (auto address = value.getDefiningOp<thread::AddressOp>())
       return runtime::AddressParameter{numberOf(address.getTensor())};
-    if (auto stride = value.getDefiningOp<sm90::StrideOp>())
+    if (auto stride = value.getDefiningOp<thread::StrideOp>())
       return runtime::StrideParameter{numberOf(stride.getTensor()),
                                       static_cast<int>(stride.getAxis())};
     return value.getType().isInteger(32) ? runtime::ValueParameter{express(value)}

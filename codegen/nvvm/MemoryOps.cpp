@@ -1,4 +1,4 @@
-// Converts the sm90 ops that move data: loads, stores, cp.async and TMA.
+// Converts the ops that move data: loads, stores, cp.async and TMA.
 
 #include "codegen/nvvm/Patterns.h"
 
@@ -6,6 +6,7 @@
 
 using namespace mlir;
 using namespace octile::sm90;
+using namespace octile::thread;
 
 namespace octile::codegen {
 namespace {

@@ -33,7 +33,7 @@ Value NvvmBuilder::remote(Value address, Value rank) {
 
 Value NvvmBuilder::variable(Type type) {
   Region *body = getBlock()->getParent();
-  while (!isa<sm90::LaunchOp, LLVM::LLVMFuncOp>(body->getParentOp()))
+  while (!isa<thread::LaunchOp, LLVM::LLVMFuncOp>(body->getParentOp()))
     body = body->getParentRegion();
   InsertionGuard guard(*this);
   setInsertionPointToStart(&body->front());

@@ -104,7 +104,7 @@ private:
 using Slots = llvm::DenseMap<mlir::Operation *, mlir::Value>;
 
 /// Declares and clears the slots of one launch. Runs ahead of the conversion.
-void allocateSlots(sm90::LaunchOp launch, Slots &slots);
+void allocateSlots(thread::LaunchOp launch, Slots &slots);
 
 /// The struct that holds an accumulator's registers.
 mlir::Type convertPending(sm90::PendingType type);

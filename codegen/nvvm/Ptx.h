@@ -1,4 +1,4 @@
-// Takes a module from the sm90 dialect through LLVM to PTX, in process.
+// Takes a module from the thread level through LLVM to PTX, in process.
 
 #pragma once
 

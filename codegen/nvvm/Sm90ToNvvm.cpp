@@ -1,4 +1,4 @@
-// sm90-to-nvvm: turns each sm90.launch into a GPU function of the llvm and nvvm dialects.
+// sm90-to-nvvm: turns each thread.launch into a GPU function of the llvm and nvvm dialects.
 
 #include "codegen/nvvm/Sm90ToNvvm.h"
 
@@ -33,16 +33,16 @@ bool isRegisterType(Type type) {
 bool isKnownGood(Operation *op, const lowering::Target &target) {
   if (!canRun(target, op))
     return false;
-  if (auto alloc = dyn_cast<sm90::AllocOp>(op))
+  if (auto alloc = dyn_cast<thread::AllocOp>(op))
     return alloc.getOffset().has_value();
-  if (isa_and_present<sm90::Sm90Dialect>(op->getDialect()))
-    return !isa<sm90::LaunchOp, sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp, sm90::ScalarOp>(
-        op);
+  if (isa_and_present<thread::ThreadDialect, sm89::Sm89Dialect, sm90::Sm90Dialect>(
+          op->getDialect()))
+    return !isa<thread::LaunchOp, sm90::TensorMapOp, thread::AddressOp, thread::StrideOp,
+                thread::ScalarOp>(op);
   if (isa_and_present<arith::ArithDialect>(op->getDialect()))
     return !isa<arith::RemFOp>(op) && llvm::all_of(op->getResultTypes(), isRegisterType);
-  return isa<sm89::LoadMatrixOp, sm89::MmaOp, sm89::KeepOrderOp, sm89::FenceOp, scf::ForOp,
-             scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp, math::SqrtOp,
-             math::CeilOp, math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
+  return isa<scf::ForOp, scf::IfOp, scf::YieldOp, ub::PoisonOp, math::FmaOp, math::AbsFOp,
+             math::SqrtOp, math::CeilOp, math::FloorOp, math::RoundEvenOp, math::CopySignOp>(op);
 }
 
 /// A name goes into the PTX as it is, so it has to be an identifier there.
@@ -51,7 +51,7 @@ bool isFunctionName(StringRef name) {
          llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
-LogicalResult checkLaunch(sm90::LaunchOp launch) {
+LogicalResult checkLaunch(thread::LaunchOp launch) {
   if (!isFunctionName(launch.getName()))
     return emitError(launch.getLoc()) << "'" << launch.getName() << "' cannot name a GPU function; "
                                       << "use ASCII letters, digits and underscores";
@@ -66,7 +66,7 @@ LogicalResult checkLaunch(sm90::LaunchOp launch) {
 }
 
 bool waits(Operation *op) {
-  return op->walk([](sm90::BarrierWaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
+  return op->walk([](thread::BarrierWaitOp) { return WalkResult::interrupt(); }).wasInterrupted();
 }
 
 /// Whether a loop is a K loop, which goes round a ring, as opposed to a loop over tiles.
@@ -99,7 +99,7 @@ struct KernelPattern : OpConversionPattern<alg::KernelOp> {
 
   LogicalResult matchAndRewrite(alg::KernelOp kernel, OpAdaptor,
                                 ConversionPatternRewriter &rewriter) const override {
-    for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
+    for (thread::LaunchOp launch : kernel.getOps<thread::LaunchOp>()) {
       rewriter.setInsertionPoint(kernel);
       LLVM::LLVMFuncOp function = declare(launch, rewriter);
       Region &body = function.getBody();
@@ -114,7 +114,7 @@ struct KernelPattern : OpConversionPattern<alg::KernelOp> {
   }
 
 private:
-  LLVM::LLVMFuncOp declare(sm90::LaunchOp launch, OpBuilder &b) const {
+  LLVM::LLVMFuncOp declare(thread::LaunchOp launch, OpBuilder &b) const {
     // Without grid_constant, LLVM would copy a tensor map to the stack, where TMA cannot read it.
     DictionaryAttr byValue = b.getDictionaryAttr(
         {b.getNamedAttr(LLVM::LLVMDialect::getByValAttrName(),
@@ -192,7 +192,7 @@ LogicalResult convert(ModuleOp module, const lowering::Target &target, const Slo
   LLVMTypeConverter types(context);
   Type pointer = LLVM::LLVMPointerType::get(context);
   types.addConversion([=](sm90::MapType) { return pointer; });
-  types.addConversion([=](sm90::VariableType) { return pointer; });
+  types.addConversion([=](thread::VariableType) { return pointer; });
   types.addConversion(convertPending);
 
   RewritePatternSet patterns(context);
@@ -228,7 +228,7 @@ struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
 
   StringRef getArgument() const override { return "sm90-to-nvvm"; }
   StringRef getDescription() const override {
-    return "Turns each sm90.launch into a GPU function of the llvm and nvvm dialects";
+    return "Turns each thread.launch into a GPU function of the llvm and nvvm dialects";
   }
   void getDependentDialects(DialectRegistry &registry) const override {
     registry.insert<cf::ControlFlowDialect, LLVM::LLVMDialect, NVVM::NVVMDialect>();
@@ -239,7 +239,7 @@ struct Sm90ToNvvm : PassWrapper<Sm90ToNvvm, OperationPass<ModuleOp>> {
     const lowering::Target &target = lowering::Target::ofKernelsIn(module);
     Slots slots;
     for (alg::KernelOp kernel : module.getOps<alg::KernelOp>()) {
-      for (sm90::LaunchOp launch : kernel.getOps<sm90::LaunchOp>()) {
+      for (thread::LaunchOp launch : kernel.getOps<thread::LaunchOp>()) {
         if (failed(checkLaunch(launch)))
           return signalPassFailure();
         launch.walk(annotateLoop);

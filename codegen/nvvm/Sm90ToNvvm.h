@@ -1,4 +1,4 @@
-// sm90-to-nvvm: turns each sm90.launch into a GPU function of the llvm and nvvm dialects.
+// sm90-to-nvvm: turns each thread.launch into a GPU function of the llvm and nvvm dialects.
 
 #pragma once
 
@@ -9,8 +9,8 @@ namespace octile::codegen {
 /// Takes a module of kernels at the sm90 level, and leaves only their GPU functions. It refuses any
 /// op that LLVM's NVPTX back end is not known to compile. Abridged,
 ///
-///     sm90.launch "octile_axpy_0_0" work %work(%N : i32) attributes {threads = 128} {
-///       %cta = sm90.special cta
+///     thread.launch "octile_axpy_0_0" work %work(%N : i32) attributes {threads = 128} {
+///       %cta = thread.special cta
 ///     }
 ///
 /// becomes

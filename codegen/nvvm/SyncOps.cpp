@@ -1,9 +1,10 @@
-// Converts the sm90 ops that synchronise: barriers, fences and grid dependencies.
+// Converts the ops that synchronise: barriers, fences and grid dependencies.
 
 #include "codegen/nvvm/Patterns.h"
 
 using namespace mlir;
 using namespace octile::sm90;
+using namespace octile::thread;
 
 namespace octile::codegen {
 namespace {
@@ -36,17 +37,20 @@ void barrierInit(NvvmBuilder &b, BarrierInitOp op, BarrierInitOp::Adaptor in) {
 }
 
 void barrierArrive(NvvmBuilder &b, BarrierArriveOp, BarrierArriveOp::Adaptor in) {
-  // Only an arrival on the CTA's own barrier gives back a state, which nothing here needs.
-  if (in.getRank())
-    NVVM::MBarrierArriveOp::create(b, /*res=*/Type(), b.remote(in.getBarrier(), in.getRank()),
-                                   /*count=*/Value(), kScope);
-  else if (in.getExpect())
-    NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), b.shared(in.getBarrier()),
-                                           in.getExpect(), kScope, /*relaxed=*/false,
-                                           /*predicate=*/Value());
-  else
-    NVVM::MBarrierArriveOp::create(b, b.getI64Type(), b.shared(in.getBarrier()), /*count=*/Value(),
-                                   kScope);
+  NVVM::MBarrierArriveOp::create(b, b.getI64Type(), b.shared(in.getBarrier()), /*count=*/Value(),
+                                 kScope);
+}
+
+void arriveExpecting(NvvmBuilder &b, ArriveExpectingOp, ArriveExpectingOp::Adaptor in) {
+  NVVM::MBarrierArriveExpectTxOp::create(b, b.getI64Type(), b.shared(in.getBarrier()),
+                                         in.getBytes(), kScope, /*relaxed=*/false,
+                                         /*predicate=*/Value());
+}
+
+void arriveRemote(NvvmBuilder &b, ArriveRemoteOp, ArriveRemoteOp::Adaptor in) {
+  // Only an arrival on the CTA's own barrier gives back a state.
+  NVVM::MBarrierArriveOp::create(b, /*res=*/Type(), b.remote(in.getBarrier(), in.getRank()),
+                                 /*count=*/Value(), kScope);
 }
 
 void barrierWait(NvvmBuilder &b, BarrierWaitOp, BarrierWaitOp::Adaptor in) {
@@ -97,7 +101,8 @@ void flagTake(NvvmBuilder &b, FlagTakeOp, FlagTakeOp::Adaptor in) {
 } // namespace
 
 void addSyncRules(Rules &rules, const lowering::Target &target) {
-  rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive);
+  rules.addAll(syncWarp, syncThreads, fence, barrierInit, barrierArrive, arriveExpecting,
+               arriveRemote);
   rules.addAll(target.hasTryWait ? barrierWait : barrierPoll);
   rules.addAll(flagRaise, flagTake);
   auto aligned = UnitAttr::get(rules.getContext());

@@ -1,9 +1,10 @@
-// Converts the sm90 ops that work on a thread's registers.
+// Converts the ops that work on a thread's registers.
 
 #include "codegen/nvvm/Patterns.h"
 
 using namespace mlir;
 using namespace octile::sm90;
+using namespace octile::thread;
 
 namespace octile::codegen {
 namespace {
@@ -17,10 +18,12 @@ Value special(NvvmBuilder &b, SpecialOp op, SpecialOp::Adaptor) {
     return NVVM::BlockIdXOp::create(b, type);
   case Special::Ctas:
     return NVVM::GridDimXOp::create(b, type);
-  case Special::Rank:
-    return NVVM::ClusterId::create(b, type);
   }
   llvm_unreachable("unknown special register");
+}
+
+Value clusterRank(NvvmBuilder &b, ClusterRankOp op, ClusterRankOp::Adaptor) {
+  return NVVM::ClusterId::create(b, op.getType());
 }
 
 /// Only the simulator has a use for a role's name.
@@ -152,9 +155,9 @@ Value approximate(NvvmBuilder &b, ApproximateOp op, ApproximateOp::Adaptor in) {
 } // namespace
 
 void addThreadRules(Rules &rules) {
-  rules.addAll(check, special, role, setRegisters, variable, get, set, elect, shuffle, redux,
-               voteAll);
+  rules.addAll(check, special, role, variable, get, set, shuffle, redux, voteAll);
   rules.addAll(pin, pack, unpack, approximate);
+  rules.addAll(clusterRank, setRegisters, elect);
 }
 
 } // namespace octile::codegen

@@ -29,7 +29,7 @@ Block *scopeOf(ArrayRef<Operation *> users) {
   for (Operation *user : users)
     while (!scope->findAncestorOpInBlock(*user))
       scope = scope->getParentOp()->getBlock();
-  for (Operation *op = scope->getParentOp(); !isa<LaunchOp>(op); op = op->getParentOp())
+  for (Operation *op = scope->getParentOp(); !isa<thread::LaunchOp>(op); op = op->getParentOp())
     if (auto loop = dyn_cast<scf::ForOp>(op))
       scope = loop.getBody();
   return scope;
@@ -88,7 +88,7 @@ Type convertPending(PendingType type) {
   return LLVM::LLVMStructType::getLiteral(type.getContext(), fields);
 }
 
-void allocateSlots(LaunchOp launch, Slots &slots) {
+void allocateSlots(thread::LaunchOp launch, Slots &slots) {
   // Accumulators of different widths cannot share registers, so the type is part of the key.
   llvm::MapVector<std::pair<Attribute, PendingType>, SmallVector<Operation *>> users;
   launch.walk([&](Operation *op) {

@@ -14,10 +14,10 @@ using lowering::collect;
 
 /// At an edge, a thread stores its elements one by one, and ptxas would compute all their addresses
 /// first. Returns whether any such store was still free to move.
-static bool separateNarrowStores(sm90::LaunchOp launch) {
+static bool separateNarrowStores(thread::LaunchOp launch) {
   launch.getContext()->loadDialect<sm89::Sm89Dialect>();
   bool separated = false;
-  for (sm90::StoreGlobalOp store : collect<sm90::StoreGlobalOp>(launch)) {
+  for (thread::StoreGlobalOp store : collect<thread::StoreGlobalOp>(launch)) {
     if (store.getBytes() > sizeof(float) ||
         isa_and_present<sm89::KeepOrderOp>(store->getPrevNode()))
       continue;
@@ -30,10 +30,10 @@ static bool separateNarrowStores(sm90::LaunchOp launch) {
 
 /// Takes one CTA off an SM, but drops the prefetches before it is down to one. Returns whether
 /// there was anything to give up.
-static bool makeRoom(sm90::LaunchOp launch) {
-  SmallVector<sm90::PrefetchOp> prefetches = collect<sm90::PrefetchOp>(launch);
+static bool makeRoom(thread::LaunchOp launch) {
+  SmallVector<thread::PrefetchOp> prefetches = collect<thread::PrefetchOp>(launch);
   if (launch.getOccupancy() <= 2 && !prefetches.empty()) {
-    for (sm90::PrefetchOp prefetch : prefetches)
+    for (thread::PrefetchOp prefetch : prefetches)
       prefetch.erase();
     return true;
   }
@@ -45,15 +45,15 @@ static bool makeRoom(sm90::LaunchOp launch) {
 
 /// Keeps each promotion of mma.syncs apart from the products after it, so that only one partial is
 /// held. Returns whether any overlapped.
-static bool separatePromotions(sm90::LaunchOp launch) {
+static bool separatePromotions(thread::LaunchOp launch) {
   bool moved = false;
   for (sm89::KeepOrderOp fence : collect<sm89::KeepOrderOp>(launch)) {
     if (!isa<sm89::MmaOp>(fence->getPrevNode()))
       continue;
     Operation *next = fence->getNextNode();
-    while (next && !isa<sm90::PinOp, sm89::KeepOrderOp>(next))
+    while (next && !isa<thread::PinOp, sm89::KeepOrderOp>(next))
       next = next->getNextNode();
-    if (isa_and_present<sm90::PinOp>(next)) {
+    if (isa_and_present<thread::PinOp>(next)) {
       fence->moveAfter(next);
       moved = true;
     }
@@ -61,19 +61,19 @@ static bool separatePromotions(sm90::LaunchOp launch) {
   return moved;
 }
 
-static bool spills(sm90::LaunchOp launch, const Assembly &assembly) {
+static bool spills(thread::LaunchOp launch, const Assembly &assembly) {
   return llvm::any_of(assembly.functions, [&](const FunctionReport &function) {
     return function.name == launch.getName() && function.spillBytes != 0;
   });
 }
 
-static bool isMatmul(sm90::LaunchOp launch) {
+static bool isMatmul(thread::LaunchOp launch) {
   return !collect<sm90::WgmmaOp>(launch).empty() || !collect<sm89::MmaOp>(launch).empty();
 }
 
 static bool relieveSpills(ModuleOp module, const Assembly &assembly) {
   bool relieved = false;
-  for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(module))
+  for (thread::LaunchOp launch : collect<thread::LaunchOp>(module))
     if (spills(launch, assembly))
       relieved |= isMatmul(launch) ? separatePromotions(launch) : makeRoom(launch);
   return relieved;
@@ -83,7 +83,7 @@ std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const A
   std::vector<std::pair<size_t, int64_t>> found;
   for (auto [variant, kernel] : llvm::enumerate(module.getOps<alg::KernelOp>()))
     for (auto [matmul, launch] :
-         llvm::enumerate(llvm::filter_to_vector(collect<sm90::LaunchOp>(kernel), isMatmul)))
+         llvm::enumerate(llvm::filter_to_vector(collect<thread::LaunchOp>(kernel), isMatmul)))
       if (spills(launch, assembly))
         found.emplace_back(variant, matmul);
   return found;
@@ -91,7 +91,7 @@ std::vector<std::pair<size_t, int64_t>> spillingMatmuls(ModuleOp module, const A
 
 static OwningOpRef<ModuleOp> withoutMatmuls(ModuleOp module) {
   OwningOpRef<ModuleOp> rest = module.clone();
-  for (sm90::LaunchOp launch : collect<sm90::LaunchOp>(*rest))
+  for (thread::LaunchOp launch : collect<thread::LaunchOp>(*rest))
     if (isMatmul(launch))
       launch.erase();
   return rest;
@@ -117,7 +117,7 @@ llvm::Expected<Assembly> assembleWithRoom(StringRef ptxas, StringRef ptx, Module
   };
   // Matmuls take most of the time to compile, and only Ada's can be relieved.
   bool skipsMatmuls =
-      target != lowering::kAda.name && llvm::any_of(collect<sm90::LaunchOp>(module), isMatmul);
+      target != lowering::kAda.name && llvm::any_of(collect<thread::LaunchOp>(module), isMatmul);
   bool isChanged = false;
   while (result && (relieveSpills(*roomier, *result) || relieveLaterGpus())) {
     result = assembleAgain(skipsMatmuls ? withoutMatmuls(*roomier) : OwningOpRef(roomier->clone()));

@@ -8,8 +8,8 @@
 
 namespace octile::codegen {
 
-/// Like `assemble`, for the `ptx` of an sm90 `module`. A schedule only estimates its registers, so
-/// a function with no matmul that spills is given more, at the cost of CTAs on an SM. The
+/// Like `assemble`, for the `ptx` of a lowered `module`. A schedule only estimates its registers,
+/// so a function with no matmul that spills is given more, at the cost of CTAs on an SM. The
 /// manifest's occupancy stays true, as an upper bound. One with mma.syncs stops overlapping them
 /// with its promotions.
 llvm::Expected<Assembly> assembleWithRoom(llvm::StringRef ptxas, llvm::StringRef ptx,

@@ -33,5 +33,6 @@ octile_mlir_library(octile_sim
   DecodeArithmetic.cpp
   DecodeSm89.cpp
   DecodeSm90.cpp
+  DecodeThread.cpp
   Simulator.cpp
   LINK octile_sim_machine octile_sm89 octile_sm90)

@@ -9,12 +9,12 @@ namespace {
 
 bool fitsRegister(Type type) {
   return type.isInteger(1) || type.isInteger(32) || type.isInteger(64) || type.isF32() ||
-         isa<sm90::MapType, sm90::VariableType, sm90::PendingType>(type);
+         isa<sm90::MapType, thread::VariableType, sm90::PendingType>(type);
 }
 
 class Decoder {
 public:
-  FailureOr<LocatedProgram> decode(sm90::LaunchOp launch) {
+  FailureOr<LocatedProgram> decode(thread::LaunchOp launch) {
     for (BlockArgument argument : launch.getBody()->getArguments()) {
       code.define(argument);
       code.emit(launch, Opcode::Parameter, argument).index = argument.getArgNumber();
@@ -49,9 +49,8 @@ private:
       return decodeFor(loop);
     if (auto branch = dyn_cast<scf::IfOp>(op))
       return decodeIf(branch);
-    if (isa<sm90::Sm90Dialect>(op->getDialect())
-            ? sm90.decode(op)
-            : decodeArithmetic(op, code) || decodeSm89(op, code))
+    if (decodeArithmetic(op, code) || decodeThread(op, code) || sm90.decode(op) ||
+        decodeSm89(op, code))
       return success();
     return emitError(op->getLoc(), "the simulator has no model of '") << op->getName() << "'";
   }
@@ -122,6 +121,6 @@ private:
 
 } // namespace
 
-FailureOr<LocatedProgram> decode(sm90::LaunchOp launch) { return Decoder().decode(launch); }
+FailureOr<LocatedProgram> decode(thread::LaunchOp launch) { return Decoder().decode(launch); }
 
 } // namespace octile::sim

@@ -1,4 +1,4 @@
-// Translates the sm90 dialect to the machine's bytecode.
+// Translates the thread level to the machine's bytecode.
 
 #pragma once
 
@@ -8,13 +8,16 @@
 namespace octile::sim {
 
 /// Reports an op that has no model, and fails.
-mlir::FailureOr<LocatedProgram> decode(sm90::LaunchOp launch);
+mlir::FailureOr<LocatedProgram> decode(thread::LaunchOp launch);
+
+inline dsl::Format formatOf(alg::Format format) { return static_cast<dsl::Format>(format); }
 
 /// Appends the instructions of an `arith` or `math` op whose results have their registers. Returns
 /// false if there is no model of that op.
 bool decodeArithmetic(mlir::Operation *op, Assembler &code);
 
-/// The same for an op of the sm89 dialect.
+/// The same for an op of the thread dialect, and of the sm89 dialect.
+bool decodeThread(mlir::Operation *op, Assembler &code);
 bool decodeSm89(mlir::Operation *op, Assembler &code);
 
 class Sm90Decoder {
@@ -25,7 +28,6 @@ public:
   bool decode(mlir::Operation *op);
 
 private:
-  bool decodeRegisterOp(mlir::Operation *op);
   bool decodeMemoryOp(mlir::Operation *op);
   bool decodeSynchronisation(mlir::Operation *op);
   bool decodeWgmmaOp(mlir::Operation *op);

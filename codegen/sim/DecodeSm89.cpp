@@ -17,8 +17,8 @@ bool decodeSm89(Operation *op, Assembler &code) {
     return isa<sm89::KeepOrderOp, sm89::FenceOp>(op);
   SmallVector<Value> list = mma.getOperands();
   llvm::append_range(list, mma.getSums());
-  code.emit(op, Opcode::Mma, Value(), {}, list).formats = {
-      static_cast<dsl::Format>(mma.getLhsFormat()), static_cast<dsl::Format>(mma.getRhsFormat())};
+  code.emit(op, Opcode::Mma, Value(), {}, list).formats = {formatOf(mma.getLhsFormat()),
+                                                           formatOf(mma.getRhsFormat())};
   return true;
 }
 

@@ -1,7 +1,6 @@
 // The bytecode of the sm90 ops. An op that the dialect gains needs a case here.
 
 #include "codegen/sim/Decode.h"
-#include "lowering/target/Target.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -11,25 +10,16 @@ namespace octile::sim {
 
 using namespace sm90;
 
-static dsl::Format convert(alg::Format format) { return static_cast<dsl::Format>(format); }
-
 /// The ops that are one instruction on the same operands, with no attribute.
 static std::optional<Opcode> opcodeOf(Operation *op) {
   return llvm::StringSwitch<std::optional<Opcode>>(op->getName().getStringRef())
-      .Case(VariableOp::getOperationName(), Opcode::Copy)
-      .Case(GetOp::getOperationName(), Opcode::Copy)
       .Case(ElectOp::getOperationName(), Opcode::Elect)
-      .Case(VoteAllOp::getOperationName(), Opcode::VoteAll)
-      .Case(SyncWarpOp::getOperationName(), Opcode::SyncWarp)
+      .Case(ClusterRankOp::getOperationName(), Opcode::Rank)
       .Case(ClusterArriveOp::getOperationName(), Opcode::ClusterArrive)
       .Case(ClusterWaitOp::getOperationName(), Opcode::ClusterWait)
-      .Case(BarrierWaitOp::getOperationName(), Opcode::BarrierWait)
-      .Case(FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
-      .Case(FlagTakeOp::getOperationName(), Opcode::FlagTake)
+      .Case(ArriveRemoteOp::getOperationName(), Opcode::BarrierArriveRemote)
       .Case(GridWaitOp::getOperationName(), Opcode::GridWait)
       .Case(GridReleaseOp::getOperationName(), Opcode::GridRelease)
-      .Case(CopyArriveOp::getOperationName(), Opcode::CopyArrive)
-      .Case(CopyWaitOp::getOperationName(), Opcode::CopyWait)
       .Case(TmaCommitOp::getOperationName(), Opcode::TmaCommit)
       .Case(WgmmaFenceOp::getOperationName(), Opcode::WgmmaFence)
       .Case(WgmmaCommitOp::getOperationName(), Opcode::WgmmaCommit)
@@ -41,96 +31,17 @@ bool Sm90Decoder::decode(Operation *op) {
     code.emit(op, *opcode, op->getNumResults() ? op->getResult(0) : Value(), op->getOperands());
     return true;
   }
-  return decodeRegisterOp(op) || decodeMemoryOp(op) || decodeSynchronisation(op) ||
-         decodeWgmmaOp(op);
-}
-
-bool Sm90Decoder::decodeRegisterOp(Operation *op) {
-  if (auto special = dyn_cast<SpecialOp>(op)) {
-    constexpr std::array opcodes = {Opcode::Thread, Opcode::Cta, Opcode::Ctas, Opcode::Rank};
-    static_assert(opcodes.size() == getMaxEnumValForSpecial() + 1);
-    code.emit(op, opcodes[static_cast<size_t>(special.getKind())], special);
-  } else if (auto role = dyn_cast<RoleOp>(op)) {
-    std::vector<std::string> &roles = code.output.program.roles;
-    code.emit(op, Opcode::Role).index = roles.size();
-    roles.push_back(role.getName().str());
-  } else if (auto resize = dyn_cast<SetRegistersOp>(op)) {
-    Instruction &instruction = code.emit(op, Opcode::SetRegisters);
-    instruction.immediate = resize.getCountAttr().getInt();
-    instruction.flag = resize.getIncrease();
-  } else if (auto set = dyn_cast<SetOp>(op)) {
-    code.emit(op, Opcode::Move, set.getVariable(), set.getValue());
-  } else if (auto pin = dyn_cast<PinOp>(op)) {
-    for (auto [pinned, value] : llvm::zip_equal(pin.getPinned(), pin.getValues()))
-      code.emit(op, Opcode::Copy, pinned, value);
-  } else if (auto shuffle = dyn_cast<ShuffleOp>(op)) {
-    constexpr std::array opcodes = {Opcode::ShuffleIndex, Opcode::ShuffleButterfly};
-    static_assert(opcodes.size() == getMaxEnumValForShuffleKind() + 1);
-    code.emit(op, opcodes[static_cast<size_t>(shuffle.getKind())], shuffle, op->getOperands())
-        .immediate = static_cast<int64_t>(shuffle.getWidth());
-  } else if (auto redux = dyn_cast<ReduxOp>(op)) {
-    code.emit(op, redux.getCombiner() == alg::Combiner::Sum ? Opcode::ReduxSum : Opcode::ReduxMax,
-              redux, op->getOperands());
-  } else if (auto pack = dyn_cast<PackOp>(op)) {
-    code.emit(op, Opcode::Pack, pack, op->getOperands()).formats = {convert(pack.getFormat())};
-  } else if (auto unpack = dyn_cast<UnpackOp>(op)) {
-    for (OpResult half : op->getResults()) {
-      Instruction &instruction = code.emit(op, Opcode::Unpack, half, unpack.getWord());
-      instruction.formats = {convert(unpack.getFormat())};
-      instruction.immediate = int64_t{half.getResultNumber()} * alg::bitWidth(unpack.getFormat());
-    }
-  } else if (auto call = dyn_cast<ApproximateOp>(op)) {
-    constexpr std::array opcodes = {Opcode::Exp2, Opcode::Log2, Opcode::Reciprocal, Opcode::Rsqrt};
-    static_assert(opcodes.size() == getMaxEnumValForFunction() + 1);
-    code.emit(op, opcodes[static_cast<size_t>(call.getFunction())], call, call.getValue()).flag =
-        call.getFlush();
-  } else {
-    return false;
-  }
-  return true;
+  return decodeMemoryOp(op) || decodeSynchronisation(op) || decodeWgmmaOp(op);
 }
 
 bool Sm90Decoder::decodeMemoryOp(Operation *op) {
-  auto access = [&](Opcode opcode, auto access) {
-    Instruction &instruction =
-        code.emit(op, opcode, Value(), access.getAddress(), access.getWords());
-    instruction.immediate = access.getBytesAttr().getInt();
-    return &instruction;
-  };
-  if (auto alloc = dyn_cast<AllocOp>(op)) {
-    std::optional<uint64_t> offset = alloc.getOffset();
-    if (!offset)
-      return false;
-    std::vector<Buffer> &buffers = code.output.program.buffers;
-    code.emit(op, Opcode::Alloc, alloc).index = buffers.size();
-    buffers.push_back({alloc.getName().str(), static_cast<uint32_t>(*offset),
-                       static_cast<uint32_t>(alloc.getBytes())});
-  } else if (auto load = dyn_cast<LoadGlobalOp>(op)) {
-    access(Opcode::LoadGlobal, load);
-  } else if (auto load = dyn_cast<LoadSharedOp>(op)) {
-    access(Opcode::LoadShared, load);
-  } else if (auto store = dyn_cast<StoreGlobalOp>(op)) {
-    access(Opcode::StoreGlobal, store);
-  } else if (auto add = dyn_cast<AddGlobalOp>(op)) {
-    access(Opcode::AddGlobal, add)->flag = add.getWords().front().getType().isInteger();
-  } else if (auto check = dyn_cast<AssertOp>(op)) {
-    std::vector<std::string> &messages = code.output.program.messages;
-    code.emit(op, Opcode::Assert, Value(), check.getCondition()).index = messages.size();
-    messages.push_back(check.getMessage().str());
-  } else if (auto store = dyn_cast<StoreSharedOp>(op)) {
-    access(Opcode::StoreShared, store);
-  } else if (auto store = dyn_cast<StoreMatrixOp>(op)) {
+  if (auto store = dyn_cast<StoreMatrixOp>(op)) {
     code.emit(op, Opcode::StoreMatrix, Value(), store.getAddress(), store.getWords()).flag =
         store.getTranspose();
   } else if (auto store = dyn_cast<StoreRemoteOp>(op)) {
     code.emit(op, Opcode::StoreRemote, Value(),
               {store.getRank(), store.getAddress(), store.getBarrier()}, store.getWords())
         .immediate = 4 * llvm::size(store.getWords());
-  } else if (auto copy = dyn_cast<CopyOp>(op)) {
-    Instruction &instruction = code.emit(op, Opcode::CopyAsync, Value(), op->getOperands());
-    instruction.immediate = copy.getBytesAttr().getInt();
-    // Whether the whole copy must lie in its tensor. Hopper's gathers may overhang, as loads may.
-    instruction.flag = !lowering::Target::of(op).hasTma;
   } else if (auto load = dyn_cast<TmaLoadOp>(op)) {
     SmallVector<Value> operands = {load.getMap(), load.getAddress(), load.getBarrier()};
     llvm::append_range(operands, load.getMulticastMutable().getAsOperandRange());
@@ -150,26 +61,20 @@ bool Sm90Decoder::decodeMemoryOp(Operation *op) {
 }
 
 bool Sm90Decoder::decodeSynchronisation(Operation *op) {
-  if (auto sync = dyn_cast<SyncThreadsOp>(op)) {
-    Instruction &instruction = code.emit(op, Opcode::SyncThreads);
-    instruction.index = sync.getId();
-    instruction.immediate = sync.getThreadsAttr().getInt();
+  if (auto resize = dyn_cast<SetRegistersOp>(op)) {
+    Instruction &instruction = code.emit(op, Opcode::SetRegisters);
+    instruction.immediate = resize.getCountAttr().getInt();
+    instruction.flag = resize.getIncrease();
   } else if (auto fence = dyn_cast<FenceOp>(op)) {
     constexpr std::array opcodes = {Opcode::FenceAsyncProxy, Opcode::FenceBarrierInit};
     static_assert(opcodes.size() == getMaxEnumValForFenceKind() + 1);
     code.emit(op, opcodes[static_cast<size_t>(fence.getKind())]);
-  } else if (auto init = dyn_cast<BarrierInitOp>(op)) {
-    code.emit(op, Opcode::BarrierInit, Value(), init.getBarrier()).immediate =
-        init.getCountAttr().getInt();
-  } else if (auto arrive = dyn_cast<BarrierArriveOp>(op)) {
-    code.emit(op, arrive.getRank() ? Opcode::BarrierArriveRemote : Opcode::BarrierArrive, Value(),
-              op->getOperands())
-        .flag = static_cast<bool>(arrive.getExpect());
+  } else if (isa<ArriveExpectingOp>(op)) {
+    code.emit(op, Opcode::BarrierArrive, Value(), op->getOperands()).flag = true;
   } else if (auto wait = dyn_cast<TmaWaitOp>(op)) {
     code.emit(op, Opcode::TmaWait).immediate = wait.getPendingAttr().getInt();
   } else {
-    // There is no cache to fill.
-    return isa<PrefetchOp>(op);
+    return false;
   }
   return true;
 }
@@ -186,7 +91,7 @@ bool Sm90Decoder::decodeWgmmaOp(Operation *op) {
         addAccumulator(seed.getType());
   } else if (auto wgmma = dyn_cast<WgmmaOp>(op)) {
     Instruction &instruction = code.emit(op, Opcode::Wgmma, wgmma, op->getOperands());
-    instruction.formats = {convert(wgmma.getLhsFormat()), convert(wgmma.getRhsFormat())};
+    instruction.formats = {formatOf(wgmma.getLhsFormat()), formatOf(wgmma.getRhsFormat())};
     instruction.immediate = wgmma.getLayoutAttr().getInt();
     instruction.flag = static_cast<bool>(wgmma.getAccumulator());
     if (std::optional<uint64_t> slot = wgmma.getSlot()) {

@@ -21,9 +21,9 @@ static LogicalResult guard(ModuleOp module, function_ref<LogicalResult()> body) 
   }
 }
 
-static sm90::LaunchOp findFunction(ModuleOp module, const runtime::Launch &launch) {
-  sm90::LaunchOp found;
-  module.walk<WalkOrder::PreOrder>([&](sm90::LaunchOp op) {
+static thread::LaunchOp findFunction(ModuleOp module, const runtime::Launch &launch) {
+  thread::LaunchOp found;
+  module.walk<WalkOrder::PreOrder>([&](thread::LaunchOp op) {
     if (op.getName() == launch.function)
       found = op;
     return WalkResult::skip();
@@ -48,7 +48,7 @@ LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
     runtime::Plan plan(manifest, {tensors.data(), tensors.size()});
     Launcher launcher(plan, options.seed, options.smCount, options.progress);
     for (const runtime::Launch &launch : plan.variant().launches) {
-      sm90::LaunchOp function = findFunction(module, launch);
+      thread::LaunchOp function = findFunction(module, launch);
       if (!function)
         return failure();
       FailureOr<LocatedProgram> decoded = decode(function);

@@ -23,8 +23,9 @@ struct Options {
 };
 
 /// Runs the kernel that `manifest` describes on `tensors`, which are in host memory and in the
-/// manifest's order. `module` holds the `sm90.launch` of each function that the manifest names. The
-/// simulator provides the workspace. Every failure is reported to the context's diagnostic engine.
+/// manifest's order. `module` holds the `thread.launch` of each function that the manifest names.
+/// The simulator provides the workspace. Every failure is reported to the context's diagnostic
+/// engine.
 mlir::LogicalResult simulate(mlir::ModuleOp module, const runtime::Manifest &manifest,
                              llvm::ArrayRef<octile_tensor> tensors, const Options &options = {});
 

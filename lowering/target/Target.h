@@ -21,7 +21,6 @@ struct Target {
   bool hasDependentLaunch = false;
   /// Whether setmaxnreg can move registers from producers to consumers.
   bool movesRegisters = false;
-  bool hasElect = false;
   bool hasVectorAtomics = false;
   /// Whether a wait on an mbarrier can suspend its thread, rather than only test the barrier.
   bool hasTryWait = false;
@@ -62,7 +61,6 @@ inline constexpr std::array kTargets = {
            .hasClusters = true,
            .hasDependentLaunch = true,
            .movesRegisters = true,
-           .hasElect = true,
            .hasVectorAtomics = true,
            .hasTryWait = true,
            .sharedPerSm = 228L * 1024,

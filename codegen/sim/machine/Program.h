@@ -1,4 +1,4 @@
-// The bytecode of one GPU function: the sm90 dialect, flattened and given registers.
+// The bytecode of one GPU function: the thread level, flattened and given registers.
 
 #pragma once
 
@@ -97,7 +97,7 @@ enum class Opcode : uint8_t {
   CheckStep,
   Exit,
 
-  // The rest are the sm90 ops of the same names, with their operands in the same order.
+  // The rest are the ops of the same names, with their operands in the same order.
   Parameter,
   Thread,
   Cta,

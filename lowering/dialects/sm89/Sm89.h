@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "dsl/alg/Alg.h"
+#include "lowering/dialects/thread/Thread.h"
 
 #include "lowering/dialects/sm89/Sm89Dialect.h.inc"
 #define GET_OP_CLASSES

@@ -11,11 +11,10 @@ def Sm89_Dialect : Dialect {
   let cppNamespace = "::octile::sm89";
   let summary = "The tensor cores of a GPU without WGMMA";
   let description = [{
-    An Ada kernel takes these ops in the place of WGMMA's. All its other ops are those of the `sm90`
-    dialect that both targets have. Each op here is one instruction, and all but `fence` are for the
-    whole warp.
+    An Ada kernel has these ops among those of the `thread` dialect. Each is one instruction, and
+    all but `fence` are for the whole warp.
   }];
-  let dependentDialects = ["::octile::alg::AlgDialect"];
+  let dependentDialects = ["::octile::thread::ThreadDialect"];
 }
 
 def Sm89_LoadMatrixOp : Op<Sm89_Dialect, "load_matrix", [MemoryEffects<[MemRead]>]> {
@@ -72,7 +71,7 @@ def Sm89_KeepOrderOp : Op<Sm89_Dialect, "keep_order"> {
 def Sm89_FenceOp : Op<Sm89_Dialect, "fence"> {
   let summary = "membar.cta: orders this thread's earlier stores before its later arrivals";
   let description = [{
-    `sm90.copy_arrive` promises only that copies have landed, so a store among them needs this.
+    `thread.copy_arrive` promises only that copies have landed, so a store among them needs this.
 
     ```mlir
     sm89.fence

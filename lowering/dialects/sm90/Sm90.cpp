@@ -16,19 +16,19 @@ using namespace mlir;
 namespace octile::sm90 {
 
 void Sm90Dialect::initialize() {
-  addTypes<MapType, VariableType, PendingType>();
+  addTypes<MapType, PendingType>();
   addOperations<
 #define GET_OP_LIST
 #include "lowering/dialects/sm90/Sm90Ops.cpp.inc"
       >();
 }
 
-LogicalResult LaunchOp::verify() {
-  if (!llvm::equal(getParameters().getTypes(), getBody()->getArgumentTypes()))
-    return emitOpError("needs one region argument for each parameter, of the same type");
-  if (getThreads() == 0 || getThreads() % 32 != 0 || getThreads() > 1024)
-    return emitOpError("needs whole warps, and at most 1024 threads");
-  return success();
+LogicalResult StoreMatrixOp::verify() {
+  return thread::verifyWidth(*this, 4 * getWords().size(), getWords());
+}
+
+LogicalResult StoreRemoteOp::verify() {
+  return thread::verifyWidth(*this, 4 * getWords().size(), getWords());
 }
 
 LogicalResult TensorMapOp::verify() {
@@ -48,59 +48,6 @@ LogicalResult TensorMapOp::verify() {
                (*trim == 0 && getSwizzle() != 0)))
     return emitOpError("can trim only its outermost thick dimension, and no swizzled row");
   return alg::verifyStrided(*this, tensor, getStridedAttr());
-}
-
-LogicalResult PinOp::verify() {
-  if (getValues().size() != getPinned().size())
-    return emitOpError("needs one result for each operand");
-  return success();
-}
-
-static LogicalResult verifyPairFormat(Operation *op, alg::Format format) {
-  if (!alg::isFp8(format) && alg::bitWidth(format) != 16)
-    return op->emitOpError("converts only e4m3, e5m2, bf16 and f16");
-  return success();
-}
-
-LogicalResult PackOp::verify() { return verifyPairFormat(*this, getFormat()); }
-LogicalResult UnpackOp::verify() { return verifyPairFormat(*this, getFormat()); }
-
-static LogicalResult verifyWidth(Operation *op, uint64_t bytes, ValueRange words) {
-  if (!llvm::isPowerOf2_64(bytes) || bytes > 16 || words.size() != llvm::divideCeil(bytes, 4))
-    return op->emitOpError("must move 1, 2, 4, 8 or 16 bytes, in as many words as they fill");
-  if (!llvm::all_equal(words.getTypes()) || (bytes < 4 && !words.front().getType().isInteger()))
-    return op->emitOpError("needs words of one type, and an i32 for under 4 bytes");
-  return success();
-}
-
-LogicalResult LoadGlobalOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
-LogicalResult LoadSharedOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
-LogicalResult AddGlobalOp::verify() {
-  if (getBytes() < 4)
-    return emitOpError("adds whole words");
-  return verifyWidth(*this, getBytes(), getWords());
-}
-LogicalResult StoreGlobalOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
-LogicalResult StoreSharedOp::verify() { return verifyWidth(*this, getBytes(), getWords()); }
-
-LogicalResult StoreMatrixOp::verify() {
-  return verifyWidth(*this, 4 * getWords().size(), getWords());
-}
-
-LogicalResult StoreRemoteOp::verify() {
-  return verifyWidth(*this, 4 * getWords().size(), getWords());
-}
-
-LogicalResult CopyOp::verify() {
-  if (!llvm::is_contained({4U, 8U, 16U}, getBytes()))
-    return emitOpError("must move 4, 8 or 16 bytes");
-  return success();
-}
-
-LogicalResult BarrierArriveOp::verify() {
-  if (getRank() && getExpect())
-    return emitOpError("can expect bytes only on its own CTA's barrier");
-  return success();
 }
 
 static LogicalResult verifyRegisters(Operation *op, PendingType type, size_t registers) {

@@ -15,12 +15,12 @@ namespace octile::lowering {
 namespace {
 
 LogicalResult allocate(alg::LaunchOp launch) {
-  SmallVector<sm90::AllocOp> buffers = collect<sm90::AllocOp>(launch);
-  llvm::stable_sort(buffers, [](sm90::AllocOp lhs, sm90::AllocOp rhs) {
+  SmallVector<thread::AllocOp> buffers = collect<thread::AllocOp>(launch);
+  llvm::stable_sort(buffers, [](thread::AllocOp lhs, thread::AllocOp rhs) {
     return lhs.getAlignment() > rhs.getAlignment();
   });
   uint64_t end = 0;
-  for (sm90::AllocOp buffer : buffers) {
+  for (thread::AllocOp buffer : buffers) {
     end = llvm::alignTo(end, buffer.getAlignment());
     buffer.setOffset(end);
     end += buffer.getBytes();

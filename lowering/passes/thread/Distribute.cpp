@@ -258,7 +258,7 @@ struct Distribute : impl::DistributeBase<Distribute> {
         load.replaceAllUsesWith(
             loadElement(builder, load.getTensor(), load.getSubscripts(), load.getPadded()));
       else if (auto rank = dyn_cast<tile::RankOp>(op))
-        rank.replaceAllUsesWith(Value(sm90::SpecialOp::create(builder, sm90::Special::Rank)));
+        rank.replaceAllUsesWith(Value(sm90::ClusterRankOp::create(builder)));
     });
     eraseDeadOps(getOperation());
   }

@@ -3,8 +3,8 @@
 // Every expansion is free of branches, and right for NaN and infinities. docs/language.md bounds
 // their errors. The polynomials are minimax fits.
 
-#include "lowering/dialects/sm90/Formats.h"
-#include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/dialects/thread/Formats.h"
+#include "lowering/dialects/thread/Thread.h"
 #include "lowering/passes/thread/Passes.h"
 
 #include "mlir/IR/Matchers.h"
@@ -23,7 +23,7 @@ namespace octile::lowering {
 namespace {
 
 using Predicate = arith::CmpFPredicate;
-using sm90::Function;
+using thread::Function;
 
 constexpr float kSmallestNormal = 0x1p-126F;
 /// Multiplying by this power of two makes any subnormal number normal.
@@ -52,7 +52,7 @@ public:
     for (auto [i, term] : llvm::enumerate(series))
       term = 2 * std::numbers::log2e / static_cast<double>((2 * i) + 1);
     Value near = mul(ratio, polynomial(mul(ratio, ratio), series));
-    Value far = sm90::ApproximateOp::create(b, Function::Log2, x, /*flush=*/false);
+    Value far = thread::ApproximateOp::create(b, Function::Log2, x, /*flush=*/false);
     return select(isBetween(x, 0.5, 2), near, far);
   }
 
@@ -73,7 +73,7 @@ public:
   }
 
   Value rsqrt(Value x) {
-    return sm90::ApproximateOp::create(b, Function::Rsqrt, x, /*flush=*/false);
+    return thread::ApproximateOp::create(b, Function::Rsqrt, x, /*flush=*/false);
   }
 
   Value tanh(Value x, bool relative) {
@@ -128,7 +128,7 @@ public:
   }
 
   Value round(Value x, alg::Format format) {
-    return sm90::decode(b, format, sm90::encode(b, format, x), 1).front();
+    return thread::decode(b, format, thread::encode(b, format, x), 1).front();
   }
 
   /// lhs + rhs or lhs - rhs as a fused multiply-add, if either is a product with no other use.
@@ -154,7 +154,7 @@ private:
 
   /// One instruction, which takes and gives subnormal numbers as zero.
   Value approximate(Function function, Value x) {
-    return sm90::ApproximateOp::create(b, function, x, /*flush=*/true);
+    return thread::ApproximateOp::create(b, function, x, /*flush=*/true);
   }
 
   Value isBetween(Value x, double low, double high) {

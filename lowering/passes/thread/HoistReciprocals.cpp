@@ -26,7 +26,8 @@ bool hasTameDivisor(arith::DivFOp division) { return lowerBound(division.getRhs(
 Value invert(Builder &builder, Value value) {
   if (matchPattern(value, m_Constant()))
     return builder.createOrFold<arith::DivFOp>(builder.f32(1), value);
-  return sm90::ApproximateOp::create(builder, sm90::Function::Reciprocal, value, /*flush=*/true);
+  return thread::ApproximateOp::create(builder, thread::Function::Reciprocal, value,
+                                       /*flush=*/true);
 }
 
 /// A power of two that brings `divisor` to where both parts of its reciprocal are normal.

@@ -18,10 +18,10 @@ LogicalResult replace(Operation *op) {
   Builder builder(op);
   if (auto elect = dyn_cast<sm90::ElectOp>(op)) {
     elect.replaceAllUsesWith(Value(buildLane(builder).equals(0)));
-  } else if (auto add = dyn_cast<sm90::AddGlobalOp>(op)) {
+  } else if (auto add = dyn_cast<thread::AddGlobalOp>(op)) {
     int64_t offset = 0;
     for (Value word : add.getWords()) {
-      sm90::AddGlobalOp::create(builder, builder(add.getAddress()) + offset, 4, word);
+      thread::AddGlobalOp::create(builder, builder(add.getAddress()) + offset, 4, word);
       offset += 4;
     }
   } else if (!isa<sm90::FenceOp>(op)) {

@@ -52,8 +52,8 @@ public:
   explicit Copying(pipe::ProduceOp produce)
       : loop(cast<scf::ForOp>(produce->getParentOp())), role(loop->getParentOfType<pipe::RoleOp>()),
         ahead(loop), builder(produce), threads(static_cast<int64_t>(role.getWarps()) * kLanes),
-        thread(ahead(sm90::SpecialOp::create(ahead, sm90::Special::Thread)) - firstThreadOf(role)) {
-  }
+        thread(ahead(thread::SpecialOp::create(ahead, thread::Special::Thread)) -
+               firstThreadOf(role)) {}
 
   void lower(pipe::PutOp put) {
     Operation *transfer = put.getTransfer().getDefiningOp();
@@ -119,8 +119,8 @@ private:
             hoisted);
         Int address = access.addressOf(access.clamp(source.subscripts));
         builder.when(first + threads > plane ? entry < plane : builder.i1(true), [&] {
-          sm90::CopyOp::create(builder, address, buffer + (entry + block * plane) * kScaleBytes,
-                               kScaleBytes, source.wanted.select(kScaleBytes, 0));
+          thread::CopyOp::create(builder, address, buffer + (entry + block * plane) * kScaleBytes,
+                                 kScaleBytes, source.wanted.select(kScaleBytes, 0));
         });
       }
     }
@@ -166,7 +166,7 @@ private:
     for (unsigned axis : rowAxes)
       if (axis != major)
         address = address + builder(subscripts[axis]).widen() *
-                                sm90::StrideOp::create(builder, tensor, axis).getResult();
+                                thread::StrideOp::create(builder, tensor, axis).getResult();
     copyVector(builder, tensor, address, target,
                bytesPresent(wanted, place, builder(tensor.getShape()[major]), bytes));
   }
@@ -189,8 +189,8 @@ private:
         held = locateRow(gather, first, rowAxes.front());
       SmallVector<Value> subscripts = held;
       for (unsigned axis : rowAxes)
-        subscripts[axis] = sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, held[axis],
-                                                   builder.i32(holder), kRowLanes);
+        subscripts[axis] = thread::ShuffleOp::create(builder, thread::ShuffleKind::Index,
+                                                     held[axis], builder.i32(holder), kRowLanes);
       for (int64_t element = 0; element < type.getDepth(); element += type.getPanelDepth())
         copyPiece(tensor, subscripts, rowAxes, element,
                   buffer + offsetOfPiece(first) +

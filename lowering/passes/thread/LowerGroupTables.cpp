@@ -70,15 +70,14 @@ public:
 
     if (!table.ready)
       return thread.synchronize();
-    sm90::SyncWarpOp::create(builder);
-    inOneLane(builder,
-              [&] { sm90::BarrierArriveOp::create(builder, table.ready, Value(), Value()); });
+    thread::SyncWarpOp::create(builder);
+    inOneLane(builder, [&] { thread::BarrierArriveOp::create(builder, table.ready); });
   }
 
   /// Waits for the table, and replaces the op and its searches.
   void use() {
     if (table.ready)
-      sm90::BarrierWaitOp::create(builder, table.ready, builder.i32(0));
+      thread::BarrierWaitOp::create(builder, table.ready, builder.i32(0));
     op.getTotal().replaceAllUsesWith(uniform(sumWarpsBefore(builder.i32(table.warps))));
     for (Operation *user : llvm::make_early_inc_range(op.getTable().getUsers()))
       search(cast<tile::FindGroupOp>(user));
@@ -87,13 +86,13 @@ public:
 
 private:
   Int load(Int word) {
-    return builder(sm90::LoadSharedOp::create(builder, builder.getI32Type(),
-                                              word * kWordBytes + table.memory, kWordBytes)
+    return builder(thread::LoadSharedOp::create(builder, builder.getI32Type(),
+                                                word * kWordBytes + table.memory, kWordBytes)
                        .getResult(0));
   }
 
   void store(Int word, Value value) {
-    sm90::StoreSharedOp::create(builder, word * kWordBytes + table.memory, kWordBytes, value);
+    thread::StoreSharedOp::create(builder, word * kWordBytes + table.memory, kWordBytes, value);
   }
 
   /// Control flow that depends on an ordinary load would cost the loops their uniform registers.
@@ -130,8 +129,8 @@ private:
   /// The sum of `value` over this lane and those before it.
   Int scanWarp(Int value, Int lane) {
     for (int64_t distance = 1; distance < kLanes; distance *= 2) {
-      Value earlier = sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, Value(value),
-                                              (lane - distance) & (kLanes - 1));
+      Value earlier = thread::ShuffleOp::create(builder, thread::ShuffleKind::Index, Value(value),
+                                                (lane - distance) & (kLanes - 1));
       value = value + (lane >= distance).select(earlier, 0);
     }
     return value;
@@ -153,7 +152,7 @@ private:
     Int slot = builder.i32(0);
     for (int64_t first = 0; first < table.slots; first += kLanes)
       slot = (tile >= load(lane + first)).select(lane + first, slot);
-    return builder(sm90::ReduxOp::create(builder, alg::Combiner::Max, slot));
+    return builder(thread::ReduxOp::create(builder, alg::Combiner::Max, slot));
   }
 
   Int narrowDown(Int tile) {
@@ -204,8 +203,8 @@ void lowerTables(alg::LaunchOp launch) {
   Builder builder(computing);
   auto warps = static_cast<int64_t>(computing.getWarps());
   int64_t slots = tableSlots(getConstantIntValue(copies.front().getGroups()), warps);
-  Value memory = sm90::AllocOp::create(builder, "groups", (slots + warps) * kWordBytes,
-                                       gpu::kBarrierBytes, IntegerAttr());
+  Value memory = thread::AllocOp::create(builder, "groups", (slots + warps) * kWordBytes,
+                                         gpu::kBarrierBytes, IntegerAttr());
   Value ready;
   if (copies.size() > 1)
     ready = pipe::BarriersOp::create(builder, "counted", 1, warps);

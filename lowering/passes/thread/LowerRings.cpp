@@ -47,8 +47,8 @@ public:
     // Hides the first stage's number from the back end. If it knew the stages of an unrolled loop,
     // it would keep every descriptor in a register.
     Int first = role.getSolo() ? builder.i32(0) : makeUniform(builder, builder.i32(0));
-    stage = sm90::VariableOp::create(builder, first);
-    parity = sm90::VariableOp::create(builder, builder.i32(firstParity));
+    stage = thread::VariableOp::create(builder, first);
+    parity = thread::VariableOp::create(builder, builder.i32(firstParity));
   }
 
   /// Waits on the next stage's barrier in `barriers`, advances the cursor, and returns that stage.
@@ -58,17 +58,17 @@ public:
 
   /// Passes the next stage, after `visit` has had it and its parity.
   Place advance(Builder &builder, function_ref<void(Int, Int)> visit) const {
-    Int current = builder(sm90::GetOp::create(builder, stage));
-    Int phase = builder(sm90::GetOp::create(builder, parity));
+    Int current = builder(thread::GetOp::create(builder, stage));
+    Int phase = builder(thread::GetOp::create(builder, parity));
     visit(current, phase);
     Int laps = current.equals(stages - 1);
-    sm90::SetOp::create(builder, stage, laps.select(0, current + 1));
-    sm90::SetOp::create(builder, parity, laps.select(phase ^ 1, phase));
+    thread::SetOp::create(builder, stage, laps.select(0, current + 1));
+    thread::SetOp::create(builder, parity, laps.select(phase ^ 1, phase));
     return {current, phase ^ firstParity};
   }
 
   static void wait(Builder &builder, Value barriers, Int stage, Int phase) {
-    sm90::BarrierWaitOp::create(builder, stage * gpu::kBarrierBytes + barriers, phase);
+    thread::BarrierWaitOp::create(builder, stage * gpu::kBarrierBytes + barriers, phase);
   }
 
 private:
@@ -138,16 +138,16 @@ private:
     copyingThreads += role.getWarps() * gpu::kLanes;
     // Shared memory must outlive the copies that write it.
     Builder end(role.getLoc(), role.getBody(), role.getBody()->end());
-    sm90::CopyWaitOp::create(end);
+    thread::CopyWaitOp::create(end);
   }
 
   void allocate() {
     for (auto [type, name] : llvm::zip_equal(ring.getBufferTypes(), ring.getNames())) {
       int64_t alignment =
           isa<tile::OperandType>(type) ? gpu::kSwizzleAlignment : gpu::kTmaSharedAlignment;
-      memory.push_back(sm90::AllocOp::create(builder, cast<StringAttr>(name).getValue(),
-                                             stages * pipe::copiesOf(type) * paddedBytes(type),
-                                             alignment, IntegerAttr()));
+      memory.push_back(thread::AllocOp::create(builder, cast<StringAttr>(name).getValue(),
+                                               stages * pipe::copiesOf(type) * paddedBytes(type),
+                                               alignment, IntegerAttr()));
     }
     uint64_t warps = 0;
     for (pipe::RoleOp role : consumers)
@@ -189,16 +189,21 @@ private:
     Value bytes = produce.getBytes() == 0 ? Value() : builder.i32(produce.getBytesAttr().getInt());
     if (produce.getTrimmed())
       bytes = builder(bytes) - produce.getTrimmed();
-    auto arrive = [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), bytes); };
+    auto arrive = [&] {
+      if (bytes)
+        sm90::ArriveExpectingOp::create(builder, barrier, bytes);
+      else
+        thread::BarrierArriveOp::create(builder, barrier);
+    };
     if (solo)
       arrive();
     builder.getInsertionBlock()->getOperations().splice(builder.getInsertionPoint(),
                                                         produce.getBody()->getOperations());
     if (produce.getAsync()) {
-      sm90::CopyArriveOp::create(builder, barrier);
+      thread::CopyArriveOp::create(builder, barrier);
     } else if (!solo) {
       // This also keeps a lagging lane from missing a phase of `empty`.
-      sm90::SyncWarpOp::create(builder);
+      thread::SyncWarpOp::create(builder);
       inOneLane(builder, arrive);
     }
     produce.erase();
@@ -235,8 +240,8 @@ private:
   void publish(Int stage) {
     Int barrier = stage * gpu::kBarrierBytes + full;
     sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
-    sm90::SyncWarpOp::create(builder);
-    inOneLane(builder, [&] { sm90::BarrierArriveOp::create(builder, barrier, Value(), Value()); });
+    thread::SyncWarpOp::create(builder);
+    inOneLane(builder, [&] { thread::BarrierArriveOp::create(builder, barrier); });
   }
 
   void lower(pipe::ConsumeOp consume, const Cursor &cursor) {
@@ -246,11 +251,14 @@ private:
 
     Operation *release = *consume.getStage().user_begin();
     builder.moveTo(release);
-    sm90::SyncWarpOp::create(builder);
+    thread::SyncWarpOp::create(builder);
     Int barrier = place.stage * gpu::kBarrierBytes + empty;
     Int lane = buildLane(builder);
     builder.when(lane < sharers, [&] {
-      sm90::BarrierArriveOp::create(builder, barrier, sharers > 1 ? lane : Value(), Value());
+      if (sharers > 1)
+        sm90::ArriveRemoteOp::create(builder, barrier, lane);
+      else
+        thread::BarrierArriveOp::create(builder, barrier);
     });
     release->erase();
     consume.erase();

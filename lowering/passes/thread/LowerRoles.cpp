@@ -55,8 +55,8 @@ private:
     for (pipe::BarriersOp op : collect<pipe::BarriersOp>(launch)) {
       Builder declaration(op);
       Value memory =
-          sm90::AllocOp::create(declaration, op.getName(), op.getCount() * gpu::kBarrierBytes,
-                                gpu::kBarrierBytes, IntegerAttr());
+          thread::AllocOp::create(declaration, op.getName(), op.getCount() * gpu::kBarrierBytes,
+                                  gpu::kBarrierBytes, IntegerAttr());
       for (int64_t number = 0; std::cmp_less(number, op.getCount()); ++number)
         barriers.emplace_back(builder(memory) + number * gpu::kBarrierBytes, op.getArrivals());
       op.replaceAllUsesWith(memory);
@@ -64,13 +64,13 @@ private:
     }
     inWarp(0, [&] {
       for (auto [barrier, arrivals] : barriers)
-        sm90::BarrierInitOp::create(builder, barrier, arrivals);
+        thread::BarrierInitOp::create(builder, barrier, arrivals);
       sm90::FenceOp::create(builder, sm90::FenceKind::BarrierInit);
     });
     inWarp(1, [&] { prefetchMaps(); });
 
     if (schedule.clusterSize() == 1) {
-      sm90::SyncThreadsOp::create(builder, 0, schedule.threads);
+      thread::SyncThreadsOp::create(builder, 0, schedule.threads);
       return;
     }
     sm90::ClusterArriveOp::create(builder);
@@ -105,7 +105,7 @@ private:
   }
 
   void enter(pipe::RoleOp role) {
-    sm90::RoleOp::create(builder, role.getName());
+    thread::RoleOp::create(builder, role.getName());
     auto body = [&] { inlineBlock(builder, role.getBody()); };
     if (role.getSolo())
       inOneLane(builder, body);

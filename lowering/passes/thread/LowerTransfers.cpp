@@ -260,7 +260,7 @@ private:
 
   void store(tile::GatherOp gather, Int entry, Value value) {
     Value buffer = cast<pipe::PutOp>(*gather->user_begin()).getBuffer();
-    sm90::StoreSharedOp::create(
+    thread::StoreSharedOp::create(
         builder, builder(pipe::AddressOp::create(builder, buffer)) + entry * 4, 4, value);
   }
 

@@ -28,12 +28,12 @@ public:
   void run(StringRef name) {
     Value work = lowerWorker();
     launch.walk([&](Operation *op) {
-      if (isa<sm90::TensorMapOp, sm90::AddressOp, sm90::StrideOp, sm90::ScalarOp>(op))
+      if (isa<sm90::TensorMapOp, thread::AddressOp, thread::StrideOp, thread::ScalarOp>(op))
         moveToHost(op);
     });
     copySizesIn();
 
-    auto function = sm90::LaunchOp::create(
+    auto function = thread::LaunchOp::create(
         host, name, work, parameters, schedule.threads, schedule.clusterSize(),
         schedule.sharedBytes, schedule.occupancy, schedule.waves, schedule.dependent != 0);
     function.getRegion().takeBody(launch.getRegion());
@@ -47,11 +47,11 @@ private:
     IRMapping copies;
     Value work = instantiate(host, worker.getWork(), launch.getRegion(), copies);
     Builder builder(worker);
-    auto clusters = [&](sm90::Special kind) -> Value {
-      return builder(sm90::SpecialOp::create(builder, kind)) / schedule.clusterSize();
+    auto clusters = [&](thread::Special kind) -> Value {
+      return builder(thread::SpecialOp::create(builder, kind)) / schedule.clusterSize();
     };
     worker.replaceAllUsesWith(
-        ValueRange{clusters(sm90::Special::Cta), clusters(sm90::Special::Ctas)});
+        ValueRange{clusters(thread::Special::Cta), clusters(thread::Special::Ctas)});
     worker.erase();
     eraseDeadOps(launch);
     return work;
@@ -64,13 +64,13 @@ private:
 
   /// Equal ops share a parameter. So do a tensor's addresses, with the strictest alignment.
   void moveToHost(Operation *op) {
-    auto address = dyn_cast<sm90::AddressOp>(op);
+    auto address = dyn_cast<thread::AddressOp>(op);
     auto [entry, isNew] =
         arguments.try_emplace({op->getOperand(0), address ? Attribute() : op->getAttrDictionary()});
     BlockArgument &argument = entry->second;
     if (isNew)
       argument = cast<BlockArgument>(addParameter(host.clone(*op)->getResult(0)));
-    if (auto first = parameters[argument.getArgNumber()].getDefiningOp<sm90::AddressOp>())
+    if (auto first = parameters[argument.getArgNumber()].getDefiningOp<thread::AddressOp>())
       first.setAlignment(std::max(first.getAlignment(), address.getAlignment()));
     op->getResult(0).replaceAllUsesWith(argument);
     op->erase();

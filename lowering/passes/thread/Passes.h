@@ -1,4 +1,4 @@
-// The passes that lower to what each thread does, in the sm90 dialect.
+// The passes that lower to what each thread does.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// The passes that lower to what each thread does, in the sm90 dialect.
+// The passes that lower to what each thread does.
 //
 // The examples are abridged: they leave out types, constants and the ops that do not change.
 
@@ -36,7 +36,7 @@ def HoistReciprocals : KernelPass<"hoist-reciprocals",
     ```
     becomes
     ```mlir
-    %estimate = sm90.approximate reciprocal %divisor flush
+    %estimate = thread.approximate reciprocal %divisor flush
     ... // %high and %low, which depend on %divisor alone
     %small = arith.mulf %value, %low : f32
     %quotient = math.fma %value, %high, %small : f32
@@ -47,7 +47,7 @@ def HoistReciprocals : KernelPass<"hoist-reciprocals",
 def ExpandMath : KernelPass<"expand-math",
     "Rewrite mathematical functions and roundings as ops that Hopper has"> {
   let description = [{
-    Afterwards no `alg.round` is left, and of `math` only the ops that the sm90 dialect allows. Each
+    Afterwards no `alg.round` is left, and of `math` only the ops that the thread level allows. Each
     expansion is free of branches, and right for NaN and infinities. A product whose only use is an
     addition is fused with it.
 
@@ -56,8 +56,8 @@ def ExpandMath : KernelPass<"expand-math",
     ```
     becomes
     ```mlir
-    %packed = sm90.pack e4m3 %value, %zero
-    %rounded, %unused = sm90.unpack e4m3 %packed
+    %packed = thread.pack e4m3 %value, %zero
+    %rounded, %unused = thread.unpack e4m3 %packed
     ```
   }];
 }
@@ -75,9 +75,9 @@ def LowerGroupTables : KernelPass<"lower-group-tables",
     ```
     becomes, in a role that waits,
     ```mlir
-    sm90.barrier_wait %ready parity %c0
-    %total = sm90.load_shared %last_word bytes 4 : i32
-    %start_1 = sm90.load_shared %slot_1 bytes 4 : i32
+    thread.barrier_wait %ready parity %c0
+    %total = thread.load_shared %last_word bytes 4 : i32
+    %start_1 = thread.load_shared %slot_1 bytes 4 : i32
     %before_1 = arith.cmpi sge, %tile, %start_1 : i32
     ... // and so for slots 2 and 3; %group counts those that hold
     ```
@@ -100,8 +100,8 @@ def LowerCopies : KernelPass<"lower-copies", "Turn async gathers into cp.async c
     ```mlir
     %own = alg.load %token[%row_of_lane]
     scf.for %k = %c0 to %K step %c128 {
-      %t = sm90.shuffle index %own, %c0 width 8
-      sm90.copy %piece_of_row_t to %swizzled bytes 16 present %inside
+      %t = thread.shuffle index %own, %c0 width 8
+      thread.copy %piece_of_row_t to %swizzled bytes 16 present %inside
       ... // and so for the other four rows
     }
     ```
@@ -172,12 +172,12 @@ def LowerRings : KernelPass<"lower-rings",
     ```
     becomes
     ```mlir
-    %memory = sm90.alloc "a" bytes 24576 alignment 1024
+    %memory = thread.alloc "a" bytes 24576 alignment 1024
     %full = pipe.barriers "full" count 3 arrivals 2
     %empty = pipe.barriers "empty" count 3 arrivals 8
-    sm90.barrier_wait %full_of_stage parity %parity
-    sm90.sync_warp
-    scf.if %is_first_lane { sm90.barrier_arrive %empty_of_stage }
+    thread.barrier_wait %full_of_stage parity %parity
+    thread.sync_warp
+    scf.if %is_first_lane { thread.barrier_arrive %empty_of_stage }
     ```
   }];
 }
@@ -195,15 +195,15 @@ def LowerRoles : KernelPass<"lower-roles",
     ```
     becomes
     ```mlir
-    %full = sm90.alloc "full" bytes 8 alignment 8
-    scf.if %is_elected { sm90.barrier_init %full count 3  sm90.fence barrier_init }
-    sm90.sync_threads 0 threads 256
+    %full = thread.alloc "full" bytes 8 alignment 8
+    scf.if %is_elected { thread.barrier_init %full count 3  sm90.fence barrier_init }
+    thread.sync_threads 0 threads 256
     scf.if %warp_from_4 {
       sm90.set_registers 40
-      scf.if %warp_below_5 { sm90.role "loader" ... }
+      scf.if %warp_below_5 { thread.role "loader" ... }
     } else {
       sm90.set_registers increase 232
-      sm90.role "consumer" ...
+      thread.role "consumer" ...
     }
     ```
   }];
@@ -216,13 +216,13 @@ def LegalizeOps : KernelPass<"legalize-ops", "Replace the small ops that the tar
     ```mlir
     sm90.fence async_proxy
     %one = sm90.elect
-    sm90.add_global %address bytes 8, %x, %y : f32, f32
+    thread.add_global %address bytes 8, %x, %y : f32, f32
     ```
     becomes
     ```mlir
     %one = arith.cmpi eq, %lane, %c0 : i32
-    sm90.add_global %address bytes 4, %x : f32
-    sm90.add_global %next bytes 4, %y : f32
+    thread.add_global %address bytes 4, %x : f32
+    thread.add_global %next bytes 4, %y : f32
     ```
   }];
 }
@@ -253,13 +253,13 @@ def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its 
     Refuses a launch that needs more than an SM has.
 
     ```mlir
-    sm90.alloc "scales" bytes 256 alignment 128
-    sm90.alloc "a" bytes 8192 alignment 1024
+    thread.alloc "scales" bytes 256 alignment 128
+    thread.alloc "a" bytes 8192 alignment 1024
     ```
     becomes
     ```mlir
-    sm90.alloc "scales" bytes 256 alignment 128 offset 8192
-    sm90.alloc "a" bytes 8192 alignment 1024 offset 0
+    thread.alloc "scales" bytes 256 alignment 128 offset 8192
+    thread.alloc "a" bytes 8192 alignment 1024 offset 0
     ```
   }];
 }
@@ -267,23 +267,23 @@ def AllocateShared : KernelPass<"allocate-shared", "Give each shared buffer its 
 def OutlineLaunches : KernelPass<"outline-launches",
     "Make each launch a function whose parameters the host computes"> {
   let description = [{
-    Each `alg.launch` becomes an `sm90.launch` that uses nothing from outside but its parameters:
+    Each `alg.launch` becomes an `thread.launch` that uses nothing from outside but its parameters:
     sizes, scalars, tensor maps, addresses and strides. Equal ones are passed once.
 
     ```mlir
     alg.launch {
       %number, %count = tile.worker of %work
-      %address = sm90.address %d alignment 16
-      sm90.store_global %address bytes 4, %number : i32
+      %address = thread.address %d alignment 16
+      thread.store_global %address bytes 4, %number : i32
     }
     ```
     becomes
     ```mlir
-    %address = sm90.address %d alignment 16
-    sm90.launch "octile_fill_0_0" work %work(%address : i64) {
+    %address = thread.address %d alignment 16
+    thread.launch "octile_fill_0_0" work %work(%address : i64) {
     ^bb0(%parameter: i64):
-      %number = sm90.special cta
-      sm90.store_global %parameter bytes 4, %number : i32
+      %number = thread.special cta
+      thread.store_global %parameter bytes 4, %number : i32
     }
     ```
   }];

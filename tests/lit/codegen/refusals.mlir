@@ -3,7 +3,7 @@
 // LLVM would answer this one by ending the process.
 alg.kernel "library_call" {
   %M = alg.size "M"
-  sm90.launch "library_call" work %M
+  thread.launch "library_call" work %M
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
     %x = arith.constant 1.0 : f32
     // expected-error @below {{the GPU back end cannot compile this 'math.tanh'}}
@@ -15,7 +15,7 @@ alg.kernel "library_call" {
 
 alg.kernel "narrow" {
   %M = alg.size "M"
-  sm90.launch "narrow" work %M
+  thread.launch "narrow" work %M
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
     %x = arith.constant 1.0 : f32
     // expected-error @below {{the GPU back end cannot compile this 'arith.truncf'}}
@@ -27,10 +27,10 @@ alg.kernel "narrow" {
 
 alg.kernel "unplaced" {
   %M = alg.size "M"
-  sm90.launch "unplaced" work %M
+  thread.launch "unplaced" work %M
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
-    // expected-error @below {{the GPU back end cannot compile this 'sm90.alloc'}}
-    %buffer = sm90.alloc "buffer" bytes 8 alignment 8
+    // expected-error @below {{the GPU back end cannot compile this 'thread.alloc'}}
+    %buffer = thread.alloc "buffer" bytes 8 alignment 8
   }
 }
 
@@ -40,7 +40,7 @@ alg.kernel "unplaced" {
 alg.kernel "name" {
   %M = alg.size "M"
   // expected-error @below {{'f() { ret; } .entry g' cannot name a GPU function}}
-  sm90.launch "f() { ret; } .entry g" work %M
+  thread.launch "f() { ret; } .entry g" work %M
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0:
   }

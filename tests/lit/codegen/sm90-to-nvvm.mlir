@@ -13,7 +13,7 @@ alg.kernel "ops" {
   %a = alg.tensor input "a" [%M, %M] major 1 : <e4m3, 2>
   %d = alg.tensor output "d" [%M, %M] major 1 : <f32, 2>
   %a_map = sm90.tensor_map %a axes [1, 0] box [128, 64] swizzle 128 : <e4m3, 2>
-  %d_address = sm90.address %d alignment 16 : <f32, 2>
+  %d_address = thread.address %d alignment 16 : <f32, 2>
 
   // CHECK-NOT:   alg.
   // CHECK-LABEL: llvm.func @header(
@@ -29,10 +29,10 @@ alg.kernel "ops" {
   // PTX-DAG:     .maxntid 384
   // PTX-DAG:     .minnctapersm 1
   // PTX-DAG:     .reqnctapercluster 2, 1, 1
-  sm90.launch "header" work %M (%a_map, %d_address, %M : !sm90.map, i64, i32)
+  thread.launch "header" work %M (%a_map, %d_address, %M : !sm90.map, i64, i32)
       attributes {threads = 384, cluster = 2, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%map: !sm90.map, %out: i64, %rows: i32):
-    sm90.role "loader"
+    thread.role "loader"
     sm90.set_registers 40
     sm90.set_registers increase 232
   }
@@ -54,25 +54,25 @@ alg.kernel "ops" {
   // PTX:         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%r{{[0-9]+}}], {%r
   // PTX:         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%r{{[0-9]+}}], %r
   // PTX:         griddepcontrol.launch_dependents;
-  sm90.launch "memory" work %M (%d_address, %M : i64, i32)
+  thread.launch "memory" work %M (%d_address, %M : i64, i32)
       attributes {threads = 128, cluster = 2, sharedBytes = 4096, occupancy = 2, waves = 1, dependent} {
   ^bb0(%out: i64, %offset: i32):
     %c1 = arith.constant 1 : i32
     %c64 = arith.constant 64 : i64
-    %barrier = sm90.alloc "barrier" bytes 8 alignment 8 offset 0
-    %buffer = sm90.alloc "buffer" bytes 2048 alignment 1024 offset 1024
+    %barrier = thread.alloc "barrier" bytes 8 alignment 8 offset 0
+    %buffer = thread.alloc "buffer" bytes 2048 alignment 1024 offset 1024
     sm90.grid_wait
     %from = arith.addi %out, %c64 : i64
-    %x:4 = sm90.load_global %from bytes 16 : f32, f32, f32, f32
-    sm90.prefetch %out
+    %x:4 = thread.load_global %from bytes 16 : f32, f32, f32, f32
+    thread.prefetch %out
     %to = arith.addi %buffer, %offset : i32
-    sm90.store_shared %to bytes 16, %x#0, %x#1, %x#2, %x#3 : f32, f32, f32, f32
-    sm90.sync_threads 1 threads 128
-    %byte = sm90.load_shared %buffer bytes 1 : i32
-    sm90.store_global %out bytes 2, %byte : i32
-    sm90.add_global %out bytes 8, %x#0, %x#1 : f32, f32
+    thread.store_shared %to bytes 16, %x#0, %x#1, %x#2, %x#3 : f32, f32, f32, f32
+    thread.sync_threads 1 threads 128
+    %byte = thread.load_shared %buffer bytes 1 : i32
+    thread.store_global %out bytes 2, %byte : i32
+    thread.add_global %out bytes 8, %x#0, %x#1 : f32, f32
     %holds = arith.cmpi ne, %byte, %c1 : i32
-    sm90.assert %holds, "the byte is 1"
+    thread.assert %holds, "the byte is 1"
     sm90.store_matrix transpose %to, %byte, %offset
     sm90.store_remote rank %c1 address %to barrier %barrier, %x#0, %x#1
     sm90.store_remote rank %c1 address %to barrier %barrier, %x#2
@@ -88,11 +88,11 @@ alg.kernel "ops" {
   // PTX-NEXT:    bra [[SPIN]];
   // PTX:         bar.warp.sync -1;
   // PTX-NEXT:    st.relaxed.gpu.global.b64 [[FLAG]], 0;
-  sm90.launch "flags" work %M (%d_address : i64)
+  thread.launch "flags" work %M (%d_address : i64)
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%flag: i64):
-    sm90.flag_raise %flag
-    sm90.flag_take %flag
+    thread.flag_raise %flag
+    thread.flag_take %flag
   }
 
   // A remote arrive keeps the default scope, and a wait is a loop of one instruction.
@@ -112,19 +112,19 @@ alg.kernel "ops" {
   // PTX:         mbarrier.try_wait.parity.{{(acquire.cta.)?}}shared.b64
   // PTX:         bra [[AGAIN]];
   // PTX:         bar.warp.sync -1;
-  sm90.launch "barriers" work %M (%M : i32)
+  thread.launch "barriers" work %M (%M : i32)
       attributes {threads = 32, cluster = 2, sharedBytes = 16, occupancy = 1, waves = 1} {
   ^bb0(%n: i32):
-    %barrier = sm90.alloc "barrier" bytes 8 alignment 8 offset 8
-    sm90.barrier_init %barrier count 3
+    %barrier = thread.alloc "barrier" bytes 8 alignment 8 offset 8
+    thread.barrier_init %barrier count 3
     sm90.fence barrier_init
     sm90.cluster_arrive
     sm90.cluster_wait
-    sm90.barrier_arrive %barrier expect %n
-    sm90.barrier_arrive %barrier
-    sm90.barrier_arrive %barrier rank %n
-    sm90.barrier_wait %barrier parity %n
-    sm90.sync_warp
+    sm90.arrive_expecting %barrier bytes %n
+    thread.barrier_arrive %barrier
+    sm90.arrive_remote %barrier rank %n
+    thread.barrier_wait %barrier parity %n
+    thread.sync_warp
   }
 
   // A tensor map is used where it lies, among the parameters.
@@ -142,13 +142,13 @@ alg.kernel "ops" {
   // PTX:         cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group
   // PTX:         cp.async.bulk.commit_group;
   // PTX:         cp.async.bulk.wait_group.read 1;
-  sm90.launch "tma" work %M (%a_map, %M : !sm90.map, i32)
+  thread.launch "tma" work %M (%a_map, %M : !sm90.map, i32)
       attributes {threads = 32, cluster = 2, sharedBytes = 9216, occupancy = 1, waves = 1} {
   ^bb0(%map: !sm90.map, %n: i32):
     %c0 = arith.constant 0 : i32
     %c3 = arith.constant 3 : i32
-    %box = sm90.alloc "box" bytes 8192 alignment 1024 offset 0
-    %barrier = sm90.alloc "barrier" bytes 8 alignment 8 offset 8192
+    %box = thread.alloc "box" bytes 8192 alignment 1024 offset 0
+    %barrier = thread.alloc "barrier" bytes 8 alignment 8 offset 8192
     %leader = sm90.elect
     scf.if %leader {
       sm90.tma_prefetch %map
@@ -175,19 +175,19 @@ alg.kernel "ops" {
   // PTX-DAG:     cvt.rn.f16x2.e4m3x2
   // PTX-DAG:     cvt.f32.f16
   // PTX-DAG:     cvt.f32.bf16
-  sm90.launch "conversions" work %M (%d_address, %M : i64, i32)
+  thread.launch "conversions" work %M (%d_address, %M : i64, i32)
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%out: i64, %word: i32):
-    %x:2 = sm90.load_global %out bytes 8 : f32, f32
-    %e4m3 = sm90.pack e4m3 %x#0, %x#1
-    %e5m2 = sm90.pack e5m2 %x#0, %x#1
-    %bf16 = sm90.pack bf16 %x#0, %x#1
-    %f16 = sm90.pack f16 %x#0, %x#1
-    sm90.store_global %out bytes 16, %e4m3, %e5m2, %bf16, %f16 : i32, i32, i32, i32
-    sm90.sync_warp
-    %p:2 = sm90.unpack e4m3 %word
-    %q:2 = sm90.unpack bf16 %word
-    sm90.store_global %out bytes 16, %p#0, %p#1, %q#0, %q#1 : f32, f32, f32, f32
+    %x:2 = thread.load_global %out bytes 8 : f32, f32
+    %e4m3 = thread.pack e4m3 %x#0, %x#1
+    %e5m2 = thread.pack e5m2 %x#0, %x#1
+    %bf16 = thread.pack bf16 %x#0, %x#1
+    %f16 = thread.pack f16 %x#0, %x#1
+    thread.store_global %out bytes 16, %e4m3, %e5m2, %bf16, %f16 : i32, i32, i32, i32
+    thread.sync_warp
+    %p:2 = thread.unpack e4m3 %word
+    %q:2 = thread.unpack bf16 %word
+    thread.store_global %out bytes 16, %p#0, %p#1, %q#0, %q#1 : f32, f32, f32, f32
   }
 
   // Arithmetic rounds as IEEE 754 says, and nothing is contracted.
@@ -207,30 +207,30 @@ alg.kernel "ops" {
   // PTX:         rcp.approx.f32
   // PTX:         rcp.approx.ftz.f32
   // PTX:         shfl.sync.bfly.b32
-  sm90.launch "arithmetic" work %M (%d_address, %M : i64, i32)
+  thread.launch "arithmetic" work %M (%d_address, %M : i64, i32)
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%out: i64, %n: i32):
-    %x:2 = sm90.load_global %out bytes 8 : f32, f32
+    %x:2 = thread.load_global %out bytes 8 : f32, f32
     %0 = arith.mulf %x#0, %x#1 : f32
     %1 = arith.addf %0, %x#1 : f32
     %2 = arith.divf %1, %x#0 : f32
     %3 = math.sqrt %2 : f32
     %4 = math.fma %3, %x#0, %x#1 : f32
     %5 = arith.maxnumf %4, %x#0 : f32
-    %6 = sm90.approximate exp2 %5 flush
-    %7 = sm90.approximate exp2 %6
-    %8 = sm90.approximate log2 %7
-    %9 = sm90.approximate rsqrt %8 flush
-    %10 = sm90.approximate reciprocal %9
-    %11 = sm90.approximate reciprocal %10 flush
+    %6 = thread.approximate exp2 %5 flush
+    %7 = thread.approximate exp2 %6
+    %8 = thread.approximate log2 %7
+    %9 = thread.approximate rsqrt %8 flush
+    %10 = thread.approximate reciprocal %9
+    %11 = thread.approximate reciprocal %10 flush
     %c128 = arith.constant 128 : i32
-    %thread = sm90.special thread
+    %thread = thread.special thread
     %block = arith.floordivsi %n, %c128 : i32
     %down = arith.floordivsi %block, %n : i32
     %up = arith.ceildivsi %thread, %n : i32
     %lane = arith.minsi %down, %up : i32
-    %12 = sm90.shuffle butterfly %11, %lane : f32
-    sm90.store_global %out bytes 4, %12 : f32
+    %12 = thread.shuffle butterfly %11, %lane : f32
+    thread.store_global %out bytes 4, %12 : f32
   }
 
   // A variable becomes a register, and a loop stays a loop however short it is.
@@ -243,25 +243,25 @@ alg.kernel "ops" {
   // PTX:         vote.sync.all.pred
   // PTX-NOT:     vote
   // PTX:         ret;
-  sm90.launch "loops" work %M (%d_address : i64)
+  thread.launch "loops" work %M (%d_address : i64)
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%out: i64):
     %c0 = arith.constant 0 : i32
     %c1 = arith.constant 1 : i32
     %c4 = arith.constant 4 : i32
-    %cta = sm90.special cta
-    %count = sm90.variable %cta
+    %cta = thread.special cta
+    %count = thread.variable %cta
     scf.for %i = %c0 to %c4 step %c1 : i32 {
-      %old = sm90.get %count
+      %old = thread.get %count
       %early = arith.cmpi slt, %old, %c4 : i32
-      %all = sm90.vote_all %early
+      %all = thread.vote_all %early
       scf.if %all {
         %new = arith.addi %old, %i : i32
-        sm90.set %count, %new
+        thread.set %count, %new
       }
     }
-    %total = sm90.get %count
-    sm90.store_global %out bytes 4, %total : i32
+    %total = thread.get %count
+    thread.store_global %out bytes 4, %total : i32
   }
 
   // Only a loop round a ring has its invariants hoisted.
@@ -272,7 +272,7 @@ alg.kernel "ops" {
   // PTX:         .pragma "nounroll";
   // PTX-NOT:     mul.lo
   // PTX:         mbarrier.try_wait
-  sm90.launch "hoisting" work %M (%M : i32)
+  thread.launch "hoisting" work %M (%M : i32)
       attributes {threads = 32, cluster = 1, sharedBytes = 8, occupancy = 1, waves = 1} {
   ^bb0(%n: i32):
     %c0 = arith.constant 0 : i32
@@ -282,10 +282,10 @@ alg.kernel "ops" {
     %c1003 = arith.constant 1003 : i32
     scf.for %tile = %c0 to %c4 step %c1 : i32 {
       %outer = arith.muli %n, %c1001 : i32
-      sm90.barrier_arrive %outer
+      thread.barrier_arrive %outer
       scf.for %step = %c0 to %c4 step %c1 : i32 {
         %inner = arith.muli %n, %c1003 : i32
-        sm90.barrier_wait %inner parity %step
+        thread.barrier_wait %inner parity %step
       }
     }
   }
@@ -293,16 +293,16 @@ alg.kernel "ops" {
   // Two pairs of FP8 are joined by a move, which ptxas merges into the conversions.
   // PTX-LABEL:   .entry joined(
   // PTX:         mov.b32 %r{{[0-9]+}}, {%rs{{[0-9]+}}, %rs{{[0-9]+}}};
-  sm90.launch "joined" work %M (%d_address : i64)
+  thread.launch "joined" work %M (%d_address : i64)
       attributes {threads = 32, cluster = 1, sharedBytes = 0, occupancy = 1, waves = 1} {
   ^bb0(%out: i64):
     %c16 = arith.constant 16 : i32
-    %x:4 = sm90.load_global %out bytes 16 : f32, f32, f32, f32
-    %low = sm90.pack e4m3 %x#0, %x#1
-    %high = sm90.pack e4m3 %x#2, %x#3
+    %x:4 = thread.load_global %out bytes 16 : f32, f32, f32, f32
+    %low = thread.pack e4m3 %x#0, %x#1
+    %high = thread.pack e4m3 %x#2, %x#3
     %shifted = arith.shli %high, %c16 : i32
     %word = arith.ori %low, %shifted : i32
-    sm90.store_global %out bytes 8, %word, %word : i32, i32
+    thread.store_global %out bytes 8, %word, %word : i32, i32
   }
 
   // A slot is cleared for each tile. After that, each product overwrites what was last read back.
@@ -323,7 +323,7 @@ alg.kernel "ops" {
   // PTX-LABEL:   .entry slots(
   // PTX-NOT:     .local
   // PTX-COUNT-2: wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e5m2
-  sm90.launch "slots" work %M (%d_address, %M : i64, i32)
+  thread.launch "slots" work %M (%d_address, %M : i64, i32)
       attributes {threads = 128, cluster = 1, sharedBytes = 9216, occupancy = 1, waves = 1} {
   ^bb0(%out: i64, %n: i32):
     %c0 = arith.constant 0 : i32
@@ -338,10 +338,10 @@ alg.kernel "ops" {
         sm90.wgmma_wait 0
         %r:4 = sm90.wgmma_read %q : <8> -> f32, f32, f32, f32
         %promoted = math.fma %r#0, %r#3, %sum : f32
-        %pinned = sm90.pin %promoted : f32
+        %pinned = thread.pin %promoted : f32
         scf.yield %pinned : f32
       }
-      sm90.store_global %out bytes 4, %total : f32
+      thread.store_global %out bytes 4, %total : f32
     }
   }
 
@@ -351,16 +351,16 @@ alg.kernel "ops" {
   // CHECK:       %[[SEED:.*]] = llvm.inline_asm has_side_effects
   // CHECK-NEXT:  nvvm.wgmma.fence.aligned
   // CHECK:       nvvm.wgmma.mma_async {{.*}}, %[[SEED]], {{.*}} D[<f32>, <one>]
-  sm90.launch "seeded" work %M (%d_address, %M : i64, i32)
+  thread.launch "seeded" work %M (%d_address, %M : i64, i32)
       attributes {threads = 128, cluster = 1, sharedBytes = 9216, occupancy = 1, waves = 1} {
   ^bb0(%out: i64, %n: i32):
-    %x:4 = sm90.load_global %out bytes 16 : f32, f32, f32, f32
+    %x:4 = thread.load_global %out bytes 16 : f32, f32, f32, f32
     %p = sm90.wgmma_seed %x#0, %x#1, %x#2, %x#3 : <8>
     sm90.wgmma_fence
     %q = sm90.wgmma e4m3 %n, e4m3 %n layout 0x40000040 into %p : <8>
     sm90.wgmma_commit
     sm90.wgmma_wait 0
     %r:4 = sm90.wgmma_read %q : <8> -> f32, f32, f32, f32
-    sm90.store_global %out bytes 16, %r#0, %r#1, %r#2, %r#3 : f32, f32, f32, f32
+    thread.store_global %out bytes 16, %r#0, %r#1, %r#2, %r#3 : f32, f32, f32, f32
   }
 }

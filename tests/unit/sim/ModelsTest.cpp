@@ -23,11 +23,11 @@ protected:
       %part = arith.muli %cta, %bytes : i32
       scf.for %at = %ownByte to %bytes step %c128 : i32 {
         %from = arith.addi %buffer, %at : i32
-        %word = sm90.load_shared %from bytes 4 : i32
+        %word = thread.load_shared %from bytes 4 : i32
         %sum = arith.addi %part, %at : i32
         %wide = arith.extui %sum : i32 to i64
         %to = arith.addi %dump, %wide : i64
-        sm90.store_global %to bytes 4, %word : i32
+        thread.store_global %to bytes 4, %word : i32
       })";
   }
 
@@ -36,11 +36,11 @@ protected:
     return "%column = arith.constant " + to_string(column) + " : i32\n%row = arith.constant " +
            to_string(row) + R"( : i32
       scf.if %first {
-        sm90.barrier_arrive %barrier expect %c)" +
+        sm90.arrive_expecting %barrier bytes %c)" +
            to_string(bytes) + R"(
         sm90.tma_load %x_map [%column, %row] to %buffer barrier %barrier
       }
-      sm90.barrier_wait %barrier parity %c0
+      thread.barrier_wait %barrier parity %c0
     )";
   }
 
@@ -50,7 +50,7 @@ protected:
 TEST_F(Models, AtomicAdditionsOfAllClustersCount) {
   clusters = 3;
   Matrix &total = add({.name = "total", .access = "accumulate"});
-  ASSERT_EQ(run("sm90.add_global %total bytes 4, %thread : i32"), "");
+  ASSERT_EQ(run("thread.add_global %total bytes 4, %thread : i32"), "");
   expectElements(total, [](int row, int column) { return column == 0 ? 3 * 31 * 16 : 0; });
 }
 
@@ -66,9 +66,9 @@ TEST_F(Models, ACopyFillsWhatItDoesNotReadWithZeros) {
     %source = arith.select %none, %far, %x : i64
     %piece = arith.muli %thread, %c16 : i32
     %place = arith.addi %buffer, %piece : i32
-    sm90.copy %source to %place bytes 16 present %present
-    sm90.copy_wait
-    sm90.sync_warp
+    thread.copy %source to %place bytes 16 present %present
+    thread.copy_wait
+    thread.sync_warp
   )" + dump(512)),
             "");
   expectElements(out, [](int, int word) { return word % 4 < word / 4 % 5 ? word % 4 + 1 : 0; });
@@ -77,8 +77,8 @@ TEST_F(Models, ACopyFillsWhatItDoesNotReadWithZeros) {
 TEST_F(Models, RunsOfLanesShuffleAmongThemselves) {
   Matrix &out = add({.name = "out", .access = "output"});
   ASSERT_EQ(run(R"(
-    %value = sm90.shuffle index %thread, %c3 width 8 : i32
-    sm90.store_global %out_own bytes 4, %value : i32)"),
+    %value = thread.shuffle index %thread, %c3 width 8 : i32
+    thread.store_global %out_own bytes 4, %value : i32)"),
             "");
   expectElements(out, [](int, int lane) { return lane - lane % 8 + 3; });
 }
@@ -158,10 +158,10 @@ TEST_F(Models, AMulticastLandsAtTheSameOffsetAndBarrierOfEachCta) {
     %share = arith.muli %rank, %c128 : i32
     %place = arith.addi %buffer, %share : i32
     scf.if %first {
-      sm90.barrier_arrive %barrier expect %c256
+      sm90.arrive_expecting %barrier bytes %c256
       sm90.tma_load %x_map [%c0, %rank] to %place barrier %barrier multicast %c3
     }
-    sm90.barrier_wait %barrier parity %c0
+    thread.barrier_wait %barrier parity %c0
   )" + dump(256)),
             "");
   expectElements(out, [](int row, int column) { return numbered(row % 2, column); });
@@ -178,8 +178,8 @@ TEST_F(Models, ARemoteStoreCountsOnThePeersBarrier) {
     %number = arith.addi %base, %thread : i32
     %value = arith.sitofp %number : i32 to f32
     sm90.store_remote rank %peer address %place barrier %barrier, %value
-    scf.if %first { sm90.barrier_arrive %barrier expect %c128 }
-    sm90.barrier_wait %barrier parity %c0
+    scf.if %first { sm90.arrive_expecting %barrier bytes %c128 }
+    thread.barrier_wait %barrier parity %c0
   )" + dump(128)),
             "");
   expectElements(out, [](int row, int column) { return numbered(1 - row, column) - 1; });
@@ -195,13 +195,13 @@ TEST_F(Models, StmatrixStoresRowsOrColumns) {
     ASSERT_EQ(run(R"(
       %pitch = arith.constant 128 : i64
       %next = arith.addi %x_own, %pitch : i64
-      %word0 = sm90.load_global %x_own bytes 4 : i32
-      %word1 = sm90.load_global %next bytes 4 : i32
+      %word0 = thread.load_global %x_own bytes 4 : i32
+      %word1 = thread.load_global %next bytes 4 : i32
       %row = arith.muli %thread, %c16 : i32
       %place = arith.addi %buffer, %row : i32
       sm90.store_matrix )" +
                   transpose + R"( %place, %word0, %word1
-      sm90.sync_warp
+      thread.sync_warp
     )" + dump(256)),
               "");
     expectElements(out, [&](int row, int column) {
@@ -217,8 +217,8 @@ TEST_F(Models, AnEmptyInputReadsAsOneRowOfZeros) {
   Matrix &out = add({.name = "out", .access = "output"});
   out.fill(numbered);
   ASSERT_EQ(run(R"(
-    %word = sm90.load_global %x_own bytes 4 : i32
-    sm90.store_global %out_own bytes 4, %word : i32)"),
+    %word = thread.load_global %x_own bytes 4 : i32
+    thread.store_global %out_own bytes 4, %word : i32)"),
             "");
   expectElements(out, [](int, int) { return 0.0F; });
 }
@@ -259,10 +259,10 @@ protected:
     ASSERT_EQ(run(R"(
       %second = arith.addi %buffer, %c8192 : i32
       scf.if %first {
-        sm90.barrier_arrive %barrier expect %c)" +
+        sm90.arrive_expecting %barrier bytes %c)" +
                   to_string(128 * depth * bytes) + loads + R"(
       }
-      sm90.barrier_wait %barrier parity %c0
+      thread.barrier_wait %barrier parity %c0
       %start = arith.shrui %buffer, %c4 : i32
       %lhs = arith.addi %start, %c)" +
                   to_string(low + first * bytes / 16) + R"( : i32
@@ -281,8 +281,8 @@ protected:
       %row = arith.muli %ownOffset, %eight : i64
       %left = arith.addi %d, %row : i64
       %right = arith.addi %left, %sixteen : i64
-      sm90.store_global %left bytes 16, %r#0, %r#1, %r#2, %r#3 : f32, f32, f32, f32
-      sm90.store_global %right bytes 16, %r#4, %r#5, %r#6, %r#7 : f32, f32, f32, f32)"),
+      thread.store_global %left bytes 16, %r#0, %r#1, %r#2, %r#3 : f32, f32, f32, f32
+      thread.store_global %right bytes 16, %r#4, %r#5, %r#6, %r#7 : f32, f32, f32, f32)"),
               "");
 
     // Where thread 0's registers lie in the product. Each other thread's are shifted from there.
@@ -333,17 +333,18 @@ protected:
   void expectResult(const std::string &body, const std::function<int(int)> &ofThread) {
     matrices.clear();
     Matrix &out = add({.name = "out", .access = "output"});
-    ASSERT_EQ(run(body + "\nsm90.store_global %out_own bytes 4, %result : i32"), "");
+    ASSERT_EQ(run(body + "\nthread.store_global %out_own bytes 4, %result : i32"), "");
     expectElements(out, [&](int, int thread) { return static_cast<float>(ofThread(thread)); });
   }
 };
 
 TEST_F(Lanes, ShuffleAndVote) {
-  expectResult("%result = sm90.shuffle index %ownByte, %c37 : i32", [](int) { return 20; });
-  expectResult("%result = sm90.shuffle butterfly %thread, %c5 : i32", [](int t) { return t ^ 5; });
+  expectResult("%result = thread.shuffle index %ownByte, %c37 : i32", [](int) { return 20; });
+  expectResult("%result = thread.shuffle butterfly %thread, %c5 : i32",
+               [](int t) { return t ^ 5; });
   expectResult(R"(
-    %all = sm90.vote_all %isLoader
-    %some = sm90.vote_all %first
+    %all = thread.vote_all %isLoader
+    %some = thread.vote_all %first
     %high = arith.select %all, %c2, %c0 : i32
     %low = arith.extui %some : i1 to i32
     %result = arith.addi %high, %low : i32)",
@@ -351,24 +352,24 @@ TEST_F(Lanes, ShuffleAndVote) {
 }
 
 TEST_F(Lanes, ReduceWholeNumbers) {
-  expectResult("%result = sm90.redux sum %thread", [](int) { return 31 * 32 / 2; });
-  expectResult("%signed = arith.subi %thread, %c5 : i32\n%result = sm90.redux max %signed",
+  expectResult("%result = thread.redux sum %thread", [](int) { return 31 * 32 / 2; });
+  expectResult("%signed = arith.subi %thread, %c5 : i32\n%result = thread.redux max %signed",
                [](int) { return 26; });
 }
 
 TEST_F(Lanes, LeaveALoopOneByOne) {
   expectResult(R"(
-    %odd = sm90.variable %c0
+    %odd = thread.variable %c0
     %pair:2 = scf.for %i = %c0 to %thread step %c1 iter_args(%p = %c1, %q = %c2) -> (i32, i32) : i32 {
       %isOdd = arith.trunci %i : i32 to i1
       scf.if %isOdd {
-        %old = sm90.get %odd
+        %old = thread.get %odd
         %new = arith.addi %old, %c10 : i32
-        sm90.set %odd, %new
+        thread.set %odd, %new
       }
       scf.yield %q, %p : i32, i32
     }
-    %count = sm90.get %odd
+    %count = thread.get %odd
     %result = arith.addi %count, %pair#0 : i32)",
                [](int thread) { return thread / 2 * 10 + 1 + thread % 2; });
 }
@@ -387,7 +388,7 @@ TEST_F(Lanes, PackTheFirstNumberLowAndSaturate) {
   expectResult(R"(
     %one = arith.constant 1.0 : f32
     %huge = arith.constant -1.0e9 : f32
-    %result = sm90.pack e4m3 %one, %huge)",
+    %result = thread.pack e4m3 %one, %huge)",
                [](int) { return 0xFE38; });
 }
 

@@ -18,6 +18,7 @@ namespace octile::test {
 namespace {
 
 using namespace sm90;
+using namespace thread;
 
 struct Subject {
   const char *name;
@@ -35,9 +36,10 @@ void PrintTo(const Subject &subject, std::ostream *out) { *out << subject.name; 
 enum class Mutation : uint8_t { Drop, FlipParity };
 
 bool synchronises(Operation *op) {
-  return isa<BarrierArriveOp, BarrierWaitOp, ClusterArriveOp, ClusterWaitOp, CopyArriveOp,
-             CopyWaitOp, FenceOp, FlagRaiseOp, FlagTakeOp, GridWaitOp, SyncThreadsOp, SyncWarpOp,
-             TmaCommitOp, TmaWaitOp, WgmmaCommitOp, WgmmaFenceOp, WgmmaWaitOp>(op);
+  return isa<ArriveExpectingOp, ArriveRemoteOp, BarrierArriveOp, BarrierWaitOp, ClusterArriveOp,
+             ClusterWaitOp, CopyArriveOp, CopyWaitOp, FenceOp, FlagRaiseOp, FlagTakeOp, GridWaitOp,
+             SyncThreadsOp, SyncWarpOp, TmaCommitOp, TmaWaitOp, WgmmaCommitOp, WgmmaFenceOp,
+             WgmmaWaitOp>(op);
 }
 
 void mutate(Operation *op, Mutation mutation) {

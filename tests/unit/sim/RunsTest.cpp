@@ -16,7 +16,7 @@ TEST(Runs, ASeedRepeatsItsInterleaving) {
   Snippet snippet{.warps = 8};
   Matrix &out = snippet.add({.name = "out", .access = "output"});
   auto lastWarp = [&](uint64_t seed) {
-    EXPECT_EQ(snippet.run("sm90.store_global %out bytes 4, %warp : i32", seed), "");
+    EXPECT_EQ(snippet.run("thread.store_global %out bytes 4, %warp : i32", seed), "");
     return out.at(0, 0);
   };
   std::set<float> seen;
@@ -40,7 +40,7 @@ TEST(Runs, ProgressRisesToOne) {
 
 TEST(Runs, ProgressCanAbandonAClusterHalfWay) {
   Snippet snippet{.progress = [](double) { return false; }};
-  EXPECT_EQ(snippet.run("scf.for %i = %c0 to %c2000000000 step %c1 : i32 { sm90.sync_warp }"),
+  EXPECT_EQ(snippet.run("scf.for %i = %c0 to %c2000000000 step %c1 : i32 { thread.sync_warp }"),
             "error: the simulation was abandoned\n");
 }
 

@@ -19,7 +19,7 @@ protected:
       %w1 = arith.addi %w0, %c1 : i32
       %w2 = arith.addi %w0, %c2 : i32
       %w3 = arith.addi %w0, %c3 : i32
-      sm90.store_shared %row bytes 16, %w0, %w1, %w2, %w3 : i32, i32, i32, i32
+      thread.store_shared %row bytes 16, %w0, %w1, %w2, %w3 : i32, i32, i32, i32
     )";
   }
 
@@ -31,7 +31,7 @@ TEST_F(Sm89, LoadMatrixGivesEachLaneAWordOfEachMatrix) {
   ASSERT_EQ(run(writeRows(16) + kLoad + R"(
     %wide = arith.extui %offset : i32 to i64
     %to = arith.addi %out, %wide : i64
-    sm90.store_global %to bytes 16, %m#0, %m#1, %m#2, %m#3 : i32, i32, i32, i32)"),
+    thread.store_global %to bytes 16, %m#0, %m#1, %m#2, %m#3 : i32, i32, i32, i32)"),
             "");
   for (int lane = 0; lane < 32; ++lane)
     for (int matrix = 0; matrix < 4; ++matrix)
@@ -50,10 +50,10 @@ TEST_F(Sm89, LoadMatrixRacesWithACopyThatNothingWaitsFor) {
   std::string copy = R"(
     %offset = arith.muli %thread, %c16 : i32
     %row = arith.addi %buffer, %offset : i32
-    sm90.copy %x to %row bytes 16 present %c16
+    thread.copy %x to %row bytes 16 present %c16
   )";
-  EXPECT_THAT(run(copy + kLoad + "sm90.copy_wait"), HasSubstr("sm89.load_matrix: race"));
-  EXPECT_EQ(run(copy + "sm90.copy_wait\n" + kLoad), "");
+  EXPECT_THAT(run(copy + kLoad + "thread.copy_wait"), HasSubstr("sm89.load_matrix: race"));
+  EXPECT_EQ(run(copy + "thread.copy_wait\n" + kLoad), "");
 }
 
 TEST_F(Sm89, MmaFollowsTheFragmentsOfM16n8k32) {
@@ -75,12 +75,12 @@ TEST_F(Sm89, MmaFollowsTheFragmentsOfM16n8k32) {
     %fromA = arith.addi %a, %wide : i64
     %fromB = arith.addi %b, %wide : i64
     %to = arith.addi %d, %wide : i64
-    %x:4 = sm90.load_global %fromA bytes 16 : i32, i32, i32, i32
-    %y:2 = sm90.load_global %fromB bytes 8 : i32, i32
+    %x:4 = thread.load_global %fromA bytes 16 : i32, i32, i32, i32
+    %y:2 = thread.load_global %fromB bytes 8 : i32, i32
     %one = arith.constant 1.0 : f32
     %s:4 = sm89.mma e4m3 (%x#0, %x#1, %x#2, %x#3), e5m2 (%y#0, %y#1)
         into (%one, %one, %one, %one) : f32, f32, f32, f32
-    sm90.store_global %to bytes 16, %s#0, %s#1, %s#2, %s#3 : f32, f32, f32, f32)"),
+    thread.store_global %to bytes 16, %s#0, %s#1, %s#2, %s#3 : f32, f32, f32, f32)"),
             "");
   for (int place = 0; place < 128; ++place) {
     int lane = place / 4, i = place % 4;

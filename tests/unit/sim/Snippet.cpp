@@ -22,25 +22,25 @@ using runtime::concat;
 constexpr StringLiteral kFileName = "snippet";
 
 constexpr std::string_view kPrologue = R"(
-  %thread = sm90.special thread
-  %cta = sm90.special cta
-  %rank = sm90.special rank
+  %thread = thread.special thread
+  %cta = thread.special cta
+  %rank = sm90.cluster_rank
   %warp = arith.divui %thread, %c32 : i32
   %first = arith.cmpi eq, %thread, %c0 : i32
   %isLoader = arith.cmpi eq, %warp, %c0 : i32
   %isRank0 = arith.cmpi eq, %rank, %c0 : i32
   %ownByte = arith.muli %thread, %c4 : i32
   %ownOffset = arith.extui %ownByte : i32 to i64
-  %buffer = sm90.alloc "buffer" bytes 16384 alignment 1024 offset 0
-  %barrier = sm90.alloc "barrier" bytes 16 alignment 16 offset 16384
-  %other = sm90.alloc "other" bytes 16 alignment 16 offset 16400
-  scf.if %isLoader { sm90.role "loader" } else { sm90.role "consumer" }
+  %buffer = thread.alloc "buffer" bytes 16384 alignment 1024 offset 0
+  %barrier = thread.alloc "barrier" bytes 16 alignment 16 offset 16384
+  %other = thread.alloc "other" bytes 16 alignment 16 offset 16400
+  scf.if %isLoader { thread.role "loader" } else { thread.role "consumer" }
 )";
 
 constexpr const char *kBarrierSetUp = R"(
   scf.if %first {{
-    sm90.barrier_init %barrier count {0}
-    sm90.barrier_init %other count {0}
+    thread.barrier_init %barrier count {0}
+    thread.barrier_init %other count {0}
     sm90.fence barrier_init
   }
   sm90.cluster_arrive
@@ -73,7 +73,7 @@ std::string wrap(const Snippet &snippet, const std::string &body) {
   for (const Matrix &matrix : snippet.matrices) {
     std::string type = concat(" : <", dsl::nameOf(matrix.format), ", 2>\n");
     host += llvm::formatv("%{0}_tensor = alg.tensor {1} \"{0}\" [%n{2}, %n{3}] major 1 {5} {4}"
-                          "%host_{0} = sm90.address %{0}_tensor alignment 16 {4}",
+                          "%host_{0} = thread.address %{0}_tensor alignment 16 {4}",
                           matrix.name, matrix.access, matrix.rows, matrix.columns, type,
                           StringRef(matrix.access) == "output" ? "whole" : "");
     pass(matrix.name, "i64");
@@ -89,7 +89,7 @@ std::string wrap(const Snippet &snippet, const std::string &body) {
     device += llvm::formatv(kBarrierSetUp, snippet.arrivals);
   device += body;
 
-  host += concat("sm90.launch \"snippet\" work %n", snippet.clusters);
+  host += concat("thread.launch \"snippet\" work %n", snippet.clusters);
   if (!parameters.empty())
     host += concat(" (", llvm::join(parameters, ", "), " : ", llvm::join(types, ", "), ")");
   host += concat(" attributes {threads = ", 32 * snippet.warps, ", cluster = ", snippet.cluster,

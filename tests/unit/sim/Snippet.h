@@ -1,4 +1,4 @@
-// Wraps a few lines of hand-written sm90 IR in a kernel, and simulates it.
+// Wraps a few lines of hand-written thread-level IR in a kernel, and simulates it.
 
 #pragma once
 
@@ -54,7 +54,7 @@ struct Snippet {
   /// Adds an argument that holds zeros.
   Matrix &add(Matrix matrix);
 
-  /// Returns a line such as "error at sm90.load_shared: ..." for each diagnostic. An op with a
+  /// Returns a line such as "error at thread.load_shared: ..." for each diagnostic. An op with a
   /// location of its own is named by that, as in "error at dense.oct:4: ...".
   std::string run(const std::string &body, uint64_t seed = 0);
 

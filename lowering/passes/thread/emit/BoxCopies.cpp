@@ -34,18 +34,18 @@ static bool mayEndInVector(alg::TensorOp tensor) {
 }
 
 void copyVector(Builder &builder, alg::TensorOp tensor, Int source, Int target, Int present) {
-  auto copy = [&] { sm90::CopyOp::create(builder, source, target, kVectorBytes, present); };
+  auto copy = [&] { thread::CopyOp::create(builder, source, target, kVectorBytes, present); };
   if (Target::of(tensor).hasTma || !mayEndInVector(tensor))
     return copy();
   // compute-sanitizer takes a cp.async to read its whole size, and none is as small as a byte. So
   // the vector in which the tensor ends goes through a register.
   auto copyBytes = [&] {
     SmallVector<Value> zeros(kVectorBytes / sizeof(int32_t), builder.i32(0));
-    sm90::StoreSharedOp::create(builder, target, kVectorBytes, zeros);
+    thread::StoreSharedOp::create(builder, target, kVectorBytes, zeros);
     builder.loop(builder.i32(0), present, 1, [&](Int byte) {
       auto load =
-          sm90::LoadGlobalOp::create(builder, builder.getI32Type(), source + byte.widen(), 1);
-      sm90::StoreSharedOp::create(builder, target + byte, 1, load.getWords());
+          thread::LoadGlobalOp::create(builder, builder.getI32Type(), source + byte.widen(), 1);
+      thread::StoreSharedOp::create(builder, target + byte, 1, load.getWords());
     });
     sm89::FenceOp::create(builder);
   };
@@ -76,7 +76,8 @@ public:
     Int start = builder(subscripts[tensor.getMajor()]);
     int64_t width = kVectorBytes / type.getElementBytes();
     Int target = buffer + (row * kPanelBytes + (piece ^ (row % gpu::kSwizzleRows)) * kVectorBytes);
-    Int pitch = builder(sm90::StrideOp::create(builder, tensor, rowAxis)) * (rowsOfCopy * rowStep);
+    Int pitch =
+        builder(thread::StrideOp::create(builder, tensor, rowAxis)) * (rowsOfCopy * rowStep);
     for (int64_t element = 0; element < type.getDepth(); element += type.getPanelDepth()) {
       Int place = start + piece * width + element;
       subscripts[tensor.getMajor()] = place;
@@ -87,9 +88,9 @@ public:
         Int address = source;
         for (int64_t first = 0; first < type.getRows(); first += rowsOfCopy) {
           Int wanted = isWhole ? builder.i1(true) : (top >= -first) & (end - top > first);
-          sm90::CopyOp::create(builder, address,
-                               target + (first * kPanelBytes + type.getOffset(element)),
-                               kVectorBytes, wanted.select(present, 0));
+          thread::CopyOp::create(builder, address,
+                                 target + (first * kPanelBytes + type.getOffset(element)),
+                                 kVectorBytes, wanted.select(present, 0));
           address = address + pitch;
         }
       };
@@ -144,7 +145,7 @@ private:
     inFirstRow[rowAxis] = builder.i32(0);
     Value rows = arith::ExtSIOp::create(builder, builder.getI64Type(), subscripts[rowAxis]);
     return VectorAccess(builder, tensor, width).addressOf(inFirstRow) +
-           builder(rows) * sm90::StrideOp::create(builder, tensor, rowAxis).getResult();
+           builder(rows) * thread::StrideOp::create(builder, tensor, rowAxis).getResult();
   }
 
   Builder &builder;

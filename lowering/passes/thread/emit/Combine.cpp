@@ -30,11 +30,11 @@ public:
     auto warps = static_cast<int64_t>(thread.role.getWarps());
     builder.setInsertionPoint(thread.role);
     Int barriers = builder(pipe::BarriersOp::create(builder, "sums", warps, 1));
-    Int memory = builder(sm90::AllocOp::create(
+    Int memory = builder(thread::AllocOp::create(
         builder, "sums", llvm::divideCeil(warps, owners) * (ways - 1) * senderBytes,
         gpu::kVectorBytes, IntegerAttr()));
     builder.setInsertionPointToStart(thread.role.getBody());
-    Value phase = sm90::VariableOp::create(builder, builder.i32(0));
+    Value phase = thread::VariableOp::create(builder, builder.i32(0));
 
     builder.setInsertionPointToStart(tile);
     Int barrier = barriers + thread.warp * gpu::kBarrierBytes;
@@ -44,9 +44,9 @@ public:
     builder.when(owned, [&] { invite(barrier, rank); });
 
     builder.restoreInsertionPoint(end);
-    Int parity = builder(sm90::GetOp::create(builder, phase));
-    sm90::BarrierWaitOp::create(builder, barrier, parity);
-    sm90::SetOp::create(builder, phase, parity ^ 1);
+    Int parity = builder(thread::GetOp::create(builder, phase));
+    thread::BarrierWaitOp::create(builder, barrier, parity);
+    thread::SetOp::create(builder, phase, parity ^ 1);
     Int buffer = memory + thread.warp / owners * ((ways - 1) * senderBytes) +
                  thread.lane * gpu::kVectorBytes;
     SmallVector<Type> types(1 + parts.size(), builder.getF32Type());
@@ -67,17 +67,15 @@ public:
 
 private:
   void invite(Int barrier, Int rank) {
-    sm90::SyncWarpOp::create(builder);
+    thread::SyncWarpOp::create(builder);
     builder.when(
         thread.lane.equals(rank),
         [&] {
-          sm90::BarrierArriveOp::create(builder, barrier, Value(),
-                                        builder.i32((ways - 1) * senderBytes));
+          sm90::ArriveExpectingOp::create(builder, barrier, builder.i32((ways - 1) * senderBytes));
         },
         [&] {
-          builder.when(thread.lane < ways, [&] {
-            sm90::BarrierArriveOp::create(builder, barrier, thread.lane, Value());
-          });
+          builder.when(thread.lane < ways,
+                       [&] { sm90::ArriveRemoteOp::create(builder, barrier, thread.lane); });
         });
   }
 
@@ -93,7 +91,7 @@ private:
     for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords) {
       for (int64_t sender = 0; sender < ways - 1; ++sender) {
         Int address = buffer + (sender * senderBytes + first / kVectorWords * kLineBytes);
-        auto load = sm90::LoadSharedOp::create(builder, words, address, gpu::kVectorBytes);
+        auto load = thread::LoadSharedOp::create(builder, words, address, gpu::kVectorBytes);
         for (auto [word, sum] : llvm::zip_first(load.getWords(), llvm::drop_begin(sums, first)))
           sum = arith::AddFOp::create(builder, sum, word);
       }

@@ -20,8 +20,8 @@ static Int addressOfPart(Thread &thread, Op op) {
   Builder &builder = thread.builder;
   int64_t bytes = tile::depositWords(op.getParts().getTypes()) * 4 /
                   static_cast<int64_t>(thread.role.getWarps());
-  Int start = builder(sm90::AddressOp::create(builder, op.getWorkspace(), gpu::kVectorBytes));
-  Value stride = sm90::StrideOp::create(builder, op.getWorkspace(), 0);
+  Int start = builder(thread::AddressOp::create(builder, op.getWorkspace(), gpu::kVectorBytes));
+  Value stride = thread::StrideOp::create(builder, op.getWorkspace(), 0);
   return start + builder(op.getSlot()).widen() * stride + (thread.warp * bytes).widen();
 }
 
@@ -30,23 +30,23 @@ void buildDeposit(Thread &thread, tile::DepositOp op, const Registers &parts) {
   Int part = addressOfPart(thread, op);
   Int own = part + (thread.lane * gpu::kVectorBytes).widen();
   for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords)
-    sm90::StoreGlobalOp::create(builder, own + offsetOf(first), gpu::kVectorBytes,
-                                ArrayRef(parts).slice(first, kVectorWords));
-  sm90::SyncWarpOp::create(builder);
+    thread::StoreGlobalOp::create(builder, own + offsetOf(first), gpu::kVectorBytes,
+                                  ArrayRef(parts).slice(first, kVectorWords));
+  thread::SyncWarpOp::create(builder);
   inOneLane(builder,
-            [&] { sm90::FlagRaiseOp::create(builder, part + offsetOf(std::ssize(parts))); });
+            [&] { thread::FlagRaiseOp::create(builder, part + offsetOf(std::ssize(parts))); });
 }
 
 Registers buildCollect(Thread &thread, tile::CollectOp op, const Registers &parts) {
   Builder &builder = thread.builder;
   Int part = addressOfPart(thread, op);
-  sm90::FlagTakeOp::create(builder, part + offsetOf(std::ssize(parts)));
+  thread::FlagTakeOp::create(builder, part + offsetOf(std::ssize(parts)));
   Int own = part + (thread.lane * gpu::kVectorBytes).widen();
   Registers sums;
   SmallVector<Type> words(kVectorWords, builder.getF32Type());
   for (int64_t first = 0; first < std::ssize(parts); first += kVectorWords) {
     auto load =
-        sm90::LoadGlobalOp::create(builder, words, own + offsetOf(first), gpu::kVectorBytes);
+        thread::LoadGlobalOp::create(builder, words, own + offsetOf(first), gpu::kVectorBytes);
     for (Value word : load.getWords())
       sums.push_back(arith::AddFOp::create(builder, parts[sums.size()], word));
   }

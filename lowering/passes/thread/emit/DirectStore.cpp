@@ -1,6 +1,6 @@
 // Stores from a thread's own registers, as many neighbours at a time as the subscripts allow.
 
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/passes/thread/emit/Stores.h"
 #include "lowering/support/Expressions.h"
@@ -92,7 +92,7 @@ private:
       for (int64_t element = 1; element < vector.width; element += 2)
         values[element] =
             access.contains(subscripts, element).select(values[element], builder.f32(0));
-    return sm90::encode(builder, tensor.getFormat(), values);
+    return thread::encode(builder, tensor.getFormat(), values);
   }
 
   Piece prepare(Point first) {

@@ -113,7 +113,7 @@ Value Fragments::readEntry(Value scales, std::array<int64_t, 3> place) {
 
   Int address = builder(pipe::AddressOp::create(builder, scales)) + own * 4 + first * 4;
   SmallVector<Type> words(run, builder.getF32Type());
-  for (Value word : sm90::LoadSharedOp::create(builder, words, address, run * 4).getWords())
+  for (Value word : thread::LoadSharedOp::create(builder, words, address, run * 4).getWords())
     entries[keyOf(first++)] = word;
   return entries.lookup(keyOf(entry));
 }
@@ -154,7 +154,7 @@ Registers Fragments::promote(const Registers &accumulator, const Registers &part
       term = arith::MulFOp::create(builder, term, factor[number]);
     sums.push_back(math::FmaOp::create(builder, term, factors.back()[number], sum));
   }
-  return sm90::PinOp::create(builder, ValueRange(sums).getTypes(), sums).getPinned();
+  return thread::PinOp::create(builder, ValueRange(sums).getTypes(), sums).getPinned();
 }
 
 void Fragments::mask(tile::MaskOp op) {
@@ -185,9 +185,9 @@ void Fragments::mask(tile::MaskOp op) {
                        Int address = start + row * kPanelBytes +
                                      ((thread.lane * 4) ^ (row % gpu::kSwizzleRows * kVectorBytes));
                        Value word =
-                           sm90::LoadSharedOp::create(builder, builder.getI32Type(), address, 4)
+                           thread::LoadSharedOp::create(builder, builder.getI32Type(), address, 4)
                                .getResult(0);
-                       sm90::StoreSharedOp::create(builder, address, 4, Value(kept & word));
+                       thread::StoreSharedOp::create(builder, address, 4, Value(kept & word));
                      });
       }
     }

@@ -1,6 +1,6 @@
 #include "lowering/passes/thread/emit/Memory.h"
 
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Gpu.h"
 
@@ -65,13 +65,13 @@ int64_t VectorAccess::widest(Value tensor, int64_t multiple) {
 
 Int VectorAccess::addressOf(ValueRange subscripts) {
   int64_t alignment = unitOf(std::max<int64_t>(1, width * bits / 8));
-  Int address = builder(sm90::AddressOp::create(builder, tensor, alignment));
+  Int address = builder(thread::AddressOp::create(builder, tensor, alignment));
   if (subscripts.empty())
     return address;
   for (auto [axis, subscript] : llvm::enumerate(subscripts))
     if (axis != tensor.getMajor())
       address = address + builder(subscript).widen() *
-                              sm90::StrideOp::create(builder, tensor, axis).getResult();
+                              thread::StrideOp::create(builder, tensor, axis).getResult();
   Int place = builder(subscripts[tensor.getMajor()]).widen();
   return address + (bits % 8 == 0 ? place * (bits / 8) : place * bits / 8);
 }
@@ -82,7 +82,8 @@ SmallVector<Value> VectorAccess::loadBytes(Int address, int64_t bytes, int64_t u
   SmallVector<Type> types(llvm::divideCeil(unit, kWordBytes), word);
   SmallVector<Value> words;
   for (int64_t start = 0; start < bytes; start += unit) {
-    ValueRange piece = sm90::LoadGlobalOp::create(builder, types, address + start, unit).getWords();
+    ValueRange piece =
+        thread::LoadGlobalOp::create(builder, types, address + start, unit).getWords();
     if (int64_t shift = start % kWordBytes * 8; shift != 0)
       words.back() = builder(words.back()) | (builder(piece.front()) << shift);
     else
@@ -101,7 +102,7 @@ SmallVector<Value> VectorAccess::clamp(ValueRange subscripts) {
 }
 
 void VectorAccess::prefetch(ValueRange subscripts) {
-  sm90::PrefetchOp::create(builder, addressOf(clamp(subscripts)));
+  thread::PrefetchOp::create(builder, addressOf(clamp(subscripts)));
 }
 
 SmallVector<Value> VectorAccess::load(ValueRange subscripts, unsigned padded) {
@@ -126,7 +127,7 @@ SmallVector<Value> VectorAccess::load(ValueRange subscripts, unsigned padded) {
 
 SmallVector<Value> VectorAccess::loadClamped(ValueRange subscripts) {
   if (tensor.getByValue()) {
-    Value word = sm90::ScalarOp::create(builder, tensor);
+    Value word = thread::ScalarOp::create(builder, tensor);
     return {alg::isInteger(tensor.getFormat())
                 ? word
                 : arith::BitcastOp::create(builder, builder.getF32Type(), word)};
@@ -135,7 +136,7 @@ SmallVector<Value> VectorAccess::loadClamped(ValueRange subscripts) {
   if (int64_t bytes = width * bits / 8; width * bits % 8 == 0) {
     SmallVector<Value> words = loadBytes(addressOf(clamped), bytes, unitOf(bytes));
     if (auto multiple = static_cast<int64_t>(tensor.getMultiple()); multiple != 1)
-      sm90::AssertOp::create(
+      thread::AssertOp::create(
           builder, builder(words.front()).roundDown(multiple).equals(words.front()),
           llvm::formatv("an element of {0} is not a multiple of {1}, as it is declared to be",
                         quoteTensor(tensor), multiple)
@@ -158,9 +159,9 @@ void VectorAccess::store(ValueRange subscripts, ValueRange given, int64_t first,
     if (unit < kWordBytes)
       piece.front() = builder(piece.front()) >> (start % kWordBytes * 8);
     if (add)
-      sm90::AddGlobalOp::create(builder, address + start, unit, piece);
+      thread::AddGlobalOp::create(builder, address + start, unit, piece);
     else
-      sm90::StoreGlobalOp::create(builder, address + start, unit, piece);
+      thread::StoreGlobalOp::create(builder, address + start, unit, piece);
   }
 }
 
@@ -175,7 +176,7 @@ Int VectorAccess::contains(ValueRange subscripts, int64_t offset) {
 
 Value loadElement(Builder &builder, Value tensor, ValueRange subscripts, unsigned padded) {
   SmallVector<Value> words = VectorAccess(builder, tensor, 1).load(subscripts, padded);
-  return sm90::decode(builder, alg::declarationOf(tensor).getFormat(), words, 1).front();
+  return thread::decode(builder, alg::declarationOf(tensor).getFormat(), words, 1).front();
 }
 
 TmaBox::TmaBox(Builder &builder, Value tensor, ValueRange subscripts, ArrayRef<int64_t> box,

@@ -1,7 +1,7 @@
 #include "lowering/passes/thread/emit/Points.h"
 
 #include "lowering/analysis/Rare.h"
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/support/Expressions.h"
 
@@ -157,7 +157,7 @@ SmallVector<Value> Points::loadWords(alg::LoadOp load, Vector vector, Point firs
 static void pin(Builder &builder, SmallVector<Value> words) {
   for (Value &word : words)
     word = builder.createOrFold<arith::BitcastOp>(builder.getF32Type(), word);
-  sm90::PinOp::create(builder, ValueRange(words).getTypes(), words);
+  thread::PinOp::create(builder, ValueRange(words).getTypes(), words);
 }
 
 void Points::startLoads(Block *body) {
@@ -259,8 +259,8 @@ void Points::prefetch(Block *body, int64_t tiles) {
 void Points::buildLoad(alg::LoadOp load, Point point) {
   Vector vector = vectorOf(load);
   Point first = vector.step(point, -(point[vector.axis] % vector.width));
-  SmallVector<Value> values = sm90::decode(builder, load.getTensor().getType().getFormat(),
-                                           loadWords(load, vector, first), vector.width);
+  SmallVector<Value> values = thread::decode(builder, load.getTensor().getType().getFormat(),
+                                             loadWords(load, vector, first), vector.width);
   for (auto [distance, value] : llvm::enumerate(values))
     set(load, vector.step(first, static_cast<int64_t>(distance)), value);
 }

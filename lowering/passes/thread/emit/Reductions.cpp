@@ -72,14 +72,14 @@ private:
     // redux.sync takes only whole numbers, and is slower than shuffles on a part of a warp.
     if (parts.front().getType().isInteger() && lanes.inside.count == gpu::kLanes) {
       for (Value &part : parts)
-        part = sm90::ReduxOp::create(builder, combiner, part);
+        part = thread::ReduxOp::create(builder, combiner, part);
       return;
     }
     for (int64_t bit = 1; bit < gpu::kLanes; bit *= 2)
       if ((lanes.inside.mask() & bit) != 0)
         for (Value &part : parts)
-          part = combine(part, sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Butterfly, part,
-                                                       builder.i32(bit)));
+          part = combine(part, thread::ShuffleOp::create(builder, thread::ShuffleKind::Butterfly,
+                                                         part, builder.i32(bit)));
   }
 
   /// The parts of one result lie side by side in shared memory, and every thread reads them all.
@@ -95,7 +95,7 @@ private:
     builder.when(lanes.inside.of(builder, thread.lane).equals(0), [&] {
       Int own = address + warps.inside.of(builder, thread.warp) * 4;
       for (int64_t number = 0; number < std::ssize(parts); ++number)
-        sm90::StoreSharedOp::create(builder, own + number * partBytes, 4, parts[number]);
+        thread::StoreSharedOp::create(builder, own + number * partBytes, 4, parts[number]);
     });
     thread.synchronize();
 
@@ -104,7 +104,7 @@ private:
     for (int64_t number = 0; number < std::ssize(parts); ++number) {
       SmallVector<Value> terms;
       for (int64_t start = 0; start < resultBytes; start += unit)
-        llvm::append_range(terms, sm90::LoadSharedOp::create(
+        llvm::append_range(terms, thread::LoadSharedOp::create(
                                       builder, words, address + (number * partBytes + start), unit)
                                       .getWords());
       parts[number] = combineAll(terms);

@@ -3,7 +3,7 @@
 
 #include "lowering/passes/thread/emit/Slabs.h"
 
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 #include "lowering/target/Gpu.h"
 
 using namespace mlir;
@@ -61,8 +61,8 @@ void writeScales(Points &points, tile::WriteOp write, tile::ScalesType type) {
   for (Point point : points.all({1, grain})) {
     Int entry = builder(points.get(points.map.getCoordinate(kColumns), point)) / grain * rows +
                 points.get(points.map.getCoordinate(kRows), point);
-    sm90::StoreSharedOp::create(builder, start + entry * kWordBytes, kWordBytes,
-                                points.get(write.getValue(), point));
+    thread::StoreSharedOp::create(builder, start + entry * kWordBytes, kWordBytes,
+                                  points.get(write.getValue(), point));
   }
 }
 
@@ -75,8 +75,8 @@ SmallVector<Value> readSlab(Thread &thread, tile::MapOp map, Value box) {
   SmallVector<Value> values;
   forEachPiece(thread, map, box, [&](Piece piece) {
     SmallVector<Type> types(piece.bytes / kWordBytes, word);
-    auto load = sm90::LoadSharedOp::create(builder, types, piece.address, piece.bytes);
-    values.append(sm90::decode(builder, format, load.getWords(), piece.elements));
+    auto load = thread::LoadSharedOp::create(builder, types, piece.address, piece.bytes);
+    values.append(thread::decode(builder, format, load.getWords(), piece.elements));
   });
   return values;
 }
@@ -90,9 +90,9 @@ void buildWrite(Points &points, tile::WriteOp write) {
     for (int64_t next = 0; next < piece.elements; ++next)
       values.push_back(
           points.get(write.getValue(), {piece.first[kRows], piece.first[kColumns] + next}));
-    sm90::StoreSharedOp::create(
+    thread::StoreSharedOp::create(
         points.builder, piece.address, piece.bytes,
-        sm90::encode(points.builder, cast<tile::OperandType>(type).getFormat(), values));
+        thread::encode(points.builder, cast<tile::OperandType>(type).getFormat(), values));
   });
 }
 

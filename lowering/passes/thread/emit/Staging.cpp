@@ -3,7 +3,7 @@
 // TMA writes whole boxes. A warp of which only some rows are wanted, as at the end of an expert,
 // reads those back from shared memory and stores them 16 bytes at a time.
 
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 #include "lowering/passes/thread/emit/Memory.h"
 #include "lowering/passes/thread/emit/Stores.h"
 #include "lowering/passes/tile/tiling/Boxes.h"
@@ -23,7 +23,7 @@ static constexpr int64_t kRowGap = kWarpRows / 2;
 
 Staging::Staging(tile::StagingOp op, int64_t warps) : type(op.getType()) {
   Builder builder(op);
-  memory = sm90::AllocOp::create(
+  memory = thread::AllocOp::create(
       builder, op.getName(), warps * type.getBuffers() * type.getBoxes() * boxBytes(),
       std::max(swizzle() * gpu::kSwizzleRows, gpu::kTmaSharedAlignment), IntegerAttr());
 }
@@ -56,16 +56,16 @@ void Staging::fill(Points &points, Value value, Int buffer, int64_t first) const
   Int lane = makeOpaque(builder, points.thread.lane);
   auto encodePair = [&](int64_t row, int64_t column) {
     Value left = points.get(value, {row, first + column});
-    return sm90::encode(builder, type.getFormat(),
-                        {left, points.get(value, {row, first + column + 1})});
+    return thread::encode(builder, type.getFormat(),
+                          {left, points.get(value, {row, first + column + 1})});
   };
   int64_t pairBytes = 2 * alg::bitWidth(type.getFormat()) / 8;
   for (int64_t column = 0; column < type.getBoxes() * type.getColumns();) {
     if (pairBytes != 4) {
       for (int64_t row : {int64_t{0}, kRowGap})
-        sm90::StoreSharedOp::create(builder,
-                                    addressIn(buffer, lane / 4 + row, lane % 4 * pairBytes, column),
-                                    pairBytes, encodePair(row, column));
+        thread::StoreSharedOp::create(
+            builder, addressIn(buffer, lane / 4 + row, lane % 4 * pairBytes, column), pairBytes,
+            encodePair(row, column));
       column += kMmaColumnStep;
       continue;
     }
@@ -120,8 +120,8 @@ void Staging::sendRows(Points &points, tile::StoreOp store, Int buffer, int64_t 
         Int column = offset / kVectorBytes * vectorWidth() + (first + box) + points.map.getColumn();
         SmallVector<Value> subscripts =
             subscriptsAt(builder, points.map, store.getSubscripts(), rowOfTile, column);
-        auto piece = sm90::LoadSharedOp::create(builder, words, addressIn(buffer, row, offset, box),
-                                                kVectorBytes);
+        auto piece = thread::LoadSharedOp::create(
+            builder, words, addressIn(buffer, row, offset, box), kVectorBytes);
         builder.when(wanted & access.contains(subscripts, 0),
                      [&] { access.store(subscripts, piece.getWords(), 0, vectorWidth()); });
       }
@@ -140,7 +140,7 @@ Int Staging::canUseTma(Points &points, tile::StoreOp store) {
   if (Value condition = store.getCondition()) {
     for (Point point : points.all(points.grainOf(condition)))
       usable = usable & points.get(condition, point);
-    usable = builder(sm90::VoteAllOp::create(builder, usable));
+    usable = builder(thread::VoteAllOp::create(builder, usable));
   }
   // TMA clips a row only to 16 bytes, so it would write past one of any other length.
   if (hasWholeVectors(store))
@@ -169,15 +169,15 @@ LogicalResult Staging::buildStore(Points &points, tile::StoreOp store) {
       Int buffer = own + (uses + piece) % type.getBuffers() * bufferBytes;
       // The other lanes have nothing to wait for, but a branch round them would cost time.
       sm90::TmaWaitOp::create(builder, type.getBuffers() - 1);
-      sm90::SyncWarpOp::create(builder);
+      thread::SyncWarpOp::create(builder);
       fill(points, store.getValue(), buffer, piece * columns);
       auto sendBoxes = [&] {
         sm90::FenceOp::create(builder, sm90::FenceKind::AsyncProxy);
-        sm90::SyncWarpOp::create(builder);
+        thread::SyncWarpOp::create(builder);
         inOneLane(builder, [&] { send(points, store, buffer, piece * columns); });
       };
       builder.when(isWhole, sendBoxes, [&] {
-        sm90::SyncWarpOp::create(builder);
+        thread::SyncWarpOp::create(builder);
         sendRows(points, store, buffer, piece * columns);
         commitNothing();
       });

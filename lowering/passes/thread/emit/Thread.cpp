@@ -16,18 +16,19 @@ using tile::Owner;
 static constexpr int64_t kRoleBarrier = 1;
 
 static Int buildThread(Builder &builder) {
-  return builder(sm90::SpecialOp::create(builder, sm90::Special::Thread));
+  return builder(thread::SpecialOp::create(builder, thread::Special::Thread));
 }
 
 Int buildLane(Builder &builder) { return buildThread(builder) % gpu::kLanes; }
 
 Int makeUniform(Builder &builder, Value value) {
-  return builder(sm90::ShuffleOp::create(builder, sm90::ShuffleKind::Index, value, builder.i32(0)));
+  return builder(
+      thread::ShuffleOp::create(builder, thread::ShuffleKind::Index, value, builder.i32(0)));
 }
 
 Int makeOpaque(Builder &builder, Value value) {
   Value bits = arith::BitcastOp::create(builder, builder.getF32Type(), value);
-  bits = sm90::PinOp::create(builder, bits.getType(), bits).getResult(0);
+  bits = thread::PinOp::create(builder, bits.getType(), bits).getResult(0);
   return builder(arith::BitcastOp::create(builder, builder.getI32Type(), bits));
 }
 
@@ -104,13 +105,13 @@ Int Thread::leads(tile::LayoutAttr layout, Point block) const {
 }
 
 void Thread::synchronize() const {
-  sm90::SyncThreadsOp::create(builder, kRoleBarrier, pipe::RoleOp(role).getWarps() * gpu::kLanes);
+  thread::SyncThreadsOp::create(builder, kRoleBarrier, pipe::RoleOp(role).getWarps() * gpu::kLanes);
 }
 
 Int Thread::scratch(int64_t bytes) {
   if (!buffer) {
     Builder outside(role);
-    buffer = sm90::AllocOp::create(outside, "reduction", 0, gpu::kVectorBytes, IntegerAttr());
+    buffer = thread::AllocOp::create(outside, "reduction", 0, gpu::kVectorBytes, IntegerAttr());
   }
   buffer.setBytes(std::max<uint64_t>(buffer.getBytes(), bytes));
   return builder(buffer);

@@ -67,7 +67,7 @@ public:
   Int warp;
 
 private:
-  sm90::AllocOp buffer;
+  thread::AllocOp buffer;
 };
 
 } // namespace octile::lowering

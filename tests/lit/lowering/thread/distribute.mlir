@@ -16,7 +16,7 @@
 // CHECK-NEXT:      sm90.wgmma_read
 // CHECK-NEXT:      pipe.release
 // CHECK-COUNT-4:   arith.addf
-// CHECK:         sm90.store_global %{{.*}} bytes 8
+// CHECK:         thread.store_global %{{.*}} bytes 8
 alg.kernel "product" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32
@@ -45,8 +45,8 @@ alg.kernel "product" {
 
 // A warp writes its buffer, orders that before TMA, and waits for TMA before it ends.
 // CHECK-LABEL: alg.kernel "staged"
-// CHECK:       sm90.alloc "d"
-// CHECK:       sm90.store_shared
+// CHECK:       thread.alloc "d"
+// CHECK:       thread.store_shared
 // CHECK:       sm90.fence async_proxy
 // CHECK:       sm90.tma_store
 // CHECK:       sm90.tma_commit
@@ -71,11 +71,11 @@ alg.kernel "staged" {
 
 // A thread loads a vector and reduces it. Then the lanes combine, with no shared memory.
 // CHECK-LABEL:   alg.kernel "reduced"
-// CHECK-NOT:     sm90.alloc
-// CHECK:         sm90.load_global %{{.*}} bytes 16
-// CHECK-COUNT-5: sm90.shuffle butterfly
-// CHECK-NOT:     sm90.shuffle
-// CHECK:         sm90.store_global %{{.*}} bytes 4
+// CHECK-NOT:     thread.alloc
+// CHECK:         thread.load_global %{{.*}} bytes 16
+// CHECK-COUNT-5: thread.shuffle butterfly
+// CHECK-NOT:     thread.shuffle
+// CHECK:         thread.store_global %{{.*}} bytes 4
 alg.kernel "reduced" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32
@@ -97,9 +97,9 @@ alg.kernel "reduced" {
 // The owner of a warp's rows adds what the other CTA sends.
 // CHECK-LABEL:   alg.kernel "combined"
 // CHECK:         pipe.barriers "sums" count 4
-// CHECK:         sm90.barrier_wait
+// CHECK:         thread.barrier_wait
 // CHECK:         scf.if
-// CHECK:           sm90.load_shared %{{.*}} bytes 16
+// CHECK:           thread.load_shared %{{.*}} bytes 16
 // CHECK-COUNT-4:   arith.addf
 // CHECK:         } else {
 // CHECK:           sm90.store_remote
@@ -124,13 +124,13 @@ alg.kernel "combined" {
 
 // A flag is raised after all lanes have written, and taken before any reads.
 // CHECK-LABEL:   alg.kernel "deposited"
-// CHECK:         sm90.flag_take
-// CHECK:         sm90.load_global %{{.*}} bytes 16
+// CHECK:         thread.flag_take
+// CHECK:         thread.load_global %{{.*}} bytes 16
 // CHECK-COUNT-4: arith.addf
-// CHECK:         sm90.store_global %{{.*}} bytes 16
-// CHECK-NEXT:    sm90.sync_warp
+// CHECK:         thread.store_global %{{.*}} bytes 16
+// CHECK-NEXT:    thread.sync_warp
 // CHECK-NEXT:    sm90.elect
-// CHECK:           sm90.flag_raise
+// CHECK:           thread.flag_raise
 alg.kernel "deposited" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32

@@ -2,9 +2,9 @@
 // RUN:   --implicit-check-not='{{math.(exp|log2|rsqrt|tanh|erf)|alg.round|scf.if}}'
 
 // CHECK-LABEL: alg.kernel "functions"
-// CHECK:       sm90.approximate exp2
-// CHECK:       sm90.approximate log2
-// CHECK:       sm90.approximate rsqrt
+// CHECK:       thread.approximate exp2
+// CHECK:       thread.approximate log2
+// CHECK:       thread.approximate rsqrt
 // CHECK:       math.sqrt
 // CHECK:       math.fma
 alg.kernel "functions" {
@@ -24,8 +24,8 @@ alg.kernel "functions" {
 
 // A rounding converts to the format and back.
 // CHECK-LABEL: alg.kernel "rounding"
-// CHECK:       %[[PACKED:.*]] = sm90.pack e4m3
-// CHECK:       sm90.unpack e4m3 %[[PACKED]]
+// CHECK:       %[[PACKED:.*]] = thread.pack e4m3
+// CHECK:       thread.unpack e4m3 %[[PACKED]]
 alg.kernel "rounding" {
   %x = alg.tensor input "x" [] major 0 : <f32, 0>
   %y = alg.tensor output "y" [] major 0 : <f32, 0>

@@ -2,7 +2,7 @@
 
 // The reciprocal depends on the divisor alone, and a fused correction gives each quotient.
 // CHECK-LABEL: alg.kernel "shared_divisor"
-// CHECK:       sm90.approximate reciprocal
+// CHECK:       thread.approximate reciprocal
 // CHECK:       math.fma
 // CHECK:       %[[QUOTIENT:.*]] = math.fma
 // CHECK-NEXT:  tile.store %[[QUOTIENT]]
@@ -23,7 +23,7 @@ alg.kernel "shared_divisor" {
 }
 
 // CHECK-LABEL: alg.kernel "own_divisor"
-// CHECK:       %[[RECIPROCAL:.*]] = sm90.approximate reciprocal
+// CHECK:       %[[RECIPROCAL:.*]] = thread.approximate reciprocal
 // CHECK-NOT:   math.fma
 // CHECK:       %[[QUOTIENT:.*]] = arith.mulf %[[RECIPROCAL]]
 // CHECK-NEXT:  tile.store %[[QUOTIENT]]

@@ -19,12 +19,12 @@ alg.kernel "three" hints {Few = 2, Many = 100} {
   alg.launch {
     %number, %count = tile.worker of %Many
     sm90.grid_wait
-    scf.for %tile = %number to %Many step %count : i32 { sm90.sync_warp }
+    scf.for %tile = %number to %Many step %count : i32 { thread.sync_warp }
   }
   alg.launch attributes {joined} {
     %number, %count = tile.worker of %Few
     sm90.grid_wait
-    scf.for %tile = %number to %Few step %count : i32 { sm90.sync_warp }
+    scf.for %tile = %number to %Few step %count : i32 { thread.sync_warp }
   }
   alg.launch {
     %number, %count = tile.worker of %Few

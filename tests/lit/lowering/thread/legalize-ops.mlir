@@ -4,7 +4,7 @@
 // CHECK-NOT: sm90.fence
 // CHECK: %[[FIRST:.*]] = arith.cmpi eq
 // CHECK: scf.if %[[FIRST]]
-// CHECK-COUNT-2: sm90.add_global {{.*}} bytes 4,
+// CHECK-COUNT-2: thread.add_global {{.*}} bytes 4,
 alg.kernel "ada" attributes {target = "sm_89"} {
   alg.launch {
     %address = arith.constant 256 : i64
@@ -12,7 +12,7 @@ alg.kernel "ada" attributes {target = "sm_89"} {
     sm90.fence async_proxy
     %one = sm90.elect
     scf.if %one {
-      sm90.add_global %address bytes 8, %x, %x : f32, f32
+      thread.add_global %address bytes 8, %x, %x : f32, f32
     }
   }
 }

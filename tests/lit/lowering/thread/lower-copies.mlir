@@ -9,10 +9,10 @@
 // CHECK-NOT:      alg.load
 // CHECK:          scf.for
 // CHECK-NOT:        alg.load
-// CHECK:            sm90.shuffle index %{{.*}} width 8
-// CHECK:            sm90.address %a alignment 16
-// CHECK-COUNT-16:   sm90.copy %{{.*}} bytes 16 present
-// CHECK-NOT:        sm90.copy
+// CHECK:            thread.shuffle index %{{.*}} width 8
+// CHECK:            thread.address %a alignment 16
+// CHECK-COUNT-16:   thread.copy %{{.*}} bytes 16 present
+// CHECK-NOT:        thread.copy
 alg.kernel "rows" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32
@@ -47,10 +47,10 @@ alg.kernel "rows" {
 // CHECK:       scf.for
 // CHECK-NOT:     alg.load
 // CHECK:         scf.if %[[HAS_ROW]]
-// CHECK:           sm90.copy %{{.*}} bytes 4 present
+// CHECK:           thread.copy %{{.*}} bytes 4 present
 // CHECK:         scf.if
-// CHECK:           sm90.copy %{{.*}} bytes 4 present
-// CHECK-NOT:     sm90.copy
+// CHECK:           thread.copy %{{.*}} bytes 4 present
+// CHECK-NOT:     thread.copy
 alg.kernel "scales" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32

@@ -4,20 +4,20 @@
 // The first role builds the table, and the other only waits for it. Four slots take three
 // comparisons, and a fourth load for the start of the one that is found.
 // CHECK-LABEL:   alg.kernel "few"
-// CHECK:         sm90.alloc "groups" bytes 32
+// CHECK:         thread.alloc "groups" bytes 32
 // CHECK:         %[[READY:.*]] = pipe.barriers "counted" count 1 arrivals 4
 // CHECK:         pipe.role "consumer"
-// CHECK:           sm90.load_global
-// CHECK-COUNT-5:   sm90.shuffle index
-// CHECK:           sm90.sync_threads 1 threads 128
-// CHECK:           sm90.barrier_arrive %[[READY]]
-// CHECK:           sm90.barrier_wait %[[READY]]
+// CHECK:           thread.load_global
+// CHECK-COUNT-5:   thread.shuffle index
+// CHECK:           thread.sync_threads 1 threads 128
+// CHECK:           thread.barrier_arrive %[[READY]]
+// CHECK:           thread.barrier_wait %[[READY]]
 // CHECK:         pipe.role "loader"
-// CHECK-NOT:       sm90.load_global
-// CHECK:           sm90.barrier_wait %[[READY]]
+// CHECK-NOT:       thread.load_global
+// CHECK:           thread.barrier_wait %[[READY]]
 // CHECK:           scf.for
-// CHECK-COUNT-4:     sm90.load_shared
-// CHECK-NOT:         {{sm90.load|sm90.shuffle|scf.for}}
+// CHECK-COUNT-4:     thread.load_shared
+// CHECK-NOT:         {{thread.load|thread.shuffle|scf.for}}
 // CHECK:             sm90.tma_wait
 alg.kernel "few" {
   %c0 = arith.constant 0 : i32
@@ -40,7 +40,7 @@ alg.kernel "few" {
       }
       scf.for %tile = %c0 to %total step %c1 : i32 {
         %group, %place = tile.find_group %tile in %table
-        sm90.barrier_arrive %group expect %place
+        sm90.arrive_expecting %group bytes %place
         sm90.tma_wait 0
       }
     }
@@ -50,16 +50,16 @@ alg.kernel "few" {
 // A lone role needs no mbarrier, and a whole warp compares all the slots at once. Any number of
 // groups may share a slot, so a search ends in a loop.
 // CHECK-LABEL:   alg.kernel "any_number"
-// CHECK:         sm90.alloc "groups" bytes 1032
+// CHECK:         thread.alloc "groups" bytes 1032
 // CHECK-NOT:     pipe.barriers
 // CHECK:         %[[MEMBERS:.*]] = arith.ceildivsi %E, %c256
 // CHECK:         scf.for %{{.*}} to %[[MEMBERS]]
-// CHECK-COUNT-4:   sm90.load_global
-// CHECK-COUNT-2: sm90.sync_threads 1 threads 64
-// CHECK:         sm90.redux max
+// CHECK-COUNT-4:   thread.load_global
+// CHECK-COUNT-2: thread.sync_threads 1 threads 64
+// CHECK:         thread.redux max
 // CHECK:         %[[OTHERS:.*]] = arith.subi %[[MEMBERS]], %c1_
 // CHECK:         scf.for %{{.*}} to %[[OTHERS]]
-// CHECK:           sm90.load_global
+// CHECK:           thread.load_global
 alg.kernel "any_number" {
   %E = alg.size "E"
   %tiles = alg.tensor input "tiles" [%E] major 0 : <i32, 1>
@@ -71,7 +71,7 @@ alg.kernel "any_number" {
         tile.count %count
       }
       %group, %place = tile.find_group %E in %table
-      sm90.barrier_arrive %group expect %place
+      sm90.arrive_expecting %group bytes %place
     }
   }
 }

@@ -3,26 +3,26 @@
 // Registers move between whole warpgroups, so five warps are padded to eight.
 // CHECK-LABEL:   alg.kernel "two_roles"
 // CHECK:         alg.launch {{.*}}threads = 256
-// CHECK:         sm90.alloc "full" bytes 16
+// CHECK:         thread.alloc "full" bytes 16
 // CHECK:         sm90.elect
-// CHECK-COUNT-2:   sm90.barrier_init %{{.*}} count 3
+// CHECK-COUNT-2:   thread.barrier_init %{{.*}} count 3
 // CHECK:           sm90.fence barrier_init
-// CHECK:         sm90.sync_threads 0 threads 256
+// CHECK:         thread.sync_threads 0 threads 256
 // CHECK:         %[[PRODUCES:.*]] = arith.cmpi sge, %{{.*}}, %c4_
 // CHECK:         scf.if %[[PRODUCES]] {
 // CHECK-NEXT:      sm90.set_registers 40
-// CHECK:           sm90.role "loader"
+// CHECK:           thread.role "loader"
 // CHECK:           sm90.elect
-// CHECK:             sm90.barrier_arrive
+// CHECK:             thread.barrier_arrive
 // CHECK:           sm90.set_registers increase 232
-// CHECK-NEXT:      sm90.role "consumer"
-// CHECK:           sm90.barrier_wait
+// CHECK-NEXT:      thread.role "consumer"
+// CHECK:           thread.barrier_wait
 alg.kernel "two_roles" {
   %c0 = arith.constant 0 : i32
   alg.launch attributes {schedule = {consumer_registers = 232, producer_registers = 40}} {
     %full = pipe.barriers "full" count 2 arrivals 3
-    pipe.role "consumer" warps 4 { sm90.barrier_wait %full parity %c0 }
-    pipe.role "loader" warps 1 solo { sm90.barrier_arrive %full }
+    pipe.role "consumer" warps 4 { thread.barrier_wait %full parity %c0 }
+    pipe.role "loader" warps 1 solo { thread.barrier_arrive %full }
   }
 }
 
@@ -37,18 +37,18 @@ alg.kernel "cluster" {
   %c0 = arith.constant 0 : i32
   alg.launch attributes {schedule = {cluster = 2}} {
     %full = pipe.barriers "full" count 1 arrivals 1
-    pipe.role "consumer" warps 4 { sm90.barrier_wait %full parity %c0 }
-    pipe.role "loader" warps 1 solo { sm90.barrier_arrive %full }
+    pipe.role "consumer" warps 4 { thread.barrier_wait %full parity %c0 }
+    pipe.role "loader" warps 1 solo { thread.barrier_arrive %full }
   }
 }
 
 // CHECK-LABEL: alg.kernel "one_role"
 // CHECK:       alg.launch {{.*}}threads = 64
-// CHECK-NOT:   {{scf.if|sm90.sync_threads}}
-// CHECK:       sm90.role "worker"
-// CHECK-NEXT:  sm90.sync_warp
+// CHECK-NOT:   {{scf.if|thread.sync_threads}}
+// CHECK:       thread.role "worker"
+// CHECK-NEXT:  thread.sync_warp
 alg.kernel "one_role" {
   alg.launch {
-    pipe.role "worker" warps 2 { sm90.sync_warp }
+    pipe.role "worker" warps 2 { thread.sync_warp }
   }
 }

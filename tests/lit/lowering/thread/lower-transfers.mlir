@@ -96,7 +96,7 @@ alg.kernel "multicast" {
 // CHECK:         scf.for %{{.*}} = %[[BATCH]] to %{{.*}} step %c128
 // CHECK:           pipe.produce
 // CHECK:             scf.if
-// CHECK:               sm90.store_shared %{{.*}} bytes 4, %[[SCALE]]
+// CHECK:               thread.store_shared %{{.*}} bytes 4, %[[SCALE]]
 alg.kernel "gathered" {
   %M = alg.size "M"
   %c0 = arith.constant 0 : i32

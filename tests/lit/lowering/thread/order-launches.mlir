@@ -4,7 +4,7 @@
 // come before the first launch, so that waits before it reads even an input.
 // CHECK-LABEL: alg.kernel "matmul"
 // CHECK:       pipe.role "consumer"
-// CHECK-NEXT:    sm90.sync_warp
+// CHECK-NEXT:    thread.sync_warp
 // CHECK-NEXT:    sm90.grid_wait
 // CHECK-NEXT:    alg.load
 // CHECK:       pipe.role "loader"
@@ -16,11 +16,11 @@ alg.kernel "matmul" {
   %w = alg.tensor input "w" [] major 0 : <i32, 0>
   alg.launch attributes {schedule = {dependent = 1, prefetch = 1}} {
     pipe.role "consumer" warps 4 {
-      sm90.sync_warp
+      thread.sync_warp
       %x = alg.load %w[] : <i32, 0> -> i32
     }
     pipe.role "loader" warps 1 solo { %x = alg.load %w[] : <i32, 0> -> i32 }
-    pipe.role "prefetcher" warps 1 solo early { sm90.sync_warp }
+    pipe.role "prefetcher" warps 1 solo early { thread.sync_warp }
   }
 }
 
@@ -71,7 +71,7 @@ alg.kernel "chain" {
 // CHECK-LABEL: alg.kernel "independent"
 alg.kernel "independent" {
   alg.launch {
-    pipe.role "worker" warps 4 { sm90.sync_warp }
+    pipe.role "worker" warps 4 { thread.sync_warp }
   }
 }
 

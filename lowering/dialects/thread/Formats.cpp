@@ -2,13 +2,13 @@
 //
 // The hardware converts two elements at a time, so most formats are handled as strings of pairs.
 
-#include "lowering/dialects/sm90/Formats.h"
+#include "lowering/dialects/thread/Formats.h"
 
-#include "lowering/dialects/sm90/Sm90.h"
+#include "lowering/dialects/thread/Thread.h"
 
 using namespace mlir;
 
-namespace octile::sm90 {
+namespace octile::thread {
 namespace {
 
 using alg::Format;
@@ -157,4 +157,4 @@ SmallVector<Value> decode(ImplicitLocOpBuilder &builder, Format format, ValueRan
   return Converter(builder, format).decode(words, count);
 }
 
-} // namespace octile::sm90
+} // namespace octile::thread

@@ -6,7 +6,7 @@
 
 #include "mlir/IR/Builders.h"
 
-namespace octile::sm90 {
+namespace octile::thread {
 
 /// The little-endian words that hold `values` as consecutive elements. A last word that they do not
 /// fill has zeros above them. Words are i32, except that f32 elements are their own words.
@@ -17,4 +17,4 @@ llvm::SmallVector<mlir::Value> encode(mlir::ImplicitLocOpBuilder &builder, alg::
 llvm::SmallVector<mlir::Value> decode(mlir::ImplicitLocOpBuilder &builder, alg::Format format,
                                       mlir::ValueRange words, unsigned count);
 
-} // namespace octile::sm90
+} // namespace octile::thread
