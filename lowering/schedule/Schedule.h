@@ -76,6 +76,8 @@ struct Schedule {
   int64_t sharedBytes = 0;
 
   static constexpr int64_t kNever = 0;
+  /// Stream-K collects deposits one after another, so it cuts a tile into at most this many runs.
+  static constexpr int64_t kMostRuns = 7;
 
   int64_t extent(unsigned axis) const { return axis == 0 ? rows : columns; }
   /// The CTAs of a cluster that lie side by side along `axis`.

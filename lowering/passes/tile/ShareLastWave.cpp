@@ -26,8 +26,6 @@ constexpr int64_t kMostPieces = 128;
 constexpr int64_t kPiecesOfUnknownSum = 32;
 /// What a deposit costs, in pieces. A run must be this long, and this much shorter than a K loop.
 constexpr int64_t kDepositPieces = 2;
-/// Deposits are collected one after another, so a tile is not cut into more runs than this.
-constexpr int64_t kMostRuns = 7;
 
 bool dependsOnSizesAlone(ValueRange values) {
   return llvm::none_of(values, llvm::IsaPred<BlockArgument>) &&
@@ -54,7 +52,7 @@ public:
         tiles(*launch.getOps<scf::ForOp>().begin()), steps(tile::findKLoop(launch)),
         builder(worker), grain(std::max(gpu::kStep, schedule.promote)),
         mostWorkers(std::max<int64_t>(1, schedule.sms * schedule.occupancy / schedule.cluster)),
-        pieces(countPieces()), shortestRun(pieces / kMostRuns + kDepositPieces) {}
+        pieces(countPieces()), shortestRun(pieces / Schedule::kMostRuns + kDepositPieces) {}
 
   void run() {
     Int work = builder(worker.getWork()).min(mostWorkers) * pieces.ceilDiv(shortestRun);

@@ -21,8 +21,8 @@ using tile::kRows;
 
 namespace {
 
-/// Stream-K cuts a tile into at most this many parts, and none if its last wave is this full.
-constexpr double kMostParts = 7, kNearlyFull = 0.9;
+/// Stream-K cuts no tile if its last wave is this full.
+constexpr double kNearlyFull = 0.9;
 
 // A converter's cycles. These are estimated from its instructions' latencies, and not fitted.
 
@@ -74,7 +74,7 @@ public:
     double lastWave = result.waves - (rounds - 1);
     bool cutsTiles = schedule.stream && lastWave <= kNearlyFull;
     if (schedule.stream)
-      rounds = std::max(rounds - 1 + std::max(lastWave, 1 / kMostParts), 0.25);
+      rounds = std::max(rounds - 1 + std::max(lastWave, 1.0 / Schedule::kMostRuns), 0.25);
     else if (problem.hasRaggedGroups() && uneven)
       rounds = std::max(result.waves + fitted.raggedWave, 1.0);
 
@@ -316,7 +316,7 @@ private:
 
   /// The worker that ends a tile under stream-K adds the other parts one after another.
   double depositCycles(double lastWave) const {
-    double parts = std::min(kMostParts, 1 / lastWave + 0.5);
+    double parts = std::min<double>(Schedule::kMostRuns, 1 / lastWave + 0.5);
     return fitted.streamOverhead +
            (fitted.streamedPoint + fitted.depositedPoint * (parts - 1)) * contracts * tilePoints();
   }
