@@ -309,13 +309,15 @@ private:
       if (!comparison.since)
         throw SpecError(comparison.expr.location, "this condition limits no definition")
             .note("it applies only after the definitions of all that it reads");
-      if (!comparison.isUsed)
+      if (!comparison.isUsed &&
+          llvm::none_of(comparison.masks, [&](unsigned part) { return scope.isGathered(part); }))
         throw SpecError(comparison.expr.location, "this condition limits no definition")
             .note(llvm::all_of(
                       source.statements,
                       [](auto &it) { return std::holds_alternative<syntax::Definition>(it); })
                       ? "it applies where each of its indices is on the left of an output, inside "
-                        "a reduction, or fixed by a range such as 'begin[e] <= m < end[e]'"
+                        "a reduction, or fixed by a range such as 'begin[e] <= m < end[e]'; "
+                        "to leave out elements of a temporary, use 'select'"
                       : "a condition does not reach into the kernels that this one calls");
     }
   }

@@ -64,9 +64,12 @@ public:
     domain.checkSingleValued(definition.value, source.value.location);
     domain.describe(definition, own);
 
-    for (const Condition &condition : domain.allConditions())
+    for (const Condition &condition : domain.allConditions()) {
       if (condition.isUsed || llvm::is_contained(definition.ownership, condition.node))
         comparisons[condition.source].noteUse(condition.written, domain.rangeOwners());
+      if (llvm::is_contained(definition.masks, condition.node))
+        comparisons[condition.source].masks.push_back(scope.definitions.size());
+    }
     Nodes left = definition.subscripts;
     Symbol &symbol =
         scope.define(target.name, std::move(definition), format ? nullptr : meaning.integer);

@@ -36,6 +36,13 @@ struct Definition {
   Nodes owners;
   /// The conditions that an owner meets. An element for which none does reads as 0.
   Nodes ownership;
+  /// The conditions by which one parameter owns a part of another, as `m < rows[e]`. A gather
+  /// finds 0 outside them. They are in terms of the indices as checked, before any are shared.
+  Nodes masks;
+  /// The definition that such a gather reads, once there is one. It has the masks as its ownership.
+  std::optional<unsigned> masked;
+  /// Whether it is such a definition.
+  bool isMasked = false;
 
   /// The indices of which each value is a point of its own, unlike `k` in `s[k/128]`.
   Nodes points;

@@ -214,8 +214,38 @@ static bool isAlias(const Definition &definition) {
          llvm::all_of(definition.subscripts, [](auto *left) { return left->op == Op::Index; });
 }
 
+/// The definition that is `part` inside its masks, and 0 outside.
+unsigned Scope::maskedOf(unsigned part) {
+  if (std::optional<unsigned> known = definitions[part].masked)
+    return *known;
+  const Definition &source = definitions[part];
+  Definition masked;
+  masked.location = source.location;
+  masked.body = source.body;
+  masked.subscripts = source.subscripts;
+  masked.parameters = source.parameters;
+  masked.points = source.points;
+  masked.ownership = source.masks;
+  Substitution home;
+  for (const Node *parameter : source.parameters)
+    home[parameter] = parameter;
+  masked.value = makeRead(part, source.value->type, home);
+  // With the rounding in sight, a workspace can be as narrow as the source's own would be.
+  if (source.value->type == Type::Number && !source.accumulates &&
+      (source.tensor || source.value->op == Op::Round))
+    masked.value = graph.round(masked.value, source.tensor ? kernel.tensors[*source.tensor].format
+                                                           : kernel.formatOf(source.value));
+  masked.isMasked = true;
+  definitions[part].masked = definitions.size();
+  definitions.push_back(std::move(masked));
+  return definitions.size() - 1;
+}
+
 const Node *Scope::makeRead(unsigned part, Type type, const Substitution &positions) {
   part = readingOf(part, type);
+  if (llvm::any_of(indicesOf(definitions[part].masks),
+                   [&](const Node *index) { return positions.lookup(index)->readsMemory; }))
+    part = maskedOf(part);
   const Definition &definition = definitions[part];
   Node read{.op = Op::Read, .type = definition.value->type, .symbol = part};
   read.location = graph.here;

@@ -28,6 +28,8 @@ struct Comparison {
   void noteUse(const Nodes &used, const Nodes &rangeOwners);
 
   bool isUsed = false;
+  /// The definitions of which it is a mask. It limits those that are gathered from.
+  std::vector<unsigned> masks = {};
   /// Whether an index that subscripts nothing has taken its extent from the `bound`.
   bool givesExtent = false;
   /// Its indices in the first definition that it limits.

@@ -391,6 +391,19 @@ Nodes Points::storeConditions() {
   return result;
 }
 
+/// Whether it bounds one left-hand index by a value that is loaded with others.
+bool Points::isMask(const Condition &condition) const {
+  auto bounds = [](const Node *limit, const Node *index) {
+    return index->op == Op::Index && limit->readsMemory && !limit->indices.empty() &&
+           !limit->dependsOn(index);
+  };
+  const Nodes &sides = condition.node->operands;
+  return isOrder(condition.node->op) &&
+         (bounds(sides[0], sides[1]) || bounds(sides[1], sides[0])) &&
+         llvm::all_of(condition.written,
+                      [&](const Node *index) { return llvm::is_contained(left, index); });
+}
+
 void Points::describe(Definition &definition, const Nodes &named) {
   definition.parameters = leftIndices;
   // A `where` does not limit a temporary that is computed wherever it is read.
@@ -413,6 +426,9 @@ void Points::describe(Definition &definition, const Nodes &named) {
     }
   });
   definition.owners = subtract(indicesOf(definition.ownership), leftIndices);
+  for (const Condition &condition : conditions)
+    if (!definition.hasLoadedPosition() && isMask(condition))
+      appendOnce(definition.masks, condition.node);
 
   definition.points = subtract(settled, subtract(fixed, leftIndices));
   definition.mayCollide = mayCollide;

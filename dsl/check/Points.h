@@ -71,6 +71,7 @@ private:
   bool isKey(const Node *node) const;
   Nodes findCombined(const Nodes &mentioned) const;
   Nodes storeConditions();
+  bool isMask(const Condition &condition) const;
 
   Nodes left;
   std::vector<Condition> conditions;

@@ -76,6 +76,11 @@ public:
   /// The same, for one part that may be written at digits, as `y[c / J, c % J]` is.
   bool isAllWritten(const Symbol &symbol);
 
+  /// Whether a gather has met the masks of a definition.
+  bool isGathered(unsigned part) const {
+    return definitions[part].masked || definitions[readingOf(part, Type::Integer)].masked;
+  }
+
   Location locationOf(const Symbol &symbol) const { return definitions[symbol.parts[0]].location; }
 
   Definitions &definitions;
@@ -99,6 +104,7 @@ private:
                             const std::vector<Polynomial> &facts);
   const Node *makeRead(unsigned part, Type type, const Substitution &positions);
   unsigned readingOf(unsigned part, Type type) const;
+  unsigned maskedOf(unsigned part);
   Definition blankOf(const Symbol &symbol, const Nodes &shape);
   unsigned tableOf(const Symbol &symbol, Type type, const Nodes &shape);
   const Node *lookUp(const Symbol &symbol, Node element, const std::vector<Polynomial> &facts);

@@ -156,7 +156,8 @@ private:
   const Node *instantiate(const Node *read) {
     const Definition &definition = definitions[read->symbol];
     // The tensor cores take rows that lie next to each other.
-    if (llvm::any_of(work[read->symbol].rows,
+    if ((definition.isMasked && work[read->symbol].hasMatmul) ||
+        llvm::any_of(work[read->symbol].rows,
                      [&](size_t place) { return read->operands[place]->readsMemory; }))
       return nullptr;
     Substitution positions = definition.positionsIn(read);

@@ -232,6 +232,10 @@ class _Points:
             positions, inside = self.positions()
             chosen = chosen & inside
         positions, count = self.pick(positions, chosen), math.prod(shape)
+        if self.scope.masks:
+            outside = positions[~self.pick(self.meets(self.scope.masks), chosen)]
+            stored.is_masked = stored.is_masked | np.isin(np.arange(count), outside).reshape(shape)
+            stored.masked_axes |= self.scope.masked_axes
         array = intervals.hull(self.pick_ends(value, chosen), fold_by(positions, count))
         array = array.map(lambda end: end.reshape(shape))
         is_limited = self.scope.fixed or (stored.expected is not None and self.scope.limits)
@@ -365,6 +369,8 @@ class _Points:
     def elements(self, node, stored):
         """The array that a read takes its element from, and its subscripts there."""
         if stored.scattered is None:
+            if any(reads(node.operands[axis]) for axis in stored.masked_axes):
+                return choose(stored.is_masked, ZERO, stored.read()), node.operands
             return stored.read(), node.operands
         left, names = stored.scattered
         if not stored.writes[0].adds and _match(left, node, bound := {}):

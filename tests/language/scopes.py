@@ -66,6 +66,17 @@ def _is_block(node):
     return is_apply(node, "/", "%") and bool(indices(node.operands[0], skip=is_read))
 
 
+def _is_mask(comparison, left):
+    """Whether it bounds one left-hand index by a value that is loaded with others."""
+    if comparison.operator in ("==", "!=") or any(map(reads, left.operands)):
+        return False
+    return all(Index(name) in left.operands for name in indices(comparison)) and any(
+        isinstance(index, Index) and reads(limit) and set() < indices(limit) <= others
+        for index, limit in (comparison.operands, comparison.operands[::-1])
+        for others in [indices(left) - indices(index)]
+    )
+
+
 class Scope:
     """The indices of one definition.
 
@@ -76,6 +87,7 @@ class Scope:
         blocked: The left-hand indices that it does not tell.
         fixed: The owners that are not on the left, in the order that they were brought.
         limits: The comparisons that apply to the left-hand side.
+        masks: Those of them outside which a gather finds 0.
         loose: The owners that may change within a left-hand block.
         loose_limits: The comparisons that would apply to the left-hand side if those were fixed.
         reductions: A Reduction for each `sum`, `max` and `min`.
@@ -100,6 +112,7 @@ class Scope:
         if not self._tells(definition.value):
             raise SpecError(f"an index of {left.tensor} is neither on the left, reduced nor fixed")
         self.limits = [each for each in in_force if indices(each) <= self.kept]
+        self.masks = [each for each in self.limits if _is_mask(each, left)]
         self.reductions = {
             node: self._reduction(node) for node in walk(definition.value) if is_reduction(node)
         }
@@ -115,6 +128,11 @@ class Scope:
     @property
     def kept(self):
         return self.whole | self.blocked | set(self.fixed)
+
+    @property
+    def masked_axes(self):
+        masked, left = set().union(*map(indices, self.masks)), self.definition.left
+        return {axis for axis, at in enumerate(left.operands) if indices(at) & masked}
 
     @property
     def names(self):
@@ -244,5 +262,13 @@ def idle_comparisons(kernel, scopes):
         loads = reads(scope.definition.value) + reads(left)[1:]
         unanchored = indices(left).difference(*map(indices, loads))
         used.update(each for each in scope.limits if bound_of(each)[0] in unanchored)
+        for reader in scopes:
+            used.update(
+                mask
+                for mask in scope.masks
+                for read in reads(reader.definition.value)
+                if read.tensor == left.tensor
+                and any(reads(read.operands[axis]) for axis in scope.masked_axes)
+            )
         used.update(limit for each in scope.reductions.values() for limit in each.limits)
     return [each for each in kernel.comparisons if each not in used]

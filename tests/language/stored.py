@@ -43,6 +43,8 @@ class Stored:
         whole: For a temporary that is a whole number, the Stored that holds it as one.
         has_quotient: Whether that rounds a quotient down.
         is_filled: Whether one definition has given every element, so that a scatter writes over it.
+        is_masked: The elements outside a mask, at which a gather finds 0.
+        masked_axes: The axes along which a loaded position makes a read such a gather.
         undefined: Why it has no values, if it has none.
         fp8_reads: How many FP8 tensors it brings to a product.
     """
@@ -52,6 +54,7 @@ class Stored:
         self.array = self.constant = self.expected = self.scattered = None
         self.writes, self.whole, self.has_quotient, self.undefined = [], None, False, None
         self._added, self._is_read, self.is_filled = [], False, False
+        self.is_masked, self.masked_axes = np.False_, set()
 
     @classmethod
     def given(cls, tensor, values):
@@ -120,7 +123,7 @@ class Stored:
         is_written = (np.bincount(positions, minlength=count) > 0).reshape(shape)
         written = intervals.hull(values, fold_by(positions, count))
         written = written.map(lambda end: end.reshape(shape))
-        self.array = _tightened(choose(is_written, written, self.array))
+        self.array, self.masked_axes = _tightened(choose(is_written, written, self.array)), set()
         if self.expected is not None:
             self.expected = Expectation(self.expected.before)
             self.expected.offer(np.arange(count), self.array.map(np.ravel))

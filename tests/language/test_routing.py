@@ -67,6 +67,33 @@ CASES = {
         {"x": [10, 20, 30, 40]},
         {"y": [10, 10.5, 21, 21.5]},
     ),
+    "a-gather-finds-zero-outside-a-mask": Case(
+        """kernel f(x: f32[E, 3], rows: i32[E], ids: i32[T], at: i32[T])
+               -> (gathered: f32[T], plain: f32[E]) {
+             where m < rows[e]
+             d[e, m]     = x[e, m] + 1
+             gathered[t] = d[ids[t], at[t]]
+             plain[f]    = d[f, 0]
+           }""",
+        {"E": 2, "T": 5},
+        {
+            "x": [[1, 2, np.nan], [4, 5, 6]],
+            "rows": [2, 0],
+            "ids": [0, 0, 1, -1, 0],
+            "at": [1, 2, 0, -5, 9],
+        },
+        {"gathered": [3, 0, 0, 2, 0], "plain": [2, 5]},
+    ),
+    "a-gather-finds-zero-where-an-output-is-masked": Case(
+        """kernel f(x: i32[E, M], rows: i32[E], at: i32[E]) -> (kept: i32[E, M], y: i32[E]) {
+             where m < rows[e]
+             kept[e, m] = 2 * x[e, m]
+             y[e]       = kept[e, at[e]]
+           }""",
+        {"E": 2, "M": 2},
+        {"x": [[1, 2], [3, 4]], "rows": [2, 1], "at": [1, 1]},
+        {"kept": [[2, 4], [6, OLD]], "y": [4, 0]},
+    ),
     "a-scattered-temporary-is-zero-where-nothing-lands": Case(
         """kernel f(x: f32[T], to: i32[T], keep: i32[T]) -> (y: f32[N], count: i32[N]) {
              where keep[t] > 0
