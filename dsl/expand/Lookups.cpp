@@ -16,7 +16,7 @@ namespace {
 struct Cost {
   /// The indices that its reductions combine.
   Nodes reduced;
-  /// Whether it has a reduction of whole numbers, or a scan.
+  /// Whether it has a reduction of whole numbers, a scan, or a reduction by keys.
   bool isTable = false;
   /// Whether two instances of it may differ in their last bits.
   bool isInexact = false;
@@ -42,6 +42,15 @@ bool picks(const Node *read) {
 }
 
 bool gathers(const Node *read) { return isLoaded(read) && !picks(read); }
+
+/// Whether a reduction takes the points that name its result's index, under `where to[t] == e`.
+bool isByKeys(const Node *reduction) {
+  return llvm::any_of(reduction->conditions, [](const Node *condition) {
+    return condition->op == Op::Equal && condition->readsMemory &&
+           llvm::is_contained(llvm::map_range(condition->operands, std::mem_fn(&Node::op)),
+                              Op::Index);
+  });
+}
 
 class Marker {
 public:
@@ -180,7 +189,8 @@ private:
       costs[read->symbol].isLookedUp = true;
     for (const Node *node : reachableFrom({definition.value})) {
       cost.reduced = unite(cost.reduced, node->over);
-      cost.isTable |= isReduction(node->op) && (node->type == Type::Integer || isScan(node));
+      cost.isTable |=
+          isReduction(node->op) && (node->type == Type::Integer || isScan(node) || isByKeys(node));
       // A sum's order and a quotient's form depend on the tile.
       cost.isInexact |= node->type == Type::Number && (node->op == Op::Sum || node->op == Op::Div);
       if (node->op != Op::Read || lookups.contains(node))

@@ -45,6 +45,24 @@ void Plan::visit(const Node *node) {
     shapes.push_back(unite(node->indices, node->over));
 }
 
+/// The indices that a load has only through what tensors hold, as `b[ids[m] - first, n, k]` has
+/// `m`.
+static Nodes pickingIndices(const Node *load) {
+  if (load->op == Op::Round)
+    return {};
+  Nodes picking;
+  Nodes others;
+  for (const Node *subscript : load->subscripts()) {
+    Nodes surface = reachableFrom({subscript}, [](const Node *node) {
+      return node->op == Op::Load || node->op == Op::Lookup || isReduction(node->op);
+    });
+    bool hasIndex = std::ranges::count(surface, Op::Index, &Node::op) != 0;
+    Nodes &indices = hasIndex ? others : picking;
+    indices = unite(indices, subscript->indices);
+  }
+  return subtract(picking, others);
+}
+
 std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor> &factors) {
   // An index inside a loaded or a blocked subscript picks a whole matrix, and is not an axis of it.
   auto plainIndices = [](const Node *load) {
@@ -82,8 +100,8 @@ std::optional<Matmul> Plan::recognize(const Node *sum, const std::vector<Factor>
   Matmul matmul;
   matmul.isWide = isWide;
   matmul.inner = longest(sum->over);
-  Nodes left = subtract(plainIndices(operands[0]), sum->over);
-  Nodes right = subtract(plainIndices(operands[1]), sum->over);
+  Nodes left = subtract(plainIndices(operands[0]), unite(sum->over, pickingIndices(operands[0])));
+  Nodes right = subtract(plainIndices(operands[1]), unite(sum->over, pickingIndices(operands[1])));
   matmul.row = longest(subtract(left, right));
   matmul.column = longest(subtract(right, left));
   // Gathered rows lie along an index that only a loaded position has.

@@ -1,4 +1,4 @@
-// What every pass has in common. Each level has its passes in a Passes.td, in the order they run.
+// What every pass has in common. Each level has its passes in a Passes.td, or in its parts.
 
 include "mlir/Pass/PassBase.td"
 

@@ -9,7 +9,7 @@ DECLARATION = re.compile(
 )
 DESCRIPTIONS = {
     name: description
-    for path in ROOT.glob("lowering/passes/*/Passes.td")
+    for path in ROOT.glob("lowering/passes/*/*.td")
     for name, description in DECLARATION.findall(path.read_text())
 }
 

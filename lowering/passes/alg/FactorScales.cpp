@@ -8,7 +8,7 @@
 // may later compute it in the matmul's own launch.
 
 #include "lowering/analysis/Operands.h"
-#include "lowering/analysis/Variation.h"
+#include "lowering/analysis/Products.h"
 #include "lowering/passes/alg/Passes.h"
 #include "lowering/passes/alg/rewrite/Scales.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
@@ -27,75 +27,6 @@ InFlightDiagnostic refuse(Location location, const Twine &reason, const Twine &w
   InFlightDiagnostic error = emitError(location, reason);
   error.attachNote() << wayRound;
   return error;
-}
-
-bool roundsToFp8(Operation *op) {
-  auto round = dyn_cast_if_present<alg::RoundOp>(op);
-  return round && alg::isFp8(round.getFormat());
-}
-
-/// The distinct values that `root` is made of by ops of these kinds.
-template <typename... Ops>
-SmallVector<Value> leavesOf(Value root) {
-  auto isLeaf = [](Operation *op) { return !isa<Ops...>(op); };
-  SmallVector<Value> leaves;
-  for (Operation *op : sliceOf(root, isLeaf))
-    if (isLeaf(op))
-      leaves.push_back(op->getResult(0));
-  return leaves;
-}
-
-/// Operands of two widths always are, as FP8 is widened.
-bool areCompatible(Value lhs, Value rhs) {
-  return elementBytes(lhs) != elementBytes(rhs) || alg::canMultiply(formatOf(lhs), formatOf(rhs));
-}
-
-/// Whether the sum multiplies every row of one tensor by every row of another.
-bool isMatmul(Value summand, ValueRange over, Variation &variation) {
-  auto isFine = [&](Value value, Value index) { return variation.grain(value, index) == 1; };
-  auto hasOwnIndex = [&](Value value, Value other) {
-    return llvm::any_of(llvm::make_first_range(variation.of(value)), [&](Value index) {
-      return isFine(value, index) && !isFine(other, index) && !llvm::is_contained(over, index);
-    });
-  };
-  auto anyPair = [](ArrayRef<Value> left, ArrayRef<Value> right, auto holds) {
-    return llvm::any_of(left, [&](Value lhs) {
-      return llvm::any_of(right, [&](Value rhs) { return holds(lhs, rhs); });
-    });
-  };
-  auto crosses = [&](Value lhs, Value rhs) {
-    return hasOwnIndex(lhs, rhs) && hasOwnIndex(rhs, lhs);
-  };
-  // The tensors that a factor reads along the sum. An FP8 output counts as one.
-  auto tensorsOf = [&](Value factor) {
-    SmallVector<Value> tensors;
-    for (Operation *op :
-         sliceOf(factor, [](Operation *it) { return isReduction(it) || roundsToFp8(it); }))
-      if ((isa<alg::LoadOp>(op) || roundsToFp8(op)) &&
-          llvm::any_of(over, [&](Value index) { return isFine(op->getResult(0), index); }))
-        tensors.push_back(op->getResult(0));
-    return tensors;
-  };
-
-  auto isFineAlongSum = [&](Value factor) {
-    return llvm::any_of(over, [&](Value index) { return isFine(factor, index); });
-  };
-  // A cast of another matmul's result reads no tensor along the sum. It is an operand if the tensor
-  // cores can take the product as it stands, which otherwise is a plain sum.
-  auto isChain = [&](ArrayRef<Value> factors) {
-    SmallVector<Value> fine = llvm::filter_to_vector(factors, isFineAlongSum);
-    if (fine.size() != 2 || !alg::operandFormat(fine[0]) || !alg::operandFormat(fine[1]) ||
-        llvm::none_of(sliceOf(ValueRange(fine)), isReduction))
-      return false;
-    return crosses(fine[0], fine[1]) && areCompatible(fine[0], fine[1]);
-  };
-
-  return llvm::any_of(leavesOf<arith::AddFOp, arith::SubFOp>(summand), [&](Value term) {
-    SmallVector<Value> factors = leavesOf<arith::MulFOp, arith::DivFOp, arith::NegFOp>(term);
-    return isChain(factors) || anyPair(factors, factors, [&](Value lhs, Value rhs) {
-             return crosses(lhs, rhs) && anyPair(tensorsOf(lhs), tensorsOf(rhs), crosses);
-           });
-  });
 }
 
 class Factoring {
@@ -280,9 +211,7 @@ struct FactorScales : impl::FactorScalesBase<FactorScales> {
       if (sum.getCombiner() != alg::Combiner::Sum ||
           !isMatmul(sum.getValue(), sum.getOver(), variation))
         continue;
-      Value index = variation.findContiguousIndex(sum.getValue());
-      if (!llvm::is_contained(sum.getOver(), index))
-        index = sum.getOver().back();
+      Value index = findSummedIndex(sum, variation);
       if (variation.ofAll(sum.getWithin()).contains(index)) {
         refuse(sum.getLoc(),
                "a matmul that sums into blocks of '" + nameOf(index) + "' is not lowered yet",

@@ -132,8 +132,9 @@ private:
       std::array<bool, 2> ends = {};
       for (Value condition : store.getConditions())
         if (std::optional<Bound> bound = matchBound(condition, row, subscript, variation))
-          ends[bound->upper] |= variation.grain(bound->limit, subscript) != 0 &&
-                                bound->limit.getDefiningOp<alg::LoadOp>();
+          ends[bound->upper] |=
+              llvm::any_of(findInSlice<alg::LoadOp>(bound->limit),
+                           [&](alg::LoadOp end) { return variation.grain(end, subscript) != 0; });
       return row.getDefiningOp<alg::IndexOp>() && ends[0] && ends[1];
     };
     return subscript.getDefiningOp<alg::IndexOp>() &&

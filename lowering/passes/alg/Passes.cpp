@@ -5,6 +5,9 @@ namespace octile::lowering {
 void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createWidenScatters());
   kernel.addPass(createRebaseBlocks());
+  kernel.addPass(createSortMatmuls({options.batchInvariant}));
+  kernel.addPass(createSortReductions({options.batchInvariant}));
+  kernel.addPass(createGatherRepeats());
   kernel.addPass(createFactorScales());
   kernel.addPass(createStrideOperands());
   kernel.addPass(createMergeSums());

@@ -71,19 +71,50 @@ std::optional<Scan> matchScan(alg::ReduceOp reduce, Value condition) {
   return Scan{condition, index, row, isPrefix};
 }
 
+/// What holds wherever `value` is wanted. Unlike Demand, it follows a whole number into the
+/// subscripts of a store, and through a table that is read at the points which wrote it.
+Guards guardsOf(Value value, const Demand &demand) {
+  std::optional<Guards> shared;
+  auto note = [&](const Guards &use) {
+    if (!shared)
+      shared = use;
+    llvm::erase_if(*shared, [&](Guard guard) { return !llvm::is_contained(use, guard); });
+  };
+  for (Operation *user : value.getUsers()) {
+    auto store = dyn_cast<alg::StoreOp>(user);
+    if (!store)
+      return demand.of(value);
+    alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+    SmallVector<alg::LoadOp> loads = loadsOf(tensor);
+    auto isInStep = [&](alg::LoadOp load) {
+      return findTable(load) == store && llvm::equal(load.getSubscripts(), store.getSubscripts());
+    };
+    if (sliceOf(store.getConditions()).contains(value.getDefiningOp()))
+      return {};
+    if (!tensor.isWorkspace() || !llvm::all_of(loads, isInStep)) {
+      note(with({}, store.getConditions()));
+      continue;
+    }
+    for (alg::LoadOp load : loads)
+      note(guardsOf(load, demand));
+  }
+  return shared.value_or(Guards());
+}
+
 /// A reduction's operands, with an index of their own in the place of each key.
 class Table {
 public:
   Table(alg::ReduceOp reduce, ValueRange conditions) : reduce(reduce), builder(reduce) {
     SmallVector<Value> roots = conditions;
     roots.push_back(reduce.getValue());
-    Guards guards = Demand(*reduce->getBlock()).of(reduce);
+    Guards guards = guardsOf(reduce, Demand(*reduce->getBlock()));
     IRMapping keys;
     sliceOf(roots, [&](Operation *op) { return replaceKey(op->getResult(0), guards, keys); });
     operands = substitute(builder, roots, keys);
   }
 
   bool hasKeys() const { return !places.getValueMap().empty(); }
+  Indices indices() const { return indicesOf(operands); }
   /// The points that it takes to fill the table.
   double points() const {
     Grains grains = Variation().ofAll(operands);
@@ -177,6 +208,9 @@ private:
     SmallVector<Value> others = reduce.getConditions();
     llvm::erase(others, scan.condition);
     Table table(reduce, others);
+    // Totals pay only if several ends share them. An expert's own rows, up to its count, have one.
+    if (covers(table.indices(), indicesOf(scan.pivot).getArrayRef()))
+      return {};
     int64_t block = chooseBlock(scan, table.points());
     if (block == 0)
       return {};

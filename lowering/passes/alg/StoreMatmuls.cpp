@@ -50,6 +50,22 @@ double timesComputed(alg::ContractOp contract) {
   return typicalPoints(others);
 }
 
+/// Whether a reduction takes the rows that all experts share, and gives each expert a result. A
+/// workspace would then keep its axis for the experts, with room for all the rows of each.
+bool isReducedByOwner(alg::ContractOp contract) {
+  Indices lhs = indicesOf(contract.getLhs());
+  Indices rhs = indicesOf(contract.getRhs());
+  return llvm::any_of(contract->getBlock()->getOps<alg::ReduceOp>(), [&](alg::ReduceOp reduce) {
+    auto isOwner = [&](Value index) {
+      return !llvm::is_contained(reduce.getOver(), index) &&
+             !llvm::is_contained(axesOf(contract), index) &&
+             lhs.contains(index) != rhs.contains(index);
+    };
+    return llvm::any_of(indicesOf(reduce.getConditions()), isOwner) &&
+           sliceOf(reduce.getValue()).contains(contract);
+  });
+}
+
 /// The last value of the matmul's epilogue through which all its uses pass.
 Value findNarrows(alg::ContractOp contract) {
   Indices indices = indicesOf(contract.getResult());
@@ -116,7 +132,7 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
     // Like the bytes below, the savings are scaled up to the whole product.
     llvm::MapVector<Value, double> savings;
     for (auto [contract, count] : llvm::zip_equal(contracts, *times))
-      if (count > 1)
+      if (count > 1 && !isReducedByOwner(contract))
         savings[findNarrows(contract)] +=
             (count - 1) * microsecondsOf(contract) / wantedShare(contract);
     for (auto [value, saving] : savings) {

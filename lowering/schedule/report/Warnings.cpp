@@ -55,31 +55,6 @@ void warnOfWorkspace(alg::KernelOp kernel, alg::TensorOp largest, double bytes) 
       << causeOf(largest);
 }
 
-/// Why a sum of products of two FP8 tensors is no matmul, if that is for one of the usual reasons.
-std::optional<std::string> causeOf(alg::ReduceOp sum) {
-  Variation variation;
-  auto operands = llvm::filter_to_vector(findInSlice<alg::LoadOp>(sum.getValue()), [](auto load) {
-    return alg::isFp8(alg::declarationOf(load.getTensor()).getFormat());
-  });
-  if (sum.getCombiner() != alg::Combiner::Sum || operands.size() != 2)
-    return std::nullopt;
-  for (alg::LoadOp operand : operands)
-    if (operand.getSubscripts().size() > 2 &&
-        !findInSlice<alg::LoadOp>(operand.getSubscripts().front()).empty())
-      return "each row picks its own matrix of " +
-             quoteTensor(alg::declarationOf(operand.getTensor())) +
-             ", so no two can share a tile; sort the rows with 'route' from library/routing.oct, "
-             "and give each matrix a range, as in 'where cuts[e] <= m < cuts[e + 1]'";
-  for (alg::LoadOp operand : operands)
-    for (auto [index, grain] : variation.of(operand))
-      if (grain > 1 && !llvm::is_contained(sum.getOver(), index))
-        return formatv(
-            "a row of {0} repeats for {1} values of '{2}', which keeps it off the tensor "
-            "cores; load its position, as in 'a[token[{2}], k]'",
-            quoteTensor(alg::declarationOf(operand.getTensor())), grain, nameOf(index));
-  return std::nullopt;
-}
-
 std::string causeOf(const PlannedLaunch &slowest, const Options &options) {
   const Problem &problem = slowest.problem;
   alg::LaunchOp launch = problem.launch;
@@ -101,9 +76,6 @@ std::string causeOf(const PlannedLaunch &slowest, const Options &options) {
   if (problem.isMatmul())
     return "its matmul is computed at " + work +
            ", in tiles that are too small or too short to keep the tensor cores busy";
-  for (alg::ReduceOp sum : launch.getOps<alg::ReduceOp>())
-    if (std::optional<std::string> cause = causeOf(sum))
-      return *cause;
   if (registersNeeded(problem, slowest.candidate.schedule) >
       registersAvailable(slowest.candidate.schedule))
     return "its tiles need more registers than a thread has; the parts of a temporary share their "

@@ -1,5 +1,6 @@
 #include "lowering/passes/alg/rewrite/Phases.h"
 
+#include "lowering/analysis/Bounds.h"
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Combiners.h"
@@ -21,6 +22,60 @@ bool tilesHold(const Grains &blocks) {
   return points <= 2 * kTileBlock * kTileBlock;
 }
 
+namespace {
+
+/// A range starts and ends inside blocks, so shorter ones waste less.
+constexpr int64_t kRangeBlock = 64;
+
+/// The conditions that end an index of a reduction at values which are loaded for each result.
+struct LoadedRange {
+  Value index;
+  SmallVector<Value> conditions;
+  SmallVector<Bound> bounds;
+};
+
+/// It has no index if there is none.
+LoadedRange findLoadedRange(alg::ReduceOp reduce) {
+  Variation variation;
+  SmallVector<Value> kept;
+  for (auto [index, grain] : variation.of(reduce))
+    if (grain == 1)
+      kept.push_back(index);
+  LoadedRange range;
+  for (Value index : wholeIndices(reduce)) {
+    for (Value condition : reduce.getConditions()) {
+      std::optional<Bound> bound = matchBound(condition, index, kept, variation);
+      if (!bound || bound->shifted != index || (range.index && range.index != index) ||
+          findInSlice<alg::LoadOp>(bound->limit).empty() || variation.of(bound->limit).empty() ||
+          variation.grain(bound->limit, index) != 0 ||
+          llvm::any_of(sliceOf(condition), isReduction))
+        continue;
+      range.index = index;
+      range.conditions.push_back(condition);
+      range.bounds.push_back(*bound);
+    }
+  }
+  return range;
+}
+
+/// The first `block` of the index that has a point in `range`, and the end of those that do.
+std::pair<Int, Int> buildBlocks(Builder &builder, const LoadedRange &range, int64_t block) {
+  Int extent = builder(extentOf(range.index));
+  Int lower = builder.i32(0);
+  Int upper = extent;
+  for (const Bound &bound : range.bounds) {
+    int64_t step = bound.plusOne ? 1 : 0;
+    Int limit = (builder(bound.limit).min(extent - step) + step).max(0);
+    if (bound.upper)
+      upper = upper.min(limit);
+    else
+      lower = lower.max(limit);
+  }
+  return {lower.floorDiv(block), (lower < upper).select((upper - 1).floorDiv(block) + 1, 0)};
+}
+
+} // namespace
+
 alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce) {
   Builder builder(reduce);
   Variation variation;
@@ -39,30 +94,51 @@ alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce) {
   llvm::stable_sort(whole, [&](Value lhs, Value rhs) { return rhs == contiguous && lhs != rhs; });
   // Only a tile's two axes have blocks, and one of them is always the contiguous index.
   size_t blockedLimit = variation.grain(reduce, contiguous) == 1 ? 1 : 2;
+  LoadedRange range = findLoadedRange(reduce);
   Int count = builder.i32(1);
   Int place = builder.i32(0);
-  for (Value index : llvm::reverse(whole)) {
-    bool blocked = over.size() < blockedLimit;
-    Int key = builder(index).floorDiv(blocked ? kTileBlock : 1);
+  auto addDigit = [&](Value index, int64_t block) {
+    Int key = builder(index).floorDiv(block);
     place = key * count + place;
-    count = builder(extentOf(index)).ceilDiv(blocked ? kTileBlock : 1) * count;
-    if (blocked) {
-      over.push_back(index);
+    count = builder(extentOf(index)).ceilDiv(block) * count;
+    if (block > 1)
       keys.push_back(key);
-    }
+  };
+  int64_t rangeBlock = 1;
+  for (Value index : llvm::reverse(whole)) {
+    int64_t block = index == range.index ? kRangeBlock : kTileBlock;
+    if (over.size() >= blockedLimit)
+      block = 1;
+    if (block > 1)
+      over.push_back(index);
+    if (index == range.index)
+      rangeBlock = block;
+    else
+      addDigit(index, block);
   }
+  // The range's index is the highest digit, so that its partial results lie together.
+  Int stride = count;
+  if (range.index)
+    addDigit(range.index, rangeBlock);
   Value partial = alg::ReduceOp::create(builder, reduce.getCombiner(), reduce.getValue(), over,
                                         keys, reduce.getConditions());
   shape.push_back(count);
   subscripts.push_back(place);
   Value partials = createWorkspace(
       builder, reduce.getType().isInteger() ? alg::Format::I32 : alg::Format::F32, shape);
-  alg::StoreOp::create(builder, partial, partials, subscripts, ValueRange());
+  alg::StoreOp::create(builder, partial, partials, subscripts, range.conditions);
 
   subscripts.back() = alg::IndexOp::create(builder, alg::declarationOf(partials).getName(), count);
+  SmallVector<Value> written;
+  if (range.index) {
+    auto [first, end] = buildBlocks(builder, range, rangeBlock);
+    Int step = builder(subscripts.back());
+    written = {step >= first * stride, step < end * stride};
+    alg::declarationOf(partials).setPartial(true);
+  }
   auto total = alg::ReduceOp::create(builder, reduce.getCombiner(),
                                      alg::LoadOp::create(builder, partials, subscripts),
-                                     subscripts.back(), ValueRange(), ValueRange());
+                                     subscripts.back(), ValueRange(), written);
   reduce.replaceAllUsesWith(total.getResult());
   reduce.erase();
   return total;

@@ -12,7 +12,8 @@ constexpr int64_t kTileBlock = 128;
 /// Whether tiles can be made of whole blocks of these sizes.
 bool tilesHold(const Grains &blocks);
 
-/// Makes each tile leave a partial result, and returns the reduction that combines them.
+/// Makes each tile leave a partial result, and returns the reduction that combines them. Where each
+/// result has a range of rows, as an expert has, only the tiles that meet it take part.
 alg::ReduceOp reduceInTwoPhases(alg::ReduceOp reduce);
 
 /// Reduces each block in pieces that any tile can hold, which a later launch combines.

@@ -40,3 +40,26 @@ alg.kernel "by_tensor" {
   %scaled = arith.divf %value, %peak : f32
   alg.store %scaled, %y[%m, %k] : f32, <f32, 2>
 }
+
+// Only the blocks that meet a result's range leave a partial result, and only those are combined.
+// CHECK-LABEL: alg.kernel "by_range"
+// CHECK:       %[[PARTIAL:.*]] = alg.reduce max {{.*}} within({{.*}}) where(%[[OWNED:.*]])
+// CHECK:       %[[PARTIALS:.*]] = alg.tensor workspace {{.*}} partial : <f32, 2>
+// CHECK:       alg.store %[[PARTIAL]], %[[PARTIALS]][{{.*}}] where(%[[OWNED]])
+// CHECK:       %[[PART:.*]] = alg.load %[[PARTIALS]][
+// CHECK:       alg.reduce max %[[PART]] over(%{{.*}}) where(%{{.*}}, %{{.*}})
+alg.kernel "by_range" {
+  %M = alg.size "M"
+  %E = alg.size "E"
+  %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
+  %rows = alg.tensor input "rows" [%E] major 0 : <i32, 1>
+  %y = alg.tensor output "y" [%E] major 0 : <f32, 1>
+  %e = alg.index "e" to %E
+  %m = alg.index "m" to %M
+  %k = alg.index "k" to %M
+  %value = alg.load %x[%m, %k] : <f32, 2> -> f32
+  %count = alg.load %rows[%e] : <i32, 1> -> i32
+  %owned = arith.cmpi slt, %m, %count : i32
+  %peak = alg.reduce max %value over(%m, %k) where(%owned)
+  alg.store %peak, %y[%e] : f32, <f32, 1>
+}
