@@ -36,7 +36,7 @@ public:
   void run() {
     if (width <= kNarrowRow || width % kVector != 0 ||
         getConstantIntValue(extentOf(rows)).value_or(kFewRows) < kFewRows || !sortStores() ||
-        !decideLength())
+        !comesFirst() || !decideLength())
       return;
     // A total that does not fit keeps its own launch.
     while (!totals.empty() && !fitsRegisters())
@@ -138,6 +138,13 @@ private:
       program.insert(store);
     }
     return program;
+  }
+
+  /// Whether the walk would be the first launch, which is the one that a schedule can ask it of.
+  bool comesFirst() {
+    return llvm::all_of(kernel.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
+      return totals.front()->isBeforeInBlock(store) || llvm::is_contained(perRow, store);
+    });
   }
 
   /// What the schedule's `tile` has along an index, or 0.
