@@ -67,6 +67,7 @@ constexpr Directive kDirectives[] = {
     {"skip", Switch, ToMatmul, &Schedule::skip},
     {"preload", Switch, ToMatmul, &Schedule::preload},
     {"fuse", Switch, ToMatmul, &Schedule::fuse},
+    {"walk", Switch, ToStream, &Schedule::walk},
     {"warps", Number, ToStream, &Schedule::warps, 1, 32},
     {"waves", Number, ToStream, &Schedule::waves, 1, kMostExtent},
     {"occupancy", Number, Always, &Schedule::occupancy, 1, 32},
@@ -302,6 +303,8 @@ SmallVector<std::string> printDirectives(const Schedule &schedule, const Problem
     bool namesAxes = directive.form == Tile || directive.form == Along;
     // Most matmuls have no such choice, and one that fuses only its weights is no case of either.
     if (directive.field == &Schedule::fuse && problem.computes() == isUnfused(problem.launch))
+      continue;
+    if (directive.field == &Schedule::walk && !problem.walksRows)
       continue;
     if (findLacking(directive.field, problem, *schedule.target))
       continue;

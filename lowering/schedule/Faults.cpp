@@ -217,6 +217,10 @@ Verdict checkShortSums(const Problem &problem, const Schedule &schedule) {
 
 Verdict checkWalk(const Problem &problem, const Schedule &schedule) {
   const auto &[rows, columns] = problem.axes;
+  if (schedule.walk && !problem.walksRows)
+    return fault({&S::walk}, 0,
+                 "'walk' needs a first launch that reduces wide rows and also their columns, in "
+                 "tiles of 8, 16, 32 or 64 rows");
   if (problem.walksRows && (schedule.rows != rows.block || schedule.columns < columns.fixed))
     return fault({&S::rows, &S::columns}, 0,
                  "a tile that carries its columns' totals must be {0} whole rows", rows.block);

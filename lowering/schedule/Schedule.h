@@ -21,6 +21,8 @@ struct Schedule {
   int64_t warps = 0;
   /// How many times over its grid may fill the device.
   int64_t waves = 1;
+  /// Whether it takes a tile's rows one at a time. `insert-workspaces` has decided that.
+  int64_t walk = 0;
 
   int64_t consumers = 0;
   /// The columns of one fragment.

@@ -249,6 +249,8 @@ void cutMisfits(alg::KernelOp kernel) {
 }
 
 struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
+  using Base::Base;
+
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
     auto forEachReduction = [&](void (*rewrite)(alg::ReduceOp)) {
@@ -256,7 +258,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
         rewrite(reduce);
     };
     forEachReduction(storeBatches);
-    carryColumnTotals(kernel);
+    carryColumnTotals(kernel, batchInvariant);
     forEachReduction(foldShortIndices);
     reduceAwkwardBlocksInPieces(kernel);
     forEachReduction(reduceAcrossTiles);

@@ -63,6 +63,8 @@ def InsertWorkspaces : KernelPass<"insert-workspaces",
     %scaled = arith.divf %value, %amax : f32
     ```
   }];
+  let options = [
+    Option<"batchInvariant", "batch-invariant", "bool", "false", "Walk only on request">];
 }
 
 def NarrowWorkspaces : KernelPass<"narrow-workspaces",

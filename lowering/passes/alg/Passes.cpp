@@ -18,7 +18,7 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createSplitScans({options.batchInvariant}));
   kernel.addPass(createStoreMatmuls({options.smCount, options.bandwidth, options.batchInvariant}));
   kernel.addPass(createSplitRanges());
-  kernel.addPass(createInsertWorkspaces());
+  kernel.addPass(createInsertWorkspaces({options.batchInvariant}));
   kernel.addPass(createNarrowWorkspaces());
   kernel.addPass(createGroupLaunches());
   kernel.addPass(createFuseOperands(

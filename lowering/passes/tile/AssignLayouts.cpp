@@ -12,7 +12,6 @@ using namespace mlir;
 
 namespace octile::lowering {
 #define GEN_PASS_DEF_ASSIGNLAYOUTS
-#include "lowering/analysis/Running.h"
 #include "lowering/passes/tile/Passes.h.inc"
 
 namespace {

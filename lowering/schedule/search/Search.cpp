@@ -34,6 +34,7 @@ public:
       return;
     const Target &target = Target::of(problem.launch);
     Schedule schedule = {.swap = swap,
+                         .walk = problem.walksRows,
                          .fuse = problem.computes(),
                          .dependent = options.dependentLaunch && target.hasDependentLaunch,
                          .sms = options.smCount,

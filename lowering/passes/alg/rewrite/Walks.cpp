@@ -2,6 +2,8 @@
 
 #include "lowering/analysis/Pressure.h"
 #include "lowering/analysis/Reductions.h"
+#include "lowering/analysis/Typical.h"
+#include "lowering/analysis/Work.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Gpu.h"
@@ -19,8 +21,8 @@ constexpr int64_t kNarrowRow = 4096;
 /// Fewer rows would write more totals, and more would leave SMs without a tile.
 constexpr int64_t kWalk = 16;
 constexpr int64_t kLongestWalk = 64;
-/// With fewer rows than this, most SMs would have nothing to walk.
-constexpr int64_t kFewRows = 1024;
+/// With fewer rows than this, many SMs would have nothing to walk.
+constexpr int64_t kFewRows = 2048;
 /// The most threads that can each have all of a thread's registers, and those left for values.
 constexpr int64_t kThreads = 8 * gpu::kLanes;
 constexpr double kValueRegisters = 208;
@@ -34,9 +36,8 @@ public:
         width(getConstantIntValue(extentOf(columns)).value_or(0)) {}
 
   void run() {
-    if (width <= kNarrowRow || width % kVector != 0 ||
-        getConstantIntValue(extentOf(rows)).value_or(kFewRows) < kFewRows || !sortStores() ||
-        !comesFirst() || !decideLength())
+    if (width <= kNarrowRow || width % kVector != 0 || !sortStores() || !comesFirst() ||
+        !sharesBlocks() || !decideLength())
       return;
     // A total that does not fit keeps its own launch.
     while (!totals.empty() && !fitsRegisters())
@@ -115,6 +116,8 @@ private:
       else
         return false;
     }
+    // Such a reduction would have the tile lie the other way round.
+    totals.remove_if([&](alg::ReduceOp total) { return isPairwise(total, columns); });
     SetVector<Operation *> ofRows = rowProgram();
     auto isWhole = [](Operation *op) {
       auto reduce = dyn_cast<alg::ReduceOp>(op);
@@ -140,6 +143,12 @@ private:
     return program;
   }
 
+  SetVector<Operation *> wholeProgram() const {
+    SetVector<Operation *> program = sliceOf(totalValues());
+    program.insert_range(rowProgram());
+    return program;
+  }
+
   /// Whether the walk would be the first launch, which is the one that a schedule can ask it of.
   bool comesFirst() {
     return llvm::all_of(kernel.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
@@ -147,13 +156,16 @@ private:
     });
   }
 
-  /// What the schedule's `tile` has along an index, or 0.
-  int64_t tileAlong(Value index) {
-    for (alg::DirectiveOp directive : kernel.getOps<alg::DirectiveOp>())
-      for (auto [word, number] : llvm::zip_equal(directive.getWords(), directive.getNumbers()))
-        if (directive.getName() == "tile" && cast<StringAttr>(word) == nameOf(index))
-          return number;
-    return 0;
+  /// Whether threads that all lie along one row can hold the blocks that are reduced or stored.
+  bool sharesBlocks() {
+    return llvm::all_of(wholeProgram(), [&](Operation *op) {
+      int64_t block = 0;
+      if (isa<alg::ReduceOp>(op))
+        block = variation.grain(op->getResult(0), columns);
+      else if (auto store = dyn_cast<alg::StoreOp>(op))
+        block = variation.ofAll(store.getSubscripts()).lookup(columns);
+      return block == 0 || kThreads * kVector % block == 0;
+    });
   }
 
   /// Returns whether the totals' blocks and the schedule agree on the rows of a walk.
@@ -162,17 +174,17 @@ private:
     for (alg::ReduceOp total : totals)
       if (int64_t block = variation.grain(total, rows))
         wanted.insert(block);
-    // A schedule with any other tile is meant for a launch that does not walk.
-    if (!kernel.getOps<alg::DirectiveOp>().empty())
-      wanted.insert(tileAlong(columns) >= width ? tileAlong(rows) : 0);
+    for (alg::DirectiveOp directive : kernel.getOps<alg::DirectiveOp>())
+      for (auto [word, number] : llvm::zip_equal(directive.getWords(), directive.getNumbers()))
+        if (directive.getName() == "tile" && cast<StringAttr>(word) == nameOf(rows))
+          wanted.insert(number);
     length = wanted.empty() ? kWalk : wanted.front();
     return wanted.size() <= 1 && length >= kWalk / 2 && length <= kLongestWalk &&
            llvm::isPowerOf2_64(length);
   }
 
   bool fitsRegisters() {
-    SetVector<Operation *> program = sliceOf(totalValues());
-    program.insert_range(rowProgram());
+    SetVector<Operation *> program = wholeProgram();
     double perPoint =
         registersPerPoint(program.getArrayRef(), [&](Value value) { return isFull(value); }) +
         static_cast<double>(totals.size());
@@ -188,12 +200,13 @@ private:
     auto part = alg::ReduceOp::create(builder, reduce.getCombiner(), reduce.getValue(), rows,
                                       Value(builder(rows).floorDiv(length)), ValueRange());
     markCarried(part);
-    Value parts =
-        storeInWorkspace(part, alg::Format::F32, columns).getDefiningOp<alg::LoadOp>().getTensor();
-    alg::TensorOp workspace = alg::declarationOf(parts);
+    auto parts = storeInWorkspace(part, alg::Format::F32, columns).getDefiningOp<alg::LoadOp>();
+    alg::TensorOp workspace = alg::declarationOf(parts.getTensor());
     builder.moveTo(reduce);
     Value walk = alg::IndexOp::create(builder, workspace.getName(), workspace.getShape().front());
-    reduce.getValueMutable().set(alg::LoadOp::create(builder, parts, ValueRange{walk, columns}));
+    // Columns that share their values share a total too.
+    Value column = parts.getSubscripts().back();
+    reduce.getValueMutable().set(alg::LoadOp::create(builder, workspace, ValueRange{walk, column}));
     reduce.getOverMutable().assign(walk);
   }
 
@@ -205,9 +218,24 @@ private:
   Variation variation;
 };
 
+bool isWanted(alg::KernelOp kernel, Value rows, bool batchInvariant) {
+  auto directives = kernel.getOps<alg::DirectiveOp>();
+  // A walk has another layout, and so adds along a row in another order.
+  if (directives.empty())
+    return !batchInvariant && typicalValue(extentOf(rows)) >= kFewRows;
+  // Any other schedule is meant for a launch that does not walk.
+  return llvm::any_of(directives, [](alg::DirectiveOp directive) {
+    return directive.getName() == "walk" &&
+           !llvm::is_contained(directive.getWords().getAsValueRange<StringAttr>(), "off");
+  });
+}
+
 } // namespace
 
-void carryColumnTotals(alg::KernelOp kernel) {
+void carryColumnTotals(alg::KernelOp kernel, bool batchInvariant) {
+  // The schedule would be the matmul's, and could not say whether to walk.
+  if (!kernel.getOps<alg::ContractOp>().empty())
+    return;
   // The pairs of indices that have a reduction of whole rows.
   llvm::SmallSetVector<std::pair<Value, Value>, 2> matrices;
   for (alg::ReduceOp reduce : kernel.getOps<alg::ReduceOp>()) {
@@ -216,7 +244,8 @@ void carryColumnTotals(alg::KernelOp kernel) {
       matrices.insert({kept.front(), reduce.getOver().front()});
   }
   for (auto [rows, columns] : matrices)
-    Walk(kernel, rows, columns).run();
+    if (isWanted(kernel, rows, batchInvariant))
+      Walk(kernel, rows, columns).run();
 }
 
 } // namespace octile::lowering
