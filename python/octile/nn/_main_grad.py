@@ -68,15 +68,20 @@ def multiply(d: Fp8Tensor, x: Fp8Tensor, columns: Columns, share: int, **output:
     return _functions.grouped_wgrad(d, x, columns, expected_tokens=share, **output)
 
 
+def _buffer_of(weight: Any) -> Any:
+    # Megatron's FSDP makes the buffer on demand.
+    return weight.get_main_grad() if hasattr(weight, "__fsdp_param__") else weight.main_grad
+
+
 def accumulate(
     weight: Any, d: Fp8Tensor, x: Fp8Tensor, columns: Columns, share: int, dtype: torch.dtype
 ) -> torch.Tensor | None:
     """Returns what autograd should get in the gradient's place."""
-    # Megatron's FSDP makes the buffer on demand.
-    out = weight.get_main_grad() if hasattr(weight, "__fsdp_param__") else weight.main_grad
+    out = _buffer_of(weight)
     adds = not getattr(weight, "overwrite_main_grad", False)
     if is_dynamo_tracing():
-        tensors = [d.data, d.scale, x.data, x.scale, *(columns or ())]
+        # The op may get a copy in the place of `out`, so the buffer is also one of its inputs.
+        tensors = [out, d.data, d.scale, x.data, x.scale, *(columns or ())]
         torch.ops.octile.main_grad(weight.detach(), tensors, [*d.block, *x.block], share, out, adds)
     else:
         multiply(d, x, columns, share, out=out, accumulate=adds)
@@ -86,6 +91,32 @@ def accumulate(
     weight.grad_added_to_main_grad = True
     make = torch.zeros if getattr(weight, "zero_out_wgrad", False) else torch.empty
     return make(weight.shape, dtype=dtype, device=out.device)
+
+
+def _check_is_current(weight: torch.Tensor, buffer: torch.Tensor) -> None:
+    """A compiled backward pass has the buffer that the forward pass saw, and can write no other."""
+    node: Any = torch._C._current_autograd_node()
+    if node is None:
+        return
+    # One node can be a whole model, so its parameters are listed once.
+    if "octile" not in node.metadata:
+        owners: dict[int, list[torch.Tensor]] = {}
+        for edge, _ in node.next_functions:
+            if type(leaf := getattr(edge, "variable", None)) is torch.nn.Parameter:
+                owners.setdefault(leaf.data_ptr(), []).append(leaf)
+        node.metadata["octile"] = owners, {}
+    owners, passed = node.metadata["octile"]
+    address = weight.data_ptr()
+    for current in [_buffer_of(leaf) for leaf in owners.get(address, ()) if has_main_grad(leaf)]:
+        # A weight's second use in a graph may get the first's copy.
+        if current is passed.get(address) or current.is_set_to(buffer):
+            passed[address] = current
+            return
+    if address in owners:
+        raise RuntimeError(
+            "a weight's main_grad is not the one that its compiled layer saved in the forward "
+            "pass; expected no buffer to be replaced, removed or offloaded before the backward pass"
+        )
 
 
 def _run_op(
@@ -104,9 +135,10 @@ def _run_op(
             "main_grad; expected backward(), or a layer that is not compiled"
         )
     if demand is Demand.ACCUMULATE:
-        d = unchecked(tensors[0], tensors[1], (steps[0], steps[1]))
-        x = unchecked(tensors[2], tensors[3], (steps[2], steps[3]))
-        columns = (tensors[4], tensors[5]) if tensors[4:] else None
+        _check_is_current(weight, tensors[0])
+        d = unchecked(tensors[1], tensors[2], (steps[0], steps[1]))
+        x = unchecked(tensors[3], tensors[4], (steps[2], steps[3]))
+        columns = (tensors[5], tensors[6]) if tensors[5:] else None
         multiply(d, x, columns, share, out=out, accumulate=adds)
 
 

@@ -169,7 +169,8 @@ class Projection(NamedTuple):
             return self
         demand = _main_grad.demand_for(self.owner)
         needs = self.needs._replace(weight=demand is not Demand.NONE)
-        return self._replace(needs=needs, owner=self.owner if demand is Demand.ACCUMULATE else None)
+        adds = demand is Demand.ACCUMULATE and _main_grad.has_main_grad(self.owner)
+        return self._replace(needs=needs, owner=self.owner if adds else None)
 
     def cast_gradient(
         self, source: Source, groups: Groups | None, rows: int, device: torch.device

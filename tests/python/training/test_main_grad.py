@@ -105,3 +105,37 @@ def test_a_buffer_that_no_guard_has_seen_is_refused():
     layer.weight.main_grad = torch.zeros(128, 128)
     with pytest.raises(RuntimeError, match="has gained a main_grad"):
         layer(x)
+
+
+@pytest.mark.parametrize("change", ["replaced", "removed"])
+def test_an_eager_layer_follows_a_buffer_between_its_passes(device, change):
+    layer, (x,), (_, expected) = mlp_and_gradients(device)
+    loss, weight = layer(x).sum(), layer.fc2.weight
+    old = weight.main_grad
+    weight.main_grad = torch.zeros_like(old) if change == "replaced" else None
+    loss.backward()
+    assert error(weight.main_grad if change == "replaced" else weight.grad, expected) < 2**-8
+    assert (old == 1).all()
+
+
+def test_a_compiled_layer_refuses_a_buffer_that_changes_between_its_passes(device):
+    """The weight is used twice, and lies in one flat buffer with what replaces it."""
+    torch.compiler.reset()
+    layer, x = nn.Linear(128, 128, False, device), torch.randn(8, 128, device=device)
+    layer(layer(x)).sum().backward()
+    backend = "inductor" if device.type == "cuda" else "aot_eager"
+    call = torch.compile(lambda x: layer(layer(x)).sum(), fullgraph=True, backend=backend)
+    flat = torch.zeros(2, 128, 128, device=device)
+    for later in (flat[1], None):
+        layer.weight.main_grad = flat[0]
+        loss = call(x)
+        layer.weight.main_grad = later
+        with pytest.raises(RuntimeError, match="not the one that its compiled layer saved"):
+            loss.backward()
+    assert not flat.any()
+
+    layer.weight.main_grad = flat[0]
+    loss = call(x)
+    layer.weight.main_grad = flat[0]  # A new view of the same memory.
+    loss.backward()
+    assert error(flat[0], layer.weight.grad) < 2**-8
