@@ -184,11 +184,15 @@ Nodes Scope::shapeOfTemporary(const Symbol &symbol) {
 
 /// Whether `scatter` lands on the elements of `symbol`, all of which one definition has given.
 bool Scope::writesOver(const Symbol &symbol, const Definition &scatter) {
-  if (scatter.accumulates || !scatter.hasLoadedPosition() || symbol.parts.size() != 1 ||
-      !isWhole(symbol))
+  if (scatter.accumulates || !scatter.hasLoadedPosition() || symbol.parts.size() != 1)
     return false;
-  const Definition &fill = definitions[symbol.parts[0]];
-  return fill.ownership.empty() && (symbol.isDeclared() || scattersOver(symbol, scatter, fill));
+  Definition fill = definitions[symbol.parts[0]];
+  // A condition with no index lets both write everything, or neither anything.
+  llvm::erase_if(fill.conditions, [&](const Node *condition) {
+    return condition->indices.empty() && llvm::is_contained(scatter.conditions, condition);
+  });
+  return isShapeOf(symbol, shapeFilledBy({&fill}, algebra)) && fill.ownership.empty() &&
+         (symbol.isDeclared() || scattersOver(symbol, scatter, fill));
 }
 
 /// The parts of a tensor are written in no order. So these go into a table, in turn, and a copy of
@@ -196,6 +200,7 @@ bool Scope::writesOver(const Symbol &symbol, const Definition &scatter) {
 Symbol &Scope::mergeParts(Symbol &symbol) {
   Definition copy = blankOf(symbol, symbol.shape);
   copy.tensor = symbol.tensor;
+  copy.conditions = std::exchange(definitions[symbol.parts[0]].conditions, {});
   for (unsigned part : symbol.parts)
     definitions[part].tensor.reset();
   Type type = symbol.isDeclared() ? typeOf(symbol) : Type::Number;

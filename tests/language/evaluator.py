@@ -238,10 +238,11 @@ class _Points:
             stored.masked_axes |= self.scope.masked_axes
         array = intervals.hull(self.pick_ends(value, chosen), fold_by(positions, count))
         array = array.map(lambda end: end.reshape(shape))
-        is_limited = self.scope.fixed or (stored.expected is not None and self.scope.limits)
+        has_gaps = stored.expected is not None and any(map(indices, self.scope.limits))
+        is_limited = self.scope.fixed or has_gaps
         is_whole = stored.scattered is None and len(np.unique(positions)) == count
         stored.is_filled = is_whole and not is_limited and stored.array is None
-        if stored.array is not None:
+        if stored.array is not None and stored.scattered is None:
             defined = np.bincount(positions, minlength=count).reshape(shape) > 0
             array = choose(defined, array, stored.array)
         stored.array = exact(array.low) if np.array_equal(*array, True) else array

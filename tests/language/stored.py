@@ -125,8 +125,9 @@ class Stored:
         written = written.map(lambda end: end.reshape(shape))
         self.array, self.masked_axes = _tightened(choose(is_written, written, self.array)), set()
         if self.expected is not None:
+            kept = np.flatnonzero(self.expected.written | is_written.ravel())
             self.expected = Expectation(self.expected.before)
-            self.expected.offer(np.arange(count), self.array.map(np.ravel))
+            self.expected.offer(kept, self.array.map(lambda end: end.ravel()[kept]))
             self.expected.collides = len(positions) > is_written.sum()
 
     def _total(self, terms, fold):

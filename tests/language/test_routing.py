@@ -127,6 +127,29 @@ CASES = {
         {"x": [1, 2, 3, 4], "to": [3, 0], "i": 3},
         {"y": [258, 2, 3, 0], "early": [1, 2, 3, 4], "late": [258, 2, 3, 0]},
     ),
+    **{
+        f"a-scatter-writes-over-a-definition-that-is-switched-{name}": Case(
+            """kernel f(x: f32[N], to: i32[T], on: i32[]) -> (y: f32[N]) {
+                 where on[] != 0
+                 y[n]     = x[n]
+                 y[to[t]] = 7
+               }""",
+            {"T": 300, "N": 600},
+            {"x": 1, "to": 599 - 2 * np.arange(300), "on": on},
+            {"y": expected * 300},
+        )
+        for name, on, expected in [("on", 1, [1, 7]), ("off", 0, [OLD, OLD])]
+    },
+    "a-scatter-fills-what-a-where-leaves": Case(
+        """kernel f(x: f32[N], to: i32[T], rows: i32[]) -> (y: f32[N]) {
+             where n < rows[]
+             y[n]     = x[n]
+             y[to[t]] = 7
+           }""",
+        {"T": 1, "N": 4},
+        {"x": 1, "to": 3, "rows": 2},
+        {"y": [1, 1, OLD, 7]},
+    ),
     "a-where-waits-for-what-it-reads": Case(
         """kernel f(x: f32[T]) -> (before: f32[T], after: f32[T]) {
              where t < count[]
