@@ -44,6 +44,9 @@ double timesComputed(alg::ContractOp contract) {
   others.insert_range(contract->getBlock()->getOps<alg::IndexOp>());
   others.set_subtract(indicesOf(contract->getOperands()));
   others.remove_if(isFolded);
+  // A second K loop, as LoRA has, follows the first and does not enclose it.
+  for (alg::ContractOp other : contract->getBlock()->getOps<alg::ContractOp>())
+    others.remove(other.getOver());
   // A condition leaves about one value of an owner.
   for (alg::StoreOp store : contract->getBlock()->getOps<alg::StoreOp>())
     others.set_subtract(indicesOf(store.getConditions()));
