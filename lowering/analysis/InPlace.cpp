@@ -5,6 +5,7 @@
 
 #include "lowering/analysis/Reductions.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Orders.h"
 
 using namespace mlir;
 
@@ -19,6 +20,9 @@ bool hasOnePoint(alg::StoreOp store, alg::LoadOp load) {
   ValueRange subscripts = store.getSubscripts();
   auto isTold = [&](Value index) {
     return llvm::any_of(subscripts, [&](Value subscript) {
+      if (auto row = subscript.getDefiningOp<alg::LoadOp>();
+          row && isOrder(alg::declarationOf(row.getTensor())))
+        return row.getSubscripts().front() == index;
       return variation.of(subscript).size() == 1 && variation.slope(subscript, index).value_or(0);
     });
   };

@@ -1,6 +1,7 @@
 #include "lowering/schedule/Sections.h"
 
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Orders.h"
 
 using namespace mlir;
 
@@ -8,11 +9,25 @@ namespace octile::lowering {
 
 static bool hasMatmul(alg::LaunchOp launch) { return !launch.getOps<alg::ContractOp>().empty(); }
 
+/// Whether all that it writes goes into an order. The spec does not say whether it has such
+/// launches.
+static bool onlySorts(alg::LaunchOp launch) {
+  auto sortsLater = [&](Operation *user) {
+    auto reader = user->getParentOfType<alg::LaunchOp>();
+    return isa<alg::LoadOp>(user) && launch->isBeforeInBlock(reader) && onlySorts(reader);
+  };
+  return llvm::all_of(collect<alg::StoreOp>(launch), [&](alg::StoreOp store) {
+    alg::TensorOp tensor = alg::declarationOf(store.getTensor());
+    return isOrder(tensor) ||
+           (tensor.isWorkspace() && llvm::any_of(tensor->getUsers(), sortsLater));
+  });
+}
+
 SmallVector<alg::LaunchOp> scheduledLaunches(alg::KernelOp kernel) {
   auto launches = llvm::to_vector(kernel.getOps<alg::LaunchOp>());
   if (llvm::any_of(launches, hasMatmul))
     return llvm::filter_to_vector(launches, hasMatmul);
-  return llvm::to_vector(ArrayRef(launches).take_front());
+  return llvm::to_vector(ArrayRef(launches).drop_while(onlySorts).take_front());
 }
 
 static FailureOr<alg::LaunchOp> readSection(alg::DirectiveOp op, ArrayRef<alg::LaunchOp> launches) {

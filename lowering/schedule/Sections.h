@@ -9,7 +9,8 @@ namespace octile::lowering {
 /// The directive that starts the section of another matmul, as in `matmul 2`.
 constexpr llvm::StringLiteral kSection = "matmul";
 
-/// The launches that a schedule describes: those with a matmul, or else the first.
+/// The launches that a schedule describes: those with a matmul, or else the first that is not a
+/// sort's.
 llvm::SmallVector<alg::LaunchOp> scheduledLaunches(alg::KernelOp kernel);
 
 /// Fails after an error, if a section names no launch.

@@ -25,6 +25,8 @@ namespace {
 
 /// The weights that a GPU reads in the time of a sort's launches.
 constexpr double kSortWeights = 3e7;
+/// And those that it reads while the sort compares one key with one group.
+constexpr double kComparisonWeights = 2;
 
 /// A sum in which `key` picks one of `count` matrices for each row.
 struct Routed {
@@ -69,7 +71,7 @@ bool repaysSort(const Routed &routed) {
   auto matrices =
       static_cast<double>(std::max<int64_t>(1, typicalValue(routed.count, kTypicalGroups)));
   double picked = -matrices * std::expm1(-rows / matrices);
-  return (rows - picked) * routed.weights > kSortWeights;
+  return (rows - picked) * routed.weights > kSortWeights + kComparisonWeights * rows * matrices;
 }
 
 /// Leaves the indices of the key to a sum of their own, as the choices of a token are.
@@ -102,6 +104,23 @@ Guards testsOf(Value key, Guards guards) {
   return guards;
 }
 
+/// Whether `store` would no longer be able to write over an input, once it ran along sorted rows.
+bool losesInPlace(alg::StoreOp store, const Indices &rows) {
+  return llvm::any_of(findInSlice<alg::LoadOp>(store.getValue()), [&](alg::LoadOp load) {
+    alg::TensorOp input = alg::declarationOf(load.getTensor());
+    auto alsoReads = [&](alg::StoreOp other) {
+      return other != store && sliceOf(other->getOperands()).contains(input);
+    };
+    // An order is known to reach each row once, but its digits are not.
+    return input.getAccess() == alg::Access::Input &&
+           alg::bitWidth(input.getFormat()) ==
+               alg::bitWidth(store.getTensor().getType().getFormat()) &&
+           llvm::equal(load.getSubscripts(), store.getSubscripts()) &&
+           (rows.size() > 1 || !llvm::is_contained(store.getSubscripts(), rows.front()) ||
+            llvm::any_of(store->getBlock()->getOps<alg::StoreOp>(), alsoReads));
+  });
+}
+
 /// Whether `store` can run along the sorted rows itself.
 bool canScatter(alg::StoreOp store, const Routed &routed) {
   Indices rows = indicesOf(routed.key);
@@ -110,19 +129,15 @@ bool canScatter(alg::StoreOp store, const Routed &routed) {
     return llvm::any_of(reduce.getOver(), [&](Value index) { return rows.contains(index); }) &&
            sliceOf(reduce.getResult()).contains(routed.sum);
   };
-  // An output may be the same memory as such an input, unless its positions are loaded.
-  auto mayBeInPlace = [&](alg::LoadOp load) {
-    return load.getTensor().getType() == store.getTensor().getType() &&
-           llvm::equal(load.getSubscripts(), store.getSubscripts()) &&
-           alg::declarationOf(load.getTensor()).getAccess() == alg::Access::Input;
-  };
-  // It must have no other owner, and no matmul that would then have two.
+  // It must have no other owner or axis, and no matmul that would then have two owners.
   return llvm::all_of(rows, [&](Value index) { return placed.lookup(index) == 1; }) &&
+         covers(indicesOf(routed.sum->getResults()),
+                indicesOf(store.getSubscripts()).getArrayRef()) &&
          llvm::all_of(indicesOf(store.getConditions()),
                       [&](Value index) { return placed.contains(index); }) &&
          !sliceOf(store->getOperands().drop_front()).contains(routed.sum) &&
          llvm::none_of(findInSlice<alg::ReduceOp>(store->getOperands()), mixesRows) &&
-         llvm::none_of(findInSlice<alg::LoadOp>(store.getValue()), mayBeInPlace);
+         !losesInPlace(store, rows);
 }
 
 /// Makes all users read the sum from a workspace, or its rounding if that is all they want. Returns
@@ -172,7 +187,7 @@ public:
   void run(alg::KernelOp kernel) {
     for (bool changed = true; changed;)
       changed = llvm::any_of(collect<alg::StoreOp>(kernel),
-                             [&](alg::StoreOp store) { return sortLast(store); });
+                             [&](alg::StoreOp store) { return sortBehind(store); });
   }
 
 private:
@@ -194,17 +209,20 @@ private:
     return std::nullopt;
   }
 
-  /// Sorts for the routed sum nearest to `store`, and for those behind it that have the same key.
-  bool sortLast(alg::StoreOp store) {
-    SmallVector<alg::ReduceOp> sums = findInSlice<alg::ReduceOp>(store->getOperands());
-    for (alg::ReduceOp sum : llvm::reverse(sums)) {
-      if (std::optional<Routed> routed = match(sum)) {
-        separateRows(*routed);
-        scatter(canScatter(store, *routed) ? store : storeResult(*routed), *routed);
-        return true;
-      }
-    }
-    return false;
+  /// Sorts for the routed sum nearest to `store`, and for those behind it, if all have one key.
+  /// Otherwise the first is stored. Copies of it under each later sort would multiply.
+  bool sortBehind(alg::StoreOp store) {
+    SmallVector<Routed> sums;
+    for (alg::ReduceOp sum : findInSlice<alg::ReduceOp>(store->getOperands()))
+      if (std::optional<Routed> routed = match(sum))
+        sums.push_back(*routed);
+    if (sums.empty())
+      return false;
+    bool hasOneKey = llvm::all_equal(llvm::map_range(sums, std::mem_fn(&Routed::key)));
+    Routed &routed = hasOneKey ? sums.back() : sums.front();
+    separateRows(routed);
+    scatter(hasOneKey && canScatter(store, routed) ? store : storeResult(routed), routed);
+    return true;
   }
 
   SortedRows &sortFor(const Routed &routed, const Guards &guards) {

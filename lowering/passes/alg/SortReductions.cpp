@@ -91,12 +91,20 @@ public:
 
 private:
   bool isWanted(alg::ReduceOp reduce, Value value, const Keyed &keyed) const {
+    Variation variation;
+    auto isMatmulOf = [&](Value summand) {
+      return reduce.getCombiner() == alg::Combiner::Sum &&
+             isMatmul(summand, reduce.getOver(), variation);
+    };
     // A K loop can only run over a range, and cannot gather the steps of FP8 operands.
-    if (Variation variation;
-        reduce.getCombiner() == alg::Combiner::Sum && isMatmul(value, reduce.getOver(), variation))
+    if (isMatmulOf(value))
       return value == reduce.getValue() && !readsFp8(reduce);
     // Where a range starts changes the order of its sum, and depends on all the other rows.
-    return !(keepsOrder && addsInTile(reduce)) && repaysSort(reduce, keyed);
+    if ((keepsOrder && addsInTile(reduce)) || !repaysSort(reduce, keyed))
+      return false;
+    // The group will stand for the key. A sum that this made a matmul might be refused.
+    Builder builder(reduce);
+    return !isMatmulOf(substitute(builder, value, keyed.key, keyed.group));
   }
 
   bool sort(alg::ReduceOp reduce) {

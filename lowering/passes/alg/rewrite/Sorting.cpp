@@ -3,6 +3,7 @@
 #include "lowering/analysis/Products.h"
 #include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Expressions.h"
+#include "lowering/support/Orders.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
@@ -59,8 +60,10 @@ SortedRows::SortedRows(Value key, Value count, const Guards &guards, Value keyIn
   builder.setInsertionPointAfter(start);
   for (Value index : rows)
     points = points * extentOf(index);
-  Value group = buildGroup(builder, key, count, guards);
-  Value cuts = createWorkspace(builder, alg::Format::I32, Value(builder(count) + 1));
+  // A key that is clamped to an empty axis still needs a group, or its row would go unwritten.
+  Value groups = keyIndex ? count : Value(builder(count).max(1));
+  Value group = buildGroup(builder, key, groups, guards);
+  Value cuts = createWorkspace(builder, alg::Format::I32, Value(builder(groups) + 1));
   // The attribute keeps an index apart from others of its name, which schedules go by.
   auto createIndex = [&](const Twine &name, Value extent) {
     auto index = alg::IndexOp::create(builder, name.str(), extent);
@@ -82,10 +85,11 @@ SortedRows::SortedRows(Value key, Value count, const Guards &guards, Value keyIn
   Int place = smaller + buildCount(builder, same, other, Value(other < point));
   Value order = createWorkspace(builder, alg::Format::I32, Value(points));
   alg::StoreOp::create(builder, point, order, Value(place), ValueRange());
+  markOrder(alg::declarationOf(order));
 
   sortedRow = createIndex(nameOf(rows.front()), points);
   permuted = splitDigits(builder, alg::LoadOp::create(builder, order, sortedRow), rows);
-  owner = keyIndex ? keyIndex : createIndex("group", count);
+  owner = keyIndex ? keyIndex : createIndex("group", groups);
   if (keyIndex)
     permuted.map(key, keyIndex);
   Value begin = alg::LoadOp::create(builder, cuts, owner);
@@ -103,6 +107,23 @@ bool SortedRows::isBetterStored(Operation *op, Variation &variation) const {
   const Grains &grains = variation.of(op->getResult(0));
   return (reduce || (round && alg::isFp8(round.getFormat()))) && !grains.contains(owner) &&
          !llvm::all_of(rows, [&](Value index) { return grains.contains(index); });
+}
+
+/// A reduction that reads its group's tensors gains from the sort only as a matmul. If it became
+/// one that the tensor cores refuse, the spec would no longer compile.
+bool SortedRows::isBetterUnsorted(Operation *op, Operation *sorted, Variation &variation) const {
+  auto reduce = dyn_cast<alg::ReduceOp>(sorted);
+  if (!reduce || variation.grain(op->getResult(0), owner) != 0 ||
+      variation.grain(reduce, owner) == 0)
+    return false;
+  auto isMatmulSum = [&](alg::ReduceOp sum) {
+    return sum.getCombiner() == alg::Combiner::Sum &&
+           isMatmul(sum.getValue(), sum.getOver(), variation);
+  };
+  if (isMatmulSum(reduce))
+    return !isMatmulSum(cast<alg::ReduceOp>(op)) && !matchProduct(reduce, variation);
+  return variation.grain(reduce, sortedRow) != 0 &&
+         llvm::none_of(findInSlice<alg::ReduceOp>(reduce.getValue()), isMatmulSum);
 }
 
 Value SortedRows::permute(Builder &builder, Value value, Value summed, Variation &variation) {
@@ -130,8 +151,11 @@ Value SortedRows::permute(Builder &builder, Value value, Value summed, Variation
         operands[1 + axis] = owner;
   Operation *copy = builder.clone(*op);
   copy->setOperands(operands);
-  permuted.map(value, copy->getResult(0));
-  return copy->getResult(0);
+  Value result = isBetterUnsorted(op, copy, variation)
+                     ? permute(builder, throughWorkspace(value), summed, variation)
+                     : copy->getResult(0);
+  permuted.map(value, result);
+  return result;
 }
 
 void SortedRows::permuteOperands(Operation *op) {

@@ -36,6 +36,7 @@ private:
   mlir::Value permute(Builder &builder, mlir::Value value, mlir::Value summed,
                       Variation &variation);
   bool isBetterStored(mlir::Operation *op, Variation &variation) const;
+  bool isBetterUnsorted(mlir::Operation *op, mlir::Operation *sorted, Variation &variation) const;
 
   mlir::Value key;
   mlir::Value count;
