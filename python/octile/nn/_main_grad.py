@@ -115,7 +115,7 @@ def _check_is_current(weight: torch.Tensor, buffer: torch.Tensor) -> None:
     if address in owners:
         raise RuntimeError(
             "a weight's main_grad is not the one that its compiled layer saved in the forward "
-            "pass; expected no buffer to be replaced, removed or offloaded before the backward pass"
+            "pass; expected no buffer to be replaced or removed before the backward pass"
         )
 
 
