@@ -386,6 +386,15 @@ def Tile_MapOp : Tile_Op<"map", [NoTerminator, SingleBlock]> {
 def Tile_ReduceOp : Tile_Op<"reduce", [NoMemoryEffect, SameOperandsAndResultType,
                                        ParentOneOf<["MapOp", "SweepOp"]>]> {
   let summary = "combines a value over the block of the tile that holds this point";
+  let description = [{
+    In a walk, the map is one row high and a sweep along axis 0 takes the rows one at a time. A
+    reduction directly in that sweep, with a block of several rows, is *running*: at each step it
+    gives the total of the sweep's rows so far, and so is complete only at the last.
+
+    ```mlir
+    %total = tile.reduce sum %x block [16, 1]
+    ```
+  }];
   let arguments = (ins Alg_Combiner:$combiner, Tile_Scalar:$value, Tile_Array<2>:$block);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = "$combiner $value `block` $block attr-dict `` custom<TypeUnlessF32>(type($value))";
