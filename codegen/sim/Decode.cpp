@@ -2,6 +2,8 @@
 
 #include "codegen/sim/Decode.h"
 
+#include "llvm/ADT/StringSwitch.h"
+
 using namespace mlir;
 
 namespace octile::sim {
@@ -10,6 +12,32 @@ namespace {
 bool fitsRegister(Type type) {
   return type.isInteger(1) || type.isInteger(32) || type.isInteger(64) || type.isF32() ||
          isa<sm90::MapType, thread::VariableType, sm90::PendingType>(type);
+}
+
+/// The ops that are one instruction on the same operands, with no attribute.
+std::optional<Opcode> opcodeOf(Operation *op) {
+  return llvm::StringSwitch<std::optional<Opcode>>(op->getName().getStringRef())
+      .Case(thread::VariableOp::getOperationName(), Opcode::Copy)
+      .Case(thread::GetOp::getOperationName(), Opcode::Copy)
+      .Case(thread::VoteAllOp::getOperationName(), Opcode::VoteAll)
+      .Case(thread::SyncWarpOp::getOperationName(), Opcode::SyncWarp)
+      .Case(thread::BarrierArriveOp::getOperationName(), Opcode::BarrierArrive)
+      .Case(thread::BarrierWaitOp::getOperationName(), Opcode::BarrierWait)
+      .Case(thread::FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
+      .Case(thread::FlagTakeOp::getOperationName(), Opcode::FlagTake)
+      .Case(thread::CopyArriveOp::getOperationName(), Opcode::CopyArrive)
+      .Case(thread::CopyWaitOp::getOperationName(), Opcode::CopyWait)
+      .Case(sm90::ElectOp::getOperationName(), Opcode::Elect)
+      .Case(sm90::ClusterRankOp::getOperationName(), Opcode::Rank)
+      .Case(sm90::ClusterArriveOp::getOperationName(), Opcode::ClusterArrive)
+      .Case(sm90::ClusterWaitOp::getOperationName(), Opcode::ClusterWait)
+      .Case(sm90::ArriveRemoteOp::getOperationName(), Opcode::BarrierArriveRemote)
+      .Case(sm90::GridWaitOp::getOperationName(), Opcode::GridWait)
+      .Case(sm90::GridReleaseOp::getOperationName(), Opcode::GridRelease)
+      .Case(sm90::TmaCommitOp::getOperationName(), Opcode::TmaCommit)
+      .Case(sm90::WgmmaFenceOp::getOperationName(), Opcode::WgmmaFence)
+      .Case(sm90::WgmmaCommitOp::getOperationName(), Opcode::WgmmaCommit)
+      .Default(std::nullopt);
 }
 
 class Decoder {
@@ -49,6 +77,10 @@ private:
       return decodeFor(loop);
     if (auto branch = dyn_cast<scf::IfOp>(op))
       return decodeIf(branch);
+    if (std::optional<Opcode> opcode = opcodeOf(op)) {
+      code.emit(op, *opcode, op->getNumResults() ? op->getResult(0) : Value(), op->getOperands());
+      return success();
+    }
     if (decodeArithmetic(op, code) || decodeThread(op, code) || sm90.decode(op) ||
         decodeSm89(op, code))
       return success();

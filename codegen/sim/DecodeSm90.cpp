@@ -1,8 +1,6 @@
-// The bytecode of the sm90 ops. An op that the dialect gains needs a case here.
+// The bytecode of the sm90 ops, but for those in Decode.cpp's table of opcodes.
 
 #include "codegen/sim/Decode.h"
-
-#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 
@@ -10,27 +8,7 @@ namespace octile::sim {
 
 using namespace sm90;
 
-/// The ops that are one instruction on the same operands, with no attribute.
-static std::optional<Opcode> opcodeOf(Operation *op) {
-  return llvm::StringSwitch<std::optional<Opcode>>(op->getName().getStringRef())
-      .Case(ElectOp::getOperationName(), Opcode::Elect)
-      .Case(ClusterRankOp::getOperationName(), Opcode::Rank)
-      .Case(ClusterArriveOp::getOperationName(), Opcode::ClusterArrive)
-      .Case(ClusterWaitOp::getOperationName(), Opcode::ClusterWait)
-      .Case(ArriveRemoteOp::getOperationName(), Opcode::BarrierArriveRemote)
-      .Case(GridWaitOp::getOperationName(), Opcode::GridWait)
-      .Case(GridReleaseOp::getOperationName(), Opcode::GridRelease)
-      .Case(TmaCommitOp::getOperationName(), Opcode::TmaCommit)
-      .Case(WgmmaFenceOp::getOperationName(), Opcode::WgmmaFence)
-      .Case(WgmmaCommitOp::getOperationName(), Opcode::WgmmaCommit)
-      .Default(std::nullopt);
-}
-
 bool Sm90Decoder::decode(Operation *op) {
-  if (std::optional<Opcode> opcode = opcodeOf(op)) {
-    code.emit(op, *opcode, op->getNumResults() ? op->getResult(0) : Value(), op->getOperands());
-    return true;
-  }
   return decodeMemoryOp(op) || decodeSynchronisation(op) || decodeWgmmaOp(op);
 }
 

@@ -1,31 +1,13 @@
-// The bytecode of the thread ops. An op that the dialect gains needs a case here.
+// The bytecode of the thread ops, but for those in Decode.cpp's table of opcodes.
 
 #include "codegen/sim/Decode.h"
 #include "lowering/target/Target.h"
-
-#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 
 namespace octile::sim {
 
 using namespace thread;
-
-/// The ops that are one instruction on the same operands, with no attribute.
-static std::optional<Opcode> opcodeOf(Operation *op) {
-  return llvm::StringSwitch<std::optional<Opcode>>(op->getName().getStringRef())
-      .Case(VariableOp::getOperationName(), Opcode::Copy)
-      .Case(GetOp::getOperationName(), Opcode::Copy)
-      .Case(VoteAllOp::getOperationName(), Opcode::VoteAll)
-      .Case(SyncWarpOp::getOperationName(), Opcode::SyncWarp)
-      .Case(BarrierArriveOp::getOperationName(), Opcode::BarrierArrive)
-      .Case(BarrierWaitOp::getOperationName(), Opcode::BarrierWait)
-      .Case(FlagRaiseOp::getOperationName(), Opcode::FlagRaise)
-      .Case(FlagTakeOp::getOperationName(), Opcode::FlagTake)
-      .Case(CopyArriveOp::getOperationName(), Opcode::CopyArrive)
-      .Case(CopyWaitOp::getOperationName(), Opcode::CopyWait)
-      .Default(std::nullopt);
-}
 
 static bool decodeRegisterOp(Operation *op, Assembler &code) {
   if (auto special = dyn_cast<SpecialOp>(op)) {
@@ -124,10 +106,6 @@ static bool decodeSynchronisation(Operation *op, Assembler &code) {
 }
 
 bool decodeThread(Operation *op, Assembler &code) {
-  if (std::optional<Opcode> opcode = opcodeOf(op)) {
-    code.emit(op, *opcode, op->getNumResults() ? op->getResult(0) : Value(), op->getOperands());
-    return true;
-  }
   return decodeRegisterOp(op, code) || decodeMemoryOp(op, code) || decodeSynchronisation(op, code);
 }
 

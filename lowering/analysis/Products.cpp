@@ -100,6 +100,11 @@ bool isMatmul(Value summand, ValueRange over, Variation &variation) {
   });
 }
 
+bool isMatmul(alg::ReduceOp reduce, Variation &variation) {
+  return reduce.getCombiner() == alg::Combiner::Sum &&
+         isMatmul(reduce.getValue(), reduce.getOver(), variation);
+}
+
 Value findSummedIndex(alg::ReduceOp sum, Variation &variation) {
   Value index = variation.findContiguousIndex(sum.getValue());
   return llvm::is_contained(sum.getOver(), index) ? index : sum.getOver().back();

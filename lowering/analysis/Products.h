@@ -17,6 +17,7 @@ bool hasOwnIndex(mlir::Value operand, mlir::Value other, mlir::ValueRange over,
 
 /// Whether the sum multiplies every row of one tensor by every row of another.
 bool isMatmul(mlir::Value summand, mlir::ValueRange over, Variation &variation);
+bool isMatmul(alg::ReduceOp reduce, Variation &variation);
 
 /// The index of a sum that a K loop would run along.
 mlir::Value findSummedIndex(alg::ReduceOp sum, Variation &variation);

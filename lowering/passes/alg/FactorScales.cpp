@@ -208,8 +208,7 @@ struct FactorScales : impl::FactorScalesBase<FactorScales> {
   void runOnOperation() override {
     for (alg::ReduceOp sum : llvm::to_vector(getOperation().getOps<alg::ReduceOp>())) {
       Variation variation;
-      if (sum.getCombiner() != alg::Combiner::Sum ||
-          !isMatmul(sum.getValue(), sum.getOver(), variation))
+      if (!isMatmul(sum, variation))
         continue;
       Value index = findSummedIndex(sum, variation);
       if (variation.ofAll(sum.getWithin()).contains(index)) {

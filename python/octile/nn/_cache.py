@@ -130,12 +130,12 @@ class SharedCache(WeightCache):
             if not stack:
                 casts.append({})
                 continue
-            first, entry = stack[0], self._entries.get(id(stack[0]))
-            if entry is None or type(first) is not torch.nn.Parameter or _stream_of(first):
+            first = stack[0]
+            if type(first) is not torch.nn.Parameter or _stream_of(first):
                 return None
-            if entry.identity != _identity(*stack):
+            if (cast := self.get(first, stack[1:])) is None:
                 return None
-            casts.append(entry.cast)
+            casts.append(cast)
         return casts
 
     def _place(self, weight: torch.Tensor) -> Hashable:

@@ -116,14 +116,11 @@ bool SortedRows::isBetterUnsorted(Operation *op, Operation *sorted, Variation &v
   if (!reduce || variation.grain(op->getResult(0), owner) != 0 ||
       variation.grain(reduce, owner) == 0)
     return false;
-  auto isMatmulSum = [&](alg::ReduceOp sum) {
-    return sum.getCombiner() == alg::Combiner::Sum &&
-           isMatmul(sum.getValue(), sum.getOver(), variation);
-  };
-  if (isMatmulSum(reduce))
-    return !isMatmulSum(cast<alg::ReduceOp>(op)) && !matchProduct(reduce, variation);
+  if (isMatmul(reduce, variation))
+    return !isMatmul(cast<alg::ReduceOp>(op), variation) && !matchProduct(reduce, variation);
   return variation.grain(reduce, sortedRow) != 0 &&
-         llvm::none_of(findInSlice<alg::ReduceOp>(reduce.getValue()), isMatmulSum);
+         llvm::none_of(findInSlice<alg::ReduceOp>(reduce.getValue()),
+                       [&](alg::ReduceOp inner) { return isMatmul(inner, variation); });
 }
 
 Value SortedRows::permute(Builder &builder, Value value, Value summed, Variation &variation) {
