@@ -1,8 +1,8 @@
 // The C API's compilations.
 
 #include "codegen/api/Handles.h"
-#include "codegen/api/HostRun.h"
 #include "codegen/api/Tuned.h"
+#include "runtime/Sizes.h"
 
 #include <climits>
 
@@ -183,16 +183,24 @@ void octile_compilation_set_progress(octile_compilation *compilation, octile_pro
     compilation->progress = [=](double done) { return progress(context, done); };
 }
 
+void octile_compilation_set_sizes(octile_compilation *compilation, const int64_t *sizes,
+                                  size_t count) {
+  compilation->sizes.assign(sizes, sizes + count);
+  compilation->sizes.resize(runtime::kMaxSizes, runtime::kUnknown);
+}
+
 bool octile_compilation_fill(octile_compilation *compilation, const octile_tensor *tensors,
                              size_t count, uint64_t seed) {
-  return compilation->run(
-      [&](Compilation &state) { return codegen::fillInputs(state, {tensors, count}, seed); });
+  return compilation->run([&](Compilation &state) {
+    return codegen::fillInputs(state, compilation->hostCall(tensors, count), seed);
+  });
 }
 
 bool octile_compilation_can_simulate(octile_compilation *compilation, const octile_tensor *tensors,
                                      size_t count) {
-  return compilation->run(
-      [&](Compilation &state) { return codegen::canSimulate(state, {tensors, count}); });
+  return compilation->run([&](Compilation &state) {
+    return codegen::canSimulate(state, compilation->hostCall(tensors, count));
+  });
 }
 
 bool octile_compilation_simulate(octile_compilation *compilation, const octile_tensor *tensors,
@@ -202,12 +210,12 @@ bool octile_compilation_simulate(octile_compilation *compilation, const octile_t
     options.seed = seed;
     options.smCount = sm_count != 0 ? sm_count : state.getSettings().lowering.smCount;
     options.progress = compilation->progress;
-    return codegen::simulate(state, {tensors, count}, options);
+    return codegen::simulate(state, compilation->hostCall(tensors, count), options);
   });
 }
 
-static const char *check(octile_compilation *compilation, codegen::HostTensors before,
-                         codegen::HostTensors after, codegen::Device device) {
+static const char *check(octile_compilation *compilation, codegen::HostCall before,
+                         codegen::HostCall after, codegen::Device device) {
   return compilation->run([&](Compilation &state) {
     auto report = codegen::checkOutputs(state, before, after, device);
     return report ? compilation->keep(*report)->c_str() : nullptr;
@@ -216,11 +224,13 @@ static const char *check(octile_compilation *compilation, codegen::HostTensors b
 
 const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
                                      const octile_tensor *after, size_t count) {
-  return check(compilation, {before, count}, {after, count}, codegen::Device::Gpu);
+  return check(compilation, compilation->hostCall(before, count),
+               compilation->hostCall(after, count), codegen::Device::Gpu);
 }
 
 const char *octile_compilation_check_simulated(octile_compilation *compilation,
                                                const octile_tensor *before,
                                                const octile_tensor *after, size_t count) {
-  return check(compilation, {before, count}, {after, count}, codegen::Device::Simulator);
+  return check(compilation, compilation->hostCall(before, count),
+               compilation->hostCall(after, count), codegen::Device::Simulator);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "codegen/api/Compilation.h"
+#include "codegen/api/HostRun.h"
 #include "codegen/api/Recovery.h"
 #include "octile/compiler.h"
 #include "runtime/ManifestJson.h"
@@ -59,9 +60,15 @@ struct octile_compilation {
     return manifest ? keep(octile::runtime::printManifest(*manifest))->c_str() : nullptr;
   }
 
+  octile::codegen::HostCall hostCall(const octile_tensor *tensors, size_t count) const {
+    return {{tensors, count}, sizes.empty() ? nullptr : sizes.data()};
+  }
+
   std::string diagnostics;
   std::unique_ptr<octile::codegen::Compilation> state;
   std::function<bool(double)> progress;
+  /// Of runs on the CPU: empty, or with room for any manifest's.
+  std::vector<int64_t> sizes;
 
 private:
   // These are sets, so that asking for the same string again takes no more memory.

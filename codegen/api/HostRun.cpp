@@ -19,13 +19,13 @@ struct Arguments {
   std::vector<dsl::TensorView> views = {};
 };
 
-std::optional<Arguments> bind(Compilation &compilation, HostTensors tensors) {
+std::optional<Arguments> bind(Compilation &compilation, HostCall call) {
   const runtime::Manifest *signature = compilation.signature();
   if (!signature)
     return std::nullopt;
   try {
-    Arguments arguments{runtime::Sizes(*signature, tensors)};
-    for (auto [tensor, declared] : llvm::zip(tensors, signature->tensors)) {
+    Arguments arguments{runtime::Sizes(*signature, call.tensors, call.sizes)};
+    for (auto [tensor, declared] : llvm::zip(call.tensors, signature->tensors)) {
       if (tensor.rank == runtime::kUnknown || (!tensor.data && !runtime::isEmpty(tensor)))
         runtime::fail(OCTILE_INVALID_ARGUMENT, "'", declared.name, "' has no data");
       arguments.views.push_back({static_cast<std::byte *>(tensor.data),
@@ -41,11 +41,11 @@ std::optional<Arguments> bind(Compilation &compilation, HostTensors tensors) {
   }
 }
 
-/// How many products the tensor cores add up on their own, in the variant that runs on `tensors`.
-std::optional<int64_t> promotionInterval(Compilation &compilation, HostTensors tensors) {
+/// How many products the tensor cores add up on their own, in the variant that `call` runs.
+std::optional<int64_t> promotionInterval(Compilation &compilation, HostCall call) {
   const runtime::Manifest &manifest = *compilation.manifest();
   try {
-    size_t variant = chooseVariant(manifest, runtime::Sizes(manifest, tensors));
+    size_t variant = chooseVariant(manifest, runtime::Sizes(manifest, call.tensors, call.sizes));
     auto kernels = compilation.moduleAt(Level::Sm90).getOps<alg::KernelOp>();
     return lowering::promotionInterval(*std::next(kernels.begin(), static_cast<int>(variant)));
   } catch (const runtime::Error &error) {
@@ -54,31 +54,34 @@ std::optional<int64_t> promotionInterval(Compilation &compilation, HostTensors t
   }
 }
 
-ArrayRef<octile_tensor> asArray(HostTensors tensors) { return {tensors.data(), tensors.size()}; }
+ArrayRef<octile_tensor> asArray(HostCall call) {
+  return {call.tensors.data(), call.tensors.size()};
+}
 
 } // namespace
 
-bool fillInputs(Compilation &compilation, HostTensors tensors, uint64_t seed) {
-  std::optional<Arguments> arguments = bind(compilation, tensors);
+bool fillInputs(Compilation &compilation, HostCall call, uint64_t seed) {
+  std::optional<Arguments> arguments = bind(compilation, call);
   if (arguments)
     dsl::fillRandom(*compilation.kernel(), arguments->sizes.values(), arguments->views, seed);
   return arguments.has_value();
 }
 
-bool canSimulate(Compilation &compilation, HostTensors tensors) {
+bool canSimulate(Compilation &compilation, HostCall call) {
   const runtime::Manifest *manifest = compilation.manifest();
   return manifest && succeeded(sim::checkLimits(compilation.moduleAt(Level::Sm90), *manifest,
-                                                asArray(tensors)));
+                                                asArray(call), call.sizes));
 }
 
-bool simulate(Compilation &compilation, HostTensors tensors, const sim::Options &options) {
+bool simulate(Compilation &compilation, HostCall call, sim::Options options) {
+  options.sizes = call.sizes;
   const runtime::Manifest *manifest = compilation.manifest();
   return manifest && succeeded(sim::simulate(compilation.moduleAt(Level::Sm90), *manifest,
-                                             asArray(tensors), options));
+                                             asArray(call), options));
 }
 
-std::optional<std::string> checkOutputs(Compilation &compilation, HostTensors before,
-                                        HostTensors after, Device device) {
+std::optional<std::string> checkOutputs(Compilation &compilation, HostCall before, HostCall after,
+                                        Device device) {
   std::optional<Arguments> old = bind(compilation, before);
   std::optional<Arguments> now = old ? bind(compilation, after) : std::nullopt;
   if (!now || !compilation.manifest())

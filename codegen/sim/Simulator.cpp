@@ -45,7 +45,7 @@ static LogicalResult report(const Fault &fault, ArrayRef<Location> locations) {
 LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
                        ArrayRef<octile_tensor> tensors, const Options &options) {
   return guard(module, [&] {
-    runtime::Plan plan(manifest, {tensors.data(), tensors.size()});
+    runtime::Plan plan(manifest, {tensors.data(), tensors.size()}, options.sizes);
     Launcher launcher(plan, options.seed, options.smCount, options.progress);
     for (const runtime::Launch &launch : plan.variant().launches) {
       thread::LaunchOp function = findFunction(module, launch);
@@ -70,14 +70,14 @@ LogicalResult simulate(ModuleOp module, const runtime::Manifest &manifest,
 }
 
 LogicalResult checkLimits(ModuleOp module, const runtime::Manifest &manifest,
-                          ArrayRef<octile_tensor> tensors) {
+                          ArrayRef<octile_tensor> tensors, const int64_t *sizes) {
   // The plan refuses a null address, and the caller may have no memory yet.
   alignas(256) std::byte standIn{};
   std::vector<octile_tensor> views = tensors.vec();
   for (octile_tensor &view : views)
     view.data = view.data ? view.data : &standIn;
   return guard(module, [&] {
-    requireWithinLimits(runtime::Plan(manifest, views));
+    requireWithinLimits(runtime::Plan(manifest, views, sizes));
     return success();
   });
 }

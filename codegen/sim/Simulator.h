@@ -20,6 +20,8 @@ struct Options {
   std::function<bool(double)> progress = nullptr;
   /// If set, gains the cycles that bank conflicts cost ld.shared, st.shared, ldmatrix and cp.async.
   int64_t *bankConflicts = nullptr;
+  /// As the launch option of that name.
+  const int64_t *sizes = nullptr;
 };
 
 /// Runs the kernel that `manifest` describes on `tensors`, which are in host memory and in the
@@ -32,6 +34,6 @@ mlir::LogicalResult simulate(mlir::ModuleOp module, const runtime::Manifest &man
 /// Fails, as `simulate` would, if the tensors do not suit the kernel or the problem is past the
 /// simulator's limits. It touches no element, so a caller can ask before it makes any data.
 mlir::LogicalResult checkLimits(mlir::ModuleOp module, const runtime::Manifest &manifest,
-                                llvm::ArrayRef<octile_tensor> tensors);
+                                llvm::ArrayRef<octile_tensor> tensors, const int64_t *sizes);
 
 } // namespace octile::sim

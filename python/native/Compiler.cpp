@@ -119,6 +119,10 @@ nb::object ask(Compilation &self) {
 void bindCpu(nb::class_<Compilation> &compilation) {
   using Tuples = const std::vector<ViewTuple> &;
   compilation
+      .def("set_sizes",
+           [](Compilation &self, const std::vector<int64_t> &sizes) {
+             self.call(octile_compilation_set_sizes, sizes.data(), sizes.size());
+           })
       .def("fill",
            [](Compilation &self, Tuples tensors, uint64_t seed) {
              return self.call(octile_compilation_fill, fromTuples(tensors).data(), tensors.size(),

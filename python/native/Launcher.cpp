@@ -102,7 +102,7 @@ bool Launcher::launch(const Call &call, nb::handle tensors, nb::handle sizes, bo
     // This makes all of a launch's checks.
     check(octile_kernel_workspace(kernel, call.views.data(), call.views.size(), &own,
                                   &own.workspace_bytes));
-    variant.simulate(toTuples(call.views), options.max_sms);
+    variant.simulate(toTuples(call.views), call.given, options.max_sms);
     return true;
   }
   own.workspace_bytes = workspaceBytes(*variant.kernel, call);

@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import pytest
 import torch
 
 import octile
@@ -95,3 +96,12 @@ def test_a_module_that_holds_a_kernel_can_be_copied_and_pickled(device):
     for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         assert torch.equal(twin.kernel(x, gain)[0], x * gain)
         assert "warps 2" in twin.kernel.explain(device)
+
+
+def test_a_size_that_no_shape_tells_goes_by_name(device):
+    kernel = octile.compile("kernel f(s: f32[K/4]) -> (y: f32[]) { y[] = sum(s[k/4]) }")
+    s = torch.tensor([1.0, 10.0], device=device)
+    assert [kernel(s, K=k).item() for k in (7, 5)] == [34, 14]
+    octile.testing.check(kernel, {"K": 7}, device=device)
+    with pytest.raises(ValueError, match="no argument's shape tells size K"):
+        kernel(s)

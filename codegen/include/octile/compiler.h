@@ -199,6 +199,11 @@ typedef bool (*octile_progress)(void *context, double done);
 void octile_compilation_set_progress(octile_compilation *compilation, octile_progress progress,
                                      void *context);
 
+/// Gives later calls below the values of the manifest's first `count` sizes, with -1 for those that
+/// the shapes tell. A size that occurs only as K/128 or T * J needs one, as it does in a launch.
+void octile_compilation_set_sizes(octile_compilation *compilation, const int64_t *sizes,
+                                  size_t count);
+
 /// Fills the inputs, and outputs that are added into, with seeded random data that suits the
 /// kernel.
 bool octile_compilation_fill(octile_compilation *compilation, const octile_tensor *tensors,

@@ -60,7 +60,9 @@ class Program:
         self._simulators: dict[int, _native.Compilation] = {}
         self._locks = [threading.Lock() for _ in range(self.outline.variant_count)]
 
-    def variant(self, index: int) -> tuple[_native.Kernel, Callable[[Sequence[View], int], None]]:
+    def variant(
+        self, index: int
+    ) -> tuple[_native.Kernel, Callable[[Sequence[View], Sequence[int], int], None]]:
         """Its kernel, which has code only for a GPU, and a function that simulates it."""
         with self._locks[index]:
             if index not in self._kernels:
@@ -77,10 +79,13 @@ class Program:
         if device.type == "cuda":
             kernel.prepare(device.index)
 
-    def _simulate(self, index: int, views: Sequence[View], sm_count: int) -> None:
+    def _simulate(
+        self, index: int, views: Sequence[View], sizes: Sequence[int], sm_count: int
+    ) -> None:
         with self._locks[index]:
             # One that fails is not put back, as its diagnostics would repeat in the next failure's.
             compilation = self._simulators.pop(index, None) or _compiler.start(self.request, index)
+            compilation.set_sizes(sizes)
             if not compilation.simulate(views, 0, sm_count):
                 raise RuntimeError(compilation.diagnostics().rstrip())
             self._simulators[index] = compilation

@@ -20,6 +20,7 @@ class Reference:
     def __init__(self, request: Request, sizes: Mapping[str, int]) -> None:
         self._signature, self._sizes = signature(request), sizes
         self._compilation = _compiler.start(request)
+        self._compilation.set_sizes(self._signature.in_order(sizes))
 
     def fill(self, tensors: Sequence[torch.Tensor], seed: int) -> None:
         """Draws the inputs, and the outputs that are added into."""

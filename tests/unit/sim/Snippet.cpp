@@ -180,6 +180,8 @@ std::string Snippet::run(const std::string &body, uint64_t seed) {
   });
 }
 
-std::string Snippet::checkLimits() { return diagnose(*this, "", sim::checkLimits); }
+std::string Snippet::checkLimits() {
+  return diagnose(*this, "", [](auto &&...call) { return sim::checkLimits(call..., nullptr); });
+}
 
 } // namespace octile::test
