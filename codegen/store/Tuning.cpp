@@ -139,7 +139,8 @@ std::string TuningFile::describeUnmatched() const {
   std::string text;
   for (size_t i = 0; i < entries.size(); ++i)
     if (!matched[i])
-      text += concat(path, ": warning: the entry for ", entries[i].title(), " matched no kernel\n");
+      text += concat(path, ": warning: the entry for ", entries[i].title(),
+                     " matched no kernel compiled for ", entries[i].target, "\n");
   return text;
 }
 
