@@ -80,6 +80,11 @@ struct Schedule {
   static constexpr int64_t kNever = 0;
   /// Stream-K collects deposits one after another, so it cuts a tile into at most this many runs.
   static constexpr int64_t kMostRuns = 7;
+  /// It measures runs in pieces of a K loop. A piece is one k-block, unless the loop is very long,
+  /// is promoted less often, or has a length that only the device knows.
+  static constexpr int64_t kMostPieces = 128, kPiecesOfUnknownSum = 32;
+  /// A run must be this many pieces long, and this many shorter than a K loop.
+  static constexpr int64_t kDepositPieces = 2;
 
   int64_t extent(unsigned axis) const { return axis == 0 ? rows : columns; }
   /// The CTAs of a cluster that lie side by side along `axis`.

@@ -20,13 +20,6 @@ namespace octile::lowering {
 
 namespace {
 
-// Runs are measured in pieces of a K loop. A piece is one k-block, unless the loop is very long, is
-// promoted less often, or has a length that only the device knows.
-constexpr int64_t kMostPieces = 128;
-constexpr int64_t kPiecesOfUnknownSum = 32;
-/// What a deposit costs, in pieces. A run must be this long, and this much shorter than a K loop.
-constexpr int64_t kDepositPieces = 2;
-
 bool dependsOnSizesAlone(ValueRange values) {
   return llvm::none_of(values, llvm::IsaPred<BlockArgument>) &&
          llvm::none_of(sliceOf(values), [](Operation *op) {
@@ -52,7 +45,8 @@ public:
         tiles(*launch.getOps<scf::ForOp>().begin()), steps(tile::findKLoop(launch)),
         builder(worker), grain(std::max(gpu::kStep, schedule.promote)),
         mostWorkers(std::max<int64_t>(1, schedule.sms * schedule.occupancy / schedule.cluster)),
-        pieces(countPieces()), shortestRun(pieces / Schedule::kMostRuns + kDepositPieces) {}
+        pieces(countPieces()),
+        shortestRun(pieces / Schedule::kMostRuns + Schedule::kDepositPieces) {}
 
   void run() {
     Int work = builder(worker.getWork()).min(mostWorkers) * pieces.ceilDiv(shortestRun);
@@ -70,13 +64,13 @@ private:
 
   Int countPieces() {
     if (!dependsOnSizesAlone({steps.getLowerBound(), steps.getUpperBound()}))
-      return builder.i32(kPiecesOfUnknownSum);
+      return builder.i32(Schedule::kPiecesOfUnknownSum);
     IRMapping copies;
     auto copy = [&](Value bound) {
       return instantiate(builder, bound, launch.getRegion(), copies);
     };
     Value lower = copy(steps.getLowerBound());
-    return countGrains(lower, copy(steps.getUpperBound())).max(1).min(kMostPieces);
+    return countGrains(lower, copy(steps.getUpperBound())).max(1).min(Schedule::kMostPieces);
   }
 
   /// Makes the loop over tiles take the whole waves, and then a turn for each segment of the run.
@@ -87,7 +81,7 @@ private:
     Int left = builder(tiles.getUpperBound()) % workers;
     Int whole = builder(tiles.getUpperBound()) - left;
     Int length = ((left * pieces + workers - 1) / workers).max(shortestRun);
-    length = (length + kDepositPieces > pieces).select(pieces, length);
+    length = (length + Schedule::kDepositPieces > pieces).select(pieces, length);
 
     // The run starts `begin` pieces into the tile `first` of the last wave, and may reach the next.
     Int first = number * length / pieces;

@@ -21,9 +21,6 @@ using tile::kRows;
 
 namespace {
 
-/// Stream-K cuts no tile if its last wave is this full.
-constexpr double kNearlyFull = 0.9;
-
 // A converter's cycles. These are estimated from its instructions' latencies, and not fitted.
 
 /// Its barriers and its proxy fence, once in each stage.
@@ -71,10 +68,10 @@ public:
     double resident = std::min(real(schedule.occupancy), std::ceil(ctas / usable));
     result.waves = ctas / (usable * resident);
     double rounds = std::ceil(result.waves);
-    double lastWave = result.waves - (rounds - 1);
-    bool cutsTiles = schedule.stream && lastWave <= kNearlyFull;
-    if (schedule.stream)
-      rounds = std::max(rounds - 1 + std::max(lastWave, 1.0 / Schedule::kMostRuns), 0.25);
+    double steps = std::ceil(real(problem.sum.typical) / kStep);
+    double run = schedule.stream ? runLength(result.waves - (rounds - 1), steps) : 1;
+    if (run < 1)
+      rounds += run - 1;
     else if (problem.hasRaggedGroups() && uneven)
       rounds = std::max(result.waves + fitted.raggedWave, 1.0);
 
@@ -84,7 +81,6 @@ public:
                              std::min(ctas / rounds, usable * resident)) *
                   (1 + (schedule.cluster > 1 ? fitted.clusterLoss : 0)) *
                   (1 + (schedule.partials == 1 ? fitted.waitLoss / warpgroups : 0));
-    double steps = std::ceil(real(problem.sum.typical) / kStep);
     double between = epilogueCycles() * (warpgroups > 2 ? fitted.crowdedShare : 1) + shortCycles +
                      (problem.hasRaggedGroups() ? fitted.groupLookup : 0);
     double cycles = rounds * std::ceil(steps / real(schedule.split)) * step +
@@ -94,12 +90,15 @@ public:
                     bytes * fitted.memoryByteEnergy +
                     result.tiles * steps * sharedCycles() * fitted.sharedCycleEnergy;
 
+    // Behind its own cast, a dense matmul is no faster for leaving room for the next kernel.
+    bool startsEarly =
+        hasRoom && ctas < 0.8 * sms && !(problem.groups.empty() && isUnfused(problem.launch));
     // Nothing overlaps the start, or what follows the last load.
-    double start = fitted.start - (hasRoom && ctas < 0.8 * sms ? fitted.savedByRoom : 0) +
+    double start = fitted.start - (startsEarly ? fitted.savedByRoom : 0) +
                    (problem.hasRaggedGroups() ? fitted.groupStart : 0) +
                    (schedule.cluster > 1 ? fitted.clusterStart : 0);
     double end = step + conversion + shortCycles + resident * combineCycles() +
-                 fitted.tailShare * epilogueCycles() + (cutsTiles ? depositCycles(lastWave) : 0);
+                 fitted.tailShare * epilogueCycles() + (run < 1 ? depositCycles(run) : 0);
     double idle = std::max(0.0, 1 - result.waves / rounds);
     double memory = result.memoryBound / fitted.bandwidthShare * (1 + repeatLoss()) *
                     (1 + fitted.idleLoss * idle);
@@ -314,9 +313,19 @@ private:
                (schedule.staged ? fitted.stagedBytes : fitted.directBytes);
   }
 
+  /// The share of a K loop that stream-K gives each worker of the last wave, as `share-last-wave`
+  /// decides it.
+  double runLength(double lastWave, double steps) const {
+    double pieces = problem.sum.cutEnd ? Schedule::kPiecesOfUnknownSum
+                                       : std::min<double>(steps, Schedule::kMostPieces);
+    double shortest = std::floor(pieces / Schedule::kMostRuns) + Schedule::kDepositPieces;
+    double length = std::max(std::ceil(lastWave * pieces), shortest);
+    return length + Schedule::kDepositPieces > pieces ? 1 : length / pieces;
+  }
+
   /// The worker that ends a tile under stream-K adds the other parts one after another.
-  double depositCycles(double lastWave) const {
-    double parts = std::min<double>(Schedule::kMostRuns, 1 / lastWave + 0.5);
+  double depositCycles(double run) const {
+    double parts = 1 / run + 0.5;
     return fitted.streamOverhead +
            (fitted.streamedPoint + fitted.depositedPoint * (parts - 1)) * contracts * tilePoints();
   }

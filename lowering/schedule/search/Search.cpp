@@ -249,6 +249,18 @@ void report(const Fault &fault, ArrayRef<Problem> problems, ArrayRef<Overrides> 
                            : "leave the schedule out, and 'octile explain' prints one that works");
 }
 
+/// The rules skip rows where a group has a single tile. In other cases it may have several.
+void addWithoutSkip(std::vector<Candidate> &candidates, ArrayRef<Problem> problems,
+                    ArrayRef<Overrides> orientedOverrides) {
+  for (size_t place : llvm::seq(candidates.size())) {
+    Candidate other = candidates[place];
+    int64_t swap = other.schedule.swap;
+    if (std::exchange(other.schedule.skip, 0) && problems[swap].axes[kRows].cutEnd &&
+        !orientedOverrides[swap].get(&S::skip))
+      candidates.push_back(other);
+  }
+}
+
 /// Reorders the candidates by their loss over all the cases, and makes each suit the last.
 void judgeOver(ArrayRef<Case> cases, std::vector<Candidate> &candidates,
                ArrayRef<Overrides> orientedOverrides, const Options &options) {
@@ -318,8 +330,10 @@ FailureOr<std::vector<Candidate>> rankSchedules(const Problem &problem,
       report(*outcome.nearest, problems, orientedOverrides, directives, options);
     return failure();
   }
-  if (!cases.empty())
+  if (!cases.empty()) {
+    addWithoutSkip(outcome.legal, problems, orientedOverrides);
     judgeOver(cases, outcome.legal, orientedOverrides, options);
+  }
   return std::move(outcome.legal);
 }
 

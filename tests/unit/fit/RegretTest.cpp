@@ -12,8 +12,8 @@ namespace fs = std::filesystem;
 
 /// For each file in tools/fit/timings: the most that the geometric mean of its held-out regret
 /// may be.
-const std::map<std::string, double> kMostRegret = {{"nvidia-h100-80gb-hbm3.csv", 1.021},
-                                                   {"nvidia-h200.csv", 1.017}};
+const std::map<std::string, double> kMostRegret = {{"nvidia-h100-80gb-hbm3.csv", 1.018},
+                                                   {"nvidia-h200.csv", 1.015}};
 
 TEST(Regret, StaysWithinItsBoundOnHeldOutShapes) {
   fs::path folder = OCTILE_SOURCE_DIR "/tools/fit/timings";
