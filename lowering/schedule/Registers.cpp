@@ -29,15 +29,18 @@ static int64_t neededToStream(const Problem &problem, const Schedule &schedule) 
   // Each vector that the end of a row may cut takes one more.
   const Axis &columns = problem.axes[kColumns];
   int64_t edges = columns.fixed ? 0 : points / std::max<int64_t>(columns.vector, 4);
-  // A pairwise reduction holds each row's key and sum, and each column's step.
+  // A pairwise reduction holds each row's key and sum, and each column's step. ptxas may spill
+  // a thread that has over 128 pairs.
   if (problem.isPairwise) {
     int64_t rows = vectorsOf(problem, schedule)[kRows];
-    edges = 3 * rows + points / rows;
+    edges = 3 * rows + points / rows + std::max<int64_t>(points - 128, 0);
   }
-  // For sm_89, ptxas spills a thread that holds very many values sooner.
+  int64_t needed = values + edges + kSpareRegisters + kRegisterUnit;
+  // For sm_89, ptxas spills a thread that holds very many values sooner. That should steer the
+  // choice, but not rule out a kernel's only tile.
   if (schedule.target == &kAda)
-    edges += std::max<int64_t>(values - 128, 0);
-  return values + edges + kSpareRegisters + kRegisterUnit;
+    return std::max(needed, std::min(needed + values - 128, gpu::kMaxRegisters + 1));
+  return needed;
 }
 
 /// What the scales of one k-block take.
