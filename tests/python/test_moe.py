@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import shutil
 
 import pytest
 import torch
@@ -106,6 +107,17 @@ def test_512_experts(device, kernel):
     x, ids, *rest = layer(tokens, device, experts=512, top_k=10, hidden=128)
     ids[0, :2] = torch.tensor([511, 0])
     check([x, ids, *rest])
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")
+def test_a_long_sort_of_ten_choices_does_not_spill():
+    """The layer is Qwen3-Next's."""
+    with _program.recording() as calls:
+        octile.moe(*hollow(12288, 512, 10, 2048, 512))
+    request = calls[0].request._replace(gpu=("NVIDIA H100 80GB HBM3", 132, 3352))
+    compilation = _compiler.start(request, _program.Program(request).outline.choose({"T": 12288}))
+    assert compilation.kernel()
+    assert compilation.diagnostics() == ""
 
 
 def test_total_experts_steers_only_the_schedule(device):
@@ -305,6 +317,15 @@ def test_many_tokens_go_in_chunks(device, monkeypatch):
     check(layer(16 * 2 + 3, device))
 
 
+def test_a_chunk_does_not_write_over_the_tokens_of_the_next(device, monkeypatch):
+    monkeypatch.setattr(_moe, "MOST_CHOICES", 6)
+    x, *rest = layer(6, device)
+    memory = torch.cat([x, x[:3]])
+    with pytest.raises(ValueError, match="out overlaps an input"):
+        octile.moe(memory[:6], *rest, out=memory[3:])
+    assert torch.equal(octile.moe(memory[:6], *rest, out=memory[:6]), octile.moe(x, *rest))
+
+
 def test_a_graph_follows_new_routings_over_a_dirty_workspace(cuda, kernel):
     x, ids, weights, *stacks = arguments = layer(
         300 if kernel == "sorted" else 8, cuda, experts=16, top_k=4
@@ -416,6 +437,7 @@ MISTAKES = [
     ("activation", lambda _: "fn other(g, u) = g * u", "activation"),
     ("limit", lambda _: -1.0, "limit is -1.0"),
     ("limit", lambda _: 0, "limit is 0"),
+    ("limit", lambda _: True, "limit is True"),
     ("down_bias", lambda _: torch.zeros(256), r"down_bias has shape \[256\]; expected \[E, H\]"),
     ("max_choices", lambda _: -1, "max_choices is -1"),
     ("out", lambda _: torch.zeros(2, 256), r"out has shape \[2, 256\]"),

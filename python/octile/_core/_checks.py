@@ -29,5 +29,5 @@ def check_integer(name: str, value: int, least: int, most: int | None = None) ->
 def check_amount(name: str, value: float) -> None:
     """For a rate, an epsilon or the like."""
     expect(name, value, (numbers.Real,))
-    if not 0 <= value < math.inf:
+    if isinstance(value, bool) or not 0 <= value < math.inf:
         raise ValueError(f"{name} is {value}; expected a finite number, 0 or more")

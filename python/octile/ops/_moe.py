@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from octile._core import _layout, _native, _program, _settings
+from octile._core import _layout, _native, _overlap, _program, _settings
 from octile._core._checks import INT32_MAX, check_integer, expect
 from octile._core._custom_ops import FunctionalOp, mutating_op
 from octile._core._launch import Launch, Source, tables
@@ -173,12 +173,22 @@ def _launch(inputs: Tensors, outputs: list[torch.Tensor], *options: Any) -> None
     step = max(MOST_CHOICES // ids.shape[1], 1)
     chunks = [(x, ids, weights, outputs[0])]
     if len(x) > step:
+        _check_apart(inputs, outputs[0])
         chunks = list(zip(*(tensor.detach().split(step) for tensor in chunks[0]), strict=True))
     for *routed, y in chunks:
         tensors = (*routed, *stacks, y)
         if y.numel() and not _launch_again(tensors, layer, max_choices):
             _launch_first(tensors, layer, max_choices)
     mark_written(outputs)
+
+
+def _check_apart(inputs: Tensors, y: torch.Tensor) -> None:
+    """The runtime sees one chunk at a time, so it misses a write into a later one's inputs."""
+    x = inputs[0]
+    in_place = x.dtype == y.dtype and _overlap.coincide(x, y)
+    for tensor in inputs[1:] if in_place else inputs:
+        if tensor is not None and _overlap.overlap(tensor, y):
+            raise ValueError("out overlaps an input; expected memory of its own, or x itself")
 
 
 def _launch_first(tensors: Tensors, layer: Layer, max_choices: int | None) -> None:
