@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Settings: TypeAlias = tuple[tuple[str, Any], ...]
@@ -23,6 +24,7 @@ Settings: TypeAlias = tuple[tuple[str, Any], ...]
 
 _SIMPLE = (bool, int, float, str, type(None), types.FunctionType, types.BuiltinFunctionType)
 _CONTAINERS = (list, dict, set, collections.deque)
+_ALL = slice(None)
 
 
 class Call(NamedTuple):
@@ -95,6 +97,52 @@ class _OnlyArithmetic(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+class _Hidden:
+    """A size that can shape a tensor, but cannot be computed with or compared."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __index__(self) -> int:
+        return self._size
+
+    def __eq__(self, other: object = None) -> bool:
+        raise NotImplementedError
+
+    __bool__ = __eq__
+
+
+class _ByToken(TorchFunctionMode):
+    """Stops code that depends on how many tokens it has, since a probe has only a few.
+
+    It also stops code that hooks a tensor, which a fused kernel would never make.
+    """
+
+    _REFUSED = ("dim", "ndim", "numel", "__len__", "register_hook", "retain_grad")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        # A property, such as `shape`, comes as its getter.
+        name = (func.__self__ if func.__name__ == "__get__" else func).__name__
+        if name in ("__getitem__", "__setitem__") and _picks_tokens(*args[:2]):
+            raise NotImplementedError(name)
+        if name not in ("shape", "size", *self._REFUSED) or args[0].dim() < 2:
+            return result
+        if name in self._REFUSED:
+            raise NotImplementedError(name)
+        sizes = (*map(_Hidden, args[0].shape[:-1]), args[0].shape[-1])
+        axis = [*args[1:], *(kwargs or {}).values()]
+        return sizes[axis[0]] if axis else sizes
+
+
+def _picks_tokens(tensor: torch.Tensor, index: Any) -> bool:
+    """Whether an index bounds any axis but the last. Only a longer input may reach that bound."""
+    parts = [part for part in (index if isinstance(index, tuple) else [index]) if part is not None]
+    if len(parts) >= tensor.dim() or any(part is ... for part in parts):
+        parts = parts[:-1]
+    return not all(part is ... or (isinstance(part, slice) and part == _ALL) for part in parts)
+
+
 @contextlib.contextmanager
 def plain_modes() -> Iterator[None]:
     """Undoes whatever `with` blocks the caller is in."""
@@ -134,6 +182,7 @@ def run(
     parameters: Mapping[str, torch.Tensor | None] | None = None,
     others: Mapping[str, Any] | None = None,
     training: bool = True,
+    by_token: bool = False,
 ) -> Run:
     """Calls a copy of a module on `x`.
 
@@ -144,6 +193,7 @@ def run(
         parameters: Values for its own parameters. Any other has no data.
         others: More arguments.
         training: The mode in which it runs.
+        by_token: Its code may depend on no size of a tensor but the last.
     """
     calls: list[Call] = []
     cls = type(module)
@@ -164,8 +214,9 @@ def run(
     _, *names = arguments = arguments_of(module)
     absent = {name: None for name in names if arguments[name]}
     result, seed = None, random.getstate()
+    guard = _ByToken() if by_token else contextlib.nullcontext()
     # Where the code stops, for want of a real argument, the calls so far still tell something.
-    with contextlib.suppress(Exception), warnings.catch_warnings(), _OnlyArithmetic():
+    with contextlib.suppress(Exception), warnings.catch_warnings(), _OnlyArithmetic(), guard:
         warnings.simplefilter("ignore")
         result = cls.forward(double, x, **{**absent, **(others or {})})
     if any(before.get(name, before) is not value for name, value in vars(double).items()):

@@ -22,8 +22,10 @@ from octile.nn._hooks import is_intercepted
 _MAGNITUDES = ((1e-6, 1e-4, 1e-3, 1e-2, 0.3), (1.0, 4.0, 30.0, 1e3, 1e5))
 # Of a row's largest value. GELU and its tanh approximation differ by ten times as much.
 _TOLERANCE = 1e-5
-# The same in BF16, with room for a rounding at every step.
+# The same in 16 bits, with room for a rounding at every step.
 _NARROW_TOLERANCE = 2**-4
+# For each of those types, the tokens whose squares and products it can hold.
+_NARROW_ROWS = {torch.bfloat16: slice(None), torch.float16: slice(3, 6)}
 # Each one's name in `octile.moe`, with a gate and without.
 _ACTIVATIONS: dict[tuple[str, str], Callable[[torch.Tensor], torch.Tensor]] = {
     ("swiglu", "silu"): functional.silu,
@@ -32,6 +34,8 @@ _ACTIVATIONS: dict[tuple[str, str], Callable[[torch.Tensor], torch.Tensor]] = {
     ("", "relu"): functional.relu,
     ("", "relu2"): lambda x: functional.relu(x).square(),
 }
+# For a module whose code is to be replaced.
+_run = functools.partial(_probe.run, by_token=True)
 
 
 class NormForm(NamedTuple):
@@ -99,11 +103,13 @@ def norm_form(module: torch.nn.Module) -> NormForm | None:
     width = own["weight"].shape[0]
     x = _sample(width)
     values = {name: _sample(width, seed)[1, 0] for seed, name in enumerate(own, start=1)}
-    runs = [_probe.run(module, x, {}, parameters=values, training=mode) for mode in (True, False)]
-    narrow = {name: value.bfloat16() for name, value in values.items()}
-    result = _probe.run(module, x.bfloat16(), {}, parameters=narrow).result
-    if not _is_narrow(result):
-        return None
+    runs = [_run(module, x, {}, parameters=values, training=mode) for mode in (True, False)]
+
+    @torch.no_grad()
+    def is_alike_in(dtype: torch.dtype) -> bool:
+        narrow = {name: value.to(dtype) for name, value in values.items()}
+        result = _run(module, _varied(x, dtype), {}, parameters=narrow).result
+        return _follows(result, _varied(runs[0].result, dtype))
 
     settings = tuple(dict(runs[0].settings + runs[1].settings).items())
     numbers = [value for _, value in settings if isinstance(value, float) and value > 0]
@@ -114,7 +120,7 @@ def norm_form(module: torch.nn.Module) -> NormForm | None:
         expected = unit * (offset + values["weight"]) + values.get("bias", 0)
         if all(_agrees(run.result, expected, [x, *values.values()]) for run in runs):
             # Its eps may depend on its input's type.
-            is_alike = _is_close(result.float(), expected, _NARROW_TOLERANCE)
+            is_alike = all(map(is_alike_in, _NARROW_ROWS))
             return NormForm(centred, eps, offset, settings) if is_alike else None
     return None
 
@@ -135,14 +141,23 @@ def mlp_form(module: torch.nn.Module) -> MlpForm | None:
         # An activation may work in place.
         results = {name: output.clone() for name, output in outputs.items()}
         answers = {name: _always(result) for name, result in results.items()}
-        runs.append(_probe.run(module, x, answers, training=training))
+        runs.append(_run(module, x, answers, training=training))
         forms.add(_explain(runs[-1], x, outputs))
     form = forms.pop()
-    if form is None or forms:
-        return None
-    # Under autocast the projections give another type than the input's, which the result must keep.
-    narrow = {name: _always(output.bfloat16()) for name, output in outputs.items()}
-    if not _is_narrow(_probe.run(module, x, narrow).result):
+
+    @torch.no_grad()
+    def is_alike_in(dtype: torch.dtype) -> bool:
+        # Under autocast the projections' type is not the input's, and the result must keep it.
+        narrow = {name: _always(_varied(output, dtype)) for name, output in outputs.items()}
+        run, usual = _run(module, _varied(x, dtype).float(), narrow), runs[0]
+        if [call.name for call in run.calls] != [call.name for call in usual.calls]:
+            return False
+        inner, result = (_varied(y, dtype) for y in (usual.calls[-1].inputs[0], usual.result))
+        return _follows(run.result, result) and any(
+            _follows(y, inner) for y in run.calls[-1].inputs
+        )
+
+    if form is None or forms or not all(map(is_alike_in, _NARROW_ROWS)):
         return None
     settings = tuple(dict(runs[0].settings + runs[1].settings).items())
     kept = tuple((name, type(child), _probe.settings_of(child)) for name, child in others.items())
@@ -273,20 +288,31 @@ def _sample(width: int, seed: int = 0) -> torch.Tensor:
     return ((noise + 0.5) * magnitudes).requires_grad_()
 
 
+def _varied(sample: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Its rows in a narrow type and under other axes, followed by a row of NaNs."""
+    rows = sample.flatten(0, -2)[_NARROW_ROWS[dtype]]
+    return functional.pad(rows, (0, 0, 0, 1), value=torch.nan)[None, None].to(dtype)
+
+
 def _agrees(actual: Any, expected: torch.Tensor, leaves: Sequence[torch.Tensor]) -> bool:
     """In value and in gradient, since a module may detach a part of what it computes."""
     if not isinstance(actual, torch.Tensor) or not actual.requires_grad or actual.is_meta:
         return False
     if actual.shape != expected.shape or not _is_close(actual, expected):
         return False
-    d = _sample(expected.shape[-1], seed=9).detach().sign()
+    # It is large, to show any clipping.
+    d = _sample(expected.shape[-1], seed=9).detach().sign() * 2**16
     options: Any = {"retain_graph": True, "materialize_grads": True}
     gradients = [torch.autograd.grad(each, leaves, d, **options) for each in (actual, expected)]
     return all(map(_is_close, *gradients))
 
 
-def _is_narrow(result: Any) -> bool:
-    return getattr(result, "dtype", None) == torch.bfloat16
+def _follows(actual: Any, expected: torch.Tensor) -> bool:
+    """Whether a result agrees with a varied sample, in its NaNs too."""
+    if not isinstance(actual, torch.Tensor) or actual.is_meta or actual.shape != expected.shape:
+        return False
+    keeps_nans = bool(actual[..., -1, :].isnan().all())
+    return keeps_nans and _is_close(actual[..., :-1, :], expected[..., :-1, :], _NARROW_TOLERANCE)
 
 
 def _is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float = _TOLERANCE) -> bool:

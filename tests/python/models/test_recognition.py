@@ -43,12 +43,22 @@ NOT_NORMS = {
     "a wider result": lambda m, x: unit(x.float(), m.eps) * m.weight,
     "the eps of its type": lambda m, x: unit(x, torch.finfo(x.dtype).eps) * m.weight,
     "with dropout": lambda m, x: functional.dropout(unit(x, m.eps) * m.weight, 0.01, m.training),
+    "over the third axis": lambda m, x: x * (x.square().mean(2, True) + m.eps).rsqrt() * m.weight,
+    "another for volumes": lambda m, x: x if x.ndim == 5 else unit(x, m.eps) * m.weight,
+    "another for some batch": lambda m, x: x if x.size(0) == 7 else unit(x, m.eps) * m.weight,
+    "with no NaNs": lambda m, x: unit(x, m.eps).nan_to_num() * m.weight,
 }
 
 
 @pytest.mark.parametrize("name", NOT_NORMS)
 def test_what_is_nearly_a_norm_is_not_one(name):
     assert norm_form(Norm(NOT_NORMS[name])) is None
+
+
+def test_a_norm_may_ask_for_its_width_and_restore_its_shape():
+    assert norm_form(Norm(lambda m, x: unit(x.flatten(0, -2), m.eps).view(x.shape) * m.weight))
+    for width in (lambda x: x.shape[-1:], lambda x: [x.size(-1)], lambda x: [x.size(dim=-1)]):
+        assert norm_form(Norm(lambda m, x, w=width: functional.rms_norm(x, w(x), m.weight, m.eps)))
 
 
 def test_a_norm_whose_bias_is_a_flag_is_left_alone():
@@ -79,6 +89,28 @@ def counted(m, x):
     return swiglu(m, x)
 
 
+def hooked(m, x):
+    y = swiglu(m, x)
+    if y.requires_grad:
+        y.register_hook(lambda gradient: None)
+    return y
+
+
+def cleared_late(m, x):
+    y = swiglu(m, x).clone()
+    y[:, 4096:] = 0
+    return y
+
+
+class ClipGradient(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, gradient: gradient.clamp(-1, 1))
+
+
+def scaled_inside(factor):
+    return lambda m, x: m.c(functional.silu(gate := m.a(x)) * m.b(x) * factor(gate))
+
+
 def test_an_mlp_tells_which_projection_is_its_gate():
     gelu, tanh = functional.gelu, {"approximate": "tanh"}
     assert mlp_form(Mlp(lambda m, x: m.a(m.b(x) * gelu(m.c(x)))))[:3] == (("c", "b"), "geglu", "a")
@@ -99,6 +131,16 @@ NOT_MLPS = {
     "a configuration": lambda m, x: swiglu(m, x) * m.config.scale,
     "a wider result": lambda m, x: swiglu(m, x).float(),
     "the input's type": lambda m, x: swiglu(m, x).type_as(x),
+    "a factor for long inputs": scaled_inside(lambda gate: max(1, gate.shape[-2] / 8192)),
+    "a factor in inference": scaled_inside(lambda gate: 1 if torch.is_grad_enabled() else 2),
+    "a factor in FP16": scaled_inside(lambda gate: 2 if gate.dtype == torch.float16 else 1),
+    "a squeezed result": lambda m, x: swiglu(m, x).squeeze(1),
+    "no NaNs": lambda m, x: m.c((functional.silu(m.a(x)) * m.b(x)).nan_to_num()),
+    "a cut of long inputs": lambda m, x: swiglu(m, x)[:, :4096],
+    "a cut from the end": lambda m, x: m.c(functional.silu(m.a(x)) * m.b(x)[..., -4096:, :]),
+    "no late tokens": cleared_late,
+    "a hook on a tensor": hooked,
+    "a clipped gradient": lambda m, x: ClipGradient.apply(swiglu(m, x)),
 }
 
 
