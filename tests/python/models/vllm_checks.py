@@ -292,11 +292,15 @@ def test_the_pass_leaves_what_something_else_reads(folder):
         normalized, total = norms.fused_add_rms_norm(x, x, gain, 1e-6)
         return normalized, total * 2
 
+    def with_one_residual_for_all(x, gain):
+        return norms.fused_add_rms_norm(x, gain[None], gain, 1e-6)[:1]
+
     one, two = ["octile_project"], ["octile_project"] * 2
     assert ops_left(norm, biased=True) == ["octile_norm_project"]
     assert ops_left(lambda *arguments: norm(*arguments) * 2) == ["rms_norm", *one]
     assert ops_left(lambda x, gain: (norms.rms_norm(x, gain, 1e-6, 64),)) == ["rms_norm", *one]
     assert ops_left(with_sum_read_first) == ["fused_add_rms_norm", *one]
+    assert ops_left(with_one_residual_for_all) == ["fused_add_rms_norm", *one]
     assert ops_left(between=lambda both: SiluAndMul.forward_native(both + 1)) == two
     assert ops_left(between=lambda both: F.silu(both[..., 256:]) * both[..., :256]) == two
 
@@ -329,6 +333,7 @@ def test_what_is_not_covered_stays_on_vllms_kernels(on_ranks):
         assert experts(activation="swiglustep")
         assert experts(has_bias=True)
         assert experts(swiglu_alpha=1.702)
+        assert experts(swiglu_limit=float("inf"))
         assert experts_in(all2all_backend="deepep_high_throughput")
         config.lora_config = LoRAConfig()
         assert experts()

@@ -1,6 +1,7 @@
 """vLLM's block-FP8 expert layers, as `octile.moe`. vLLM still routes, and reduces over ranks."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -140,7 +141,8 @@ def _obstacle(method: Fp8MoEMethod) -> str | None:
         return "a shard ends inside a block"
     if config.hidden_dim % ALIGNMENT:
         return f"a size is no multiple of {ALIGNMENT}"
-    if config.swiglu_alpha not in (None, 1) or config.swiglu_beta or config.swiglu_limit == 0:
+    has_odd_limit = config.swiglu_limit is not None and not 0 < config.swiglu_limit < math.inf
+    if config.swiglu_alpha not in (None, 1) or config.swiglu_beta or has_odd_limit:
         return "SwiGLU has other constants"
     keys = method.weight_quant_key, kFp8Dynamic128Sym
     _, reason = OctileExperts.is_supported_config(

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._inductor import pattern_matcher
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from vllm.compilation.passes.inductor_pass import InductorPass, enable_fake_mode
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.activation import SiluAndMul
@@ -118,7 +119,8 @@ def _join_norm(projection: Any) -> None:
     wide = x.meta["val"]
     if gain.meta["val"].shape != wide.shape[-1:]:
         return
-    if residual is not None and residual.meta["val"].dtype != wide.dtype:
+    added = wide if residual is None else residual.meta["val"]
+    if added.dtype != wide.dtype or not statically_known_true(sym_eq(added.shape, wide.shape)):
         return
 
     graph = projection.graph
