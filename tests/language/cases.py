@@ -33,6 +33,23 @@ class Case(NamedTuple):
 
 
 CASES = {
+    # A matmul with gathered rows reads no zeros past an edge.
+    "repeated-rows-at-a-loaded-offset-are-clamped": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], by: i32[]) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[by[] + m/3, k] * b[n, k])
+           }""",
+        {"M": 4, "N": 1, "K": 16},
+        {"a": [[1], [2], [3], [4]], "b": 1, "by": 3},
+        {"d": [[64]] * 4},
+    ),
+    "an-operand-beside-gathered-rows-is-clamped": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], by: i32[]) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[m/3, k] * b[by[] + n, k])
+           }""",
+        {"M": 1, "N": 2, "K": 16},
+        {"a": 1, "b": [[1], [2]], "by": 1},
+        {"d": [[32, 32]]},
+    ),
     # A condition leaks into a sum that lacks its indices.
     "an-equality-stays-out-of-a-sum-over-owners": Case(
         """kernel f(x: f32[T], to: i32[T], w: f32[E]) -> (n: f32[E], s: f32[]) {
@@ -236,5 +253,13 @@ PAST_THE_EDGE = {
         {"M": 2, "N": 1, "K": 48},
         {"a": [[1], [2]], "b": 1, "by": 32},
         {"d": [[16], [32]]},
+    ),
+    "rows-of-a-table-of-blocks": Case(
+        """kernel f(a: e4m3[M, K], b: e4m3[N, K], start: i32[M/2]) -> (d: f32[M, N]) {
+             d[m, n] = sum(a[start[m/2] + m % 2, k] * b[n, k])
+           }""",
+        {"M": 4, "N": 1, "K": 16},
+        {"a": [[1], [2], [3], [4]], "b": 1, "start": [3, -1]},
+        {"d": [[64], [0], [0], [16]]},
     ),
 }

@@ -21,6 +21,7 @@ from language.syntax import (
     Number,
     Size,
     SpecError,
+    added_indices,
     flatten,
     indices,
     is_apply,
@@ -343,7 +344,7 @@ class _Points:
         ]
         if len(operands) != 2:
             return {}
-        along = [[indices(at, skip=is_read) for at in each.operands] for each in operands]
+        along = [[added_indices(at) for at in each.operands] for each in operands]
         edges = {}
         for operand, own, other in zip(operands, along, reversed(along), strict=True):
             shared = set().union(*other)

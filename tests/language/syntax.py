@@ -138,6 +138,20 @@ def indices(node, skip=lambda node: False):
     return {each.name for each in walk(node, skip) if isinstance(each, Index)}
 
 
+def added_indices(subscript):
+    """The indices that it adds up, as `begin[e] + m` and `2 * m` do `m`. `m/3` has none."""
+    sums = ("+", "-", "neg") + (("*",) if len(indices(subscript)) == 1 else ())
+
+    def below(node):
+        if isinstance(node, Index):
+            return {node.name}
+        if is_apply(node, "%"):
+            return below(node.operands[0])
+        return set().union(*map(below, node.operands)) if is_apply(node, *sums) else set()
+
+    return below(subscript)
+
+
 def is_read(node):
     return isinstance(node, Read)
 

@@ -90,7 +90,7 @@ def _run(compiled, kernel, program, seed, options):
                 device.run(folder / SPEC, kernel, program.fixed_sizes, buffers, options.device)
         return buffers, simulator.results(kernel, buffers)
     except RunError as error:
-        raise _Failure(FAULT, str(error)[:1000]) from None
+        raise _Failure(FAULT, str(error)[-1000:]) from None
 
 
 def _compare(expected, results):
@@ -117,7 +117,7 @@ def _try(program, seed, options):
             try:
                 compiled.check(simulator.place(kernel, program.data), buffers, not on_gpu)
             except RunError as error:
-                raise _Failure(REFERENCE, str(error)[:1000]) from None
+                raise _Failure(REFERENCE, str(error)[-1000:]) from None
 
     source = random.Random(f"twin {seed}")
     runs_twin, twin = source.random() < options.twin_share, program.renamed(source)
