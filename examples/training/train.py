@@ -21,7 +21,8 @@ from model import CHOICES, HEAD_WIDTH, Transformer
 import octile
 from octile.recipe import BlockScaling, RowwiseScaling
 
-MODELS = ("dense", "experts")
+# Each one's width and depth. At these, BF16's seeds agree.
+MODELS = {"dense": (384, 4), "experts": (512, 2)}
 RECIPES = {
     "fp8": BlockScaling(),
     "fp8-square": BlockScaling(wgrad_input_block=(128, 128)),
@@ -45,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the folder for losses.json and losses.png")
     add("--text", type=Path)
-    add("--models", nargs="+", choices=MODELS, default=MODELS)
+    add("--models", nargs="+", choices=MODELS, default=[*MODELS])
     add("--recipes", nargs="+", choices=RECIPES, default=["fp8", "fp8-square"])
     add("--bf16-only", action="store_true", help="stop at the range of BF16's seeds")
     add("--spread", type=float, default=0.5, help="the widest such range, in %%, that lets FP8 run")
@@ -54,13 +55,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=positive, default=1500)
     add("--batch", type=positive, default=32)
     add("--context", type=positive, default=512)
-    add("--width", type=positive, default=384, help=f"a multiple of {HEAD_WIDTH}")
-    add("--depth", type=positive, default=4)
+    add("--width", type=positive, help=f"a multiple of {HEAD_WIDTH}")
+    add("--depth", type=positive)
     add("--rate", type=float, default=2e-3, help="the learning rate at its peak")
     add("--device", default="cuda", help="'cpu' runs in the simulator, for tiny sizes only")
     add("--eager", action="store_true", help="use no CUDA graph")
     options = parser.parse_args()
-    if options.width % HEAD_WIDTH:
+    if options.width and options.width % HEAD_WIDTH:
         parser.error(f"--width is {options.width}; expected a multiple of {HEAD_WIDTH}")
     if options.text and not (
         options.text.is_file() and options.text.stat().st_size > options.context
@@ -89,7 +90,8 @@ def train(
 ) -> list[float]:
     """Gives the loss of each step. A step reads nothing from the host, so it can be a graph."""
     device = text.device
-    shape = options.width, options.depth, options.context
+    width, depth = MODELS[kind]
+    shape = options.width or width, options.depth or depth, options.context
     model = Transformer(*shape, kind == "experts", RECIPES.get(precision), seed)
     model.to(device, torch.bfloat16)
     if precision in RECIPES:
