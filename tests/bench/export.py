@@ -122,7 +122,7 @@ def markdown(results):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    rows = report.in_section(results, "shapes")
+    rows = report.groups_of(results).get("all", [])
     figure = Figure(figsize=(max(5, 0.19 * len(rows) + 1), 5), layout="constrained")
     axes = figure.subplots()
     styles = {"deepgemm": ("DeepGEMM", "o"), "cublas": ("cuBLAS block scaling", "x")}
