@@ -62,6 +62,10 @@ struct Ranking {
     auto candidates = rankSchedules(*problem, *directives, options, *cases);
     if (failed(candidates))
       return failure();
+    // The order must not follow the hints, but the times that the plan reports do.
+    if (ignoresHints(launch, options))
+      for (auto &[schedule, cost] : *candidates)
+        cost = estimate(orient(*problem, schedule), schedule, options);
     return Ranking{*problem, std::move(*candidates),
                    llvm::is_contained(scheduledLaunches(kernel), launch)};
   }

@@ -5,7 +5,6 @@
 #include "lowering/analysis/Reductions.h"
 #include "lowering/analysis/Typical.h"
 #include "lowering/schedule/Registers.h"
-#include "lowering/schedule/search/Search.h"
 #include "lowering/support/Expressions.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -111,11 +110,7 @@ void warnOfSlowPlan(alg::KernelOp kernel, ArrayRef<PlannedLaunch> plan, const Op
 
   double time = totalMicroseconds(plan);
   double bound = roofline(kernel, plan, options);
-  // A launch that ignores the hints has its time for other sizes than the roofline's.
-  bool ignoresHint = kernel.getHintsAttr() && llvm::any_of(plan, [&](const PlannedLaunch &planned) {
-                       return ignoresHints(planned.problem.launch, options);
-                     });
-  if (guesses > 0 || ignoresHint || time <= kSlowFactor * (bound + kLatency))
+  if (guesses > 0 || time <= kSlowFactor * (bound + kLatency))
     return;
   const PlannedLaunch &slowest = *std::ranges::max_element(
       plan, {}, [](const PlannedLaunch &launch) { return launch.candidate.estimate.time; });
