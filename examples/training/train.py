@@ -28,7 +28,7 @@ RECIPES = {
     "fp8-square": BlockScaling(wgrad_input_block=(128, 128)),
     "fp8-rowwise": RowwiseScaling(),
 }
-SET_UP = ("steps", "batch", "context", "width", "depth", "rate")
+SET_UP = ("steps", "batch", "context", "rate")
 EAGER_STEPS = 3
 
 Runs = dict[str, list[list[float]]]
@@ -72,6 +72,11 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
+def width_and_depth(kind: str, options: argparse.Namespace) -> list[int]:
+    width, depth = MODELS[kind]
+    return [options.width or width, options.depth or depth]
+
+
 def read_text(path: Path | None) -> torch.Tensor:
     files = [path] if path else sorted(Path(torch.__file__).parent.rglob("*.py"))
     text = b"".join(file.read_bytes() for file in files)
@@ -90,9 +95,9 @@ def train(
 ) -> list[float]:
     """Gives the loss of each step. A step reads nothing from the host, so it can be a graph."""
     device = text.device
-    width, depth = MODELS[kind]
-    shape = options.width or width, options.depth or depth, options.context
-    model = Transformer(*shape, kind == "experts", RECIPES.get(precision), seed)
+    width, depth = width_and_depth(kind, options)
+    recipe = RECIPES.get(precision)
+    model = Transformer(width, depth, options.context, kind == "experts", recipe, seed)
     model.to(device, torch.bfloat16)
     if precision in RECIPES:
         tokens = options.batch * options.context
@@ -189,6 +194,7 @@ def start_record(text: torch.Tensor, options: argparse.Namespace) -> dict[str, A
     hardware = torch.cuda.get_device_name() if text.is_cuda else "the simulator"
     record = {"version": 2, "hardware": hardware, "bytes": len(text)}
     record |= {name: getattr(options, name) for name in SET_UP}
+    record["shapes"] = {kind: width_and_depth(kind, options) for kind in MODELS}
     path = options.out / "losses.json"
     if not (options.resume and path.exists()):
         return record | {"losses": {}}

@@ -26,7 +26,9 @@ def test_fp8_runs_once_bf16s_seeds_agree_and_follows_it(tmp_path):
     child = train("--resume", out=tmp_path, spread=100)
     assert "bf16 seed" not in child.stdout
     assert child.returncode == 0, child.stderr[-3000:]
-    losses = json.loads((tmp_path / "losses.json").read_text())["losses"]
+    record = json.loads((tmp_path / "losses.json").read_text())
+    assert record["shapes"] == {"dense": [64, 1], "experts": [64, 1]}
+    losses = record["losses"]
     assert list(losses) == ["dense", "experts"]
     for runs in losses.values():
         assert runs["bf16"][0] != runs["fp8"][0] != runs["fp8-square"][0]
