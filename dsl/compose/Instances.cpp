@@ -64,7 +64,7 @@ public:
     std::vector<syntax::Statement> kept;
     for (syntax::Statement &statement : llvm::reverse(kernel.statements)) {
       if (auto *call = std::get_if<syntax::Call>(&statement)) {
-        if (!resolve(*call, symbols, constants, isWanted))
+        if (!resolve(*call, kernel, symbols, constants, isWanted))
           continue;
         for (const Expr &argument : call->arguments)
           needed.insert(argument.name);
@@ -238,7 +238,7 @@ private:
 
   /// Returns whether any result is wanted. `symbols` has the caller's tensors and temporaries, and
   /// `constants` the numbers that have been set for some.
-  bool resolve(syntax::Call &call, const llvm::StringSet<> &symbols,
+  bool resolve(syntax::Call &call, const syntax::Kernel &caller, const llvm::StringSet<> &symbols,
                const llvm::StringMap<Expr> &constants,
                llvm::function_ref<bool(StringRef)> isWanted) {
     syntax::Reference callee = call.callee;
@@ -266,6 +266,11 @@ private:
     std::vector<syntax::Result> results;
     for (auto [output, result] : llvm::zip_equal(bound.outputs, call.results)) {
       if (result.name == "_" || !isWanted(result.name)) {
+        // The callee may still read it, and must then find the caller's rounding.
+        if (const syntax::Tensor *declared = findTensor(caller, result.name))
+          settings.push_back({{output.name, result.location},
+                              "",
+                              wordAt(declared->type.name, result.location)});
         auto constant = constants.find(result.name);
         settings.push_back({{output.name, result.location},
                             "",

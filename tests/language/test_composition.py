@@ -169,6 +169,12 @@ RULES = {
         "r: f32[T]", "y = copy(x); r[t] = sum(y[t, k])", {"r": [18, 4]}
     ),
     "a-dropped-result": caller("r: f32[T]", "_, r = narrow(x)", {"r": [1, 0]}),
+    "a-dropped-output-keeps-its-type-in-the-call-that-gives-it": Rule(
+        "f<q = none>",
+        {"x": X},
+        {"lost": [0, 0]},
+        "kernel f(x: f32[T, K]) -> (q: f32[T, K], lost: f32[T]) { q, lost = narrow(x) }",
+    ),
     "sizes-follow-from-the-shapes": caller(
         "r: f32[K]", "z[k, t] = x[t, k]; r = rows(z)", {"r": [6, 4, -4, 17]}
     ),
