@@ -71,7 +71,10 @@ Format Scope::roundingOf(const Symbol &symbol) const {
     const Node *value = definitions[part].value;
     return value->op == Op::Round ? kernel.formatOf(value) : Format::F32;
   });
-  return llvm::all_equal(formats) ? *formats.begin() : Format::F32;
+  // An element that has no value reads as 0, which e8m0 lacks.
+  if (!llvm::all_equal(formats) || *formats.begin() == Format::E8M0)
+    return symbol.format.value_or(Format::F32);
+  return *formats.begin();
 }
 
 bool Scope::isScattered(const Symbol &symbol) const {

@@ -303,7 +303,7 @@ Nodes Points::findCombined(const Nodes &mentioned) const {
         over = unite(over, subtract(subscript->indices, settled));
     // Points of several owners meet in one element, unless the left-hand side tells them apart.
     for (const Range &range : ranges)
-      if (includes(over, {range.member}) && !includes(leftIndices, {range.owner}))
+      if (includes(over, {range.member}) && !includes(unite(leftIndices, fixed), {range.owner}))
         over = unite(over, {range.owner});
     auto isOwner = [&](const Node *index, const Node *value) {
       return includes(subtract(subscripted, unite(leftIndices, settled)), {index}) &&

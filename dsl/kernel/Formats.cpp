@@ -111,6 +111,8 @@ uint32_t encode(Format format, float value) {
                  : static_cast<int32_t>(
                        std::clamp<double>(std::nearbyint(value), INT32_MIN, INT32_MAX));
   case Format::E8M0:
+    if (std::abs(value) < 0x1.8p-127F)
+      return 0;
     return isNaN ? 0xff : std::min(((bits & kMagnitudeMask) + 0x400000) >> 23, 0xfeU);
   case Format::E5M6:
     return isNaN ? 0x7ff : roundOff(F16::encode(value, /*saturate=*/false), 4);

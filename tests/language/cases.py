@@ -81,6 +81,61 @@ CASES = {
         {"x": 1, "to": 0, "w": [10, 20]},
         {"n": [3, 0], "top": 20},
     ),
+    "an-owner-inside-an-inner-reduction-stays-there": Case(
+        """kernel f(x: f32[T], to: i32[T], w: f32[E]) -> (n: f32[E], s: f32[]) {
+             where to[t] == e
+             n[e] = sum(x[t])
+             s[] = sum(x[t] * max(w[e]))
+           }""",
+        {"T": 3, "E": 2},
+        {"x": 1, "to": [0, -1, 1], "w": [10, 20]},
+        {"n": [1, 1], "s": 60},
+    ),
+    "a-block-of-overlapping-ranges-takes-one-owner": Case(
+        """kernel f(x: f32[T], begin: i32[E] multiple 2, end: i32[E]) -> (y: f32[T/2]) {
+             where begin[e] <= t < end[e]
+             y[t/2] = sum(x[t])
+           }""",
+        {"T": 4, "E": 2},
+        {"x": 1, "begin": [0, 2], "end": [4, 4]},
+        {"y": [2, 2]},
+    ),
+    "a-read-past-a-scatters-points-finds-what-the-caller-will": Case(
+        """kernel f(x: f32[T], i: i32[T + 1]) -> (y: f32[T + 1], z: f32[T]) {
+             y[i[t]] = x[t]
+             z[u] = y[i[u + 1]]
+           }""",
+        {"T": 2},
+        {"x": [1, 2], "i": [0, 1, 2]},
+        {"y": [1, 2, OLD], "z": [2, OLD]},
+    ),
+    # The least e8m0 is subnormal as an f32, and is not 0.
+    "the-least-e8m0-rounds-to-itself": Case(
+        "kernel f(x: f32[T]) -> (y: f32[T]) { y[t] = e8m0(x[t]) }",
+        {"T": 4},
+        {"x": np.array([0, 1, 1.25, 1.5]) * 2.0**-127},
+        {"y": np.array([1, 1, 1, 2]) * 2.0**-127},
+    ),
+    "a-cast-to-e8m0-with-no-owner-reads-as-zero": Case(
+        """kernel f(x: f32[T], c: i32[E + 1], w: f32[E], p: i32[T]) -> (y: f32[T]) {
+             where c[e] <= t < c[e + 1]
+             z[t] = e8m0(x[t] * w[e])
+             y[u] = z[p[u]]
+           }""",
+        {"T": 2, "E": 1},
+        {"x": 1, "c": [0, 1], "w": 4, "p": [1, 0]},
+        {"y": [0, 4]},
+    ),
+    "a-gather-at-a-fixed-owner-finds-zero-outside-a-mask": Case(
+        """kernel f(x: f32[E, 2], rows: i32[E], to: i32[T]) -> (d: f32[E, 2], y: f32[T]) {
+             where m < rows[e], g == to[t]
+             d[e, m] = x[e, m]
+             y[t] = d[g, 1]
+           }""",
+        {"T": 2, "E": 2},
+        {"x": 5, "rows": [1, 2], "to": [0, 1]},
+        {"d": [[5, OLD], [5, 5]], "y": [0, 5]},
+    ),
     # A reader captures the indices of what it reads.
     "a-gather-takes-the-owner-of-what-it-reads": Case(
         """kernel f(x: f32[T], c: i32[E + 1], w: f32[E], p: i32[T]) -> (y: f32[T]) {

@@ -371,12 +371,15 @@ class _Points:
     def elements(self, node, stored):
         """The array that a read takes its element from, and its subscripts there."""
         if stored.scattered is None:
-            if any(reads(node.operands[axis]) for axis in stored.masked_axes):
+            if any(self.scope.is_loaded(node.operands[axis]) for axis in stored.masked_axes):
                 return choose(stored.is_masked, ZERO, stored.read()), node.operands
             return stored.read(), node.operands
         left, names = stored.scattered
         if not stored.writes[0].adds and _match(left, node, bound := {}):
-            return stored.read(), [bound[name] for name in names]
+            points, array = [bound[name] for name in names], stored.read()
+            pairs = zip(points, array.low.shape, strict=True)
+            if all(reads(at) or np.all(self.whole(at) < length) for at, length in pairs):
+                return array, points
         reaches = [
             None if reads(at) else np.max(self.whole(at), initial=0) + 1 for at in node.operands
         ]
@@ -397,6 +400,8 @@ class _Points:
             pairs = zip(places, shape, strict=True)
             clamped = tuple(np.minimum(np.maximum(at, 0), length - 1) for at, length in pairs)
             value = array.map(lambda end: np.asarray(end[clamped]))
+        if stored.format == "e8m0" and not stored.is_input:
+            value = intervals.convert("e8m0", value)  # It has no 0.
         inside = _all((places[axis] >= 0) & (places[axis] < shape[axis]) for axis in zero_past)
         return choose(~inside, ZERO, value)
 

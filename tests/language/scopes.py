@@ -145,6 +145,12 @@ class Scope:
         inner = [limit for each in self.reductions.values() for limit in each.limits]
         return self.limits + self.loose_limits + inner
 
+    def is_loaded(self, subscript):
+        """An owner that an equality fixes stands for the equality's other side."""
+        named = indices(subscript) & set(self.fixed)
+        sources = [each.source for each in self.brought if each.name in named and not each.is_range]
+        return bool(reads(subscript)) or any(map(self.is_loaded, sources))
+
     def _tells(self, node):
         """Whether the left-hand element decides the value of an expression."""
         if isinstance(node, Index):
@@ -182,13 +188,13 @@ class Scope:
             and self._is_on_blocks(member, self.kernel.declared[owner.source.tensor].multiple)
         )
 
-    def _brings(self, owner, expression):
+    def _brings(self, owner, expression, skip=lambda node: False):
         """Whether the owner comes to a left-hand side or a reduction that has its members."""
         loads = [load for each in self.in_force for load in reads(each)]
-        if owner.is_range or any(owner.name in indices(each) for each in (expression, *loads)):
+        if owner.is_range or owner.name in indices(expression, skip).union(*map(indices, loads)):
             self.brought.setdefault(owner, None)
             return True
-        for read in reads(expression):
+        for read in filter(is_read, walk(expression, skip)):
             for scope in self._earlier:
                 if owner in scope.brought and scope._is_read_at(owner.members, read):
                     self.brought.setdefault(owner, scope)
@@ -219,7 +225,7 @@ class Scope:
                     owner.name not in told
                     and owner.members & combined
                     and owner.members <= combined | self.kept
-                    and (owner.name in self.blocked or self._brings(owner, operand))
+                    and (owner.name in self.blocked or self._brings(owner, operand, is_reduction))
                 ):
                     combined.add(owner.name)
         limits = [

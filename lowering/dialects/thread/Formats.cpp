@@ -99,7 +99,11 @@ private:
   Value encodeExponent(Value value) {
     Value magnitude = mask(b.createOrFold<arith::BitcastOp>(b.getI32Type(), value), 0x7FFFFFFF);
     Value nearest = right(apply<arith::AddIOp>(magnitude, kHalfExponentStep), kFractionBits);
-    Value code = apply<arith::MinUIOp>(nearest, 254);
+    // A subnormal's fraction has no leading 1, so it must reach three quarters to go up.
+    Value isLeast = b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::ult, magnitude,
+                                                  word(kHalfExponentStep * 3 / 2));
+    Value code =
+        b.createOrFold<arith::SelectOp>(isLeast, word(0), apply<arith::MinUIOp>(nearest, 254));
     Value isNan = b.createOrFold<arith::CmpFOp>(arith::CmpFPredicate::UNO, value, value);
     return b.createOrFold<arith::SelectOp>(isNan, word(255), code);
   }

@@ -64,6 +64,9 @@ TEST(Formats, E8M0IsTheNearestPowerOfTwo) {
   EXPECT_EQ(roundTo(Format::E8M0, 1.5F), 2);
   EXPECT_EQ(roundTo(Format::E8M0, -4), 4);
   EXPECT_EQ(roundTo(Format::E8M0, 0), 0x1p-127F);
+  EXPECT_EQ(roundTo(Format::E8M0, 0x1p-127F), 0x1p-127F);
+  EXPECT_EQ(roundTo(Format::E8M0, 0x1.7p-127F), 0x1p-127F);
+  EXPECT_EQ(roundTo(Format::E8M0, 0x1.8p-127F), 0x1p-126F);
   EXPECT_EQ(roundTo(Format::E8M0, HUGE_VALF), 0x1p127F);
 }
 
