@@ -134,8 +134,9 @@ public:
 private:
   bool replaceKey(Value value, const Guards &guards, IRMapping &keys) {
     Grains grains = Variation().of(value);
+    // The result must tell the key, so this reduction and those inside it may not run along it.
     if (!value.getType().isInteger(32) || grains.empty() ||
-        llvm::any_of(reduce.getOver(), [&](Value index) { return grains.contains(index); }))
+        !covers(indicesOf(reduce->getResults()), indicesOf(value).getArrayRef()))
       return false;
     auto [lowest, highest] = buildInterval(builder, value, guards);
     if (!lowest || !highest)

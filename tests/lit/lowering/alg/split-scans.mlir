@@ -72,3 +72,28 @@ alg.kernel "short" hints {N = 256} {
   %rest = alg.reduce sum %value over(%f) where(%later)
   alg.store %rest, %y[%n] : f32, <f32, 1>
 }
+
+// The inner count's term has two values, but is no key, since that count runs along it.
+// CHECK-LABEL: alg.kernel "nested"
+// CHECK-NOT:   key.
+alg.kernel "nested" hints {N = 8192} {
+  %N = alg.size "N"
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %ids = alg.tensor input "ids" [%N] major 0 : <i32, 1>
+  %x = alg.tensor input "x" [%N, %N] major 1 : <f32, 2>
+  %y = alg.tensor output "y" [%N] major 0 : <f32, 1>
+  %c = alg.index "c" to %N
+  %d = alg.index "d" to %N
+  %k = alg.index "k" to %N
+  %id = alg.load %ids[%c] : <i32, 1> -> i32
+  %other = alg.load %ids[%d] : <i32, 1> -> i32
+  %same = arith.cmpi eq, %other, %id : i32
+  %one = arith.select %same, %c1, %c0 : i32
+  %count = alg.reduce sum %one over(%d) : i32
+  %value = alg.load %x[%count, %k] : <f32, 2> -> f32
+  %weight = alg.load %x[%c, %k] : <f32, 2> -> f32
+  %term = arith.mulf %value, %weight : f32
+  %total = alg.reduce sum %term over(%k)
+  alg.store %total, %y[%c] : f32, <f32, 1>
+}
