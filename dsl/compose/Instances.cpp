@@ -268,9 +268,8 @@ private:
       if (result.name == "_" || !isWanted(result.name)) {
         // The callee may still read it, and must then find the caller's rounding.
         if (const syntax::Tensor *declared = findTensor(caller, result.name))
-          settings.push_back({{output.name, result.location},
-                              "",
-                              wordAt(declared->type.name, result.location)});
+          settings.push_back(
+              {{output.name, result.location}, "", wordAt(declared->type.name, result.location)});
         auto constant = constants.find(result.name);
         settings.push_back({{output.name, result.location},
                             "",
@@ -289,6 +288,8 @@ private:
 
     if (!settings.empty())
       bound = applySettings(bound, settings, functions, Copier(budget));
+    // The caller can lose an input only if each callee that has no need of it does.
+    bound.isPruned |= caller.isPruned;
     auto leave = enter(find(callee), callee.location);
     resolve(bound);
     call.results = std::move(results);

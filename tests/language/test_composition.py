@@ -139,6 +139,14 @@ RULES = {
              where j < n; y[k] = v[k]; z[j] = u[j]
            }""",
     ),
+    "an-input-that-no-callee-needs-leaves-with-a-dropped-output": Rule(
+        "f<z = none>",
+        {"v": 1},
+        {"y": [1] * 4},
+        """kernel both(v: f32[K], u: f32[K]) -> (y: f32[K], z: f32[K]) { y[k] = v[k]; z[k] = u[k] }
+           kernel one(v: f32[K], u: f32[K]) -> (y: f32[K]) { y, _ = both(v, u) }
+           kernel f(v: f32[K], u: f32[K]) -> (y: f32[K], z: f32[K]) { y = one(v, u); z[k] = u[k] }""",
+    ),
     "a-kernel-that-stands-for-another-passes-settings-on": Rule(
         "f<block = 4>", {"x": X}, {"s": [[32], [14]]}, "kernel f = peaks<format = e4m3>"
     ),
