@@ -61,6 +61,17 @@ Bounded magnitudeOf(Bounded x) {
   return result;
 }
 
+/// An addition that is fused with a product sees it unrounded, even where it would overflow.
+Bounded multiply(Bounded lhs, Bounded rhs) {
+  Bounded exact = corners(lhs, rhs, std::multiplies<>());
+  Bounded product = rounded(exact);
+  if (product.low == HUGE_VAL)
+    product.low = exact.low;
+  if (product.high == -HUGE_VAL)
+    product.high = exact.high;
+  return product;
+}
+
 Bounded divide(Bounded lhs, Bounded rhs) {
   if (rhs.low <= 0 && rhs.high >= 0 && rhs.low != rhs.high)
     return Bounded::unknown(lhs.value / rhs.value);
@@ -172,7 +183,7 @@ Bounded applyBinary(Op op, Type type, Bounded lhs, Bounded rhs) {
   case Op::Sub:
     return rounded(corners(lhs, rhs, std::minus<>()));
   case Op::Mul:
-    return rounded(corners(lhs, rhs, std::multiplies<>()));
+    return multiply(lhs, rhs);
   default:
     return divide(lhs, rhs);
   }

@@ -2,6 +2,8 @@
 
 #include "dsl/reference/Evaluator.h"
 
+#include <cfloat>
+
 namespace octile::dsl {
 
 Table::Table(const Tensor &workspace, std::span<const int64_t> sizes)
@@ -99,10 +101,17 @@ Block Evaluator::compute(const Node *node) {
   // rounds in the same way, so that is no open comparison.
   bool isRanking = isComparison(op) && lhs->type == Type::Number && lhs->op == rhs->op &&
                    lhs->symbol == rhs->symbol && lhs->indices != rhs->indices;
-  auto apply = [op, isRanking, type = lhs->type](Bounded a, Bounded b) {
+  // A kernel may compute an f32 output again, and fuse its product with the addition that reads it.
+  auto slackOf = [&](const Node *term) {
+    bool mayFuse = (op == Op::Add || op == Op::Sub) && term->op == Op::Stored &&
+                   run.kernel.formatOf(term) == Format::F32 && term->operands.back()->op == Op::Mul;
+    return [mayFuse](Bounded x) { return mayFuse ? rounded(x, 0, FLT_TRUE_MIN) : x; };
+  };
+  auto apply = [op, isRanking, type = lhs->type, first = slackOf(lhs),
+                second = slackOf(rhs)](Bounded a, Bounded b) {
     if (isRanking && a == b && !a.isUnknown())
       a = b = Bounded::exactly(a.value);
-    return applyBinary(op, type, a, b);
+    return applyBinary(op, type, first(a), second(b));
   };
   return mapBlocks(tile, apply, *operands[0], *operands[1]);
 }

@@ -135,6 +135,20 @@ TEST(Bounds, AdmitEitherOfTwoOverlappingRanges) {
   }
 }
 
+TEST(Bounds, AdmitAFusedProductThatWouldOverflow) {
+  std::vector<Kernel> kernels = checkText(
+      "kernel f(x: f32[]) -> (y: f32[], z: f32[]) { y[] = 2 * x[] - x[]; z[] = 3 * x[] }");
+  Tensors before(kernels[0], {});
+  before.setAll("x", {0x1p127});
+  for (double value : {0x1p126, 0x1p127, HUGE_VAL}) {
+    Tensors after = before.evaluated();
+    after.setAll("y", {value});
+    EXPECT_EQ(before.check(after).passed(), value != 0x1p126);
+    after.setAll("z", {value});
+    EXPECT_EQ(before.check(after).passed(), value == HUGE_VAL);
+  }
+}
+
 TEST(Bounds, SampleTilesPastTheWorkLimit) {
   Kernel kernel = example("dense.oct", "dense");
   Tensors before(kernel, {{"M", 1000}, {"N", 200}, {"K", 32}});
