@@ -125,8 +125,10 @@ private:
         llvm::append_range(combined, node->operands);
       llvm::append_range(conditions, node->conditions);
     }
-    if (!reads.empty())
+    if (!reads.empty()) {
       findLookupsInside(combined);
+      findRankedReads();
+    }
     // A condition becomes the bound of a loop, or the test of a whole tile.
     markIf(readsIn(conditions),
            [](auto *read, const Cost &cost) { return !cost.reduced.empty() && !picks(read); });
@@ -148,14 +150,19 @@ private:
 
   /// Looks at the values that reductions combine.
   void findLookupsInside(const Nodes &combined) {
-    for (const Node *node : reachableFrom(combined)) {
-      // Each step would otherwise wait for a reduction of its own before it could load.
+    // Each step would otherwise wait for a reduction of its own before it could load.
+    for (const Node *node : reachableFrom(combined))
       if (node->op == Op::Load || node->op == Op::Read)
         markIf(readsIn(node->operands),
                [](auto *read, const Cost &cost) { return cost.isTable && !picks(read); });
+  }
+
+  /// To rank its elements, a definition must compare equal with itself. The comparisons may be
+  /// counted here or by a later definition.
+  void findRankedReads() {
+    for (const Node *node : nodes) {
       if (!isComparison(node->op) || node->operands[0]->indices == node->operands[1]->indices)
         continue;
-      // To rank its elements, a definition must compare equal with itself.
       Nodes lhs = readsIn({node->operands[0]});
       Nodes rhs = readsIn({node->operands[1]});
       for (auto [own, other] : {std::pair(&lhs, &rhs), {&rhs, &lhs}})

@@ -107,6 +107,20 @@ SmallVector<Operation *> reductionsBehind(Operation *op) {
   return llvm::filter_to_vector(sliceOf(op->getOperands(), isContract), isReduction);
 }
 
+bool meetsOwnMaximum(Operation *sum) {
+  auto isMaximum = [&](alg::ReduceOp reduce) {
+    return reduce != sum && reduce.getCombiner() == alg::Combiner::Max &&
+           sliceOf(reduce.getValue()).contains(sum);
+  };
+  auto meet = [&](Value own, Value other) {
+    return sliceOf(own, isReduction).contains(sum) &&
+           llvm::any_of(findInSlice<alg::ReduceOp>(other, isReduction), isMaximum);
+  };
+  return llvm::any_of(sum->getBlock()->getOps<arith::CmpFOp>(), [&](arith::CmpFOp compare) {
+    return meet(compare.getLhs(), compare.getRhs()) || meet(compare.getRhs(), compare.getLhs());
+  });
+}
+
 bool canFollow(alg::ContractOp contract) {
   Value over = contract.getOver();
   auto isBox = [&](Value operand, Value rows) {

@@ -41,6 +41,10 @@ bool shareTwoAxes(llvm::ArrayRef<mlir::Operation *> reductions);
 /// The reductions that `op` is computed from. Those that feed a contraction are left out.
 llvm::SmallVector<mlir::Operation *> reductionsBehind(mlir::Operation *op);
 
+/// Whether `sum` is compared with its own maximum, as in an argmax. Both must then see the same
+/// bits, though the order of a sum differs from launch to launch.
+bool meetsOwnMaximum(mlir::Operation *sum);
+
 /// Whether a contraction can have a loop of its own behind another's K loop, as a low-rank adapter
 /// does. It must be a plain sum of two 16-bit boxes.
 bool canFollow(alg::ContractOp contract);

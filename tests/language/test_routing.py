@@ -7,7 +7,7 @@ import octile
 from language import simulator
 from language.cases import OLD, Case
 from language.evaluator import evaluate
-from language.formats import F32_MAX
+from language.formats import F32_MAX, round_to
 from language.program import told_sizes
 
 BIG = 2**30
@@ -216,6 +216,36 @@ def test_the_reference_knows_the_ranks_of_inexact_scores():
     before = simulator.place(case.kernel, case.data)
     with pytest.raises(simulator.RunError, match="1 of 4 elements are wrong"):
         simulator.Compiled(case.source, {}).check(before, wrong, simulated=True)
+
+
+def on_random_numbers(source, sizes, seed):
+    """The output `y`, from inputs whose sums depend on their order."""
+    case, random = Case(source, sizes, {}, {}), np.random.default_rng(seed)
+    data = {
+        name: round_to(tensor.format, random.standard_normal(case.data[name].shape))
+        for name, tensor in case.kernel.tensors.items()
+    }
+    buffers = simulator.place(case.kernel, data)
+    simulator.Compiled(source, {"K": sizes["K"]}).simulate(buffers, seed)
+    return buffers["y"].values()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_largest_sum_equals_the_maximum_in_a_launch_of_another_layout(seed):
+    source = """kernel f(x: f32[T, K], u: e4m3[T, K]) -> (y: bf16[T, K]) {
+                  z[t] = sum(x[t, k])
+                  peak[] = max(z[t])
+                  y[t, k] = select(z[t] == peak[], 1, 0 * u[t, k])
+                }"""
+    assert on_random_numbers(source, {"T": 48, "K": 700}, seed).sum() == 700
+
+
+def test_a_sum_equals_itself_in_a_comparison_that_no_reduction_counts():
+    source = """kernel f(x: f32[K, K]) -> (y: f32[K, K]) {
+                  z[e] = sum(x[e, k])
+                  y[t, e] = z[e] == z[t]
+                }"""
+    assert np.diag(on_random_numbers(source, {"K": 200}, seed=0)).all()
 
 
 @pytest.mark.parametrize("format", ["i32", "i64"])

@@ -47,6 +47,13 @@ void storeOncePerBlock(alg::StoreOp store) {
   rebuildOperands(store, starts);
 }
 
+/// A short sum is exempt, since a fold adds in the same order everywhere.
+void storeComparedSum(alg::ReduceOp reduce) {
+  if (addsInTile(reduce) && !wholeIndices(reduce).empty() && !isShort(reduce) &&
+      meetsOwnMaximum(reduce))
+    cut(reduce);
+}
+
 void foldShortIndices(alg::ReduceOp reduce) {
   for (Value index : findFoldedIndices(reduce))
     foldAlong(reduce, index);
@@ -257,6 +264,7 @@ struct InsertWorkspaces : impl::InsertWorkspacesBase<InsertWorkspaces> {
       for (alg::ReduceOp reduce : llvm::to_vector(kernel.getOps<alg::ReduceOp>()))
         rewrite(reduce);
     };
+    forEachReduction(storeComparedSum);
     forEachReduction(storeBatches);
     carryColumnTotals(kernel, batchInvariant);
     forEachReduction(foldShortIndices);

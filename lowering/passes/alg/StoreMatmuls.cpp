@@ -11,6 +11,8 @@
 #include "lowering/support/Expressions.h"
 #include "lowering/target/Target.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace octile::lowering {
@@ -135,7 +137,9 @@ struct StoreMatmuls : impl::StoreMatmulsBase<StoreMatmuls> {
     // Like the bytes below, the savings are scaled up to the whole product.
     llvm::MapVector<Value, double> savings;
     for (auto [contract, count] : llvm::zip_equal(contracts, *times))
-      if (count > 1 && !isReducedByOwner(contract))
+      if (count > 1 && meetsOwnMaximum(contract))
+        savings[findNarrows(contract)] = HUGE_VAL;
+      else if (count > 1 && !isReducedByOwner(contract))
         savings[findNarrows(contract)] +=
             (count - 1) * microsecondsOf(contract) / wantedShare(contract);
     for (auto [value, saving] : savings) {

@@ -63,3 +63,24 @@ alg.kernel "by_range" {
   %peak = alg.reduce max %value over(%m, %k) where(%owned)
   alg.store %peak, %y[%e] : f32, <f32, 1>
 }
+
+// A sum that is compared with its own maximum is computed once, though the last launch could too.
+// CHECK-LABEL: alg.kernel "argmax"
+// CHECK:       %[[SUM:.*]] = alg.reduce sum
+// CHECK:       alg.store %[[SUM]], %[[SUMS:workspace.*]][%m]
+// CHECK:       %[[STORED:.*]] = alg.load %[[SUMS]][%m]
+// CHECK:       arith.cmpf oeq, %[[STORED]]
+alg.kernel "argmax" {
+  %M = alg.size "M"
+  %zero = arith.constant 0.0 : f32
+  %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
+  %y = alg.tensor output "y" [%M, %M] major 1 : <f32, 2>
+  %m = alg.index "m" to %M
+  %k = alg.index "k" to %M
+  %value = alg.load %x[%m, %k] : <f32, 2> -> f32
+  %sum = alg.reduce sum %value over(%k)
+  %peak = alg.reduce max %sum over(%m)
+  %isPeak = arith.cmpf oeq, %sum, %peak : f32
+  %kept = arith.select %isPeak, %value, %zero : f32
+  alg.store %kept, %y[%m, %k] : f32, <f32, 2>
+}

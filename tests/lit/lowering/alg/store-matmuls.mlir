@@ -70,3 +70,28 @@ alg.kernel "shallow" {
   %scaled = arith.divf %z, %amax : f32
   alg.store %scaled, %y[%m, %n] : f32, <f32, 2>
 }
+
+// Another launch might add in another order, and then no element would equal the maximum.
+// CHECK-LABEL: alg.kernel "argmax"
+// CHECK:       %[[Z:.*]] = alg.contract
+// CHECK:       alg.store %[[Z]], %[[WORKSPACE:workspace.*]][%m, %n]
+// CHECK:       %[[STORED:.*]] = alg.load %[[WORKSPACE]][%m, %n]
+// CHECK:       arith.cmpf oeq, %[[STORED]]
+alg.kernel "argmax" {
+  %rows = arith.constant 4096 : i32
+  %depth = arith.constant 128 : i32
+  %zero = arith.constant 0.0 : f32
+  %a = alg.tensor input "a" [%rows, %depth] major 1 : <e4m3, 2>
+  %b = alg.tensor input "b" [%rows, %depth] major 1 : <e4m3, 2>
+  %y = alg.tensor output "y" [%rows, %rows] major 1 : <f32, 2>
+  %m = alg.index "m" to %rows
+  %n = alg.index "n" to %rows
+  %k = alg.index "k" to %depth
+  %lhs = alg.load %a[%m, %k] : <e4m3, 2> -> f32
+  %rhs = alg.load %b[%n, %k] : <e4m3, 2> -> f32
+  %z = alg.contract %lhs, %rhs over %k
+  %peak = alg.reduce max %z over(%n)
+  %isPeak = arith.cmpf oeq, %z, %peak : f32
+  %kept = arith.select %isPeak, %z, %zero : f32
+  alg.store %kept, %y[%m, %n] : f32, <f32, 2>
+}
