@@ -144,7 +144,7 @@ bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &subs
     substitution = std::move(attempt);
     return true;
   }
-  if (length && subscript->readsMemory)
+  if (length && subscript->readsMemory && !pattern->readsMemory)
     subscript = algebra.clamp(subscript, length);
   // Any point of a block will do, so take its first.
   if (pattern->op == Op::Div)
@@ -154,9 +154,11 @@ bool Scope::solve(const Node *pattern, const Node *subscript, Substitution &subs
     return false;
   const Node *index = pattern->indices[0];
   auto [step, offset] = algebra.expand(pattern).divide(index);
-  return step == 1 && indicesOf(offset.atoms()).empty() &&
-         matchForm(index, algebra.collapse(algebra.subtract(algebra.expand(subscript), offset)),
-                   substitution);
+  if (step != 1 || !indicesOf(offset.atoms()).empty())
+    return false;
+  const Node *point = algebra.collapse(algebra.subtract(algebra.expand(subscript), offset));
+  // Unless a loaded offset cancels, the element may be one that the scatter does not write.
+  return !(pattern->readsMemory && point->readsMemory) && matchForm(index, point, substitution);
 }
 
 /// Finds `c` for a definition of `y[c / J, c % J]`. Returns the left-hand subscripts that this

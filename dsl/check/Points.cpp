@@ -303,7 +303,7 @@ Nodes Points::findCombined(const Nodes &mentioned) const {
         over = unite(over, subtract(subscript->indices, settled));
     // Points of several owners meet in one element, unless the left-hand side tells them apart.
     for (const Range &range : ranges)
-      if (includes(over, {range.member}) && !includes(unite(leftIndices, fixed), {range.owner}))
+      if (includes(over, {range.member}) && !includes(leftIndices, {range.owner}))
         over = unite(over, {range.owner});
     auto isOwner = [&](const Node *index, const Node *value) {
       return includes(subtract(subscripted, unite(leftIndices, settled)), {index}) &&
@@ -360,19 +360,24 @@ const Node *Points::reduce(Op op, const Node *value, const Nodes &mentioned) {
   return graph.make(std::move(reduction));
 }
 
-Nodes Points::storeConditions() {
-  Graph &graph = algebra.graph;
-  Nodes result;
+/// Under `where e == expert[m]`, a block of `m` has no one `e`, but its points need one.
+void Points::equateWithinBlocks() {
   Nodes bound = unite(unite(leftIndices, fixed), straddling);
   auto isTied = [&](const Node *index, const Node *value) {
     return !includes(bound, {index}) && includes(bound, value->indices);
   };
   for (size_t place = 0; place < conditions.size(); ++place) {
     if (auto [index, value] = matchEquality(conditions[place].node, isTied); index) {
-      eliminateIndex(conditions, place, index, value, graph);
+      eliminateIndex(conditions, place, index, value, algebra.graph);
       blockEqualities[index] = value;
     }
   }
+}
+
+Nodes Points::storeConditions() {
+  Graph &graph = algebra.graph;
+  Nodes result;
+  Nodes bound = unite(unite(leftIndices, fixed), straddling);
   // Each range that meets a block would add into it, so one test stands for them all.
   if (accumulates && !straddling.empty()) {
     Nodes blocked = unite(subtract(leftIndices, unite(pinned, positioned)), straddling);
@@ -406,6 +411,7 @@ bool Points::isMask(const Condition &condition) const {
 
 void Points::describe(Definition &definition, const Nodes &named) {
   definition.parameters = leftIndices;
+  equateWithinBlocks();
   // A `where` does not limit a temporary that is computed wherever it is read.
   if (definition.tensor || definition.hasLoadedPosition())
     definition.conditions = storeConditions();

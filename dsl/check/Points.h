@@ -64,6 +64,7 @@ private:
   void fixOwners();
   void pinIndices();
   bool equateOwner();
+  void equateWithinBlocks();
   void releaseStraddlingOwners();
   const Node *findDominantIndex(const Node *subscript);
   const Node *findFreeIndex(const Node *value, const Nodes &settled);

@@ -91,14 +91,25 @@ CASES = {
         {"x": 1, "to": [0, -1, 1], "w": [10, 20]},
         {"n": [1, 1], "s": 60},
     ),
-    "a-block-of-overlapping-ranges-takes-one-owner": Case(
-        """kernel f(x: f32[T], begin: i32[E] multiple 2, end: i32[E]) -> (y: f32[T/2]) {
-             where begin[e] <= t < end[e]
-             y[t/2] = sum(x[t])
+    "a-temporary-in-blocks-brings-its-owner-as-an-output-does": Case(
+        """kernel f(to: i32[T], w: f32[E]) -> (y: f32[T]) {
+             where to[t] == e
+             s[t/2] = max(w[e] + to[t])
+             y[t] = s[t/2]
            }""",
         {"T": 4, "E": 2},
-        {"x": 1, "begin": [0, 2], "end": [4, 4]},
-        {"y": [2, 2]},
+        {"to": [0, -1, 1, 0], "w": [10, 20]},
+        {"y": [10, OLD, 21, 21]},
+    ),
+    "a-term-of-an-inner-reduction-is-no-key-of-the-outer": Case(
+        """kernel f(a: f16[N, K], b: f16[N, K], p: i32[M]) -> (d: f32[N, N], y: f32[M]) {
+             rank[m] = sum(u < m and p[u] == p[m])
+             d[i, n] = sum(a[i, k] * b[n, k])
+             y[m] = d[rank[m], p[m]]
+           }""",
+        {"M": 4, "N": 4, "K": 16},
+        {"a": [[1], [2], [3], [4]], "b": 1, "p": [0, 3, 2, 0]},
+        {"d": [[16] * 4, [32] * 4, [48] * 4, [64] * 4], "y": [16, 16, 16, 32]},
     ),
     "a-read-past-a-scatters-points-finds-what-the-caller-will": Case(
         """kernel f(x: f32[T], i: i32[T + 1]) -> (y: f32[T + 1], z: f32[T]) {
@@ -108,6 +119,17 @@ CASES = {
         {"T": 2},
         {"x": [1, 2], "i": [0, 1, 2]},
         {"y": [1, 2, OLD], "z": [2, OLD]},
+    ),
+    "a-scatter-at-an-offset-leaves-the-other-elements": Case(
+        """kernel f(x: f32[T], at: i32[]) -> (y: f32[N], z: f32[N], padded: f32[N]) {
+             y[at[] + t] = x[t]
+             z[n] = y[n]
+             v[at[] + t] = x[t]
+             padded[n] = v[n]
+           }""",
+        {"T": 2, "N": 4},
+        {"x": [1, 2], "at": 1},
+        {"y": [OLD, 1, 2, OLD], "z": [OLD, 1, 2, OLD], "padded": [0, 1, 2, 0]},
     ),
     # The least e8m0 is subnormal as an f32, and is not 0.
     "the-least-e8m0-rounds-to-itself": Case(

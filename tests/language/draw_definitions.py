@@ -121,7 +121,7 @@ def scatter(draft):
     name = draft.output(axes, format, adds)
     left = element(name, [position if use == moved else use for use in uses])
     draft.definitions.append(f"{left} {'+=' if adds else '='} {value}")
-    if adds and draft.chance(0.6):
+    if draft.chance(0.6 if adds else 0 if format == "i32" else 0.4):
         draft.defined.append(Known(name, axes, format))
     elif not adds and draft.chance(0.5):
         form = rename(left, {use.name: f"{{{at}}}" for at, use in enumerate(uses)})
@@ -143,9 +143,12 @@ def regrouping(draft):
     source = draft.pick(draft.defined) if draft.defined else None
     value = writer.anchoring(pointwise(writer, uses, source), [member])
     format = draft.pick(_ADDED_FORMATS if adds else FORMATS)
-    name = draft.output([*(use.axis for use in others), target], format, adds)
+    axes = (*(use.axis for use in others), target)
+    name = draft.output(axes, format, adds)
     left = element(name, [*others, position])
     draft.definitions.append(f"{left} {'+=' if adds else '='} {value}")
+    if draft.chance(0.4):
+        draft.defined.append(Known(name, axes, format))
 
 
 KINDS = {

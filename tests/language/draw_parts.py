@@ -110,8 +110,11 @@ def folding(draft):
         assign(writer, [use], element(draft.real_input(axes), subscripts), draft.pick(FORMATS))
         return
     value = f"{element(draft.real_input([use.axis]), [use])} * {writer.leaf([use])}"
-    name = draft.output(axes, draft.pick(FORMATS))
+    format = draft.pick(FORMATS)
+    name = draft.output(axes, format)
     draft.definitions.append(f"{element(name, subscripts)} = {value}")
+    if draft.chance(0.4):
+        draft.defined.append(Known(name, tuple(axes), format))
 
 
 KINDS = {

@@ -140,11 +140,12 @@ def scattered_temporary(draft):
     writer = Writer(draft)
     moved, *others = (writer.index(draft.pick(draft.axes)) for _ in range(draft.pick([1, 1, 2])))
     target = draft.pick([*draft.axes, EXPERTS])
-    position = element(draft.positions([moved.axis], target), [writer.anchor(moved)])
+    position = writer.loaded([moved], target)
     if not others and draft.chance(0.5):
         value = writer.whole([moved])
     else:
-        value = writer.anchoring(writer.expression([moved, *others], 1), others)
+        value = writer.expression([moved, *others], 1)
+    value = writer.anchoring(value, [moved, *others])
     axes = [target, *(use.axis for use in others)]
     name = draft.temporary(axes)
     draft.definitions.append(

@@ -378,12 +378,17 @@ class _Points:
         if not stored.writes[0].adds and _match(left, node, bound := {}):
             points, array = [bound[name] for name in names], stored.read()
             pairs = zip(points, array.low.shape, strict=True)
-            if all(reads(at) or np.all(self.whole(at) < length) for at, length in pairs):
+            if all(self.scope.is_loaded(at) or self.is_below(at, length) for at, length in pairs):
                 return array, points
         reaches = [
             None if reads(at) else np.max(self.whole(at), initial=0) + 1 for at in node.operands
         ]
         return stored.read_scattered(reaches), node.operands
+
+    def is_below(self, subscript, length):
+        """Whether that holds at all the points that have their owners."""
+        has_owners = _all(self.at[name] < self.lengths[name] for name in self.scope.fixed)
+        return np.all((self.whole(subscript) < length) | ~has_owners)
 
     def read(self, node, zero_past=(), as_whole=False):
         stored = self.stored(node)
@@ -410,8 +415,9 @@ class _Points:
             return intervals.compare(symbol, *(self.whole_ends(each) for each in sides))
         a, b = map(self.real, sides)
         result = intervals.compare(symbol, a, b)
-        if all(map(is_read, sides)) and sides[0].tensor == sides[1].tensor:
-            # An element equals itself, however wide its interval.
+        is_one_tensor = all(map(is_read, sides)) and sides[0].tensor == sides[1].tensor
+        # An element equals itself, however wide its interval. A scatter's points may share one.
+        if is_one_tensor and self.stored(sides[0]).scattered is None:
             pairs = zip(*(each.operands for each in sides), strict=True)
             is_same = _all(self.whole(x) == self.whole(y) for x, y in pairs) & ~a.is_unbounded
             result = choose(is_same, intervals.compare(symbol, exact(a.low), exact(a.low)), result)

@@ -222,7 +222,7 @@ class Scope:
         for _ in self._owners:
             for owner in self._owners:
                 if (
-                    owner.name not in told
+                    (owner.name not in told or (owner.is_range and owner.name in self.fixed))
                     and owner.members & combined
                     and owner.members <= combined | self.kept
                     and (owner.name in self.blocked or self._brings(owner, operand, is_reduction))
