@@ -185,7 +185,8 @@ void Points::fixOwners() {
 void Points::releaseStraddlingOwners() {
   Nodes told = unite(unite(pinned, positioned), fixed);
   auto tellsOwner = [&](const Range &range) {
-    return includes(told, {range.member}) || std::ranges::any_of(left, [&](const Node *key) {
+    return includes(told, {range.member}) || std::ranges::any_of(left, [&](const Node *subscript) {
+             const Node *key = withoutOffset(subscript);
              return blockOf(key) > 0 && key->operands[0] == range.member &&
                     range.alignment % blockOf(key) == 0;
            });

@@ -101,6 +101,52 @@ CASES = {
         {"to": [0, -1, 1, 0], "w": [10, 20]},
         {"y": [10, OLD, 21, 21]},
     ),
+    "blocks-at-an-offset-have-a-fixed-owner": Case(
+        """kernel f(x: f32[T], c: i32[E + 1] multiple 2, w: f32[E]) -> (y: f32[T/2 + 1]) {
+             where c[e] <= t < c[e + 1]
+             y[1 + t/2] = w[e] * max(x[t])
+           }""",
+        {"T": 4, "E": 2},
+        {"x": [1, 2, 3, 4], "c": [0, 2, 4], "w": [10, 100]},
+        {"y": [OLD, 20, 400]},
+    ),
+    "a-scatter-at-an-offset-writes-over-a-temporary": Case(
+        """kernel f(x: f32[T], u: f32[N], at: i32[]) -> (y: f32[N]) {
+             z[n] = u[n]
+             z[at[] + t] = x[t]
+             y[n] = z[n]
+           }""",
+        {"T": 2, "N": 4},
+        {"x": [10, 20], "u": [1, 2, 3, 4], "at": 1},
+        {"y": [1, 10, 20, 4]},
+    ),
+    "blocks-at-a-loaded-offset-are-written-before-they-are-read": Case(
+        """kernel f(x: f32[T], at: i32[]) -> (s: f32[N/2], y: f32[N]) {
+             s[(at[] + t)/2] = max(x[t])
+             y[n] = s[n/2]
+           }""",
+        {"T": 3, "N": 4},
+        {"x": [1, 2, 3], "at": 1},
+        {"s": [1, 3], "y": [1, 1, 3, 3]},
+    ),
+    "the-offset-of-blocks-is-written-before-it-is-read": Case(
+        """kernel f(x: f32[T], i: i32[T], p: i32[]) -> (at: i32[T], s: f32[T/2 + 1]) {
+             at[i[t]] = t
+             s[(at[p[]] + t)/2] = max(x[t])
+           }""",
+        {"T": 3},
+        {"x": [1, 2, 3], "i": [2, 0, 1], "p": 0},
+        {"at": [1, 2, 0], "s": [1, 3, OLD]},
+    ),
+    "the-offset-of-blocks-may-count-along-their-index": Case(
+        """kernel f(x: f32[T]) -> (s: f32[T/2 + 1]) {
+             at[] = sum(x[t] > 2)
+             s[(at[] + t)/2] = max(x[t])
+           }""",
+        {"T": 3},
+        {"x": [1, 2, 3]},
+        {"s": [1, 3, OLD]},
+    ),
     "a-term-of-an-inner-reduction-is-no-key-of-the-outer": Case(
         """kernel f(a: f16[N, K], b: f16[N, K], p: i32[M]) -> (d: f32[N, N], y: f32[M]) {
              rank[m] = sum(u < m and p[u] == p[m])

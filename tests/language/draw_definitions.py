@@ -151,7 +151,22 @@ def regrouping(draft):
         draft.defined.append(Known(name, axes, format))
 
 
+def shifted_blocks(draft):
+    """Reduces blocks that start at a loaded offset, as a quantiser that appends to a cache does."""
+    writer = Writer(draft)
+    moved, *others = (writer.index(draft.pick(draft.axes)) for _ in range(draft.pick([1, 2])))
+    target, block, format = draft.pick(draft.axes), draft.block(moved.axis), draft.pick(FORMATS)
+    source = draft.pick(draft.defined) if draft.defined else None
+    position = f"({writer.loaded([], target)} + {moved})/{block}"
+    value = writer.reduction([moved._replace(block=block), *others], [], source)
+    axes = (target._replace(block=block), *(use.axis for use in others))
+    name = draft.output(axes, format)
+    draft.definitions.append(f"{element(name, [position, *others])} = {value}")
+    draft.defined.append(Known(name, axes, format))
+
+
 KINDS = {
+    shifted_blocks: 0.8,
     regrouping: 0.8,
     elementwise: 10,
     reduction: 10,

@@ -6,10 +6,10 @@
 
 #include "lowering/analysis/Reductions.h"
 #include "lowering/passes/alg/Passes.h"
+#include "lowering/passes/alg/rewrite/Workspace.h"
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
 
-#include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -58,6 +58,18 @@ LogicalResult collectKeys(alg::ReduceOp reduce, KeysByIndex &keys) {
   return success();
 }
 
+/// An offset may be a count along the very index that it will shift. That count gets a twin.
+void separateOffsets(alg::ReduceOp reduce) {
+  for (alg::ReduceOp count : findInSlice<alg::ReduceOp>(reduce.getWithin())) {
+    Builder builder(count);
+    IRMapping twins;
+    for (Value index : count.getOver())
+      if (llvm::is_contained(reduce.getOver(), index))
+        builder.clone(*index.getDefiningOp(), twins);
+    count->setOperands(substitute(builder, count->getOperands(), twins));
+  }
+}
+
 bool isAligned(const BlockKey &key, Value index) {
   return knownMultiple(key.position, index) % key.size == 0;
 }
@@ -77,6 +89,14 @@ void separate(ArrayRef<alg::StoreOp> stores, Value index) {
   }
 }
 
+/// Whether `store` comes no later than one whose result `position` loads.
+bool precedes(alg::StoreOp store, Value position) {
+  return llvm::any_of(findInSlice<alg::LoadOp>(position), [&](alg::LoadOp load) {
+    SmallVector<alg::StoreOp> writers = storesOf(alg::declarationOf(load.getTensor()));
+    return !writers.empty() && !writers.back()->isBeforeInBlock(store);
+  });
+}
+
 /// Leaves `index` to the stores whose blocks start where those of `first` do, and to those that can
 /// share their tiles. Returns whether there were others.
 bool separateOthers(alg::KernelOp kernel, Value index, ArrayRef<BlockKey> keys,
@@ -92,7 +112,8 @@ bool separateOthers(alg::KernelOp kernel, Value index, ArrayRef<BlockKey> keys,
       return llvm::is_contained(reduce.getOver(), index);
     };
     return slice.contains(index.getDefiningOp()) &&
-           (!covers(indicesOf(store->getOperands()), indicesOf(first.position).getArrayRef()) ||
+           (precedes(store, first.position) ||
+            !covers(indicesOf(store->getOperands()), indicesOf(first.position).getArrayRef()) ||
             llvm::any_of(findInSlice<alg::ReduceOp>(store->getOperands()), combines));
   });
   separate(others, index);
@@ -131,12 +152,18 @@ Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size
     }
   }
   index.replaceAllUsesWith(original);
+  // The new ops go up to their users. Moving those down could put a store behind its readers.
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(*kernel.getBody())))
+    for (Value operand : op->getOperands())
+      if (op->isBeforeInBlock(operand.getDefiningOp()))
+        hoistAbove(op, operand);
   return shifted;
 }
 
 struct RebaseBlocks : impl::RebaseBlocksBase<RebaseBlocks> {
   void runOnOperation() override {
     alg::KernelOp kernel = getOperation();
+    llvm::for_each(collect<alg::ReduceOp>(kernel), separateOffsets);
     eraseDeadOps(kernel);
     KeysByIndex keysByIndex;
     auto separatesAny = [&](auto &entry) {
@@ -155,7 +182,6 @@ struct RebaseBlocks : impl::RebaseBlocksBase<RebaseBlocks> {
     for (auto &[index, keys] : keysByIndex)
       if (failed(rebase(index, keys)))
         return signalPassFailure();
-    sortTopologically(kernel.getBody());
     eraseDeadOps(kernel);
   }
 
