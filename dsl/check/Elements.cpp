@@ -182,9 +182,6 @@ const Node *Scope::readDefinition(const Symbol &symbol, Type type, const Nodes &
   graph.spend(symbol.parts.size());
   for (unsigned number : symbol.parts) {
     const Definition &definition = definitions[number];
-    // A scatter may both extend a temporary and write over it.
-    if (!symbol.isDeclared() && !definition.hasLoadedPosition() && isScattered(symbol))
-      continue;
     Substitution substitution;
     Nodes joined = joinDigits(definition, subscripts, symbol.shape, substitution);
     auto solves = [&](auto axis) {

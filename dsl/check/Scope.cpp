@@ -131,9 +131,7 @@ bool Scope::scattersOver(const Symbol &symbol, const Definition &scatter, const 
     return false;
   for (auto [loaded, plain, length] :
        llvm::zip(scatter.subscripts, part.subscripts, symbol.shape)) {
-    bool isBare = loaded->op == Op::Load || loaded->op == Op::Read;
-    bool spans =
-        plain->op == Op::Index && (symbol.isDeclared() ? plain->extent() == length : isBare);
+    bool spans = plain->op == Op::Index && (!symbol.isDeclared() || plain->extent() == length);
     if (loaded->readsMemory ? !spans : originOf({loaded}) != originOf({plain}))
       return false;
   }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from language.formats import FP8, round_to
+from language.formats import FP8, WHOLE, round_to
 from language.program import INDEX_NAMES, Program
 from language.syntax import SpecError
 
@@ -161,6 +161,8 @@ class Draft:
     def declare(self, table, prefix, format, axes, values, attributes=""):
         """Attributes of None make a scalar by value."""
         name = f"{prefix}{len(self.data)}"
+        if name in WHOLE:
+            name += "_"  # In a setting, i32 would be a type.
         kind = format if attributes is None else element(format, axes) + attributes
         table[name] = f"{name}: {kind}"
         self.declared[name] = Declared(prefix, format, tuple(axes), attributes)

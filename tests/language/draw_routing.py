@@ -167,8 +167,10 @@ def scatter_over_fill(draft):
     for _ in range(draft.pick({1: 4, 2: 1})):
         writer = Writer(draft)
         moved = writer.index(draft.pick(draft.axes))
-        position = element(draft.positions([moved.axis], axis), [writer.anchor(moved)])
+        position = writer.loaded([moved], axis)
         value = writer.whole([moved]) if is_whole else writer.expression([moved], 1)
+        if not is_whole:
+            value = writer.anchoring(value, [moved])
         draft.definitions.append(f"{name}[{position}] = {value}")
     # Colliding points leave a whole number open, and the evaluator takes no open subscript.
     draft.defined += [] if is_whole else [known]

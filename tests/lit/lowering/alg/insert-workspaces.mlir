@@ -68,7 +68,9 @@ alg.kernel "by_range" {
 // CHECK-LABEL: alg.kernel "argmax"
 // CHECK:       %[[SUM:.*]] = alg.reduce sum
 // CHECK:       alg.store %[[SUM]], %[[SUMS:workspace.*]][%m]
+// CHECK:       %[[RANKED:.*]] = alg.load %[[SUMS]][%m]
 // CHECK:       %[[STORED:.*]] = alg.load %[[SUMS]][%m]
+// CHECK:       alg.reduce max %[[RANKED]]
 // CHECK:       arith.cmpf oeq, %[[STORED]]
 alg.kernel "argmax" {
   %M = alg.size "M"
