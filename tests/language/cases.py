@@ -147,6 +147,17 @@ CASES = {
         {"x": [1, 2, 3]},
         {"s": [1, 3, OLD]},
     ),
+    "a-sum-along-shifted-blocks-waits-for-their-offset": Case(
+        """kernel f(x: f32[T, K], i: i32[E], p: i32[]) -> (total: f32[], s: f32[T/2 + 1]) {
+             where g <= e
+             total[] = sum(x[t, k])
+             at[e] = sum(i[g])
+             s[(at[p[]] + t)/2] = max(x[t, k] * total[])
+           }""",
+        {"T": 3, "K": 1, "E": 2},
+        {"x": [[1], [2], [3]], "i": [1, 0], "p": 0},
+        {"total": 6, "s": [6, 18, OLD]},
+    ),
     "a-term-of-an-inner-reduction-is-no-key-of-the-outer": Case(
         """kernel f(a: f16[N, K], b: f16[N, K], p: i32[M]) -> (d: f32[N, N], y: f32[M]) {
              rank[m] = sum(u < m and p[u] == p[m])

@@ -121,6 +121,18 @@ bool separateOthers(alg::KernelOp kernel, Value index, ArrayRef<BlockKey> keys,
   return !others.empty();
 }
 
+/// Moves what is computed from `index` down to `store`, the first that needs any of it.
+void sinkUsers(Value index, alg::StoreOp store) {
+  DenseSet<Value> sunk = {index};
+  auto earlier = llvm::make_range(index.getDefiningOp()->getIterator(), store->getIterator());
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(earlier))) {
+    if (llvm::any_of(op->getOperands(), [&](Value operand) { return sunk.contains(operand); })) {
+      sunk.insert(op->getResult(0));
+      op->moveBefore(store);
+    }
+  }
+}
+
 /// Replaces `index` by one that is larger by `position`'s offset modulo `size`, and returns it.
 Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size) {
   Variation variation;
@@ -128,6 +140,10 @@ Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size
   for (alg::StoreOp store : kernel.getOps<alg::StoreOp>())
     if (variation.ofAll(store->getOperands()).contains(index))
       stores.push_back(store);
+  // It will all depend on the offset, which an earlier store may write.
+  sinkUsers(index, *llvm::find_if(kernel.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
+              return sliceOf(store->getOperands()).contains(index.getDefiningOp());
+            }));
 
   Builder builder(index.getLoc(), kernel.getBody(), kernel.getBody()->end());
   IRMapping atZero;
