@@ -145,7 +145,9 @@ RULES = {
         {"y": [1] * 4},
         """kernel both(v: f32[K], u: f32[K]) -> (y: f32[K], z: f32[K]) { y[k] = v[k]; z[k] = u[k] }
            kernel one(v: f32[K], u: f32[K]) -> (y: f32[K]) { y, _ = both(v, u) }
-           kernel f(v: f32[K], u: f32[K]) -> (y: f32[K], z: f32[K]) { y = one(v, u); z[k] = u[k] }""",
+           kernel f(v: f32[K], u: f32[K]) -> (y: f32[K], z: f32[K]) {
+             y = one(v, u); z[k] = u[k]
+           }""",
     ),
     "a-kernel-that-stands-for-another-passes-settings-on": Rule(
         "f<block = 4>", {"x": X}, {"s": [[32], [14]]}, "kernel f = peaks<format = e4m3>"
