@@ -194,7 +194,7 @@ class Scope:
         if owner.is_range or owner.name in indices(expression, skip).union(*map(indices, loads)):
             self.brought.setdefault(owner, None)
             return True
-        for read in filter(is_read, walk(expression, skip)):
+        for read in reads(expression, skip):
             for scope in self._earlier:
                 if owner in scope.brought and scope._is_read_at(owner.members, read):
                     self.brought.setdefault(owner, scope)
