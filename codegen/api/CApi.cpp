@@ -214,23 +214,22 @@ bool octile_compilation_simulate(octile_compilation *compilation, const octile_t
   });
 }
 
-static const char *check(octile_compilation *compilation, codegen::HostCall before,
-                         codegen::HostCall after, codegen::Device device) {
+static const char *check(octile_compilation *compilation, const octile_tensor *before,
+                         const octile_tensor *after, size_t count, codegen::Device device) {
   return compilation->run([&](Compilation &state) {
-    auto report = codegen::checkOutputs(state, before, after, device);
+    auto report = codegen::checkOutputs(state, compilation->hostCall(before, count),
+                                        compilation->hostCall(after, count), device);
     return report ? compilation->keep(*report)->c_str() : nullptr;
   });
 }
 
 const char *octile_compilation_check(octile_compilation *compilation, const octile_tensor *before,
                                      const octile_tensor *after, size_t count) {
-  return check(compilation, compilation->hostCall(before, count),
-               compilation->hostCall(after, count), codegen::Device::Gpu);
+  return check(compilation, before, after, count, codegen::Device::Gpu);
 }
 
 const char *octile_compilation_check_simulated(octile_compilation *compilation,
                                                const octile_tensor *before,
                                                const octile_tensor *after, size_t count) {
-  return check(compilation, compilation->hostCall(before, count),
-               compilation->hostCall(after, count), codegen::Device::Simulator);
+  return check(compilation, before, after, count, codegen::Device::Simulator);
 }

@@ -43,7 +43,7 @@ public:
   void resolve(syntax::Kernel &kernel) {
     bool prunes = kernel.isPruned;
     llvm::StringSet<> needed;
-    llvm::StringMap<Expr> constants;
+    llvm::StringSet<> constants;
     llvm::StringSet<> symbols = symbolsOf(kernel);
     auto need = [&](const Expr &expr) {
       walk(expr, [&](const Expr &part) {
@@ -56,7 +56,7 @@ public:
     llvm::for_each(kernel.conditions, need);
     for (const syntax::Tensor &local : kernel.locals)
       if (local.constant)
-        constants[local.name] = *local.constant;
+        constants.insert(local.name);
     auto isWanted = [&](StringRef name) {
       return !constants.contains(name) && (!prunes || needed.contains(name));
     };
@@ -64,7 +64,7 @@ public:
     std::vector<syntax::Statement> kept;
     for (syntax::Statement &statement : llvm::reverse(kernel.statements)) {
       if (auto *call = std::get_if<syntax::Call>(&statement)) {
-        if (!resolve(*call, kernel, symbols, constants, isWanted))
+        if (!resolve(*call, kernel, symbols, isWanted))
           continue;
         for (const Expr &argument : call->arguments)
           needed.insert(argument.name);
@@ -236,10 +236,8 @@ private:
     return names;
   }
 
-  /// Returns whether any result is wanted. `symbols` has the caller's tensors and temporaries, and
-  /// `constants` the numbers that have been set for some.
+  /// Returns whether any result is wanted. `symbols` has the caller's tensors and temporaries.
   bool resolve(syntax::Call &call, const syntax::Kernel &caller, const llvm::StringSet<> &symbols,
-               const llvm::StringMap<Expr> &constants,
                llvm::function_ref<bool(StringRef)> isWanted) {
     syntax::Reference callee = call.callee;
     if (!modules.findKernel(callee.name, callee.location) &&
@@ -266,15 +264,15 @@ private:
     std::vector<syntax::Result> results;
     for (auto [output, result] : llvm::zip_equal(bound.outputs, call.results)) {
       if (result.name == "_" || !isWanted(result.name)) {
+        auto set = [&](Expr value) {
+          settings.push_back({{output.name, result.location}, "", std::move(value)});
+        };
         // The callee may still read it, and must then find the caller's rounding.
-        if (const syntax::Tensor *declared = findTensor(caller, result.name))
-          settings.push_back(
-              {{output.name, result.location}, "", wordAt(declared->type.name, result.location)});
-        auto constant = constants.find(result.name);
-        settings.push_back({{output.name, result.location},
-                            "",
-                            constant == constants.end() ? wordAt("none", result.location)
-                                                        : passDown(constant->second)});
+        const syntax::Tensor *declared = findTensor(caller, result.name);
+        if (declared)
+          set(wordAt(declared->type.name, result.location));
+        set(declared && declared->constant ? passDown(*declared->constant)
+                                           : wordAt("none", result.location));
         continue;
       }
       results.push_back(result);

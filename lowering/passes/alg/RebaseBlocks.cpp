@@ -10,6 +10,7 @@
 #include "lowering/support/Builder.h"
 #include "lowering/support/Expressions.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -121,16 +122,15 @@ bool separateOthers(alg::KernelOp kernel, Value index, ArrayRef<BlockKey> keys,
   return !others.empty();
 }
 
-/// Moves what is computed from `index` down to `store`, the first that needs any of it.
-void sinkUsers(Value index, alg::StoreOp store) {
-  DenseSet<Value> sunk = {index};
-  auto earlier = llvm::make_range(index.getDefiningOp()->getIterator(), store->getIterator());
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(earlier))) {
-    if (llvm::any_of(op->getOperands(), [&](Value operand) { return sunk.contains(operand); })) {
-      sunk.insert(op->getResult(0));
-      op->moveBefore(store);
-    }
-  }
+/// Moves what is computed from `index` down to the first store that needs any of it.
+void sinkUsers(Value index) {
+  SetVector<Operation *> slice;
+  getForwardSlice(index, &slice);
+  SmallVector<Operation *> users = slice.takeVector();
+  llvm::sort(users, std::mem_fn(&Operation::isBeforeInBlock));
+  auto *store = llvm::find_if(users, llvm::IsaPred<alg::StoreOp>);
+  for (Operation *op : llvm::make_range(users.begin(), store))
+    op->moveBefore(*store);
 }
 
 /// Replaces `index` by one that is larger by `position`'s offset modulo `size`, and returns it.
@@ -141,9 +141,7 @@ Value shiftIndex(alg::KernelOp kernel, Value index, Value position, int64_t size
     if (variation.ofAll(store->getOperands()).contains(index))
       stores.push_back(store);
   // It will all depend on the offset, which an earlier store may write.
-  sinkUsers(index, *llvm::find_if(kernel.getOps<alg::StoreOp>(), [&](alg::StoreOp store) {
-              return sliceOf(store->getOperands()).contains(index.getDefiningOp());
-            }));
+  sinkUsers(index);
 
   Builder builder(index.getLoc(), kernel.getBody(), kernel.getBody()->end());
   IRMapping atZero;

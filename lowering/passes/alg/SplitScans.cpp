@@ -104,7 +104,8 @@ Guards guardsOf(Value value, const Demand &demand) {
 /// A reduction's operands, with an index of their own in the place of each key.
 class Table {
 public:
-  Table(alg::ReduceOp reduce, ValueRange conditions) : reduce(reduce), builder(reduce) {
+  Table(alg::ReduceOp reduce, ValueRange conditions)
+      : reduce(reduce), builder(reduce), kept(indicesOf(reduce->getResults())) {
     SmallVector<Value> roots = conditions;
     roots.push_back(reduce.getValue());
     Guards guards = guardsOf(reduce, Demand(*reduce->getBlock()));
@@ -136,7 +137,7 @@ private:
     Grains grains = Variation().of(value);
     // The result must tell the key, so this reduction and those inside it may not run along it.
     if (!value.getType().isInteger(32) || grains.empty() ||
-        !covers(indicesOf(reduce->getResults()), indicesOf(value).getArrayRef()))
+        !covers(kept, llvm::to_vector(llvm::make_first_range(grains))))
       return false;
     auto [lowest, highest] = buildInterval(builder, value, guards);
     if (!lowest || !highest)
@@ -154,6 +155,8 @@ private:
 
   alg::ReduceOp reduce;
   Builder builder;
+  /// The indices of the result.
+  Indices kept;
   /// The conditions, and then the value.
   SmallVector<Value> operands;
   /// The key that each new index stands for.
