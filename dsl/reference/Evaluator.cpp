@@ -170,7 +170,10 @@ Block Evaluator::lookUp(const Node *node) {
     return Block::uniform(Bounded::exactly(0));
   std::vector<const Block *> subscripts = (*this)(node->subscripts());
   Block block{axesOf(subscripts), {}};
-  for (int64_t offset : locate(table.view, subscripts, block.axes).offsets)
+  std::vector<int64_t> offsets = locate(table.view, subscripts, block.axes).offsets;
+  if (table.demand)
+    table.demand(offsets);
+  for (int64_t offset : offsets)
     block.values.push_back(table.at(offset));
   return forgetOpenPositions(std::move(block), subscripts, node->type);
 }

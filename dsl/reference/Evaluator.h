@@ -8,6 +8,7 @@
 #include "dsl/reference/Reference.h"
 
 #include <atomic>
+#include <functional>
 #include <unordered_map>
 
 namespace octile::dsl {
@@ -27,6 +28,10 @@ struct Table {
 
   TensorView view;
   std::vector<Bounded> elements;
+  /// The multiply-adds behind a table that is too costly to fill whole. A reader of such a one
+  /// first calls `demand` with the offsets that it needs.
+  double deferredWork = 0;
+  std::function<void(llvm::ArrayRef<int64_t> offsets)> demand;
 };
 
 /// What all the threads of one run of the reference share.

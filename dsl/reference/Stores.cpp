@@ -6,6 +6,8 @@
 #include "dsl/reference/Parallel.h"
 #include "dsl/reference/Scatter.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace octile::dsl {
 
 namespace {
@@ -75,10 +77,73 @@ void forEachTile(Run &run, const Store &store, const TensorView &target, double 
   });
 }
 
+/// The only store of a workspace, each tile of which runs when an element of it is first read.
+class DeferredStore {
+public:
+  DeferredStore(Run &run, const Store &store, Table &table)
+      : run(run), store(store), table(table), writers(table.elements.size()),
+        hasRun(run.plan.tileCount(indicesOf(store))) {
+    forEachInParallel(std::ssize(hasRun), [&](int64_t number) {
+      for (const Write &write : writesOf(number, /*needsValues=*/false))
+        writers[write.number] = number;
+    });
+  }
+
+  void demand(llvm::ArrayRef<int64_t> offsets) {
+    llvm::SetVector<int64_t> tiles;
+    for (int64_t offset : offsets)
+      tiles.insert(writers[offset / bitWidth(table.view.format)]);
+    forEachInParallel(std::ssize(tiles), [&](int64_t place) {
+      std::call_once(hasRun[tiles[place]], [&] { fill(tiles[place]); });
+    });
+  }
+
+private:
+  std::vector<Write> writesOf(int64_t number, bool needsValues) const {
+    Tile tile;
+    run.plan.selectTile(indicesOf(store), number, tile);
+    return runTile(run, store, table.view, std::move(tile), needsValues).writes;
+  }
+
+  void fill(int64_t tile) {
+    for (auto [number, offset, value] : writesOf(tile, /*needsValues=*/true))
+      if (writers[number] == tile)
+        table.at(offset) = stored(value, table.view.format);
+  }
+
+  Run &run;
+  const Store &store;
+  Table &table;
+  /// The tile that writes each element. A block that spans tiles has one value in all of them.
+  std::vector<std::atomic<int64_t>> writers;
+  std::vector<std::once_flag> hasRun;
+};
+
+/// The multiply-adds behind a store, with those of the deferred tables that it reads.
+double workOf(const Run &run, const Store &store) {
+  llvm::SmallSetVector<unsigned, 4> lookedUp;
+  forEachNode({store.value}, [&](const Node *node) {
+    if (node->op == Op::Lookup && run.tables.contains(node->symbol))
+      lookedUp.insert(node->symbol);
+  });
+  double work = run.plan.workOf(store.value);
+  for (unsigned workspace : lookedUp)
+    work += run.tables.at(workspace).deferredWork;
+  return work;
+}
+
 /// Where the points of one store collide, an element may hold any of their values.
 void fillTable(Run &run, const Store &store, Scatter *scatter) {
   Table &table = run.tables.try_emplace(store.tensor, run.kernel.tensorAt(store.tensor), run.sizes)
                      .first->second;
+  bool isOnly =
+      !scatter && std::ranges::count(run.kernel.stores, store.tensor, &Store::tensor) == 1;
+  if (double work = workOf(run, store); isOnly && work > run.options.workLimit) {
+    table.deferredWork = work;
+    table.demand =
+        std::bind_front(&DeferredStore::demand, std::make_shared<DeferredStore>(run, store, table));
+    return;
+  }
   std::vector<bool> isWritten(table.elements.size());
   std::mutex mutex;
   auto keep = [&](llvm::ArrayRef<Write> writes) {
@@ -117,7 +182,7 @@ void runStores(Run &run, Consumer consume) {
       continue;
     }
     // Any tile may add to any element, so none can be left out.
-    double share = scatter ? 1 : run.options.workLimit / (1 + run.plan.workOf(store.value));
+    double share = scatter ? 1 : run.options.workLimit / (1 + workOf(run, store));
     forEachTile(run, store, run.after[store.tensor], share,
                 [&](const TileWrites &tile, bool hasValues) {
                   for (const Write &write : tile.writes)

@@ -160,6 +160,23 @@ TEST(Bounds, SampleTilesPastTheWorkLimit) {
   EXPECT_THAT(report.str(), HasSubstr("a seeded sample of 200000"));
 }
 
+TEST(Bounds, SampleTilesWhoseMatmulIsBehindAWorkspace) {
+  std::vector<Kernel> kernels =
+      checkText("kernel f(a: e4m3[M, K], b: e4m3[N, K]) -> (y: f32[M]) {"
+                "  z[m, n] = sum(a[m, k] * b[n, k]); top[m, n/256] = max(z[m, n])"
+                "; y[m] = sum(top[m, j]) }");
+  ASSERT_EQ(kernels[0].workspaces.size(), 1);
+  Tensors before(kernels[0], {{"M", 1000}, {"N", 600}, {"K", 32}});
+  before.fillRandom(5);
+  Tensors after = before.evaluated();
+  Report report = before.check(after, {.workLimit = 1e6});
+  EXPECT_TRUE(report.passed()) << report.str();
+  EXPECT_THAT(report.str(), HasSubstr("a seeded sample of 1000"));
+
+  after.set("y", {999}, after.getAll("y").back() * 1.5);
+  EXPECT_EQ(before.check(after, {.workLimit = 1e6}).outputs[0].wrong, 1);
+}
+
 /// Guards against a bound that has grown so wide, or inputs so poor, that a check says nothing.
 TEST(Bounds, AreNarrowOnEveryExample) {
   for (const std::string &path : examplePaths()) {
