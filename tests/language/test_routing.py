@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import octile
 from language import simulator
@@ -238,6 +239,24 @@ def test_the_largest_sum_equals_the_maximum_in_a_launch_of_another_layout(seed):
                   y[t, k] = select(z[t] == peak[], 1, 0 * u[t, k])
                 }"""
     assert on_random_numbers(source, {"T": 48, "K": 700}, seed).sum() == 700
+
+
+@pytest.mark.parametrize(
+    "score",
+    ["x[t, k] / (3 + abs(x[t, k]))", "sigmoid(x[t, k])", "x[t, k] * 1.37 + 0.3", "gelu(x[t, k])"],
+)
+def test_a_gathered_score_equals_the_maximum_of_its_row(device, score):
+    # The output z gives the product and the erf a second use, but only where they run at every k.
+    source = f"""kernel f(x: f32[T, K], label: i32[T]) -> (y: f32[T], z: f32[T, K]) {{
+                   z[t, k] = x[t, k] * 1.37 + erf(0.70710678 * x[t, k])
+                   p[t, k] = {score}
+                   best[t] = max(p[t, k])
+                   y[t] = p[t, label[t]] == best[t]
+                 }}"""
+    x = torch.randn(256, 8, device=device)
+    x[:, 3] = x.amax(1).abs() + 0.1
+    hits, _ = octile.compile(source, sizes={"K": 8})(x, x.argmax(1).int())
+    assert hits.all()
 
 
 def test_a_sum_equals_itself_in_a_comparison_that_no_reduction_counts():

@@ -22,6 +22,26 @@ def RebaseBlocks : KernelPass<"rebase-blocks",
   }];
 }
 
+def PinCompared : KernelPass<"pin-compared",
+    "Pin the arithmetic that both sides of a comparison repeat"> {
+  let description = [{
+    Afterwards a product, a quotient, a `tanh` or an `erf` is `pinned` if each side of a comparison
+    has one of its kind, on numbers from the same inputs. Later passes give all those the same bits.
+
+    ```mlir
+    %own = arith.divf %x_at_label, %d_at_label : f32
+    %each = arith.divf %x_at_k, %d_at_k : f32
+    %best = alg.reduce max %each over(%k)
+    %hit = arith.cmpf oeq, %own, %best : f32
+    ```
+    becomes
+    ```mlir
+    %own = arith.divf %x_at_label, %d_at_label {pinned} : f32
+    %each = arith.divf %x_at_k, %d_at_k {pinned} : f32
+    ```
+  }];
+}
+
 def SplitRanges : KernelPass<"split-ranges", "Let equal parts that are read as one share their loads"> {
   let description = [{
     Where a read selects among equal parts of a tensor, the index is split into a part and a place

@@ -16,6 +16,7 @@ void addLaunchPasses(mlir::OpPassManager &kernel, const Options &options) {
   kernel.addPass(createCoverScatters());
   kernel.addPass(createInlineTables());
   kernel.addPass(createSplitScans({options.batchInvariant}));
+  kernel.addPass(createPinCompared());
   kernel.addPass(createStoreMatmuls({options.smCount, options.bandwidth, options.batchInvariant}));
   kernel.addPass(createSplitRanges());
   kernel.addPass(createInsertWorkspaces({options.batchInvariant}));

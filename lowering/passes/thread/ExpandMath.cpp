@@ -3,6 +3,7 @@
 // Every expansion is free of branches, and right for NaN and infinities. docs/language.md bounds
 // their errors. The polynomials are minimax fits.
 
+#include "lowering/analysis/Pinned.h"
 #include "lowering/dialects/thread/Formats.h"
 #include "lowering/dialects/thread/Thread.h"
 #include "lowering/passes/thread/Passes.h"
@@ -136,9 +137,12 @@ public:
     auto withSign = [&](Value value) -> Value {
       return subtract ? b.createOrFold<arith::NegFOp>(value) : value;
     };
-    if (auto product = rhs.getDefiningOp<arith::MulFOp>(); product && rhs.hasOneUse())
+    auto isFree = [](arith::MulFOp product) {
+      return product && product->hasOneUse() && !isPinned(product);
+    };
+    if (auto product = rhs.getDefiningOp<arith::MulFOp>(); isFree(product))
       return fma(withSign(product.getLhs()), product.getRhs(), lhs);
-    if (auto product = lhs.getDefiningOp<arith::MulFOp>(); product && lhs.hasOneUse())
+    if (auto product = lhs.getDefiningOp<arith::MulFOp>(); isFree(product))
       return fma(product.getLhs(), product.getRhs(), withSign(rhs));
     return {};
   }
@@ -194,9 +198,10 @@ bool needsRelativeAccuracy(Operation *op) {
     return matchPattern(value, m_ConstantFloat(&constant)) &&
            std::abs(constant.convertToFloat()) >= 1;
   };
-  return !llvm::all_of(op->getUsers(), [&](Operation *user) {
-    return isa<arith::AddFOp, arith::SubFOp>(user) && llvm::any_of(user->getOperands(), isLarge);
-  });
+  return isPinned(op) || !llvm::all_of(op->getUsers(), [&](Operation *user) {
+           return isa<arith::AddFOp, arith::SubFOp>(user) &&
+                  llvm::any_of(user->getOperands(), isLarge);
+         });
 }
 
 Value expandFunction(Operation *op) {

@@ -7,6 +7,7 @@
 // does if the divisor has at most 17 significant bits. Beyond 2^100 or 2^-100 the error is one ulp.
 
 #include "lowering/analysis/LowerBound.h"
+#include "lowering/analysis/Pinned.h"
 #include "lowering/analysis/Variation.h"
 #include "lowering/passes/thread/Passes.h"
 #include "lowering/support/Builder.h"
@@ -83,6 +84,8 @@ struct HoistReciprocals : impl::HoistReciprocalsBase<HoistReciprocals> {
     SmallVector<std::pair<arith::DivFOp, Value>> quotients;
     for (tile::MapOp map : collect<tile::MapOp>(getOperation())) {
       for (arith::DivFOp division : collect<arith::DivFOp>(map)) {
+        if (isPinned(division))
+          continue;
         if (changesAlong(division.getRhs()) == 2)
           quotients.emplace_back(division, divideByOwn(division));
         else if (changesAlong(division.getRhs()) < changesAlong(division))

@@ -29,7 +29,8 @@ def HoistReciprocals : KernelPass<"hoist-reciprocals",
   let description = [{
     A divisor that many points share is inverted once, into two floats that hold 43 bits, so that a
     quotient is almost always the IEEE one. A divisor that changes at every point gets the two-ulp
-    division. Leaving out the scaling of very large and very small divisors,
+    division. A `pinned` one stays IEEE's. Leaving out the scaling of very large and very small
+    divisors,
 
     ```mlir
     %quotient = arith.divf %value, %divisor : f32
@@ -49,7 +50,7 @@ def ExpandMath : KernelPass<"expand-math",
   let description = [{
     Afterwards no `alg.round` is left, and of `math` only the ops that the thread level allows. Each
     expansion is free of branches, and right for NaN and infinities. A product whose only use is an
-    addition is fused with it.
+    addition is fused with it, unless it is `pinned`.
 
     ```mlir
     %rounded = alg.round %value to e4m3

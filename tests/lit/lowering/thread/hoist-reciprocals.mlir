@@ -61,3 +61,20 @@ alg.kernel "once_a_row" {
     }
   }
 }
+
+// CHECK-LABEL: alg.kernel "compared"
+// CHECK:       arith.divf
+alg.kernel "compared" {
+  %M = alg.size "M"
+  %c0 = arith.constant 0 : i32
+  %x = alg.tensor input "x" [%M, %M] major 1 : <f32, 2>
+  %y = alg.tensor output "y" [%M, %M] major 1 : <f32, 2>
+  alg.launch {
+    tile.map [%c0, %c0] shape [8, 128] vectors [1, 4] blocks [1, 1] {
+    ^bb0(%m: i32, %n: i32):
+      %value = alg.load %x[%m, %n] : <f32, 2> -> f32
+      %quotient = arith.divf %value, %value {pinned} : f32
+      tile.store %quotient, %y[%m, %n] : f32, <f32, 2>
+    }
+  }
+}
