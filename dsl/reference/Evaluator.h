@@ -23,8 +23,9 @@ enum Mark : uint8_t { Written = 1, Compared = 2, Matched = 4 };
 struct Table {
   Table(const Tensor &workspace, std::span<const int64_t> sizes);
 
-  /// The element at an offset in `view`, which has no data of its own.
-  Bounded &at(int64_t offset) { return elements[offset / bitWidth(view.format)]; }
+  /// The place in row-major order of an offset in `view`, which has no data of its own.
+  int64_t numberAt(int64_t offset) const { return offset / bitWidth(view.format); }
+  Bounded &at(int64_t offset) { return elements[numberAt(offset)]; }
 
   TensorView view;
   std::vector<Bounded> elements;

@@ -18,8 +18,10 @@ struct TileWrites {
   std::vector<int64_t> points;
 };
 
-TileWrites runTile(Run &run, const Store &store, const TensorView &target, Tile tile,
+TileWrites runTile(Run &run, const Store &store, const TensorView &target, int64_t number,
                    bool needsValues) {
+  Tile tile;
+  run.plan.selectTile(indicesOf(store), number, tile);
   Evaluator evaluator(run, std::move(tile));
   Block mask = evaluator.conjoin(store.conditions);
   if (!mayHold(mask))
@@ -66,14 +68,11 @@ TileWrites runTile(Run &run, const Store &store, const TensorView &target, Tile 
 /// Runs each tile of `store`, and finds the values of about `share` of them.
 void forEachTile(Run &run, const Store &store, const TensorView &target, double share,
                  llvm::function_ref<void(const TileWrites &, bool hasValues)> visit) {
-  Nodes indices = indicesOf(store);
-  int64_t count = run.plan.tileCount(indices);
+  int64_t count = run.plan.tileCount(indicesOf(store));
   forEachInParallel(count, [&](int64_t number) {
-    Tile tile;
-    run.plan.selectTile(indices, number, tile);
     // The last tile is always sampled, since it touches every ragged edge.
     bool isSampled = number == count - 1 || Dice(run.options.seed)[number].uniform() <= share;
-    visit(runTile(run, store, target, std::move(tile), isSampled), isSampled);
+    visit(runTile(run, store, target, number, isSampled), isSampled);
   });
 }
 
@@ -84,7 +83,8 @@ public:
       : run(run), store(store), table(table), writers(table.elements.size()),
         hasRun(run.plan.tileCount(indicesOf(store))) {
     forEachInParallel(std::ssize(hasRun), [&](int64_t number) {
-      for (const Write &write : writesOf(number, /*needsValues=*/false))
+      for (const Write &write :
+           runTile(run, store, table.view, number, /*needsValues=*/false).writes)
         writers[write.number] = number;
     });
   }
@@ -92,21 +92,16 @@ public:
   void demand(llvm::ArrayRef<int64_t> offsets) {
     llvm::SetVector<int64_t> tiles;
     for (int64_t offset : offsets)
-      tiles.insert(writers[offset / bitWidth(table.view.format)]);
+      tiles.insert(writers[table.numberAt(offset)]);
     forEachInParallel(std::ssize(tiles), [&](int64_t place) {
       std::call_once(hasRun[tiles[place]], [&] { fill(tiles[place]); });
     });
   }
 
 private:
-  std::vector<Write> writesOf(int64_t number, bool needsValues) const {
-    Tile tile;
-    run.plan.selectTile(indicesOf(store), number, tile);
-    return runTile(run, store, table.view, std::move(tile), needsValues).writes;
-  }
-
   void fill(int64_t tile) {
-    for (auto [number, offset, value] : writesOf(tile, /*needsValues=*/true))
+    for (auto [number, offset, value] :
+         runTile(run, store, table.view, tile, /*needsValues=*/true).writes)
       if (writers[number] == tile)
         table.at(offset) = stored(value, table.view.format);
   }
