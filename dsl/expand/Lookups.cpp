@@ -62,6 +62,7 @@ public:
     for (size_t number = definitions.size(); number-- > 0;)
       for (const Node *read : readsInMatmuls(number))
         isOperand[read->symbol] = true;
+    findComparedSums();
     bool hasAny = false;
     for (auto [number, definition] : llvm::enumerate(definitions)) {
       graph.here = definition.location;
@@ -102,6 +103,41 @@ private:
     return reads;
   }
 
+  /// In `z[t, label[t]] == best[t]`, one element of a sum meets the maximum of its row. Computed by
+  /// itself it would be added in another order, so both sides must read what was stored.
+  void findComparedSums() {
+    std::vector<bool> hasSum;
+    // For each definition, the reads behind it of those that have a sum.
+    std::vector<Nodes> behind;
+    auto readsBehind = [&](const Node *root) {
+      Nodes found;
+      for (const Node *read : readsIn({root}))
+        if (hasSum[read->symbol])
+          found = unite(unite(found, {read}), behind[read->symbol]);
+      return found;
+    };
+    auto meet = [&](const Nodes &own, const Nodes &other) {
+      for (const Node *read : subtract(own, other))
+        for (const Node *twin : other)
+          if (twin->symbol == read->symbol && twin->indices != read->indices &&
+              includes(twin->indices, read->indices))
+            comparedSums.insert(read->symbol);
+    };
+    for (const Definition &definition : definitions) {
+      bool sums = false;
+      for (const Node *node : reachableFrom({definition.value})) {
+        sums |= node->op == Op::Sum && node->type == Type::Number;
+        if (isComparison(node->op) && node->operands[0]->type == Type::Number) {
+          Nodes lhs = readsBehind(node->operands[0]), rhs = readsBehind(node->operands[1]);
+          meet(lhs, rhs);
+          meet(rhs, lhs);
+        }
+      }
+      behind.push_back(readsBehind(definition.value));
+      hasSum.push_back(sums || !behind.back().empty());
+    }
+  }
+
   void markIf(const Nodes &reads, llvm::function_ref<bool(const Node *, const Cost &)> test) {
     graph.spend(reads.size());
     for (const Node *read : reads)
@@ -129,6 +165,7 @@ private:
       findLookupsInside(combined);
       findRankedReads();
     }
+    markIf(reads, [&](auto *read, const Cost &) { return comparedSums.contains(read->symbol); });
     // A condition becomes the bound of a loop, or the test of a whole tile.
     markIf(readsIn(conditions),
            [](auto *read, const Cost &cost) { return !cost.reduced.empty() && !picks(read); });
@@ -233,6 +270,8 @@ private:
   Operands operands;
   /// For each definition, whether it is a part of a matmul's operand or scale.
   std::vector<bool> isOperand;
+  /// The definitions that every read looks up.
+  llvm::DenseSet<unsigned> comparedSums;
   std::vector<Cost> costs;
   /// All the nodes of the definition in hand, and those of its reads that are lookups.
   Nodes nodes;

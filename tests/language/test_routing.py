@@ -259,6 +259,23 @@ def test_a_gathered_score_equals_the_maximum_of_its_row(device, score):
     assert hits.all()
 
 
+@pytest.mark.parametrize("score", ["z[t, n]", "exp(z[t, n] / 64) / total[t]"])
+@pytest.mark.parametrize("place", ["label[t]", "3"])
+def test_one_logit_equals_the_maximum_of_its_row(device, score, place):
+    source = f"""kernel f(x: bf16[T, K], w: bf16[16, K], label: i32[T]) -> (y: f32[T]) {{
+                   z[t, n] = sum(x[t, k] * w[n, k])
+                   total[t] = sum(exp(z[t, n] / 64))
+                   p[t, n] = {score}
+                   own[t] = p[t, {place}]
+                   best[t] = max(p[t, n])
+                   y[t] = own[t] == best[t]
+                 }}"""
+    w = torch.randn(16, 256, device=device).bfloat16()
+    x = torch.randn(48, 256, device=device).bfloat16() + w[3]
+    label = torch.full((48,), 3, dtype=torch.int32, device=device)
+    assert octile.compile(source, sizes={"K": 256})(x, w, label).all()
+
+
 def test_a_sum_equals_itself_in_a_comparison_that_no_reduction_counts():
     source = """kernel f(x: f32[K, K]) -> (y: f32[K, K]) {
                   z[e] = sum(x[e, k])
